@@ -1,0 +1,101 @@
+//! The executor: real terminals over gRPC. It knows nothing of models.
+//!
+//! A call comes in at `service`, finds its session in `sessions`, and is served by that `session`'s task,
+//! which types through `tmux`, reads through `output`, and asks the `kernel` whether a wait may end.
+
+mod kernel;
+mod output;
+mod programs;
+pub mod relay;
+mod service;
+mod session;
+mod sessions;
+mod tmux;
+
+use std::{path::PathBuf, time::Duration};
+
+use deckhand_proto::{
+    MAX_MESSAGE_BYTES, flags,
+    listen::{self, ListenArgs, Listener},
+    telemetry::{self, LogFormat},
+    v1::executor_service_server::{ExecutorServiceServer, SERVICE_NAME},
+};
+use tokio_util::sync::CancellationToken;
+use tonic::service::{Routes, interceptor::InterceptedService};
+
+use crate::{programs::Programs, service::Service, sessions::Sessions};
+
+/// How an executor treats its sessions.
+#[derive(Clone, Debug, clap::Args)]
+#[command(about = None, long_about = None, next_help_heading = "Sessions")]
+pub struct Options {
+    /// How long a session outlives its connection, unless it asked for another time.
+    #[arg(long, env = "DECKHAND_GRACE", value_name = "TIME", default_value = "30m", value_parser = flags::duration)]
+    pub grace: Duration,
+    /// The most sessions open at once.
+    #[arg(long, env = "DECKHAND_MAX_SESSIONS", value_name = "N", default_value_t = 2000)]
+    pub max_sessions: usize,
+    /// When a session closes, end its daemons too.
+    #[arg(long, env = "DECKHAND_REAP", value_parser = clap::builder::BoolishValueParser::new())]
+    pub reap: bool,
+    /// After SIGTERM, how long open sessions may go on.
+    #[arg(long, env = "DECKHAND_DRAIN_TIMEOUT", value_name = "TIME", default_value = "30s", value_parser = flags::duration)]
+    pub drain_timeout: Duration,
+    /// Exit after this long with no session.
+    #[arg(long, env = "DECKHAND_EXIT_WHEN_IDLE", value_name = "TIME", value_parser = flags::duration)]
+    pub exit_when_idle: Option<Duration>,
+    /// The tmux to run. Default: deckhand-tmux beside this program, else tmux on PATH.
+    #[arg(long, env = "DECKHAND_TMUX", value_name = "FILE")]
+    pub tmux: Option<PathBuf>,
+    /// Do not read /proc/PID/syscall, so that only the shell's own prompt ends a wait early.
+    #[arg(long, env = "DECKHAND_NO_SYSCALL_EVIDENCE", value_parser = clap::builder::BoolishValueParser::new())]
+    pub no_syscall_evidence: bool,
+}
+
+/// An executor that has found its programs.
+pub struct Executor {
+    options: Options,
+    programs: Programs,
+}
+
+impl Executor {
+    pub fn new(options: Options) -> anyhow::Result<Self> {
+        Ok(Self { programs: Programs::find(options.tmux.clone())?, options })
+    }
+
+    /// Serves until it has drained after `shutdown`, or has been idle for long enough.
+    pub async fn serve(self, listener: Listener, shutdown: CancellationToken) -> anyhow::Result<()> {
+        tokio::task::spawn_blocking(session::sweep);
+        let draining = shutdown.child_token();
+        let sessions = Sessions::new(self.options, self.programs, draining.clone());
+        let service = ExecutorServiceServer::new(Service(sessions.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let routes = Routes::new(InterceptedService::new(service, listener.gate.clone()));
+        listener.serve(routes, SERVICE_NAME, draining, sessions.finished()).await
+    }
+}
+
+/// The flags of `deckhand serve executor` and `deckhand-executor serve`.
+#[derive(Debug, clap::Args)]
+pub struct ServeArgs {
+    /// How logs are written to standard error.
+    #[arg(long, env = "DECKHAND_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+    #[command(flatten)]
+    listen: ListenArgs,
+    #[command(flatten)]
+    options: Options,
+}
+
+impl ServeArgs {
+    /// Runs an executor as this process's whole work.
+    pub async fn run(self) -> anyhow::Result<()> {
+        let telemetry = telemetry::init("deckhand-executor", self.log_format, "info")?;
+        listen::raise_descriptor_limit();
+        let (executor, shutdown) = (Executor::new(self.options)?, listen::shutdown_signal()?);
+        let listener = self.listen.bind(None).await?;
+        tracing::info!("listening on {}", listener.address);
+        let served = executor.serve(listener, shutdown).await;
+        telemetry.flush().await;
+        served
+    }
+}

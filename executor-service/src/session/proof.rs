@@ -1,0 +1,104 @@
+//! What the terminal is doing, and the proof that lets a wait end early.
+//!
+//! The proof has three parts: the tty holds no unread input; the foreground is blocked reading it; and
+//! after one more round trip to tmux nothing has been printed and a second look finds the same. Where the
+//! kernel withholds the second part, the shell's own prompt stands in for it, and nothing else does.
+
+use std::{io, time::Duration};
+
+use super::pane::Pane;
+use crate::{
+    kernel::{Evidence, Process, Tree, examine},
+    output::Mark,
+};
+
+/// What a terminal is doing.
+#[derive(Clone, Debug, PartialEq)]
+pub enum State {
+    /// With the exit code if a command has ended since the last answer.
+    AtPrompt { exit_code: Option<i32> },
+    WaitingForInput { program: String, unfinished_command: bool },
+    Running { program: String, elapsed: Duration },
+    ShellExited { exit_code: Option<i32> },
+}
+
+/// One look at the processes.
+pub struct Look {
+    pub tree: Tree,
+    pub evidence: Evidence,
+    /// The first process of the foreground.
+    pub leader: Option<Process>,
+    /// No process of the foreground is on a processor or waiting for one.
+    pub asleep: bool,
+}
+
+/// Looks at a pane with, or as if without, the evidence of `/proc/PID/syscall`.
+#[derive(Clone, Copy)]
+pub struct Judge {
+    pub use_syscalls: bool,
+}
+
+impl Judge {
+    pub fn look(self, pane: &Pane, horizon: Duration) -> Look {
+        // The queue comes first: a program that took the last input and is blocked after that is done with it.
+        let drained = pane.tty.unread_bytes() == 0;
+        let tree = pane.processes();
+        let foreground = tree.foreground(pane.pid);
+        let asleep = foreground.iter().all(|process| process.state == 'S');
+        let leader = foreground.iter().min_by_key(|process| (process.pid != process.group, process.pid));
+        let evidence = match (drained, self.use_syscalls) {
+            (false, _) => Evidence::Busy,
+            (true, true) => examine(&tree, &foreground, &pane.tty, horizon),
+            (true, false) => Evidence::Withheld,
+        };
+        let evidence = match (evidence, &foreground[..]) {
+            (Evidence::Withheld, [shell]) if asleep && prompts(pane, shell) && !pane.tty.modes().canonical => {
+                Evidence::Reading { program: shell.name.clone(), turns: Vec::new() }
+            }
+            (evidence, _) => evidence,
+        };
+        Look { leader: leader.map(|leader| (*leader).clone()), evidence, asleep, tree }
+    }
+
+    /// Takes a look, and says whether the terminal provably wants input.
+    pub async fn prove(self, pane: &mut Pane, horizon: Duration) -> io::Result<(Look, bool)> {
+        let first = self.look(pane, horizon);
+        if !matches!(first.evidence, Evidence::Reading { .. }) {
+            return Ok((first, false));
+        }
+        let seen = pane.link.bytes_seen;
+        pane.link.round_trip().await?;
+        let second = self.look(pane, horizon);
+        let proved = pane.link.bytes_seen == seen && second.evidence == first.evidence;
+        Ok((second, proved))
+    }
+}
+
+fn prompts(pane: &Pane, process: &Process) -> bool {
+    matches!(pane.link.emulator.mark(), Some(Mark::Prompt { shell, .. } | Mark::More { shell }) if shell == process.pid)
+}
+
+impl Look {
+    /// `busy_for` bounds the age of a command that no mark announced, as in a REPL or a nested shell.
+    pub fn state(&self, pane: &Pane, busy_for: Duration) -> State {
+        let mark = pane.link.emulator.mark();
+        let Some(leader) = &self.leader else {
+            return State::Running { program: "bash".to_owned(), elapsed: Duration::ZERO };
+        };
+        match (&self.evidence, mark) {
+            (Evidence::Reading { .. }, Some(Mark::Prompt { exit_code, .. })) if prompts(pane, leader) => {
+                State::AtPrompt { exit_code: Some(exit_code) }
+            }
+            (Evidence::Reading { program, .. }, _) => {
+                State::WaitingForInput { program: program.clone(), unfinished_command: prompts(pane, leader) }
+            }
+            (_, mark) => {
+                let announced = match mark {
+                    Some(Mark::CommandBegan(at)) => at.elapsed(),
+                    _ => leader.age(),
+                };
+                State::Running { program: leader.name.clone(), elapsed: announced.min(busy_for) }
+            }
+        }
+    }
+}

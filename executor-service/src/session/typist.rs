@@ -1,0 +1,173 @@
+//! Keys on their way to the tty, fed no faster than it can take them whole.
+//!
+//! A tty that gathers lines itself cuts one at 4,095 bytes and still runs it, and input that arrives while
+//! readline switches modes is echoed twice. So text goes in pieces, each once the last has been read, and
+//! the rest of a long line is held until a line editor is up or a reader can be handed the first part.
+
+use std::{
+    collections::VecDeque,
+    io,
+    time::{Duration, Instant},
+};
+
+use deckhand_proto::keys::Keys;
+
+use super::{pane::Pane, proof::Judge};
+use crate::{
+    kernel::{Evidence, Modes},
+    tmux::commands,
+};
+
+/// The kernel passes a write of up to 2,048 bytes to the tty at once.
+const PIECE_BYTES: usize = 2000;
+
+/// What a tty holds, less a margin.
+const TTY_BYTES: usize = 4000;
+
+/// How long a piece waits for a program that has read the last one but keeps working.
+const PATIENCE: Duration = Duration::from_millis(50);
+
+/// How long the rest of a long line waits, where the kernel will not say whether anyone is reading.
+const BLIND_PATIENCE: Duration = Duration::from_secs(1);
+
+/// C-c, C-z and C-\, at which a tty drops its unread input.
+const SIGNAL_KEYS: [u8; 3] = [0x03, 0x1a, 0x1c];
+
+const SHELLS: [&str; 6] = ["bash", "sh", "dash", "zsh", "ksh", "ash"];
+
+enum Stroke {
+    /// With how much of it has been typed.
+    Text(String, usize),
+    Key(String),
+}
+
+#[derive(Default)]
+pub struct Typist {
+    held: VecDeque<Stroke>,
+    /// What has been typed of the current line, while that is short and plain enough to type again.
+    open_line: Option<String>,
+    /// How much of the current line the tty itself may be holding.
+    line_in_tty: usize,
+    last_typed: Option<Instant>,
+}
+
+impl Typist {
+    pub fn held_bytes(&self) -> usize {
+        let bytes = |stroke: &Stroke| match stroke {
+            Stroke::Text(text, typed) => text.len() - typed,
+            Stroke::Key(name) => name.len(),
+        };
+        self.held.iter().map(bytes).sum()
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.held.is_empty()
+    }
+
+    pub fn push(&mut self, keys: &Keys) {
+        match *keys {
+            Keys::Text("") => {}
+            Keys::Text(text) if !matches!(text.as_bytes(), [key] if SIGNAL_KEYS.contains(key)) => {
+                self.held.push_back(Stroke::Text(text.to_owned(), 0));
+            }
+            Keys::Text(text) => self.push(&Keys::Byte(text.as_bytes()[0])),
+            Keys::Named(name) => self.held.push_back(Stroke::Key(name.to_owned())),
+            Keys::Byte(byte) => {
+                if SIGNAL_KEYS.contains(&byte) {
+                    *self = Self::default();
+                }
+                self.held.push_back(Stroke::Text(char::from(byte).to_string(), 0));
+            }
+        }
+    }
+
+    /// Types the next piece if the tty can take it, and says whether it did.
+    pub async fn type_next(&mut self, pane: &mut Pane, judge: Judge) -> io::Result<bool> {
+        let (unread, modes) = (pane.tty.unread_bytes() as usize, pane.tty.modes());
+        if unread == 0 && !modes.canonical {
+            self.line_in_tty = 0;
+        }
+        let waited = self.last_typed.map_or(Duration::MAX, |at| at.elapsed());
+        let (piece, is_first) = match self.held.front() {
+            None => return Ok(false),
+            Some(Stroke::Key(name)) => {
+                let press = commands::press(name);
+                self.held.pop_front();
+                self.open_line = None;
+                return self.send(pane, &[press]).await;
+            }
+            Some(Stroke::Text(text, typed)) => (next_piece(&text[*typed..]).to_owned(), *typed == 0),
+        };
+        let may_go = match is_first {
+            true => unread + piece.len() <= TTY_BYTES || piece.len() == 1,
+            false => unread == 0 && (waited >= PATIENCE || judge.look(pane, Duration::MAX).asleep),
+        };
+        if !may_go {
+            return Ok(false);
+        }
+        if modes.canonical && self.line_in_tty + piece.find(['\n', '\r']).unwrap_or(piece.len()) > TTY_BYTES {
+            let is_read = match judge.look(pane, Duration::ZERO).evidence {
+                Evidence::Reading { .. } => true,
+                Evidence::Withheld => waited >= BLIND_PATIENCE,
+                Evidence::Busy => false,
+            };
+            if !is_read {
+                return Ok(false);
+            }
+            self.line_in_tty = 0;
+            return self.send(pane, &commands::write(&modes.end_of_file.to_string())).await;
+        }
+        let text = self.wipe_answers(pane, judge, &modes) + &piece;
+        self.advance(&piece);
+        self.send(pane, &commands::write(&text)).await
+    }
+
+    /// tmux answers a query, such as `ESC [ c`, as if the answer were typed. If the asker did not read it,
+    /// it now sits on the input line; these keys erase the line and put back our own part of it.
+    fn wipe_answers(&self, pane: &mut Pane, judge: Judge, modes: &Modes) -> String {
+        let emulator = &mut pane.link.emulator;
+        let own_part = if self.last_typed.is_none() { Some("") } else { self.open_line.as_deref() };
+        let Some(own_part) = own_part.filter(|_| emulator.take_queried() && !emulator.is_full_screen()) else {
+            return String::new();
+        };
+        let shows_answer = matches!(emulator.cursor_row().as_bytes(), [.., b'0'..=b'9', b'c' | b'R' | b'n' | b't']);
+        let at_shell = || judge.look(pane, Duration::ZERO).leader.is_some_and(|p| SHELLS.contains(&&*p.name));
+        if modes.canonical || shows_answer || at_shell() { format!("{}{own_part}", modes.kill) } else { String::new() }
+    }
+
+    fn advance(&mut self, piece: &str) {
+        let rest = match piece.rfind(['\n', '\r', '\x03', '\x04', '\x15']) {
+            Some(end) => {
+                (self.line_in_tty, self.open_line) = (0, Some(String::new()));
+                &piece[end + 1..]
+            }
+            None => piece,
+        };
+        self.line_in_tty += rest.len();
+        let line = self.open_line.take().or(self.last_typed.is_none().then(String::new)).map(|line| line + rest);
+        self.open_line = line.filter(|line| line.len() < PIECE_BYTES && !line.contains(char::is_control));
+        if let Some(Stroke::Text(text, typed)) = self.held.front_mut() {
+            *typed += piece.len();
+            if *typed == text.len() {
+                self.held.pop_front();
+            }
+        }
+    }
+
+    async fn send(&mut self, pane: &mut Pane, keys: &[commands::Command]) -> io::Result<bool> {
+        pane.link.call(keys).await?;
+        // tmux may reply before it writes to the tty, but it has written by the next reply.
+        pane.link.round_trip().await?;
+        self.last_typed = Some(Instant::now());
+        Ok(true)
+    }
+}
+
+/// Whole lines where there are any.
+fn next_piece(text: &str) -> &str {
+    if text.len() <= PIECE_BYTES {
+        return text;
+    }
+    let most = &text[..text.floor_char_boundary(PIECE_BYTES)];
+    most.rfind('\n').map_or(most, |end| &most[..=end])
+}

@@ -1,0 +1,134 @@
+//! Named bearer tokens, and the check that stands before every RPC but health.
+
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, ensure};
+use subtle::ConstantTimeEq;
+use tonic::{Request, Status, service::Interceptor};
+
+use crate::reason::Reason;
+
+/// A shorter token could be guessed.
+const MIN_TOKEN_BYTES: usize = 16;
+
+/// The name of the token that a request came with.
+#[derive(Clone, Debug)]
+pub struct Caller(pub String);
+
+impl Caller {
+    /// With no tokens, only the owner of the socket or the process can call.
+    pub fn of<T>(request: &Request<T>) -> String {
+        request.extensions().get::<Self>().map_or("local", |caller| &caller.0).to_owned()
+    }
+}
+
+struct Token {
+    name: String,
+    secret: String,
+    /// When the current second began, and the calls made in it.
+    calls: Mutex<(Instant, u32)>,
+}
+
+/// Lets in the holders of its tokens, each at a limited rate. With no tokens it lets in everyone.
+#[derive(Clone, Default)]
+pub struct Gate {
+    tokens: Arc<Vec<Token>>,
+    calls_per_second: Option<u32>,
+}
+
+impl Gate {
+    /// Reads `NAME:TOKEN` lines. A line with no name is named `default`.
+    pub fn parse(lines: &str, calls_per_second: Option<u32>) -> anyhow::Result<Self> {
+        let lines = lines.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+        let tokens = lines.map(|line| {
+            let (name, secret) = split(line);
+            ensure!(
+                secret.len() >= MIN_TOKEN_BYTES && secret.bytes().all(|byte| byte.is_ascii_graphic()),
+                "a token needs at least {MIN_TOKEN_BYTES} printable ASCII characters; make one with \
+                 `openssl rand -hex 32`"
+            );
+            let calls = Mutex::new((Instant::now(), 0));
+            Ok(Token { name: name.to_owned(), secret: secret.to_owned(), calls })
+        });
+        let tokens = tokens.collect::<anyhow::Result<_>>().context("cannot use the tokens")?;
+        Ok(Self { tokens: Arc::new(tokens), calls_per_second })
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.tokens.is_empty()
+    }
+
+    fn count_call(&self, token: &Token) -> Result<(), Status> {
+        let Some(limit) = self.calls_per_second else { return Ok(()) };
+        let mut calls = token.calls.lock().unwrap_or_else(PoisonError::into_inner);
+        if calls.0.elapsed() >= Duration::from_secs(1) {
+            *calls = (Instant::now(), 0);
+        }
+        calls.1 = calls.1.saturating_add(1);
+        if calls.1 > limit {
+            let message = format!("over the limit of {limit} calls a second for the token {}", token.name);
+            return Err(Reason::LIMIT_EXCEEDED.status(message));
+        }
+        Ok(())
+    }
+}
+
+/// Splits `NAME:TOKEN`, so that one line serves both a server and its client.
+pub(crate) fn split(line: &str) -> (&str, &str) {
+    line.split_once(':').map_or(("default", line.trim()), |(name, secret)| (name.trim(), secret.trim()))
+}
+
+impl Interceptor for Gate {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if self.is_open() {
+            return Ok(request);
+        }
+        let header = request.metadata().get("authorization").map(|value| value.as_bytes());
+        let offered = header.and_then(|value| value.strip_prefix(b"Bearer ")).ok_or_else(|| {
+            Status::unauthenticated("this service needs a token; pass --token or set DECKHAND_TOKEN")
+        })?;
+        // Every token is compared, so the time taken does not tell which one came close.
+        let matching: Vec<_> =
+            self.tokens.iter().filter(|token| token.secret.as_bytes().ct_eq(offered).into()).collect();
+        let token = matching.first().ok_or_else(|| Status::unauthenticated("the token is not accepted"))?;
+        self.count_call(token)?;
+        request.extensions_mut().insert(Caller(token.name.clone()));
+        Ok(request)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn call(gate: &mut Gate, token: &str) -> Result<String, Status> {
+        let mut request = Request::new(());
+        request.metadata_mut().insert("authorization", format!("Bearer {token}").parse().unwrap());
+        gate.call(request).map(|request| Caller::of(&request))
+    }
+
+    #[test]
+    fn a_token_names_its_caller() {
+        let mut gate = Gate::parse("# team\nci: 0123456789abcdef\n\nfedcba9876543210\n", None).unwrap();
+        assert_eq!(call(&mut gate, "0123456789abcdef").unwrap(), "ci");
+        assert_eq!(call(&mut gate, "fedcba9876543210").unwrap(), "default");
+        assert!(call(&mut gate, "0123456789abcde").is_err());
+        assert!(gate.call(Request::new(())).is_err());
+    }
+
+    #[test]
+    fn a_short_token_is_refused_without_being_shown() {
+        let error = format!("{:#}", Gate::parse("ci:hunter2", None).err().unwrap());
+        assert!(error.contains("16") && !error.contains("hunter2"));
+    }
+
+    #[test]
+    fn calls_past_the_rate_are_refused_by_name() {
+        let mut gate = Gate::parse("ci:0123456789abcdef", Some(2)).unwrap();
+        let refusal = (0..100).find_map(|_| call(&mut gate, "0123456789abcdef").err()).unwrap();
+        assert!(Reason::LIMIT_EXCEEDED.is(&refusal) && refusal.message().contains("2 calls a second"));
+    }
+}

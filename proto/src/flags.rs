@@ -1,0 +1,64 @@
+//! How values are written on the command line.
+
+use std::{fs, time::Duration};
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+/// Parses `90s`, `30m` or `1h 30m`. A bare number is seconds.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    match text.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).map_err(|error| error.to_string()),
+        Err(_) => humantime::parse_duration(text).map_err(|error| error.to_string()),
+    }
+    .map_err(|cause| format!("{cause}; write a time as 90s or 30m"))
+}
+
+/// [`duration`], in seconds.
+pub fn seconds(text: &str) -> Result<f64, String> {
+    duration(text).map(|duration| duration.as_secs_f64())
+}
+
+/// Reads a UTF-8 file, without the byte-order mark and carriage returns that Windows editors add.
+pub fn text_file(path: &str) -> Result<String, String> {
+    let text = fs::read_to_string(path).map_err(|error| format!("cannot read {path}: {error}"))?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
+/// An enum value's name as JSON and the journal spell it: `RUN_OUTCOME_AWAITING_CONFIRM` of `RunOutcome`
+/// is `awaiting_confirm`. The unspecified value has none.
+pub fn value_name<E: TryFrom<i32>>(number: i32, proto_name: fn(&E) -> &'static str) -> Option<String> {
+    let name = |number| E::try_from(number).ok().map(|value| proto_name(&value));
+    let prefix = name(0)?.strip_suffix("UNSPECIFIED")?;
+    Some(name(number).filter(|_| number != 0)?.strip_prefix(prefix)?.to_lowercase())
+}
+
+/// Parses an enum from its values' names. Digits follow a hyphen, as in `terminus-2`.
+pub fn choice<E: TryFrom<i32>>(proto_name: fn(&E) -> &'static str) -> impl TypedValueParser<Value = i32> {
+    let names: Vec<String> = (1..)
+        .map_while(|number| value_name(number, proto_name))
+        .map(|name| if name.ends_with(|c: char| c.is_ascii_digit()) { name.replace('_', "-") } else { name })
+        .collect();
+    PossibleValuesParser::new(names.clone())
+        .map(move |chosen| (1..).zip(&names).find(|(_, name)| **name == chosen).map_or(0, |(n, _)| n))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::v1::RunOutcome;
+
+    #[test]
+    fn times_take_units_or_bare_seconds() {
+        assert_eq!(seconds("1m 30s"), Ok(90.0));
+        assert_eq!(seconds("0.5"), Ok(0.5));
+        assert!(seconds("-1").unwrap_err().contains("90s"));
+        assert!(seconds("soon").unwrap_err().contains("90s"));
+    }
+
+    #[test]
+    fn enum_names_lose_their_prefix() {
+        assert_eq!(value_name(4, RunOutcome::as_str_name).as_deref(), Some("awaiting_confirm"));
+        assert_eq!(value_name(0, RunOutcome::as_str_name), None);
+        assert_eq!(value_name(99, RunOutcome::as_str_name), None);
+    }
+}
