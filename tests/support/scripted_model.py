@@ -1,0 +1,143 @@
+"""A Chat Completions server that answers from a script, for tests and benchmarks.
+
+A request that holds N assistant messages gets turn N, and the last turn repeats. So one server serves any
+number of runs, and a resumed run reaches the right turn only if its whole history was restored.
+
+As a program it reads the script from a JSON file, an array of turns, and prints its base URL.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+import random
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Request:
+    """One call, as it arrived."""
+
+    at: float
+    path: str
+    headers: dict[str, str]
+    body: Json
+
+    @property
+    def turn(self) -> int:
+        return sum(message["role"] == "assistant" for message in self.body.get("messages", []))
+
+    @property
+    def shown(self) -> str:
+        """The last message's text."""
+        return str(self.body["messages"][-1]["content"])
+
+
+# A turn is the reply's text; or an object with any of `text`, `message` (more fields of the message),
+# `finish_reason`, `status`, `headers`, `body` (the whole answer) and `delay` (seconds, or a range); or a
+# function from the request to either.
+Turn = str | Json | Callable[[Request], str | Json]
+
+
+def reply(*commands: tuple[str, float], done: bool = False) -> str:
+    """A reply in the JSON dialect; a command is (keystrokes, duration)."""
+    batch = [{"keystrokes": keys, "duration": duration} for keys, duration in commands]
+    return json.dumps({"analysis": "Seen.", "plan": "Go on.", "commands": batch, "task_complete": done})
+
+
+DONE = reply(done=True)
+
+
+class ScriptedModel(ThreadingHTTPServer):
+    """Serves while it is entered as a context."""
+
+    request_queue_size = 2048
+
+    def __init__(self, *script: Turn, address: tuple[str, int] = ("127.0.0.1", 0)) -> None:
+        super().__init__(address, _Handler)
+        self.script: Sequence[Turn] = script
+        self.requests: list[Request] = []
+        self.url = f"http://{address[0]}:{self.server_port}/v1"
+
+    def __enter__(self) -> ScriptedModel:
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+        self.server_close()
+
+    def answer(self, request: Request) -> Json:
+        self.requests.append(request)
+        turn = self.script[min(request.turn, len(self.script) - 1)]
+        turn = turn(request) if callable(turn) else turn
+        return {"text": turn} if isinstance(turn, str) else turn
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: ScriptedModel
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    wbufsize = -1
+
+    def handle(self) -> None:
+        with contextlib.suppress(ConnectionError):
+            super().handle()
+
+    def do_POST(self) -> None:
+        at, sent = time.time(), self.rfile.read(int(self.headers["Content-Length"]))
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        request = Request(at, self.path, headers, json.loads(sent))
+        turn = self.server.answer(request)
+        delay = turn.get("delay", 0)
+        time.sleep(random.uniform(*delay) if isinstance(delay, list) else delay)
+        data = json.dumps(turn["body"] if "body" in turn else _body(turn, request, len(sent))).encode()
+        self.send_response(turn.get("status", 200))
+        for name, value in {"Content-Type": "application/json", **turn.get("headers", {})}.items():
+            self.send_header(name, value)
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *_: object, **__: object) -> None:
+        """`ScriptedModel.requests` is the log."""
+
+
+def _body(turn: Json, request: Request, request_bytes: int) -> Json:
+    text = turn.get("text", "")
+    if turn.get("status", 200) != 200:
+        return {"error": {"message": text}}
+    message = {"role": "assistant", "content": text, **turn.get("message", {})}
+    prompt, completion = request_bytes // 4 + 1, len(text) // 4 + 1
+    return {
+        "id": f"turn-{request.turn}",
+        "object": "chat.completion",
+        "created": int(request.at),
+        "model": request.body.get("model"),
+        "choices": [{"index": 0, "message": message, "finish_reason": turn.get("finish_reason", "stop")}],
+        "usage": {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion},
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("script", type=Path)
+    parser.add_argument("--host", default="127.0.0.1")
+    parser.add_argument("--port", type=int, default=0)
+    args = parser.parse_args()
+    model = ScriptedModel(*json.loads(args.script.read_text()), address=(args.host, args.port))
+    print(model.url, flush=True)
+    model.serve_forever()
+
+
+if __name__ == "__main__":
+    main()
