@@ -1,0 +1,141 @@
+"""A real, throwaway PostgreSQL server on loopback.
+
+As a program, `python postgres.py COMMAND...` runs COMMAND with DECKHAND_TEST_DATABASE_URL set to the
+superuser's URL, removes the server, and exits as COMMAND did.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pwd
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+START_TIMEOUT_SECONDS = 60
+
+
+def _programs() -> Path:
+    """The folder of the server's programs, which Debian keeps off PATH."""
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: float(path.parts[-3]))
+    initdb = debian[-1] if debian else shutil.which("initdb")
+    if not initdb:
+        raise FileNotFoundError("PostgreSQL is not installed; try `apt-get install postgresql`")
+    return Path(initdb).resolve().parent
+
+
+def _owner() -> dict[str, Any]:
+    """Arguments for `subprocess`: PostgreSQL refuses to run as root."""
+    if os.geteuid() != 0:
+        return {}
+    nobody = pwd.getpwnam("nobody")
+    return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+
+class Postgres:
+    """Serves while it is entered as a context."""
+
+    def __init__(self) -> None:
+        self._programs, self._owner = _programs(), _owner()
+        self._password = secrets.token_hex(16)
+        self._server: subprocess.Popen[bytes] | None = None
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port: int = free.getsockname()[1]
+
+    def __enter__(self) -> Postgres:
+        with contextlib.ExitStack() as cleanup:
+            # Not under TMPDIR, which may be closed to the user that the server runs as.
+            folder = tempfile.TemporaryDirectory(prefix="deckhand-postgres-", dir="/tmp")
+            self._folder = Path(cleanup.enter_context(folder))
+            cleanup.callback(self.stop, crash=True)
+            self._initialise()
+            self.start()
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def url(self, database: str = "postgres") -> str:
+        return f"postgres://postgres:{self._password}@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self) -> str:
+        """Makes an empty database, and returns its URL."""
+        name = f"test_{secrets.token_hex(6)}"
+        self.query(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def query(self, sql: str, url: str | None = None) -> str:
+        """The rows, one a line."""
+        psql = [str(self._programs / "psql"), "-XAtc", sql, url or self.url()]
+        return subprocess.run(psql, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
+
+    def start(self) -> None:
+        """Returns once the server takes connections. After `stop`, it has the same port and data."""
+        # Without fsync a commit still survives the server's crash, though not the machine's.
+        settings = [
+            "listen_addresses=127.0.0.1",
+            "unix_socket_directories=",
+            "fsync=off",
+            "max_connections=300",
+        ]
+        command = [str(self._programs / "postgres"), "-D", "data", "-p", str(self.port)]
+        command += [f"--{setting}" for setting in settings]
+        log = self._folder / "log"
+        with log.open("ab") as output:
+            self._server = subprocess.Popen(command, cwd=self._folder, stderr=output, **self._owner)
+        ready = [str(self._programs / "pg_isready"), "-q", "-d", self.url()]
+        deadline = time.monotonic() + START_TIMEOUT_SECONDS
+        while subprocess.run(ready).returncode != 0:
+            if self._server.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"PostgreSQL did not start:\n{log.read_text()}")
+            time.sleep(0.02)
+
+    def stop(self, *, crash: bool = False) -> None:
+        """Cuts every connection. After a `crash`, the next start recovers from the write-ahead log."""
+        if self._server:
+            self._server.send_signal(signal.SIGQUIT if crash else signal.SIGINT)
+            self._server.wait()
+            self._server = None
+
+    def restart(self, *, crash: bool = False) -> None:
+        self.stop(crash=crash)
+        self.start()
+
+    def _initialise(self) -> None:
+        password = self._folder / "password"
+        password.write_text(self._password)
+        if self._owner:
+            for path in (self._folder, password):
+                os.chown(path, self._owner["user"], self._owner["group"])
+        command = [
+            str(self._programs / "initdb"),
+            "--pgdata=data",
+            "--username=postgres",
+            "--pwfile=password",
+        ]
+        command += ["--auth=password", "--encoding=UTF8", "--locale=C", "--no-sync"]
+        subprocess.run(command, check=True, cwd=self._folder, stdout=subprocess.DEVNULL, **self._owner)
+
+
+def main() -> int:
+    if len(sys.argv) < 2:
+        print("error: usage: postgres.py COMMAND...", file=sys.stderr)
+        return 2
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    with Postgres() as postgres:
+        environment = {**os.environ, "DECKHAND_TEST_DATABASE_URL": postgres.url()}
+        code = subprocess.run(sys.argv[1:], env=environment).returncode
+    return code if code >= 0 else 128 - code
+
+
+if __name__ == "__main__":
+    sys.exit(main())
