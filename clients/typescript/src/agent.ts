@@ -1,0 +1,121 @@
+import { randomUUID } from "node:crypto";
+import { create, type MessageInitShape } from "@bufbuild/protobuf";
+import { type Client, createClient } from "@connectrpc/connect";
+import { type CallOptions, Connection, type ConnectionOptions, required } from "./connection.js";
+import {
+  AgentService,
+  type Event,
+  type ExportRunRequestSchema,
+  ForkRunRequestSchema,
+  ResumeRunRequestSchema,
+  type Run,
+  RunState,
+  StartRunRequestSchema,
+} from "./gen/deckhand/v1/agent_pb.js";
+
+export interface EventOptions extends CallOptions {
+  /** Give only the events after this one. Default: all. */
+  cursor?: bigint;
+}
+
+/** A client of the agent service. Its methods retry, under a request id where the call needs one. */
+export class Agent {
+  /** Every RPC as `agent.proto` declares it, with no retries. */
+  readonly rpc: Client<typeof AgentService>;
+  readonly #connection: Connection;
+
+  /** `address` is `unix:PATH` or `HOST:PORT`. */
+  constructor(address: string, options: ConnectionOptions = {}) {
+    this.#connection = new Connection(address, options);
+    this.rpc = createClient(AgentService, this.#connection.transport);
+  }
+
+  /** Starts a run and returns at once. */
+  async start(init: MessageInitShape<typeof StartRunRequestSchema>, options: CallOptions = {}): Promise<Run> {
+    const request = withRequestId(create(StartRunRequestSchema, init));
+    const { run } = await this.#connection.retry(() => this.rpc.startRun(request, options), options.signal);
+    return required(run, "run");
+  }
+
+  /** Starts a run and waits until it stops. Every outcome is a result; none is thrown. */
+  async run(init: MessageInitShape<typeof StartRunRequestSchema>, options: CallOptions = {}): Promise<Run> {
+    return this.wait((await this.start(init, options)).runId, options);
+  }
+
+  /** The run as it stands. */
+  async get(runId: string, options: CallOptions = {}): Promise<Run> {
+    const { run } = await this.#connection.retry(() => this.rpc.getRun({ runId }, options), options.signal);
+    return required(run, "run");
+  }
+
+  /** The run once it has stopped. */
+  async wait(runId: string, options: CallOptions = {}): Promise<Run> {
+    for (;;) {
+      const run = await this.get(runId, options);
+      if (run.state === RunState.STOPPED) return run;
+      const events = this.events(runId, { ...options, cursor: run.cursor });
+      while (!(await events.next()).done);
+    }
+  }
+
+  /** Each event once and in order, until the run stops. After a break it goes on from the last cursor. */
+  async *events(runId: string, { cursor = 0n, signal }: EventOptions = {}): AsyncGenerator<Event, void> {
+    const recover = this.#connection.recovery(signal);
+    for (;;) {
+      // Leaving a stream's loop does not end the stream; only its signal does.
+      const left = new AbortController();
+      const options = { signal: signal ? AbortSignal.any([signal, left.signal]) : left.signal };
+      try {
+        for await (const response of this.rpc.watchRun({ runId, cursor }, options)) {
+          const event = required(response.event, "event");
+          cursor = event.cursor;
+          yield event;
+        }
+        return;
+      } catch (error) {
+        await recover(error);
+      } finally {
+        left.abort();
+      }
+    }
+  }
+
+  /** Lets a stopped run go on, or decides on its pending commands. Watch from the cursor returned. */
+  async resume(init: MessageInitShape<typeof ResumeRunRequestSchema>, options: CallOptions = {}) {
+    const request = withRequestId(create(ResumeRunRequestSchema, init));
+    const resumed = await this.#connection.retry(() => this.rpc.resumeRun(request, options), options.signal);
+    return { run: required(resumed.run, "run"), cursor: resumed.cursor };
+  }
+
+  /** Starts a new run from a run's first steps. Watch from the cursor returned. */
+  async fork(init: MessageInitShape<typeof ForkRunRequestSchema>, options: CallOptions = {}) {
+    const request = withRequestId(create(ForkRunRequestSchema, init));
+    const forked = await this.#connection.retry(() => this.rpc.forkRun(request, options), options.signal);
+    return { run: required(forked.run, "run"), cursor: forked.cursor };
+  }
+
+  /** Asks a run to stop. `wait` gives it once it has. */
+  async cancel(runId: string, options: CallOptions = {}): Promise<void> {
+    await this.#connection.retry(() => this.rpc.cancelRun({ runId }, options), options.signal);
+  }
+
+  /** A run's files by name. Every format but LINEAR gives one. */
+  async export(request: MessageInitShape<typeof ExportRunRequestSchema>, options: CallOptions = {}) {
+    return this.#connection.retry(async () => {
+      const pieces = new Map<string, Uint8Array[]>();
+      for await (const { fileName, data } of this.rpc.exportRun(request, options)) {
+        pieces.set(fileName, [...(pieces.get(fileName) ?? []), data]);
+      }
+      return new Map<string, Buffer>([...pieces].map(([name, data]) => [name, Buffer.concat(data)]));
+    }, options.signal);
+  }
+
+  /** Ends the connection and its calls. Runs go on. */
+  close(): void {
+    this.#connection.close();
+  }
+}
+
+function withRequestId<T extends { requestId: string }>(request: T): T {
+  return { ...request, requestId: request.requestId || randomUUID() };
+}

@@ -1,0 +1,51 @@
+import { BinaryReader } from "@bufbuild/protobuf/wire";
+import { Code, ConnectError } from "@connectrpc/connect";
+
+/** Why a service refused a call. A later version may add reasons. */
+export type Reason =
+  | "RUN_NOT_FOUND"
+  | "RUN_IS_ACTIVE"
+  | "NOT_AWAITING_CONFIRM"
+  | "NOT_ALLOWED"
+  | "JOURNAL_UNAVAILABLE"
+  | "LIMIT_EXCEEDED"
+  | "NOT_ATTACHED"
+  | "FENCED"
+  | "SESSION_NOT_FOUND"
+  | "WRONG_SECRET"
+  | "STALE_SEQUENCE"
+  | "TOO_MANY_SESSIONS"
+  | "DRAINING";
+
+/** The field `reason` of `google.rpc.ErrorInfo`. */
+const REASON_FIELD = 1;
+
+/** The reason that an error carries, if it is a service's and has one. */
+export function reasonOf(error: unknown): Reason | undefined {
+  if (!(error instanceof ConnectError)) return undefined;
+  for (const detail of error.details) {
+    if (!("type" in detail) || detail.type !== "google.rpc.ErrorInfo") continue;
+    const reader = new BinaryReader(detail.value);
+    while (reader.pos < reader.len) {
+      const [field, wireType] = reader.tag();
+      if (field === REASON_FIELD) return reader.string() as Reason;
+      reader.skip(wireType);
+    }
+  }
+  return undefined;
+}
+
+/** Whether the connection failed. Its code depends on the moment, so the sign is that no status came. */
+export function isConnectionFailure(error: unknown): error is ConnectError {
+  return (
+    error instanceof ConnectError &&
+    !error.metadata.has("grpc-status") &&
+    ![Code.ResourceExhausted, Code.DataLoss].includes(error.code) &&
+    !error.rawMessage.startsWith("serialize binary")
+  );
+}
+
+/** Whether the service said that it may take the same call later. One that is draining never will. */
+export function isUnavailable(error: unknown): boolean {
+  return error instanceof ConnectError && error.code === Code.Unavailable && reasonOf(error) !== "DRAINING";
+}

@@ -1,0 +1,100 @@
+import { randomUUID } from "node:crypto";
+import { create, type MessageInitShape } from "@bufbuild/protobuf";
+import { type Client, createClient } from "@connectrpc/connect";
+import { type CallOptions, Connection, type ConnectionOptions } from "./connection.js";
+import { reasonOf } from "./errors.js";
+import {
+  ExecutorService,
+  OpenSessionRequestSchema,
+  type OpenSessionResponse,
+  type ReadOutputResponse,
+  type SendKeysResponse,
+} from "./gen/deckhand/v1/executor_pb.js";
+
+/** A client of the executor, for those who bring their own agent. */
+export class Executor {
+  /** Every RPC as `executor.proto` declares it, with no retries, on the connection that holds the sessions. */
+  readonly rpc: Client<typeof ExecutorService>;
+  readonly #connection: Connection;
+
+  /** `address` is `unix:PATH` or `HOST:PORT`. */
+  constructor(address: string, options: ConnectionOptions = {}) {
+    this.#connection = new Connection(address, options);
+    this.rpc = createClient(ExecutorService, this.#connection.transport);
+  }
+
+  /** Starts a shell, and returns once it is at its first prompt. */
+  async open(init: MessageInitShape<typeof OpenSessionRequestSchema> = {}, options: CallOptions = {}) {
+    const request = { ...create(OpenSessionRequestSchema, init), requestId: init.requestId || randomUUID() };
+    const session = await this.#connection.retry(
+      () => this.rpc.openSession(request, options),
+      options.signal,
+    );
+    // A request id that was used before gives a session that has been typed into.
+    const claim = { sessionId: session.sessionId, secret: session.secret, epoch: request.epoch };
+    const claimed = await this.#connection.retry(() => this.rpc.reattach(claim, options), options.signal);
+    return new Terminal(this.#connection, session, request.epoch, claimed.lastSequence);
+  }
+
+  /** Ends the connection. A terminal that is still open closes after its grace period. */
+  close(): void {
+    this.#connection.close();
+  }
+}
+
+/** One session, from `Executor.open`. After a break it reattaches, types nothing twice and loses no output. */
+export class Terminal {
+  /** Its id, secret, size and tmux socket. */
+  readonly session: OpenSessionResponse;
+  readonly #connection: Connection;
+  readonly #rpc: Client<typeof ExecutorService>;
+  readonly #epoch: bigint;
+  #sequence: bigint;
+  #cursor = 0n;
+
+  constructor(connection: Connection, session: OpenSessionResponse, epoch: bigint, sequence: bigint) {
+    this.session = session;
+    this.#connection = connection;
+    this.#rpc = createClient(ExecutorService, connection.transport);
+    this.#epoch = epoch;
+    this.#sequence = sequence;
+  }
+
+  /** Types text or one tmux key name, then waits until the terminal wants input, `durationSeconds` at most. */
+  async send(keystrokes: string, durationSeconds = 1, options: CallOptions = {}): Promise<SendKeysResponse> {
+    this.#sequence += 1n;
+    const request = {
+      sessionId: this.session.sessionId,
+      sequence: this.#sequence,
+      keystrokes,
+      durationSeconds,
+    };
+    return this.#call(() => this.#rpc.sendKeys(request, options), options);
+  }
+
+  /** What was printed since the last read, cut to its head and tail if over `maxBytes`. */
+  async read(maxBytes = 10_000, options: CallOptions = {}): Promise<ReadOutputResponse> {
+    const request = { sessionId: this.session.sessionId, cursor: this.#cursor, maxBytes };
+    const output = await this.#call(() => this.#rpc.readOutput(request, options), options);
+    this.#cursor = output.nextCursor;
+    return output;
+  }
+
+  /** Hangs up, as an SSH logout does. */
+  async close(options: CallOptions = {}): Promise<void> {
+    await this.#call(() => this.#rpc.closeSession({ sessionId: this.session.sessionId }, options), options);
+  }
+
+  #call<T>(call: () => Promise<T>, options: CallOptions): Promise<T> {
+    const { sessionId, secret } = this.session;
+    return this.#connection.retry(async () => {
+      try {
+        return await call();
+      } catch (error) {
+        if (reasonOf(error) !== "NOT_ATTACHED") throw error;
+        await this.#rpc.reattach({ sessionId, secret, epoch: this.#epoch }, options);
+        return call();
+      }
+    }, options.signal);
+  }
+}

@@ -1,0 +1,141 @@
+import assert from "node:assert/strict";
+import { test, type TestContext } from "node:test";
+import {
+  Agent,
+  Code,
+  Confirm,
+  Decision,
+  type Event,
+  IncompleteReason,
+  reasonOf,
+  RunOutcome,
+} from "../src/index.js";
+import { DONE, HELD, Machine, reply, TOKEN } from "./machine.js";
+
+const task = "Do the task.";
+
+/** `agent` is connected through `relay`, and `direct` is not. */
+async function serve(t: TestContext, ...script: string[]) {
+  const machine = new Machine(t);
+  const { address } = await machine.agent(...script);
+  const relay = await machine.relay(address);
+  const connect = (to: string) => machine.own(new Agent(to, { token: TOKEN }));
+  const settings = { model: "openai/scripted", workdir: machine.work };
+  return { machine, relay, settings, agent: connect(relay.address), direct: connect(address) };
+}
+
+async function all(events: AsyncIterable<Event>): Promise<Event[]> {
+  const seen = [];
+  for await (const event of events) seen.push(event);
+  return seen;
+}
+
+test("a run does its task, and exports as ATIF", async (t) => {
+  const { machine, agent, settings } = await serve(t, reply("echo $((6 * 7)) > answer"), DONE);
+
+  const run = await agent.run({ task, settings, labels: { suite: "node" } });
+
+  assert.deepEqual([run.runOutcome, run.stepsUsed, run.startedBy], [RunOutcome.COMPLETED, 3, "tests"]);
+  assert.deepEqual(run.labels, { suite: "node" });
+  assert.equal(machine.read("answer"), "42\n");
+  const [file] = (await agent.export({ runId: run.runId })).values();
+  const trajectory = JSON.parse(String(file)) as { steps: { source: string }[] };
+  assert.deepEqual(
+    trajectory.steps.map((step) => step.source),
+    ["user", "agent", "agent", "agent"],
+  );
+});
+
+test("events come once each and in order, though the connection breaks after every one", async (t) => {
+  const { machine, relay, agent, direct, settings } = await serve(t, reply(HELD), reply("true"), DONE);
+  const { runId } = await agent.start({ task, settings });
+
+  const seen = [];
+  for await (const event of agent.events(runId)) {
+    seen.push(event);
+    relay.cut();
+    if (event.kind.case === "reply") machine.release();
+  }
+
+  assert.equal(seen.at(-1)?.kind.case, "completed");
+  assert.deepEqual(seen, await all(direct.events(runId)));
+  assert.deepEqual(await all(agent.events(runId, { cursor: seen[1]?.cursor })), seen.slice(2));
+});
+
+test("a start whose answer is lost makes one run", async (t) => {
+  const { machine, relay, agent, direct, settings } = await serve(t, reply(HELD), DONE);
+  await agent.rpc.listRuns({});
+  relay.loseAnswers();
+
+  const started = agent.start({ task, settings });
+  await machine.held();
+  relay.cut();
+
+  const { runId } = await started;
+  assert.deepEqual(
+    (await direct.rpc.listRuns({})).runs.map((run) => run.runId),
+    [runId],
+  );
+});
+
+test("a spent budget is a result, from which a resume and a fork both go on", async (t) => {
+  const { agent, settings } = await serve(t, reply("true"), DONE);
+  const { runId, incompleteReason } = await agent.run({ task, settings: { ...settings, maxSteps: 1 } });
+  assert.equal(incompleteReason, IncompleteReason.MAX_STEPS);
+
+  const fork = await agent.fork({ runId, settings: { maxSteps: 9 } });
+  const { cursor } = await agent.resume({ runId, settings: { maxSteps: 9 } });
+
+  const events = await all(agent.events(runId, { cursor }));
+  assert.deepEqual(
+    events.flatMap(({ kind }) => (kind.case === "reply" ? [kind.value.step] : [])),
+    [2, 3],
+  );
+  const forked = await agent.wait(fork.run.runId);
+  assert.deepEqual([forked.runOutcome, forked.forkedFrom], [RunOutcome.COMPLETED, runId]);
+});
+
+test("pending commands are typed only once they are approved", async (t) => {
+  const { machine, agent, settings } = await serve(t, reply("echo yes > approved"), DONE);
+  const { runId, pendingCommands } = await agent.run({
+    task,
+    settings: { ...settings, confirm: Confirm.ALWAYS },
+  });
+  assert.equal(pendingCommands[0]?.keystrokes, "echo yes > approved\n");
+  assert.throws(() => machine.read("approved"), /ENOENT/);
+
+  await agent.resume({ runId, decision: Decision.APPROVE });
+
+  assert.equal((await agent.wait(runId)).runOutcome, RunOutcome.COMPLETED);
+  assert.equal(machine.read("approved"), "yes\n");
+});
+
+test("a signal ends the watch, and only a cancel ends the run", async (t) => {
+  const { machine, agent, settings } = await serve(t, reply(HELD), DONE);
+  const { runId } = await agent.start({ task, settings });
+  const watch = new AbortController();
+  const watched = all(agent.events(runId, { signal: watch.signal }));
+  await machine.held();
+
+  watch.abort();
+  await assert.rejects(watched, { code: Code.Canceled });
+  await assert.rejects(
+    agent.rpc.deleteRuns({ which: { case: "runId", value: runId } }),
+    (error) => reasonOf(error) === "RUN_IS_ACTIVE",
+  );
+
+  await agent.cancel(runId);
+  assert.equal((await agent.wait(runId)).runOutcome, RunOutcome.CANCELLED);
+});
+
+test("a refusal carries its reason, from a call and from a stream", async (t) => {
+  const { machine, agent, settings } = await serve(t, DONE);
+  const elsewhere = { ...settings, executor: `unix:${machine.root}/other.sock` };
+
+  await assert.rejects(
+    agent.start({ task, settings: elsewhere }),
+    (error) => reasonOf(error) === "NOT_ALLOWED",
+  );
+  await assert.rejects(all(agent.events("none")), (error) => reasonOf(error) === "RUN_NOT_FOUND");
+  assert.equal(reasonOf(new Error("not a service's")), undefined);
+});
