@@ -1,0 +1,87 @@
+//! The ways in which a run stops.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stop {
+    pub outcome: Outcome,
+    /// The cause, in words.
+    pub detail: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Completed,
+    Failed(Failure),
+    Incomplete(Incomplete),
+    AwaitingConfirm,
+    Cancelled { by: String },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Failure {
+    KeyRefused,
+    BadRequest,
+    UnusableReplies,
+    NoTerminal,
+    SetupFailed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Incomplete {
+    MaxSteps,
+    ContextBudget,
+    ToolTimeout,
+    LlmTimeout,
+    ConnectionLost,
+    SafetyAbort,
+    MaxCost,
+    MaxTotalTokens,
+    MaxTime,
+    LlmUnavailable,
+}
+
+impl Outcome {
+    pub fn because(self, detail: impl Into<String>) -> Stop {
+        Stop { outcome: self, detail: detail.into() }
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Completed => "completed",
+            Self::Failed(_) => "failed",
+            Self::Incomplete(_) => "incomplete",
+            Self::AwaitingConfirm => "awaiting_confirm",
+            Self::Cancelled { .. } => "cancelled",
+        }
+    }
+
+    pub fn incomplete(&self) -> Option<Incomplete> {
+        if let Self::Incomplete(reason) = self { Some(*reason) } else { None }
+    }
+
+    pub fn failure(&self) -> Option<Failure> {
+        if let Self::Failed(reason) = self { Some(*reason) } else { None }
+    }
+}
+
+impl Failure {
+    pub fn because(self, detail: impl Into<String>) -> Stop {
+        Outcome::Failed(self).because(detail)
+    }
+}
+
+impl Incomplete {
+    pub fn because(self, detail: impl Into<String>) -> Stop {
+        Outcome::Incomplete(self).because(detail)
+    }
+}
+
+impl Stop {
+    pub fn cancelled(by: &str) -> Self {
+        Outcome::Cancelled { by: by.to_owned() }.because(format!("cancelled by {by}"))
+    }
+}

@@ -1,0 +1,136 @@
+//! How a run is done. Settings are journaled whole, defaults included, so a later version's defaults never
+//! change a stored run.
+
+use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+/// The model's name in a run that types a recording.
+pub const REPLAY: &str = "replay";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Settings {
+    pub model: ModelSettings,
+    pub dialect: Dialect,
+    pub profile: Profile,
+    pub prompt_template: Option<String>,
+    pub compaction: bool,
+    pub budgets: Budgets,
+    pub confirm: Confirm,
+    pub policy: Option<String>,
+    pub terminal: TerminalSettings,
+    pub raw_content: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ModelSettings {
+    /// `PROVIDER/NAME`.
+    pub name: String,
+    pub base_url: Option<String>,
+    pub temperature: Option<f64>,
+    pub reasoning_effort: Option<String>,
+    pub max_output_tokens: Option<u32>,
+    pub extra_body: Map<String, Value>,
+    pub headers: BTreeMap<String, String>,
+    pub token_ids: bool,
+    pub context_window: Option<u32>,
+    pub price: Option<Price>,
+    pub timeout: Duration,
+    pub retries: u32,
+}
+
+/// US dollars for a million tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Price {
+    pub input: f64,
+    pub output: f64,
+    pub cache_read: f64,
+    pub cache_write: f64,
+}
+
+/// All but `command_time` are totals over the run's life.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Budgets {
+    pub steps: u32,
+    pub tokens: Option<u64>,
+    pub cost: Option<f64>,
+    pub time: Option<Duration>,
+    pub command_time: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct TerminalSettings {
+    pub executor: Option<String>,
+    pub workdir: String,
+    pub env: BTreeMap<String, String>,
+    pub user: String,
+    pub columns: u32,
+    pub rows: u32,
+    pub output_limit: u32,
+    pub call_timeout: Duration,
+    pub grace: Option<Duration>,
+    pub keep: bool,
+    pub release: bool,
+    pub setup: Option<String>,
+    pub check: Option<String>,
+    pub image: Option<String>,
+    pub cpu: Option<String>,
+    pub memory: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Dialect {
+    Json,
+    Xml,
+    Tools,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Profile {
+    Default,
+    Terminus2,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Confirm {
+    Never,
+    Risky,
+    Always,
+}
+
+impl Profile {
+    /// The shortest and longest wait after a command, in seconds.
+    pub fn durations(self) -> RangeInclusive<f64> {
+        match self {
+            Self::Default => 0.1..=300.0,
+            Self::Terminus2 => 0.0..=60.0,
+        }
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            model: ModelSettings { timeout: Duration::from_secs(600), retries: 6, ..Default::default() },
+            dialect: Dialect::Json,
+            profile: Profile::Default,
+            prompt_template: None,
+            compaction: true,
+            budgets: Budgets { steps: 500, ..Default::default() },
+            confirm: Confirm::Risky,
+            policy: None,
+            terminal: TerminalSettings {
+                columns: 160,
+                rows: 40,
+                output_limit: 10_000,
+                call_timeout: Duration::from_secs(10),
+                ..Default::default()
+            },
+            raw_content: false,
+        }
+    }
+}

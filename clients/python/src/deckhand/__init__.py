@@ -1,0 +1,37 @@
+"""Deckhand runs a model in a real terminal until a task is done.
+
+`Client` starts and follows runs. `Terminal` is the terminal alone, for an agent of your own. Each has an
+asyncio twin.
+"""
+
+from deckhand.aio.client import AsyncClient, AsyncRun
+from deckhand.aio.terminal import AsyncTerminal
+from deckhand.channel import Tls
+from deckhand.errors import DeckhandError
+from deckhand.results import Command, Event, Output, Result, ScriptResult, TerminalState
+from deckhand.settings import Settings
+from deckhand.sync.client import Client, Run
+from deckhand.sync.terminal import Terminal
+from deckhand.v1.agent_pb2 import Observation, Reply
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AsyncClient",
+    "AsyncRun",
+    "AsyncTerminal",
+    "Client",
+    "Command",
+    "DeckhandError",
+    "Event",
+    "Observation",
+    "Output",
+    "Reply",
+    "Result",
+    "Run",
+    "ScriptResult",
+    "Settings",
+    "Terminal",
+    "TerminalState",
+    "Tls",
+]

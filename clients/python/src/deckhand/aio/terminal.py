@@ -1,0 +1,191 @@
+"""The executor: one real terminal, for an agent of your own."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import os
+import tempfile
+import uuid
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import TypeVar, cast
+
+from deckhand import archive
+from deckhand.aio import runtime
+from deckhand.aio.connection import AsyncConnection
+from deckhand.channel import Tls
+from deckhand.errors import DeckhandError
+from deckhand.local import LocalService
+from deckhand.results import Output, ScriptResult, TerminalState
+from deckhand.v1 import executor_pb2 as pb
+from deckhand.v1 import executor_pb2_grpc as rpc
+
+T = TypeVar("T")
+Path = str | os.PathLike[str]
+
+
+class AsyncTerminal:
+    """bash in tmux, open for as long as this context is entered.
+
+    With no `address` it runs on this machine, in an executor of its own. If the connection breaks, calls
+    wait `patience` seconds for it, reattach, and type nothing twice. executor.proto's `OpenSessionRequest`
+    describes the other arguments.
+    """
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        token: str | None = None,
+        tls: Tls | None = None,
+        workdir: Path = "",
+        env: Mapping[str, str] | None = None,
+        user: str = "",
+        columns: int = 160,
+        rows: int = 40,
+        login: bool = False,
+        keep_heredoc_echo: bool = False,
+        grace_seconds: float | None = None,
+        patience: float = 60,
+    ) -> None:
+        if not address and (token or tls):
+            raise ValueError("token and tls need an executor's address")
+        self._address, self._access = address, (token, tls, patience)
+        self._request = pb.OpenSessionRequest(
+            workdir=os.fspath(workdir),
+            env=env,
+            user=user,
+            columns=columns,
+            rows=rows,
+            login=login,
+            keep_heredoc_echo=keep_heredoc_echo,
+            grace_seconds=grace_seconds,
+        )
+        self._opened: pb.OpenSessionResponse | None = None
+        self._sequence = itertools.count(1)
+        self._cursor = 0
+
+    async def __aenter__(self) -> AsyncTerminal:
+        if self._opened is not None:
+            raise RuntimeError("the terminal is already open")
+        self._connection = AsyncConnection(self._address or LocalService.executor(), *self._access)
+        self._stub = cast("rpc.ExecutorServiceAsyncStub", rpc.ExecutorServiceStub(self._connection.channel))
+        self._request.request_id, self._cursor = uuid.uuid4().hex, 0
+        try:
+            self._opened = await self._connection.call(self._stub.OpenSession, self._request)
+        except BaseException:
+            await self._connection.close()
+            raise
+        return self
+
+    async def __aexit__(self, _type: object, raised: BaseException | None, _traceback: object) -> None:
+        request = pb.CloseSessionRequest(session_id=self.session_id)
+        try:
+            await self._attached(lambda: self._connection.call(self._stub.CloseSession, request))
+        except DeckhandError as error:
+            # The grace period closes it, and the first error is the one to see.
+            if raised is None and error.reason != "SESSION_NOT_FOUND":
+                raise
+        finally:
+            self._opened = None
+            await self._connection.close()
+
+    @property
+    def session_id(self) -> str:
+        return self._session.session_id
+
+    @property
+    def tmux_socket(self) -> str:
+        """On the executor's machine, a person joins with `tmux -S SOCKET attach`."""
+        return self._session.tmux_socket
+
+    async def run(self, command: str, duration: float = 60, *, max_bytes: int = 10_000) -> Output:
+        """Types a line and reads. One that outlasts `duration` seconds is no error: see `state.activity`."""
+        state = await self.send(command if command.endswith("\n") else command + "\n", duration)
+        output = await self.read(max_bytes=max_bytes)
+        # Only the call that saw the command end is told its exit code.
+        return dataclasses.replace(output, state=state) if state.exit_code is not None else output
+
+    async def send(
+        self, keystrokes: str, duration: float = 1, *, wait_in_full: bool = False
+    ) -> TerminalState:
+        """Types text, or one key such as `C-c`, and waits up to `duration` seconds for it to want input.
+
+        If the shell had exited unseen, nothing is typed into the new one and the state is `shell_exited`.
+        """
+        request = pb.SendKeysRequest(
+            session_id=self.session_id,
+            sequence=next(self._sequence),
+            keystrokes=keystrokes,
+            duration_seconds=duration,
+            wait_in_full=wait_in_full,
+        )
+        sent = await self._attached(lambda: self._connection.call(self._stub.SendKeys, request, duration))
+        return TerminalState.from_proto(sent.state)
+
+    async def read(self, *, max_bytes: int = 10_000) -> Output:
+        """What was printed since the last read, cut in the middle if it is over `max_bytes`."""
+        request = pb.ReadOutputRequest(session_id=self.session_id, cursor=self._cursor, max_bytes=max_bytes)
+        read = await self._attached(lambda: self._connection.call(self._stub.ReadOutput, request))
+        self._cursor = read.next_cursor
+        screen = read.screen if read.HasField("screen") else None
+        return Output(read.text, screen, read.omitted_bytes, TerminalState.from_proto(read.state))
+
+    async def interrupt(self) -> None:
+        """Ends the wait in progress, drops keys that are not typed yet, and presses Ctrl-C."""
+        request = pb.InterruptRequest(session_id=self.session_id)
+        await self._attached(lambda: self._connection.call(self._stub.Interrupt, request))
+
+    async def script(self, script: str, timeout: float = 600) -> ScriptResult:
+        """Runs bash beside the terminal, with the folder, user and environment that it began with."""
+        request = pb.RunScriptRequest(
+            session_id=self.session_id, request_id=uuid.uuid4().hex, script=script, timeout_seconds=timeout
+        )
+        ran = await self._attached(lambda: self._connection.call(self._stub.RunScript, request, timeout))
+        return ScriptResult(ran.exit_code if ran.HasField("exit_code") else None, ran.output)
+
+    async def upload(self, path: Path, folder: str = ".") -> None:
+        """Copies a local file or folder into `folder`, which is relative to the workdir."""
+        first = pb.UploadRequest(session_id=self.session_id, folder=folder)
+        with tempfile.TemporaryFile() as file:
+            await runtime.blocking(lambda: archive.pack(path, file))
+
+            def pieces() -> object:
+                return itertools.chain([first], (pb.UploadRequest(data=c) for c in archive.chunks(file)))
+
+            await self._attached(lambda: self._connection.upload(self._stub.Upload, pieces))
+
+    async def download(self, path: str, folder: Path = ".") -> None:
+        """Copies a file or folder, relative to the workdir, into a local folder."""
+        request = pb.DownloadRequest(session_id=self.session_id, path=path)
+
+        async def fetch() -> None:
+            with tempfile.TemporaryFile() as file:
+                async for piece in self._connection.stream(self._stub.Download, request):
+                    file.write(piece.data)
+                await runtime.blocking(lambda: archive.unpack(file, folder))
+
+        await self._attached(fetch)
+
+    async def watch(self) -> AsyncIterator[bytes]:
+        """The terminal's raw bytes, escape sequences included, until it closes."""
+        request = pb.WatchOutputRequest(session_id=self.session_id, secret=self._session.secret)
+        async for response in self._connection.stream(self._stub.WatchOutput, request, resumes=True):
+            request.offset = response.frame.offset + len(response.frame.data)
+            yield response.frame.data
+
+    @property
+    def _session(self) -> pb.OpenSessionResponse:
+        if self._opened is None:
+            raise RuntimeError("the terminal is not open; use it inside a `with` block")
+        return self._opened
+
+    async def _attached(self, call: Callable[[], runtime.Pending[T]]) -> T:
+        while True:
+            try:
+                return await call()
+            except DeckhandError as error:
+                if error.reason != "NOT_ATTACHED":
+                    raise
+            claim = pb.ReattachRequest(session_id=self.session_id, secret=self._session.secret)
+            await self._connection.call(self._stub.Reattach, claim)

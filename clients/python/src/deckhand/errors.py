@@ -1,0 +1,35 @@
+"""What a failed call raises."""
+
+from __future__ import annotations
+
+from typing import Any, cast
+
+import grpc
+from google.rpc import error_details_pb2, status_pb2
+
+DETAILS_KEY = "grpc-status-details-bin"
+
+
+class DeckhandError(Exception):
+    """A service refused a call, could not be reached, or did not start.
+
+    `code` is the gRPC status code's name, such as NOT_FOUND. `reason` is the service's own word for the
+    cause, such as RUN_NOT_FOUND, where it has one.
+    """
+
+    def __init__(self, message: str, code: str = "UNAVAILABLE", reason: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.reason = reason
+
+
+def from_rpc(error: grpc.RpcError, address: str) -> DeckhandError:
+    reason = None
+    trailers: dict[str, Any] = dict(cast(Any, error.trailing_metadata()) or ())
+    for detail in status_pb2.Status.FromString(trailers.get(DETAILS_KEY, b"")).details:
+        if detail.Unpack(info := error_details_pb2.ErrorInfo()):
+            reason = info.reason
+    code, message = error.code().name, error.details() or ""
+    if code == "UNAVAILABLE" and reason is None:
+        message = f"cannot reach {address}: {message}"
+    return DeckhandError(message, code, reason)

@@ -1,0 +1,107 @@
+"""An ExecutorService on the host, each of whose calls is one command in the task's environment."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import logging
+import math
+from collections.abc import AsyncIterator
+from typing import Any
+
+import grpc
+
+from deckhand.channel import MAX_MESSAGE_BYTES
+from deckhand.errors import DETAILS_KEY
+from deckhand.harbor.sandbox import Answer, Sandbox
+from deckhand.v1 import executor_pb2 as pb
+
+SERVICE = pb.DESCRIPTOR.services_by_name["ExecutorService"]
+CODES = {code.value[0]: code for code in grpc.StatusCode}
+
+# A provider's `exec` fails now and then, and every call is safe to repeat.
+RETRY_PAUSES_SECONDS = (0.2, 1, 3)
+
+# The caller's deadline ends a call. The provider's own is only there to end the command afterwards.
+SPARE_SECONDS = 10
+
+OPTIONS = [
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    # The agent service pings more often than gRPC puts up with by default.
+    ("grpc.http2.max_ping_strikes", 0),
+]
+
+
+class Bridge:
+    def __init__(self, sandbox: Sandbox, address: str, model_key: str | None, logger: logging.Logger) -> None:
+        self.address = address
+        self.interrupts = True
+        """Whether Interrupt reaches the terminal."""
+        self._sandbox, self._model_key, self._logger = sandbox, model_key, logger
+        # Each command is a connection of its own, so each must claim its session again.
+        self._claims: dict[str, bytes] = {}
+
+    @contextlib.asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        """Calls run in the context of whoever enters this, where Harbor keeps the agent's variables."""
+        handlers: dict[str, Any] = {
+            method.name: grpc.unary_unary_rpc_method_handler(functools.partial(self._serve, method.name))
+            for method in SERVICE.methods
+            if not (method.client_streaming or method.server_streaming)
+        }
+        server = grpc.aio.server(options=OPTIONS)
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)])
+        server.add_insecure_port(self.address)
+        self.interrupts = True
+        await server.start()
+        try:
+            yield
+        finally:
+            await server.stop(None)
+
+    async def _serve(
+        self, method: str, data: bytes, context: grpc.aio.ServicerContext[bytes, bytes]
+    ) -> bytes:
+        if method == "Interrupt" and not self.interrupts:
+            return pb.InterruptResponse().SerializeToString()
+        request = getattr(pb, f"{method}Request").FromString(data)
+        remaining = context.time_remaining()
+        answer = await self._retried(
+            method, request, math.ceil(remaining) + SPARE_SECONDS if remaining else None
+        )
+        if answer.code:
+            details = [(DETAILS_KEY, answer.details)] if answer.details else []
+            await context.abort(CODES[answer.code], answer.body.decode(errors="replace"), tuple(details))
+        if method == "OpenSession":
+            opened = pb.OpenSessionResponse.FromString(answer.body)
+            claim = pb.ReattachRequest(
+                session_id=opened.session_id, secret=opened.secret, epoch=request.epoch
+            )
+            self._claims[opened.session_id] = claim.SerializeToString()
+        elif method == "Reattach":
+            self._claims[request.session_id] = data
+        return answer.body
+
+    async def _retried(self, method: str, request: Any, timeout: int | None) -> Answer:
+        for pause in (0, *RETRY_PAUSES_SECONDS):
+            await asyncio.sleep(pause)
+            try:
+                if method == "OpenSession":
+                    await self._as_the_task_expects(request)
+                claim = None if method == "Reattach" else self._claims.get(getattr(request, "session_id", ""))
+                return await self._sandbox.call(method, request.SerializeToString(), claim, timeout)
+            except Exception as error:  # Each provider raises its own kinds.
+                complaint = f"{method} failed in the task's environment: {error}"
+                self._logger.warning(complaint)
+        return Answer(grpc.StatusCode.UNAVAILABLE.value[0], complaint[:2000].encode(), b"")
+
+    async def _as_the_task_expects(self, request: pb.OpenSessionRequest) -> None:
+        """Tasks are written for a login shell with all of the environment's variables.
+
+        The executor would keep those named like keys from the shell. Only the model's own key is kept back.
+        """
+        request.login = True
+        for name, value in (await self._sandbox.variables()).items():
+            if (name.endswith("_API_KEY") or name.startswith("OTEL_")) and value != self._model_key:
+                request.env[name] = value

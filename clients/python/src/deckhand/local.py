@@ -1,0 +1,97 @@
+"""A service run as a child process, on a socket that only this user can reach."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+import weakref
+from collections.abc import Mapping
+from pathlib import Path
+
+import deckhand_programs
+from deckhand.errors import DeckhandError
+
+START_SECONDS = 60
+STOP_SECONDS = 10
+
+# A Unix socket's path ends at 107 bytes.
+MAX_TEMP_FOLDER_BYTES = 60
+
+# How a shared server is reached or run, which the same environment may describe.
+SERVER_VARIABLES = ("DECKHAND_TOKEN", "DECKHAND_TLS", "DECKHAND_HEALTH_LISTEN", "DECKHAND_DATABASE_URL")
+
+
+def private_folder() -> Path:
+    """A new folder whose path leaves room for a socket's name."""
+    temp = tempfile.gettempdir()
+    is_short = len(os.fsencode(temp)) <= MAX_TEMP_FOLDER_BYTES
+    return Path(tempfile.mkdtemp(prefix="deckhand-py-", dir=temp if is_short else "/tmp"))
+
+
+class LocalService:
+    """`deckhand serve`, which ends with `stop`, with this object or with this process."""
+
+    def __init__(self, arguments: list[str], environment: Mapping[str, str] | None = None) -> None:
+        program = deckhand_programs.command()
+        variables = deckhand_programs.environment() if environment is None else environment
+        folder = private_folder()
+        self._socket, self._log = folder / "socket", folder / "log"
+        self.address = f"unix:{self._socket}"
+        with self._log.open("wb") as log:
+            self._process = subprocess.Popen(
+                [program, "serve", *arguments, "--listen", self.address],
+                env={
+                    name: value for name, value in variables.items() if not name.startswith(SERVER_VARIABLES)
+                },
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                # Ctrl-C is for the host program, which may want to cancel the run and read its result.
+                start_new_session=True,
+            )
+        self.stop = weakref.finalize(self, _stop, self._process, folder, os.getpid())
+
+    @classmethod
+    def agent(
+        cls, state: str | os.PathLike[str] | None, environment: Mapping[str, str] | None
+    ) -> LocalService:
+        journal = [] if state is None else ["--state", os.path.abspath(state)]
+        return cls(["agent", "--local", "--until-stdin-closes", *journal], environment)
+
+    @classmethod
+    def executor(cls) -> LocalService:
+        # If this process is killed its session's grace period runs out, and the executor is then idle.
+        return cls(["executor", "--grace", "5s", "--exit-when-idle", "10s", "--drain-timeout", "1s"])
+
+    def wait_until_listening(self) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while time.monotonic() < deadline:
+            self.check()
+            with socket.socket(socket.AF_UNIX) as probe:
+                if probe.connect_ex(str(self._socket)) == 0:
+                    return
+            time.sleep(0.002)
+        raise DeckhandError(f"the local service did not listen within {START_SECONDS} s")
+
+    def check(self) -> None:
+        """Raises with the service's last words if it has exited."""
+        if (code := self._process.poll()) is not None:
+            words = self._log.read_text(errors="replace").strip()[-1000:] if self.stop.alive else "closed"
+            raise DeckhandError(f"the local service exited with code {code}: {words}")
+
+
+def _stop(process: subprocess.Popen[bytes], folder: Path, owner: int) -> None:
+    # A forked child inherits this finalizer, but not the service.
+    if os.getpid() != owner:
+        return
+    process.terminate()
+    try:
+        process.communicate(timeout=STOP_SECONDS)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
+    shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,59 @@
+"""Python values as the fields of requests."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
+
+from deckhand.v1 import agent_pb2
+
+PAIRS = {"env": "{}={}", "header": "{}: {}"}
+
+
+def number(enum: Any, what: str, word: str) -> Any:
+    """The value of a proto enum that a word such as `terminus-2` or `awaiting_confirm` names."""
+    prefix = enum.Name(0).removesuffix("UNSPECIFIED")
+    choices = {name.removeprefix(prefix).lower(): value for name, value in enum.items() if value}
+    if (found := choices.get(str(word).replace("-", "_"))) is None:
+        raise ValueError(f"{what} is one of {', '.join(choices)}, not {word!r}")
+    return found
+
+
+def run_settings(settings: Mapping[str, Any]) -> agent_pb2.RunSettings:
+    message = agent_pb2.RunSettings()
+    fields = message.DESCRIPTOR.fields_by_name
+    for name, value in settings.items():
+        if name not in fields:
+            near = "".join(f"; did you mean {near}?" for near in difflib.get_close_matches(name, fields, 1))
+            raise TypeError(f"{name} is not a setting{near}")
+        if value is None:
+            continue
+        if enum := fields[name].enum_type:
+            value = number(EnumTypeWrapper(enum), name, value)
+        try:
+            message.MergeFrom(agent_pb2.RunSettings(**{name: _plain(name, value)}))
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{name}: {error}") from None
+    return message
+
+
+def _plain(name: str, value: Any) -> Any:
+    if name in PAIRS and isinstance(value, Mapping):
+        return [PAIRS[name].format(*pair) for pair in value.items()]
+    if name in PAIRS:
+        return several(name, value)
+    if name == "extra_body" and isinstance(value, Mapping):
+        return json.dumps(dict(value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def several(name: str, values: Any) -> list[Any]:
+    """Refuses one string, which would be taken for a list of its characters."""
+    if isinstance(values, str):
+        raise TypeError(f"write {name} as a list, not as one string")
+    return list(values)

@@ -1,0 +1,162 @@
+"""The services' answers as plain values: enums are lower-case words, and what does not apply is None."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from deckhand.v1 import agent_pb2, executor_pb2
+
+Outcome = Literal["completed", "failed", "incomplete", "awaiting_confirm", "cancelled"]
+
+
+def _word(enum: Any, value: int) -> Any:
+    if value == 0:
+        return None
+    if value not in enum.values():
+        return "unknown"
+    return enum.Name(value).removeprefix(enum.Name(0).removesuffix("UNSPECIFIED")).lower()
+
+
+@dataclass(frozen=True)
+class Command:
+    """Keys to type, and the longest wait after them in seconds."""
+
+    keystrokes: str
+    duration: float
+
+
+@dataclass(frozen=True)
+class Result:
+    """A run as it stands. The names are those of `deckhand run --json`; agent.proto describes each."""
+
+    run_id: str
+    session_id: str | None
+    state: Literal["queued", "running", "stopped"]
+    run_outcome: Outcome | None
+    incomplete_reason: str | None
+    failure_reason: str | None
+    detail: str | None
+    resumable: bool
+    steps_used: int
+    steps_budget: int
+    partial_summary: str | None
+    pending_commands: tuple[Command, ...]
+    prompt_tokens: int
+    completion_tokens: int
+    cached_tokens: int
+    cache_write_tokens: int
+    cost_usd: float | None
+    active_seconds: float
+    task: str
+    model: str
+    created_at: str
+    started_by: str
+    labels: dict[str, str]
+    forked_from: str | None
+    check_passed: bool | None
+    cursor: int
+    tmux_socket: str | None
+
+    @classmethod
+    def from_proto(cls, run: agent_pb2.Run) -> Result:
+        return cls(
+            run_id=run.run_id,
+            session_id=run.session_id or None,
+            state=_word(agent_pb2.RunState, run.state),
+            run_outcome=_word(agent_pb2.RunOutcome, run.run_outcome),
+            incomplete_reason=_word(agent_pb2.IncompleteReason, run.incomplete_reason),
+            failure_reason=_word(agent_pb2.FailureReason, run.failure_reason),
+            detail=run.detail or None,
+            resumable=run.resumable,
+            steps_used=run.steps_used,
+            steps_budget=run.steps_budget,
+            partial_summary=run.partial_summary or None,
+            pending_commands=tuple(Command(each.keystrokes, each.duration) for each in run.pending_commands),
+            prompt_tokens=run.usage.prompt_tokens,
+            completion_tokens=run.usage.completion_tokens,
+            cached_tokens=run.usage.cached_tokens,
+            cache_write_tokens=run.usage.cache_write_tokens,
+            cost_usd=run.usage.cost_usd if run.usage.HasField("cost_usd") else None,
+            active_seconds=run.active_seconds,
+            task=run.task,
+            model=run.model,
+            created_at=run.created_at,
+            started_by=run.started_by,
+            labels=dict(run.labels),
+            forked_from=run.forked_from or None,
+            check_passed=run.check_passed if run.HasField("check_passed") else None,
+            cursor=run.cursor,
+            tmux_socket=run.tmux_socket or None,
+        )
+
+
+@dataclass(frozen=True)
+class Event:
+    """One entry of a run's journal."""
+
+    cursor: int
+    time: str
+    kind: str
+    """The name of the field of agent.proto's `Event` that is set, such as `reply` or `incomplete`."""
+    body: (
+        agent_pb2.Started
+        | agent_pb2.Resumed
+        | agent_pb2.TerminalOpened
+        | agent_pb2.Reply
+        | agent_pb2.Decided
+        | agent_pb2.Observation
+        | agent_pb2.Note
+        | agent_pb2.Compacted
+        | agent_pb2.Checked
+        | agent_pb2.Stop
+    )
+
+    @classmethod
+    def from_proto(cls, event: agent_pb2.Event) -> Event | None:
+        """None for a kind that is newer than this package."""
+        kind = event.WhichOneof("kind")
+        return None if kind is None else cls(event.cursor, event.time, kind, getattr(event, kind))
+
+
+@dataclass(frozen=True)
+class TerminalState:
+    """What a terminal is doing."""
+
+    activity: Literal["at_prompt", "waiting_for_input", "running", "shell_exited"]
+    exit_code: int | None
+    """Of the command that just ended, or of the shell that exited."""
+    program: str | None
+    running_seconds: float
+    unfinished_command: bool
+    """A quote, a block or a heredoc is open."""
+
+    @classmethod
+    def from_proto(cls, state: executor_pb2.TerminalState) -> TerminalState:
+        return cls(
+            activity=_word(executor_pb2.Activity, state.activity),
+            exit_code=state.exit_code if state.HasField("exit_code") else None,
+            program=state.program or None,
+            running_seconds=state.running_seconds,
+            unfinished_command=state.unfinished_command,
+        )
+
+
+@dataclass(frozen=True)
+class Output:
+    """What a terminal printed since the last read."""
+
+    text: str
+    screen: str | None
+    """The visible screen, if a full-screen program is up or nothing is new."""
+    omitted_bytes: int
+    state: TerminalState
+
+
+@dataclass(frozen=True)
+class ScriptResult:
+    """How a script ended."""
+
+    exit_code: int | None
+    """None if it was killed."""
+    output: str

@@ -1,0 +1,93 @@
+# Written by generate.py from agent.proto. Do not edit.
+# ruff: noqa
+# fmt: off
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Literal, TypedDict
+
+
+class Settings(TypedDict, total=False):
+    """How a run is done. What is left out or None keeps its default, or its earlier value."""
+
+    model: str | None
+    """PROVIDER/NAME; the provider is openai, openai-responses, anthropic, gemini or openrouter."""
+    base_url: str | None
+    """Another server that speaks the provider's protocol, such as http://localhost:8000/v1."""
+    dialect: Literal['json', 'xml', 'tools'] | None
+    """How the model writes its replies. Default: json."""
+    profile: Literal['default', 'terminus-2'] | None
+    """terminus-2 sleeps every duration in full and adds nothing to the output. Default: default."""
+    prompt_template: str | None
+    """The first prompt, in which {instruction} and {terminal_state} are filled in."""
+    temperature: float | None
+    """The model's sampling temperature."""
+    reasoning_effort: str | None
+    """none, minimal, low, medium, high, xhigh, max, or a number of tokens."""
+    max_output_tokens: int | None
+    """The most tokens in one reply."""
+    extra_body: str | Mapping[str, object] | None
+    """A JSON object to merge into each request to the model."""
+    header: Sequence[str] | Mapping[str, str] | None
+    """"Name: value" to send to the model. Write a secret as "Name: env:VARIABLE", which is never stored."""
+    token_ids: bool | None
+    """Ask the server for token ids and logprobs, and record them."""
+    context_window: int | None
+    """The model's context window in tokens. Default: from the price table."""
+    compaction: Literal['on', 'off'] | None
+    """Whether old steps are summarised when the context window fills. Default: on."""
+    price: str | None
+    """US dollars for a million tokens, as input=3,output=15,cache_read=0.3,cache_write=3.75. Default: from
+    the price table."""
+    llm_timeout_seconds: float | None
+    """The longest one call to the model may take. Default: 10m."""
+    llm_retries: int | None
+    """How many times a failed call to the model is tried again. Default: 6."""
+    max_steps: int | None
+    """The most replies over the run's life. Default: 500."""
+    max_total_tokens: int | None
+    """The most prompt and completion tokens over the run's life."""
+    max_cost: float | None
+    """The most US dollars over the run's life."""
+    max_time_seconds: float | None
+    """The most time over the run's life; time stopped does not count."""
+    max_command_time_seconds: float | None
+    """The longest one foreground command may run."""
+    confirm: Literal['never', 'risky', 'always'] | None
+    """Which batches wait for a person's word. Default: risky."""
+    policy: str | None
+    """Safety rules in TOML."""
+    executor: str | None
+    """The executor that owns the terminal: unix:PATH, HOST:PORT or exec:COMMAND. Default: the service's
+    own."""
+    workdir: str | PathLike[str] | None
+    """Where the shell starts, on the executor's machine."""
+    env: Sequence[str] | Mapping[str, str] | None
+    """NAME=VALUE for the shell's environment. It is stored with the run."""
+    user: str | None
+    """The user that the shell runs as."""
+    columns: int | None
+    """The terminal's width. Default: 160."""
+    rows: int | None
+    """The terminal's height. Default: 40."""
+    output_limit: int | None
+    """The most bytes of output shown in one step. Default: 10000."""
+    call_timeout_seconds: float | None
+    """How long a call to the executor may outlast its command's duration. Default: 10s."""
+    grace_seconds: float | None
+    """How long a terminal waits for its stopped run to come back. Default: the executor's, 30m."""
+    keep: bool | None
+    """Leave the terminal and its servers running, for the grace period, when the run completes or fails."""
+    release_terminal: bool | None
+    """Close the terminal as soon as the run ends incomplete, instead of keeping it for a resume."""
+    setup: str | None
+    """A script to run before the first step. If it fails, so does the run."""
+    check: str | None
+    """A script to run when the run ends, before its terminal closes. Exit code 0 is a pass."""
+    image: str | None
+    """Give the run a Kubernetes pod of its own, from this image."""
+    cpu: str | None
+    """The pod's CPU, such as 500m."""
+    memory: str | None
+    """The pod's memory, such as 2Gi."""
+    raw_content: bool | None
+    """In the trajectory, give each reply as the model wrote it, with no tool calls."""

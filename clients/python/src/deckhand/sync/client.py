@@ -1,0 +1,277 @@
+# Written by generate.py from aio/client.py. Do not edit.
+# ruff: noqa
+# fmt: off
+"""The agent service: runs, their events and their records."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, cast
+
+from deckhand import archive, requests
+from deckhand.sync import runtime
+from deckhand.sync.connection import Connection
+from deckhand.channel import Tls
+from deckhand.local import LocalService
+from deckhand.results import Command, Event, Outcome, Result
+from deckhand.settings import Settings
+from deckhand.v1 import agent_pb2 as pb
+from deckhand.v1 import agent_pb2_grpc as rpc
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Path = str | os.PathLike[str]
+
+
+class Client:
+    """Starts and finds runs, on a server or on this machine.
+
+    With no `address`, `state` or DECKHAND_SERVER it starts a local agent service, which lives until `close`.
+    That keeps its journal in `state` (default: the command line's), and reads its keys from `environment`
+    (default: this process's).
+
+    Once the service has answered, calls and event streams wait `patience` seconds for it to come back.
+    """
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        token: str | None = None,
+        tls: Tls | None = None,
+        state: Path | None = None,
+        environment: Mapping[str, str] | None = None,
+        patience: float = 60,
+    ) -> None:
+        if state is None and environment is None:
+            address = address or os.environ.get("DECKHAND_SERVER")
+        elif address:
+            raise ValueError(
+                "state and environment are for a local service, so they do not go with an address"
+            )
+        if address:
+            self._connection = Connection(
+                address, token or os.environ.get("DECKHAND_TOKEN"), tls, patience
+            )
+        elif token or tls:
+            raise ValueError("token and tls need a server's address")
+        else:
+            self._connection = Connection(LocalService.agent(state, environment), None, None, patience)
+        self._stub = rpc.AgentServiceStub(self._connection.channel)
+
+    def __enter__(self) -> Client:
+        try:
+            self._connection.ready()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Runs on a server go on. Local ones stop, and can be resumed."""
+        self._connection.close()
+
+    def start(
+        self,
+        task: str,
+        *,
+        labels: Mapping[str, str] | None = None,
+        copy_in: Mapping[str, str] | Mapping[Path, str] | None = None,
+        copy_out: Sequence[str] = (),
+        replay: Sequence[Sequence[Command]] = (),
+        request_id: str | None = None,
+        **settings: Unpack[Settings],
+    ) -> Run:
+        """Starts a run and returns at once. A local one works in the current folder, unless told another.
+
+        `copy_in` maps local files and folders to the folders, relative to the workdir, that they go into.
+        `copy_out` names what to collect for `download` when the run stops. `replay` is steps to type
+        instead of asking a model. The same `request_id` gives the same run.
+        """
+        request = pb.StartRunRequest(
+            request_id=request_id or uuid.uuid4().hex,
+            task=task,
+            settings=self._settings(settings, default_workdir="."),
+            labels=labels,
+            outputs=requests.several("copy_out", copy_out),
+        )
+        for step in replay:
+            request.replay.add(
+                commands=[pb.Command(keystrokes=c.keystrokes, duration=c.duration) for c in step]
+            )
+        for path, folder in (copy_in or {}).items():
+            request.inputs.add(archive_id=self._upload(path), folder=folder)
+        return Run(self, (self._connection.call(self._stub.StartRun, request)).run.run_id)
+
+    def get(self, run_id: str) -> Run:
+        """A run that exists."""
+        return Run(self, (Run(self, run_id).result()).run_id)
+
+    def runs(self, outcome: Outcome | None = None, *, page_size: int = 100) -> Iterator[Result]:
+        """Every run, or those with one outcome, newest first."""
+        wanted = requests.number(pb.RunOutcome, "outcome", outcome) if outcome else pb.RUN_OUTCOME_UNSPECIFIED
+        request = pb.ListRunsRequest(run_outcome=wanted, page_size=page_size)
+        while True:
+            page = self._connection.call(self._stub.ListRuns, request)
+            for run in page.runs:
+                yield Result.from_proto(run)
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+    def delete_older_than(self, seconds: float) -> int:
+        """Removes the runs that stopped at least this long ago, and says how many."""
+        request = pb.DeleteRunsRequest(older_than_seconds=seconds)
+        return (self._connection.call(self._stub.DeleteRuns, request)).deleted
+
+    def _settings(self, settings: Settings, default_workdir: str = "") -> pb.RunSettings:
+        message = requests.run_settings(settings)
+        is_here = self._connection.local and not (message.executor or os.environ.get("DECKHAND_EXECUTOR"))
+        if is_here and (workdir := message.workdir or default_workdir):
+            message.workdir = os.path.abspath(workdir)
+        return message
+
+    def _upload(self, path: Path) -> str:
+        with tempfile.TemporaryFile() as file:
+            runtime.blocking(lambda: archive.pack(path, file))
+            stored: pb.UploadArchiveResponse = self._connection.upload(
+                self._stub.UploadArchive,
+                lambda: (pb.UploadArchiveRequest(data=c) for c in archive.chunks(file)),
+            )
+        return stored.archive_id
+
+
+class Run:
+    """A handle on one run."""
+
+    def __init__(self, client: Client, run_id: str, cursor: int = 0) -> None:
+        self.id = run_id
+        self.cursor = cursor
+        """The last event that `events` gave."""
+        self._client, self._connection, self._stub = client, client._connection, client._stub
+        self._step_seen = 0
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id}>"
+
+    def result(self) -> Result:
+        """The run as it stands now."""
+        response = self._connection.call(self._stub.GetRun, pb.GetRunRequest(run_id=self.id))
+        if response.run.pending_commands:
+            self._step_seen = response.run.steps_used
+        return Result.from_proto(response.run)
+
+    def wait(self) -> Result:
+        """Returns once the run has stopped, with whichever outcome."""
+        while (result := self.result()).state != "stopped":
+            for _ in self._watch(result.cursor):
+                pass
+        return result
+
+    def events(self, cursor: int | None = None) -> Iterator[Event]:
+        """The events after `cursor` (default: those not given yet), until the run stops.
+
+        If the connection breaks it goes on from the last event, so none is lost or repeated.
+        """
+        for message in self._watch(self.cursor if cursor is None else cursor):
+            self.cursor = message.cursor
+            if message.HasField("reply"):
+                self._step_seen = message.reply.step
+            if event := Event.from_proto(message):
+                yield event
+
+    def terminal(self) -> Iterator[bytes]:
+        """The terminal's raw bytes: live while the run goes on, recorded once it has stopped."""
+        request = pb.WatchTerminalRequest(run_id=self.id)
+        for response in self._connection.stream(self._stub.WatchTerminal, request):
+            yield response.frame.data
+
+    def cancel(self) -> Result:
+        """Stops the run, interrupts its foreground command, and returns once it has stopped."""
+        self._connection.call(self._stub.CancelRun, pb.CancelRunRequest(run_id=self.id))
+        return self.wait()
+
+    def resume(self, message: str = "", **settings: Unpack[Settings]) -> None:
+        """Lets a stopped run go on. Budgets are totals over its life. A completed run needs a `message`."""
+        self._resume(pb.DECISION_UNSPECIFIED, message, settings)
+
+    def approve(self, message: str = "", **settings: Unpack[Settings]) -> None:
+        """Types the pending batch and goes on. Refused if that is not the batch this handle last saw."""
+        self._resume(pb.DECISION_APPROVE, message, settings)
+
+    def deny(self, message: str = "", **settings: Unpack[Settings]) -> None:
+        """Types none of the pending batch, tells the model so, and goes on."""
+        self._resume(pb.DECISION_DENY, message, settings)
+
+    def fork(
+        self,
+        at_step: int | None = None,
+        message: str = "",
+        *,
+        copy_out: Sequence[str] = (),
+        **settings: Unpack[Settings],
+    ) -> Run:
+        """A new run, in a new terminal, from this one's first `at_step` replies. Files are not rewound."""
+        request = pb.ForkRunRequest(
+            run_id=self.id,
+            request_id=uuid.uuid4().hex,
+            at_step=at_step,
+            settings=self._client._settings(settings),
+            message=message,
+            outputs=requests.several("copy_out", copy_out),
+        )
+        forked = self._connection.call(self._stub.ForkRun, request)
+        return Run(self._client, forked.run.run_id, forked.cursor)
+
+    def trajectory(self, *, raw_content: bool | None = None) -> dict[str, Any]:
+        """The run so far in ATIF."""
+        (data,) = (self.export("atif", raw_content=raw_content)).values()
+        return cast("dict[str, Any]", json.loads(data))
+
+    def export(
+        self, format: Literal["atif", "linear", "cast", "html"], *, raw_content: bool | None = None
+    ) -> dict[str, bytes]:
+        """The run's files in a format, by name and in order."""
+        wanted = requests.number(pb.ExportFormat, "format", format)
+        request = pb.ExportRunRequest(run_id=self.id, format=wanted, raw_content=raw_content)
+        pieces: dict[str, list[bytes]] = {}
+        for piece in self._connection.stream(self._stub.ExportRun, request):
+            pieces.setdefault(piece.file_name, []).append(piece.data)
+        return {name: b"".join(data) for name, data in pieces.items()}
+
+    def download(self, path: str, folder: Path = ".") -> None:
+        """Unpacks one of the run's `copy_out` paths into a local folder."""
+        request = pb.DownloadOutputRequest(run_id=self.id, path=path)
+        with tempfile.TemporaryFile() as file:
+            for piece in self._connection.stream(self._stub.DownloadOutput, request):
+                file.write(piece.data)
+            runtime.blocking(lambda: archive.unpack(file, folder))
+
+    def delete(self) -> None:
+        """Removes a stopped run, and closes its terminal."""
+        self._connection.call(self._stub.DeleteRuns, pb.DeleteRunsRequest(run_id=self.id))
+
+    def _watch(self, cursor: int) -> Iterator[pb.Event]:
+        request = pb.WatchRunRequest(run_id=self.id, cursor=cursor)
+        for response in self._connection.stream(self._stub.WatchRun, request, resumes=True):
+            request.cursor = response.event.cursor
+            yield response.event
+
+    def _resume(self, decision: pb.Decision.ValueType, message: str, settings: Settings) -> None:
+        request = pb.ResumeRunRequest(
+            run_id=self.id,
+            request_id=uuid.uuid4().hex,
+            settings=self._client._settings(settings),
+            message=message,
+            decision=decision,
+            step=self._step_seen if decision else 0,
+        )
+        self._connection.call(self._stub.ResumeRun, request)

@@ -1,0 +1,1 @@
+"""The messages and stubs of both services, generated from proto/."""

@@ -1,0 +1,6 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "deckhand.name" . }}-agent
+  labels: {{- include "deckhand.labels" (list . "agent") | nindent 4 }}
+automountServiceAccountToken: false

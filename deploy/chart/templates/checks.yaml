@@ -1,0 +1,27 @@
+{{- /* Rules that span values, which the schema could state but not explain. */ -}}
+{{- with .Values }}
+{{- if not (or .model.secretName .model.endpoints) }}
+{{- fail "there is no model to call; set model.secretName to a Secret with a provider's key, or set model.endpoints" }}
+{{- end }}
+{{- if and (gt (int .agent.replicas) 1) (not .journal.postgres.secretName) }}
+{{- fail "more than one agent needs PostgreSQL; set journal.postgres.secretName" }}
+{{- end }}
+{{- if not (or .pool.enabled .runPods.images) }}
+{{- fail "a run would have no terminal; set pool.enabled or runPods.images" }}
+{{- end }}
+{{- if gt (int .pool.autoscaling.minReplicas) (int .pool.autoscaling.maxReplicas) }}
+{{- fail "pool.autoscaling.minReplicas is above maxReplicas" }}
+{{- end }}
+{{- if and .agent.tls.clientCaSecretName (not .agent.tls.secretName) }}
+{{- fail "agent.tls.clientCaSecretName needs agent.tls.secretName" }}
+{{- end }}
+{{- if and .pool.tls.clientSecretName (not .pool.tls.secretName) }}
+{{- fail "pool.tls.clientSecretName needs pool.tls.secretName" }}
+{{- end }}
+{{- if and .pool.tls.secretName (has .pool.tls.secretName (list .agent.tls.secretName .pool.tls.clientSecretName)) }}
+{{- fail "the pool's shells can read pool.tls.secretName, so the agent needs a Secret of its own" }}
+{{- end }}
+{{- if and .runPods.images (eq (include "deckhand.runNamespace" $) $.Release.Namespace) }}
+{{- fail "runPods.namespace must not be the release's own: whoever may create pods there can read its Secrets" }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,73 @@
+{{- $pool := .Values.pool }}
+{{- if $pool.enabled }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "deckhand.name" . }}-pool
+  labels: {{- include "deckhand.labels" (list . "pool") | nindent 4 }}
+spec:
+  {{- if not $pool.autoscaling.enabled }}
+  replicas: {{ $pool.replicas }}
+  {{- end }}
+  strategy:
+    rollingUpdate: {maxSurge: 25%, maxUnavailable: 0}
+  selector:
+    matchLabels: {{- include "deckhand.selector" (list . "pool") | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "deckhand.labels" (list . "pool") | nindent 8 }}
+      annotations:
+        config.linkerd.io/opaque-ports: "7071"
+        {{- with $pool.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+    spec:
+      {{- include "deckhand.servicePod" (list . "pool") | nindent 6 }}
+      automountServiceAccountToken: false
+      # Makes the pause process PID 1, which reaps what closed sessions leave.
+      shareProcessNamespace: true
+      terminationGracePeriodSeconds: {{ add $pool.drainSeconds 15 }}
+      containers:
+        - name: executor
+          image: {{ $pool.image | default (include "deckhand.image" (list . "executor")) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - serve
+            - --listen=0.0.0.0:7071
+            - --health-listen=0.0.0.0:7072
+            - --log-format={{ .Values.logFormat }}
+            - --max-sessions={{ int $pool.maxSessions }}
+            - --drain-timeout={{ int $pool.drainSeconds }}s
+            - --reap
+            {{- if $pool.tls.secretName }}
+            - --tls-cert=/etc/deckhand/tls.crt
+            - --tls-key=/etc/deckhand/tls.key
+            {{- end }}
+            {{- if $pool.tls.clientSecretName }}
+            - --tls-client-ca=/etc/deckhand/ca.crt
+            {{- end }}
+          env:
+            - name: DECKHAND_TOKEN
+              valueFrom: {{- include "deckhand.poolToken" . | nindent 16 }}
+            {{- with .Values.otlpEndpoint }}
+            - {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote . }}}
+            {{- end }}
+            {{- with $pool.env }}{{ toYaml . | nindent 12 }}{{ end }}
+          ports:
+            - {name: tcp-executor, containerPort: 7071}
+            - {name: health, containerPort: 7072}
+          {{- include "deckhand.probes" "deckhand.v1.ExecutorService" | nindent 10 }}
+          resources: {{- toYaml $pool.resources | nindent 12 }}
+          securityContext: {{- include "deckhand.hardened" . | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: home, mountPath: /home/deckhand}
+            - {name: tmp, mountPath: /tmp}
+            {{- if $pool.tls.secretName }}
+            - {name: tls, mountPath: /etc/deckhand, readOnly: true}
+            {{- end }}
+      volumes:
+        - {name: home, emptyDir: {sizeLimit: {{ quote $pool.scratchSize }}}}
+        - {name: tmp, emptyDir: {sizeLimit: {{ quote $pool.scratchSize }}}}
+        {{- with $pool.tls.secretName }}
+        - {name: tls, secret: {secretName: {{ quote . }}, defaultMode: 0440}}
+        {{- end }}
+{{- end }}

@@ -1,0 +1,157 @@
+# A value that ends in `secretName` or `SecretName` names a Secret in the release's namespace. No value holds
+# a secret itself.
+
+image:
+  # The images are REGISTRY/deckhand-agent:TAG and REGISTRY/deckhand-executor:TAG.
+  registry: localhost
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets. Those for the runs' own pods are under runPods.
+  pullSecrets: []
+
+model:
+  # Each key becomes a variable of the agent: OPENAI_API_KEY, ANTHROPIC_API_KEY, GEMINI_API_KEY,
+  # OPENROUTER_API_KEY, or one that an endpoint names.
+  secretName: ""
+  # PROVIDER=URL[,key=VARIABLE]. The first for a provider is its default, and a run may name only these.
+  # With none, each provider's public endpoint is used.
+  endpoints: []
+
+journal:
+  postgres:
+    # Its key holds a postgres:// URL. Without it the journal is SQLite, and there is one agent.
+    secretName: ""
+    key: url
+  sqlite:
+    # Without it, the journal is lost with the agent's pod.
+    persistent: true
+    # A claim of your own. Otherwise the chart makes one, which `helm uninstall` leaves.
+    claimName: ""
+    # Default: the cluster's.
+    storageClassName: ""
+    size: 10Gi
+
+# For the agent and the pool: where OTLP goes, as http://HOST:PORT. Other OTEL_* variables go in `env`.
+otlpEndpoint: ""
+logFormat: json
+
+agent:
+  replicas: 1
+  # Its key `tokens` holds the clients' tokens, one NAME:TOKEN a line. Default: one is generated.
+  tokensSecretName: ""
+  tls:
+    # With tls.crt and tls.key.
+    secretName: ""
+    # With ca.crt. Clients must then show a certificate that it signed.
+    clientCaSecretName: ""
+  service:
+    type: ClusterIP
+    port: 7070
+    annotations: {}
+  # The most runs that one replica drives at once; more wait in the queue.
+  maxRuns: 1000
+  # How long the runs of a dead replica wait for another.
+  leaseSeconds: 10
+  # More variables, as in a container. Every flag has one, such as DECKHAND_RATE_LIMIT.
+  env: []
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 2Gi}
+  # For the disruption budget, which exists with two replicas or more.
+  maxUnavailable: 1
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+# Executors that runs share. Their shells have one user, so they can reach each other's work.
+pool:
+  enabled: true
+  # A whole image reference, for an executor built on a base with more programs.
+  image: ""
+  # Used only without autoscaling.
+  replicas: 2
+  autoscaling:
+    enabled: true
+    minReplicas: 2
+    maxReplicas: 10
+    # Of the CPU request.
+    targetCpuPercent: 70
+    # More metrics, as in a HorizontalPodAutoscaler.
+    extraMetrics: []
+  # The most terminals in one executor.
+  maxSessions: 50
+  # How long an executor that is told to stop lets its runs go on.
+  drainSeconds: 3600
+  # Its key `token` holds what the agents present to the pool. Default: it is generated.
+  tokenSecretName: ""
+  tls:
+    # With tls.crt and tls.key for the name of the pool's Service, and the ca.crt that signed them.
+    secretName: ""
+    # With the agents' tls.crt and tls.key, signed by the same authority. The pool then requires them.
+    clientSecretName: ""
+  # More variables, as in a container. The shells can read them.
+  env: []
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+    limits: {memory: 4Gi}
+  # The limit of each of the two writable folders, the home and /tmp.
+  scratchSize: 10Gi
+  runtimeClassName: ""
+  maxUnavailable: 1
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+# A pod for each run that names an image.
+runPods:
+  # The images that a run may name, as patterns with * and ?. With none, there are no such pods and the
+  # agent has no rights in the cluster.
+  images: []
+  # Default: the release's namespace followed by "-runs". Keep nothing else in it.
+  namespace: ""
+  createNamespace: true
+  # With 0, the shell is root and has the capabilities that package managers need.
+  user: 10001
+  group: 10001
+  # Start in an empty home folder. Otherwise HOME and the folder are the image's own.
+  emptyHome: true
+  # Such as gvisor or kata.
+  runtimeClassName: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets in the runs' namespace.
+  pullSecrets: []
+  # How long a pod may take to be scheduled, pulled and started.
+  startTimeoutSeconds: 300
+  # For a run that gives no --cpu or --memory.
+  resources:
+    requests: {cpu: 250m, memory: 512Mi, ephemeral-storage: 1Gi}
+    limits: {cpu: "2", memory: 2Gi, ephemeral-storage: 10Gi}
+  # The most that one run may ask for, such as {cpu: "8", memory: 16Gi}.
+  maxResources: {}
+  # The most for all runs together, as in a ResourceQuota, such as {pods: "100"}.
+  quota: {}
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+networkPolicy:
+  enabled: true
+  # Who may call the agent, as NetworkPolicy peers. Default: the pods of the release's namespace, except the pool.
+  clients: []
+  # What a shell may reach, in the pool or in a run's own pod.
+  shells:
+    dns:
+      - namespaceSelector:
+          matchLabels: {kubernetes.io/metadata.name: kube-system}
+        podSelector:
+          matchLabels: {k8s-app: kube-dns}
+    # Every IPv4 address but the blocked ones.
+    internet: true
+    # These must cover the cluster's pods, Services and nodes, and PostgreSQL.
+    blockedCidrs: [10.0.0.0/8, 172.16.0.0/12, 192.168.0.0/16, 100.64.0.0/10, 169.254.0.0/16]
+    # More egress rules, as in a NetworkPolicy.
+    extraEgress: []

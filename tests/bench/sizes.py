@@ -1,0 +1,48 @@
+"""How large each figure is, and where the peers are."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Sizes:
+    rounds: int = 3
+    steps: int = 200
+    late_step: int = 1000
+    runs_at_once: int = 50
+    steps_of_each: int = 20
+    commands: int = 50
+    lines: int = 1_000_000
+    crowd: int = 1000
+    crowd_steps: int = 12
+    crowd_start_seconds: float = 30
+    crowd_think_seconds: tuple[float, float] = (3, 7)
+    short_run: int = 500
+    long_run: int = 5000
+
+
+QUICK = Sizes(
+    rounds=1,
+    steps=10,
+    late_step=20,
+    runs_at_once=3,
+    steps_of_each=3,
+    commands=5,
+    lines=20_000,
+    crowd=10,
+    crowd_steps=3,
+    crowd_start_seconds=0.5,
+    crowd_think_seconds=(0.15, 0.35),
+    short_run=10,
+    long_run=100,
+)
+
+
+def peer_command(program: str) -> tuple[str, Path]:
+    """The start of a command that runs one of `peers/`."""
+    python, peers = os.environ.get("PEER_PYTHON"), Path(__file__).resolve().parent / "peers"
+    if not python or not os.access(python, os.X_OK):
+        raise SystemExit(f"error: set PEER_PYTHON to the path of a Python that has {peers}/requirements.txt")
+    # Not resolved: a virtual environment's Python is a link that must be run by its own name.
+    return os.path.abspath(python), peers / program

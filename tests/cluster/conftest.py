@@ -1,0 +1,119 @@
+"""Installs the chart in namespaces of its own, and removes them. The images must be in the cluster's reach."""
+
+import os
+import secrets
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pytest
+
+from .certificates import Authority
+from .kube import REGISTRY, ROOT, SUPPORT_IMAGE, Json, Namespace, attempt, manifest, output, pod
+from .release import Release, Support
+
+POSTGRES = """
+initdb --username=deckhand --pwfile=/mnt/password --auth=scram-sha-256 --no-sync /tmp/data
+echo 'host all all all scram-sha-256' >> /tmp/data/pg_hba.conf
+exec postgres -D /tmp/data -h '*' -k /tmp -c fsync=off -c jit=off
+"""
+
+NewNamespace = Callable[..., Namespace]
+
+
+@pytest.fixture(scope="session")
+def namespaces() -> Iterator[list[Namespace]]:
+    if not os.environ.get("KUBECONFIG"):
+        pytest.exit("set KUBECONFIG to a cluster that these tests may install into", returncode=2)
+    made: list[Namespace] = []
+    yield made
+    names = [namespace.name for namespace in made]
+    output("kubectl", "delete", "namespace", "--wait=false", "--ignore-not-found", *names)
+
+
+@pytest.fixture(scope="session")
+def new_namespace(namespaces: list[Namespace]) -> NewNamespace:
+    def new(purpose: str, pod_security: str = "restricted") -> Namespace:
+        namespace = Namespace(f"deckhand-{purpose}-{secrets.token_hex(3)}")
+        namespaces.append(namespace)
+        labels = {"pod-security.kubernetes.io/enforce": pod_security}
+        namespace.create(manifest("Namespace", "", metadata={"name": namespace.name, "labels": labels}))
+        namespace.kubectl("wait", "--for=create", "serviceaccount/default")
+        return namespace
+
+    return new
+
+
+@pytest.fixture(autouse=True)
+def describe_after_failure(request: pytest.FixtureRequest) -> Iterator[None]:
+    failures = request.session.testsfailed
+    namespaces = request.getfixturevalue("namespaces") if "namespaces" in request.fixturenames else []
+    yield
+    if request.session.testsfailed > failures:
+        print(*(namespace.describe() for namespace in namespaces), sep="\n")
+
+
+def server(name: str, port: int, command: list[str], files: dict[str, str]) -> list[Json]:
+    probe = {"tcpSocket": {"port": port}, "periodSeconds": 1}
+    return [
+        manifest("Secret", name, stringData=files),
+        pod(name, SUPPORT_IMAGE, command, {"secret": {"secretName": name}}, startupProbe=probe),
+        manifest("Service", name, spec={"selector": {"app": name}, "ports": [{"port": port}]}),
+    ]
+
+
+@pytest.fixture(scope="session")
+def support(new_namespace: NewNamespace) -> Support:
+    namespace, key, password = new_namespace("support"), f"sk-{secrets.token_hex()}", secrets.token_hex()
+    programs = [Path(__file__).with_name("model.py"), ROOT / "tests/support/scripted_model.py"]
+    files = {"key": key, **{program.name: program.read_text() for program in programs}}
+    namespace.create(
+        *server("model", 8000, ["python3", "/mnt/model.py"], files),
+        *server("postgres", 5432, ["bash", "-ec", POSTGRES], {"password": password}),
+    )
+    namespace.wait_for_pod("model")
+    namespace.wait_for_pod("postgres")
+    return Support(namespace, key, f"postgres://deckhand:{password}@postgres.{namespace.name}.svc/postgres")
+
+
+@pytest.fixture(scope="session")
+def team(
+    namespaces: list[Namespace],
+    new_namespace: NewNamespace,
+    support: Support,
+    tmp_path_factory: pytest.TempPathFactory,
+) -> Iterator[Release]:
+    """Two agents on PostgreSQL, a pool, pods for runs, and mutual TLS to both services."""
+    namespace, authority = new_namespace("team"), Authority(tmp_path_factory.mktemp("authority"))
+    namespaces.append(Namespace(f"{namespace.name}-runs"))
+    contents = {
+        "model": {"OPENAI_API_KEY": support.model_key},
+        "database": {"url": support.database_url},
+        "agent-tls": authority.issue(f"deckhand-agent.{namespace.name}.svc", "serverAuth"),
+        "pool-tls": authority.issue(f"deckhand-pool.{namespace.name}.svc", "serverAuth"),
+        "pool-client-tls": authority.issue("agent", "clientAuth"),
+        "client-tls": authority.issue("client", "clientAuth"),
+    }
+    namespace.create(*(manifest("Secret", name, stringData=data) for name, data in contents.items()))
+    # So that everything fits on one small node.
+    small = {"requests": {"cpu": "20m", "memory": "64Mi"}}
+    values = {
+        "model": {"secretName": "model", "endpoints": [support.endpoint]},
+        "journal": {"postgres": {"secretName": "database"}},
+        "agent": {
+            "replicas": 2,
+            "resources": small,
+            "tls": {"secretName": "agent-tls", "clientCaSecretName": "agent-tls"},
+        },
+        "pool": {
+            "autoscaling": {"minReplicas": 1},
+            "resources": small,
+            "tls": {"secretName": "pool-tls", "clientSecretName": "pool-client-tls"},
+        },
+        "runPods": {
+            "images": [f"{REGISTRY}/deckhand-test-*"],
+            "resources": small,
+            "maxResources": {"memory": "4Gi"},
+        },
+    }
+    yield Release(namespace, support, values)
+    attempt("helm", "uninstall", "deckhand", f"--namespace={namespace.name}")

@@ -1,0 +1,37 @@
+"""The scripted model's program in its pod. The model's name picks a script, and the task holds its argument."""
+
+import json
+import re
+from pathlib import Path
+
+from scripted_model import DONE, Json, Request, ScriptedModel, reply
+
+KEY = Path("/mnt/key")
+PORT = 8000
+REPORT = 'echo "typed=[${typed[*]}]"\n'
+
+
+def count(request: Request, gate: str) -> str:
+    """Has the shell remember each turn's number until the file `gate` exists, and then print them all."""
+    replies = [message["content"] for message in request.body["messages"] if message["role"] == "assistant"]
+    if replies and replies[-1] in (reply((REPORT, 10)), DONE):
+        return DONE
+    if Path(gate).exists():
+        return reply((REPORT, 10))
+    return reply((f'typed+=({request.turn}); echo "host=[$HOSTNAME]"; sleep 1\n', 10))
+
+
+def once(request: Request, keystrokes: str) -> str:
+    return DONE if request.turn else reply((keystrokes, 30))
+
+
+def answer(request: Request) -> str | Json:
+    if request.headers.get("authorization") != f"Bearer {KEY.read_text()}":
+        return {"status": 401, "text": "wrong key"}
+    # In hex, so that the prompt around it can quote it in any way.
+    argument = re.findall(r"argument=([0-9a-f]+)", json.dumps(request.body["messages"]))[0]
+    return {"count": count, "once": once}[request.body["model"]](request, bytes.fromhex(argument).decode())
+
+
+if __name__ == "__main__":
+    ScriptedModel(answer, address=("0.0.0.0", PORT)).serve_forever()

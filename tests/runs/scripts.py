@@ -1,0 +1,87 @@
+"""Turns for the scripted model."""
+
+import json
+import threading
+
+from scripted_model import Json, Request, Turn, reply
+
+
+def typing(*lines: str) -> str:
+    """A reply that enters each line. The duration is long: only the prompt's return ends the wait."""
+    return reply(*((f"{line}\n", 30) for line in lines))
+
+
+NOOP = typing("true")
+
+# Runs until the test makes the file `go`, having made the file `started`.
+BLOCK = "touch started; until [ -e go ]; do sleep 0.02; done"
+
+# The built-in policy asks about this. Typed, it removes only a folder of the test's own.
+RISKY = "rm -rf victim"
+
+
+def in_order(*turns: Turn) -> Turn:
+    """Answers by the order of the calls, whatever history they hold. The last turn repeats."""
+    waiting, lock = list(turns), threading.Lock()
+
+    def answer(request: Request) -> str | Json:
+        with lock:
+            turn = waiting.pop(0) if len(waiting) > 1 else waiting[0]
+        return turn(request) if callable(turn) else turn
+
+    return answer
+
+
+def held(release: threading.Event, turn: str | Json) -> Turn:
+    """Answers once `release` is set."""
+
+    def answer(_: Request) -> str | Json:
+        release.wait(60)
+        return turn
+
+    return answer
+
+
+def xml(*lines: str, done: bool = False) -> str:
+    keys = "".join(f'<keystrokes duration="30">{line}\n</keystrokes>\n' for line in lines)
+    claim = "<task_complete>true</task_complete>" if done else ""
+    return f"<response><analysis>Seen.</analysis><plan>Go on.</plan><commands>{keys}</commands>{claim}</response>"
+
+
+def call(name: str, arguments: Json | str, call_id: str) -> Json:
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": text}}
+
+
+def calling(*calls: Json, text: str = "") -> Json:
+    return {"text": text, "message": {"tool_calls": list(calls)}, "finish_reason": "tool_calls"}
+
+
+def tools(*lines: str, done: bool = False) -> Turn:
+    """A reply in the tools dialect, whose call ids are unique in the run."""
+
+    def answer(request: Request) -> Json:
+        named = [("bash_command", {"keystrokes": f"{line}\n", "duration": 30}) for line in lines]
+        named += [("mark_task_complete", {})] * done
+        return calling(*(call(*pair, f"id-{request.at}-{n}") for n, pair in enumerate(named)))
+
+    return answer
+
+
+def completion(text: str, usage: Json | None = None, choice: Json | None = None, **fields: object) -> Json:
+    """A turn that gives the whole Chat Completions answer."""
+    message = {"role": "assistant", "content": text}
+    choices = [{"index": 0, "message": message, "finish_reason": "stop", **(choice or {})}]
+    body = {"id": "c", "object": "chat.completion", "created": 1, "model": "scripted", "choices": choices}
+    return {"body": {**body, **({"usage": usage} if usage else {}), **fields}}
+
+
+def costing(text: str, prompt: int, output: int) -> Json:
+    usage = {"prompt_tokens": prompt, "completion_tokens": output, "total_tokens": prompt + output}
+    return completion(text, usage)
+
+
+def in_dialect(dialect: str, *lines: str, done: bool = False) -> Turn:
+    if dialect == "json":
+        return reply(*((f"{line}\n", 30) for line in lines), done=done)
+    return {"xml": xml, "tools": tools}[dialect](*lines, done=done)
