@@ -2,6 +2,8 @@
 
 import json
 import threading
+from collections.abc import Callable
+from itertools import count
 
 from scripted_model import Json, Request, Turn, reply
 
@@ -45,7 +47,8 @@ def held(release: threading.Event, turn: str | Json) -> Turn:
 def xml(*lines: str, done: bool = False) -> str:
     keys = "".join(f'<keystrokes duration="30">{line}\n</keystrokes>\n' for line in lines)
     claim = "<task_complete>true</task_complete>" if done else ""
-    return f"<response><analysis>Seen.</analysis><plan>Go on.</plan><commands>{keys}</commands>{claim}</response>"
+    words = "<analysis>Seen.</analysis><plan>Go on.</plan>"
+    return f"<response>{words}<commands>{keys}</commands>{claim}</response>"
 
 
 def call(name: str, arguments: Json | str, call_id: str) -> Json:
@@ -85,3 +88,31 @@ def in_dialect(dialect: str, *lines: str, done: bool = False) -> Turn:
     if dialect == "json":
         return reply(*((f"{line}\n", 30) for line in lines), done=done)
     return {"xml": xml, "tools": tools}[dialect](*lines, done=done)
+
+
+def tokens(request: Request) -> int:
+    """A request's size by a tokeniser that, like real ones on terminal output, takes three bytes a token."""
+    return len(json.dumps([request.body["messages"], request.body.get("tools")])) // 3
+
+
+def is_summary_request(request: Request) -> bool:
+    return "<steps>" in request.shown
+
+
+def long_run(steps: int, dialect: str = "json") -> Callable[[Request], Json]:
+    """Appends each step's number to the file `f`, among output of uneven length, and writes the summaries."""
+    replies, summaries = count(), count()
+
+    def answer(request: Request) -> Json:
+        if is_summary_request(request):
+            return costing(f"Summary {next(summaries)}.", tokens(request), 5)
+        n = next(replies)
+        lines = [f"echo {n} >> f", f"seq {n * 37 % 100}"] if n < steps else []
+        turn = in_dialect(dialect, *lines, done=not lines)
+        if not callable(turn):
+            return costing(turn, tokens(request), 50)
+        message = {"role": "assistant", "content": None, **turn(request)["message"]}
+        usage = {"prompt_tokens": tokens(request), "completion_tokens": 50}
+        return completion("", usage, {"message": message, "finish_reason": "tool_calls"})
+
+    return answer

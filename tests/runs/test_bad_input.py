@@ -106,7 +106,9 @@ def test_an_unreachable_server_is_named(scratch):
         deaf.bind(("127.0.0.1", 0))
         for address in (f"127.0.0.1:{deaf.getsockname()[1]}", f"unix:{scratch.root}/none.sock"):
             env = {"DECKHAND_STATE": None}
-            assert_refused(scratch.deckhand("list", "--server", address, env=env), address.removeprefix("unix:"))
+            assert_refused(
+                scratch.deckhand("list", "--server", address, env=env), address.removeprefix("unix:")
+            )
 
 
 def test_an_unreachable_executor_is_named_before_any_model_call(scratch):
@@ -133,7 +135,12 @@ def test_a_variable_that_is_not_utf8_does_not_stop_a_run(scratch):
 
 def test_a_closed_pipe_is_no_panic(scratch):
     result = scratch.run(scratch.model(DONE)).json
-    for arguments in (["list"], ["show", result["run_id"]], ["export", result["run_id"]], ["completions", "zsh"]):
+    for arguments in (
+        ["list"],
+        ["show", result["run_id"]],
+        ["export", result["run_id"]],
+        ["completions", "zsh"],
+    ):
         reader, writer = os.pipe()
         os.close(reader)
         ended = scratch.deckhand(*arguments, stdout=writer)

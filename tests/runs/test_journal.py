@@ -82,14 +82,28 @@ def test_a_full_disk_stops_the_run_before_more_keys_and_loses_nothing(scratch):
     script = """
         "$@" 2> error; echo $? > code; cp f f-when-full
         rm "$DECKHAND_STATE/filler"
-        deckhand resume "$(deckhand list --json | grep -o '"run_id": *"[^"]*' | cut -d'"' -f4)" --json > resumed
+        run=$(deckhand list --json | grep -o '"run_id": *"[^"]*' | cut -d'"' -f4)
+        deckhand resume "$run" --json > resumed
     """
     fill = f"cat /dev/zero > {scratch.state}/filler"
     model = scratch.model(typing("echo a >> f"), typing(fill), "x" * 50_000 + typing("echo b >> f"), DONE)
-    small_disk = ["bwrap", "--dev-bind", "/", "/", "--size", 4 << 20, "--perms", "0700", "--tmpfs", scratch.state]
+    small_disk = [
+        "bwrap",
+        "--dev-bind",
+        "/",
+        "/",
+        "--size",
+        4 << 20,
+        "--perms",
+        "0700",
+        "--tmpfs",
+        scratch.state,
+    ]
     run = [BIN / "deckhand", "run", "Task.", "--model", "openai/m", "--base-url", model.url]
     scratch.spawn(*small_disk, "sh", "-c", script, "sh", *run).wait()
-    assert int(scratch.read("code")) not in (0, 101) and "full" in scratch.read("error"), scratch.read("error")
+    assert int(scratch.read("code")) not in (0, 101) and "full" in scratch.read("error"), scratch.read(
+        "error"
+    )
     assert scratch.read("f-when-full") == "a\n"
     assert json.loads(scratch.read("resumed"))["run_outcome"] == "completed" and scratch.read("f") == "a\nb\n"
 

@@ -194,7 +194,9 @@ def test_a_prompt_template_is_filled_in_once(scratch):
 
 @pytest.mark.parametrize("dialect", ["json", "xml"])
 def test_terminus_own_template_reads_as_it_does_there(scratch, dialect):
-    path = distribution("harbor").locate_file(f"harbor/agents/terminus_2/templates/terminus-{dialect}-plain.txt")
+    path = distribution("harbor").locate_file(
+        f"harbor/agents/terminus_2/templates/terminus-{dialect}-plain.txt"
+    )
     model = scratch.model(in_dialect(dialect, done=True))
     scratch.run(model, "--dialect", dialect, "--prompt-template", path, task="TASK").expect("completed")
     before, after = path.read_text().format(instruction="TASK", terminal_state="\0").split("\0")

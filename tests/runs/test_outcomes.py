@@ -75,7 +75,9 @@ def test_the_time_budget_cuts_a_wait_short_and_a_resume_goes_on(scratch):
 
 
 def test_the_time_budget_cuts_a_model_call_short(scratch):
-    scratch.run(scratch.model(held(threading.Event(), DONE)), "--max-time", "1s").expect("incomplete", "max_time")
+    scratch.run(scratch.model(held(threading.Event(), DONE)), "--max-time", "1s").expect(
+        "incomplete", "max_time"
+    )
 
 
 def test_the_time_budget_cuts_a_back_off_short(scratch):

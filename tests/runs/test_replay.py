@@ -52,7 +52,8 @@ def test_every_version_is_typed_in_order(scratch, minor):
 
 
 @pytest.mark.parametrize(
-    ("dialect", "flags"), [("json", []), ("tools", []), ("json", ["--raw-content"]), ("xml", ["--raw-content"])]
+    ("dialect", "flags"),
+    [("json", []), ("tools", []), ("json", ["--raw-content"]), ("xml", ["--raw-content"])],
 )
 def test_a_runs_own_trajectory_does_the_work_again(scratch, dialect, flags):
     model = scratch.model("prose", in_dialect(dialect, "echo a >> f"), in_dialect(dialect, done=True))

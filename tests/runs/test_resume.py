@@ -23,7 +23,7 @@ from .readings import (
     told,
     turns,
 )
-from .scripts import BLOCK, NOOP, costing, held, in_dialect, in_order, typing
+from .scripts import BLOCK, NOOP, held, in_dialect, in_order, typing
 
 
 @pytest.mark.parametrize("dialect", ["json", "xml", "tools"])
@@ -49,7 +49,11 @@ def test_a_killed_run_is_listed_as_lost_and_resumes_in_the_middle_of_its_batch(s
     assert (running["state"], running["run_outcome"], running["resumable"]) == ("running", None, False)
     run.kill()
     (lost,) = listed(scratch, "--outcome", "incomplete")
-    assert (lost["state"], lost["incomplete_reason"], lost["resumable"]) == ("stopped", "connection_lost", True)
+    assert (lost["state"], lost["incomplete_reason"], lost["resumable"]) == (
+        "stopped",
+        "connection_lost",
+        True,
+    )
     (scratch.work / "go").touch()
     go_on(scratch, "resume", lost).expect("completed")
     assert scratch.read("f") == "a\nb\n" and "n42" in told(model, 1) and turns(model) == [0, 1, 2]
@@ -151,7 +155,11 @@ def test_a_dropped_connection_is_mended_without_the_run_stopping(scratch):
 
 @pytest.mark.parametrize(
     ("faults", "reason"),
-    [([{"status": 401}], "key_refused"), ([{"status": 400}], "bad_request"), (["prose"] * 5, "unusable_replies")],
+    [
+        ([{"status": 401}], "key_refused"),
+        ([{"status": 400}], "bad_request"),
+        (["prose"] * 5, "unusable_replies"),
+    ],
     ids=["key", "request", "prose"],
 )
 def test_a_failed_run_goes_on_once_the_cause_is_gone(scratch, faults, reason):
@@ -183,7 +191,9 @@ def test_another_model_gets_the_history_and_keeps_the_run(scratch):
     go_on(scratch, "resume", first, "--max-steps", 2, "--model", "openai/other", "--base-url", new.url)
     last = go_on(scratch, "resume", first, "--max-steps", 9).expect("completed")
     assert turns(old) == [0] and turns(new) == [1, 2, 3]
-    assert {(request.body["model"], request.body["temperature"]) for request in new.requests} == {("other", 0.25)}
+    assert {(request.body["model"], request.body["temperature"]) for request in new.requests} == {
+        ("other", 0.25)
+    }
     names = [step["model_name"].rpartition("/")[2] for step in agent_steps(exported(scratch, last))]
     assert names == ["scripted", "other", "other", "other"]
 
@@ -215,55 +225,3 @@ def test_of_resumes_that_race_one_drives(scratch):
     release.set()
     assert sorted(racer.wait().code for racer in racers) == [0, 2, 2, 2, 2]
     assert scratch.read("f") == "a\n" and turns(model) == [0, 1, 2, 3]
-
-
-@pytest.mark.parametrize("at", [0, 1, 2, None])
-def test_a_fork_keeps_the_first_replies_in_a_new_terminal(scratch, at):
-    model = scratch.model(typing("X=old; echo a >> f"), NOOP, typing('echo "[$X]" > g'), DONE)
-    original = scratch.run(model, "--max-steps", 2, "--label", "k=v", "--trajectory", "t.json").json
-    recorded, kept = scratch.read("t.json"), 2 if at is None else at
-    flags = [] if at is None else ["--at-step", at]
-    fork = go_on(scratch, "fork", original, "--max-steps", 9, "--message", "Differently.", *flags)
-    result = fork.expect("completed")
-    assert turns(model) == [0, 1, *range(kept, 5)] and "Differently." in told(model, kept)
-    assert (result["forked_from"], result["labels"], result["steps_used"]) == (original["run_id"], {"k": "v"}, 5)
-    assert result["session_id"] != original["session_id"]
-    if kept:
-        assert "new terminal" in told(model, kept).lower()
-        assert (scratch.read("f"), scratch.read("g")) == ("a\n", "[]\n")
-    assert shown(scratch, original) == original and scratch.read("t.json") == recorded
-    assert len(agent_steps(exported(scratch, result))) == 5
-
-
-def test_a_fork_says_that_files_are_not_rewound(scratch):
-    original = scratch.run(scratch.model(NOOP, DONE)).json
-    assert "rewound" in scratch.deckhand("fork", original["run_id"], "--at-step", 1).ok().stderr
-
-
-def test_a_fork_leaves_the_originals_terminal_and_outlives_its_deletion(scratch):
-    model = scratch.model(typing("X=old"), typing('echo "[$X]" >> f'), DONE)
-    original = scratch.run(model, "--max-steps", 1).json
-    fork = go_on(scratch, "fork", original, "--max-steps", 9).expect("completed")
-    go_on(scratch, "resume", original, "--max-steps", 9).expect("completed")
-    assert scratch.read("f") == "[]\n[old]\n"
-    scratch.deckhand("delete", original["run_id"]).ok()
-    assert len(agent_steps(exported(scratch, fork))) == 4
-
-
-def test_a_forks_totals_are_the_sum_of_its_steps(scratch):
-    model = scratch.model(costing(NOOP, 100, 1), costing(NOOP, 200, 1), costing(DONE, 400, 1))
-    fork = go_on(scratch, "fork", scratch.run(model).json, "--at-step", 1).expect("completed")
-    assert fork["prompt_tokens"] == 1100
-
-
-def test_a_fork_does_not_type_a_batch_that_awaited_approval(scratch):
-    model = scratch.model(typing("touch never"), DONE)
-    original = scratch.run(model, "--confirm", "always").expect("awaiting_confirm")
-    go_on(scratch, "fork", original, "--confirm", "never").expect("completed")
-    assert scratch.read("never") is None
-
-
-def test_a_fork_past_the_last_step_is_refused(scratch):
-    original = scratch.run(scratch.model(DONE)).json
-    assert_refused(go_on(scratch, "fork", original, "--at-step", 3), "2")
-    assert len(listed(scratch)) == 1

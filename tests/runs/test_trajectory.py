@@ -82,7 +82,14 @@ def test_raw_content_can_be_chosen_at_export(scratch):
 def test_every_kind_of_run_is_valid_and_gives_its_outcome(scratch, script, flags, outcome, reason):
     result = scratch.run(scratch.model(*script), *flags, "--trajectory", "t.json").expect(outcome, reason)
     trajectory = valid(scratch.work / "t.json")
-    for field in ("run_id", "run_outcome", "incomplete_reason", "failure_reason", "steps_used", "steps_budget"):
+    for field in (
+        "run_id",
+        "run_outcome",
+        "incomplete_reason",
+        "failure_reason",
+        "steps_used",
+        "steps_budget",
+    ):
         assert trajectory["extra"][field] == result[field], field
     assert len(agent_steps(trajectory)) == result["steps_used"]
     assert trajectory["steps"], "ATIF needs a step"
@@ -126,7 +133,9 @@ def test_the_file_is_never_seen_half_written(scratch):
 
 def test_a_resume_from_another_folder_keeps_the_file_up_to_date(scratch):
     first = scratch.run(scratch.model(NOOP, DONE), "--max-steps", 1, "--trajectory", "t.json").json
-    go_on(scratch, "resume", first, "--max-steps", 9, "--message", "Hurry.", cwd=scratch.home).expect("completed")
+    go_on(scratch, "resume", first, "--max-steps", 9, "--message", "Hurry.", cwd=scratch.home).expect(
+        "completed"
+    )
     trajectory = valid(scratch.work / "t.json")
     assert [step["source"] for step in trajectory["steps"]] == ["user", "agent", "user", "agent", "agent"]
     assert "Hurry." in trajectory["steps"][2]["message"]

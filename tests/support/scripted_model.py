@@ -43,8 +43,8 @@ class Request:
 
 
 # A turn is the reply's text; or an object with any of `text`, `message` (more fields of the message),
-# `finish_reason`, `status`, `headers`, `body` (the whole answer) and `delay` (seconds, or a range); or a
-# function from the request to either.
+# `finish_reason`, `status`, `headers`, `body` (the whole answer: JSON, or bytes), `delay` (seconds, or a
+# range) and `hang_up` (after half the answer); or a function from the request to either.
 Turn = str | Json | Callable[[Request], str | Json]
 
 
@@ -100,12 +100,15 @@ class _Handler(BaseHTTPRequestHandler):
         turn = self.server.answer(request)
         delay = turn.get("delay", 0)
         time.sleep(random.uniform(*delay) if isinstance(delay, list) else delay)
-        data = json.dumps(turn["body"] if "body" in turn else _body(turn, request, len(sent))).encode()
+        body = turn["body"] if "body" in turn else _body(turn, request, len(sent))
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(turn.get("status", 200))
         for name, value in {"Content-Type": "application/json", **turn.get("headers", {})}.items():
             self.send_header(name, value)
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
+        if turn.get("hang_up"):
+            data, self.close_connection = data[: len(data) // 2], True
         self.wfile.write(data)
 
     def log_message(self, *_: object, **__: object) -> None:
@@ -124,7 +127,11 @@ def _body(turn: Json, request: Request, request_bytes: int) -> Json:
         "created": int(request.at),
         "model": request.body.get("model"),
         "choices": [{"index": 0, "message": message, "finish_reason": turn.get("finish_reason", "stop")}],
-        "usage": {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion},
+        "usage": {
+            "prompt_tokens": prompt,
+            "completion_tokens": completion,
+            "total_tokens": prompt + completion,
+        },
     }
 
 

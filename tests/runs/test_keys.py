@@ -1,0 +1,117 @@
+"""A key goes to its model's endpoint and nowhere else."""
+
+import pytest
+from scripted_model import DONE
+
+from .protocols import PROTOCOLS
+from .readings import assert_refused, go_on, told
+from .scripts import in_order, typing
+
+KEY = "sk-test-0a1b2c3d4e5f60718293"
+
+
+def assert_nowhere(scratch, *results):
+    """Looks in every export, and then in every file: the journal, the logs and all that was printed."""
+    for result in results:
+        for form in ("atif", "linear", "cast", "html"):
+            scratch.deckhand("export", result["run_id"], "--format", form, "--output", f"export.{form}").ok()
+    files = [path for path in scratch.root.rglob("*") if path.is_file()]
+    assert scratch.state / "journal.db" in files
+    assert [path for path in files if KEY.encode() in path.read_bytes()] == []
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS, ids=str)
+def test_a_key_that_the_provider_quotes_is_left_nowhere(scratch, protocol):
+    errors = [
+        {**protocol.error(status, f"Bad key {KEY}."), "headers": {"Retry-After": "0"}}
+        for status in (500, 401)
+    ]
+    model = scratch.model(in_order(protocol.answer(typing("true")), *errors))
+    env = {protocol.variable: KEY, "RUST_LOG": "trace", "DECKHAND_LOG": "trace"}
+    ended = scratch.run(model, "--trajectory", "t.json", name=protocol.model, env=env)
+    result = ended.expect("failed", "key_refused")
+    assert protocol.key(model.requests[0]) == KEY and "Bad key" in result["detail"]
+    assert_nowhere(scratch, result)
+
+
+def test_no_key_or_token_is_in_the_shell_or_the_processes_above_it(scratch):
+    ancestors = (
+        "p=$$; while grep -qE 'bash|tmux|deckhand' /proc/$p/comm; do cat /proc/$p/{environ,cmdline} >> seen; "
+        "[ $p = $(cat executor) ] && break; p=$(awk '/^PPid/ {print $2}' /proc/$p/status); done"
+    )
+
+    def look(_):
+        (scratch.work / "executor").write_text(str(scratch.detached_executors()[0]))
+        return typing("env", ancestors)
+
+    model = scratch.model(look, DONE)
+    env = {protocol.variable: KEY for protocol in PROTOCOLS} | {
+        "DECKHAND_TOKEN": KEY,
+        "MINE": KEY,
+        "PLAIN": "shown",
+    }
+    result = scratch.run(model, "--header", "X-Mine: env:MINE", env=env).expect("completed")
+    assert "PLAIN=shown" in told(model, 1) and "executor" in scratch.read("seen")
+    assert model.requests[0].headers["x-mine"] == KEY
+    assert_nowhere(scratch, result)
+
+
+def test_a_resume_reads_its_keys_afresh(scratch):
+    model = scratch.model(DONE)
+    flags = ["--max-steps", 1, "--header", "X-Mine: env:MINE"]
+    first = scratch.run(model, *flags, env={"OPENAI_API_KEY": KEY, "MINE": KEY}).json
+    assert_refused(go_on(scratch, "resume", first, "--max-steps", 2), "MINE")
+    env = {"OPENAI_API_KEY": "second-key", "MINE": "second-header"}
+    go_on(scratch, "resume", first, "--max-steps", 2, env=env).expect("completed")
+    headers = model.requests[1].headers
+    assert (headers["authorization"], headers["x-mine"]) == ("Bearer second-key", "second-header")
+
+
+@pytest.mark.parametrize("header", ["Authorization: Bearer", "x-api-key:"])
+def test_a_key_written_into_a_header_is_refused_since_settings_are_stored(scratch, header):
+    ended = scratch.run(scratch.model(DONE), "--header", f"{header} {KEY}")
+    assert_refused(ended, "env:")
+    assert KEY not in ended.stderr
+
+
+def test_a_password_in_a_base_url_is_refused_since_settings_are_stored(scratch):
+    url = scratch.model(DONE).url.replace("//", f"//user:{KEY}@")
+    ended = scratch.deckhand("run", "Task.", "--model", "openai/m", "--base-url", url)
+    assert_refused(ended)
+    assert KEY not in ended.stderr
+
+
+def test_help_does_not_print_the_values_of_variables(scratch):
+    env = dict.fromkeys(["DECKHAND_TOKEN", "DECKHAND_EXECUTOR_TOKEN", "DECKHAND_DATABASE_URL"], KEY)
+    for command in (["run"], ["list"], ["serve", "agent"], ["serve", "executor"]):
+        assert KEY not in scratch.deckhand(*command, "--help", env=env).ok().stdout
+
+
+def test_a_key_does_not_follow_a_redirect(scratch):
+    elsewhere = scratch.model({"status": 400})
+    model = scratch.model({"status": 307, "headers": {"Location": f"{elsewhere.url}/messages"}})
+    scratch.run(model, "--llm-retries", 0, name="anthropic/m", env={"ANTHROPIC_API_KEY": KEY})
+    assert model.requests and not any(KEY in str(request.headers) for request in elsewhere.requests)
+
+
+def test_a_shared_service_sends_its_key_only_where_its_operator_said(scratch):
+    named, other, executor = (
+        scratch.model(typing("env"), DONE),
+        scratch.model(DONE),
+        scratch.serve("executor"),
+    )
+    flags = ["--executor", executor.address, "--endpoint", f"openai={named.url},key=TEAM_KEY"]
+    agent = scratch.serve("agent", *flags, env={"TEAM_KEY": KEY, "ANTHROPIC_API_KEY": KEY})
+    client, env = ["--server", agent.address], {"DECKHAND_STATE": None}
+
+    result = scratch.run(named, *client, env=env).expect("completed")
+    assert named.requests[0].headers["authorization"] == f"Bearer {KEY}"
+    assert_refused(scratch.run(other, *client, env=env))
+    assert_refused(scratch.run(other, *client, name="anthropic/m", env=env))
+    assert_refused(go_on(scratch, "fork", result, *client, "--base-url", other.url, env=env))
+    assert_refused(
+        go_on(scratch, "resume", result, *client, "--base-url", other.url, "--message", "On.", env=env)
+    )
+    assert_refused(scratch.run(named, *client, "--header", "X-Copy: env:TEAM_KEY", env=env))
+    assert not other.requests and len(named.requests) == 3
+    assert_nowhere(scratch, result)

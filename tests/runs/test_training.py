@@ -1,0 +1,116 @@
+"""Training data: token ids, logprobs, and histories exactly as the model saw them."""
+
+import json
+
+from scripted_model import DONE
+
+from .readings import agent_steps, compactions, exported, go_on, observation, valid
+from .scripts import NOOP, completion, is_summary_request, long_run
+
+
+def with_ids(text, prompt, output):
+    """An answer as vLLM gives it."""
+    logprobs = [{"token": "t", "logprob": -(n % 16) / 8, "bytes": None, "top_logprobs": []} for n in output]
+    usage = {"prompt_tokens": len(prompt), "completion_tokens": len(output)}
+    choice = {"token_ids": output, "logprobs": {"content": logprobs}}
+    return completion(text, usage, choice, prompt_token_ids=prompt)
+
+
+def test_ids_and_logprobs_are_each_calls_own_even_when_the_prompt_is_retokenised(scratch):
+    calls = [
+        (NOOP, [1, 2, 3], [4, 5]),
+        (NOOP, [1, 2, 3, 4, 5, 6], [7]),
+        (NOOP, [1, 2, 3, 45, 6, 7, 8], [9]),
+        (DONE, [1, 2], [200_000]),
+        (DONE, [9, 9, 9], [0]),
+    ]
+    model = scratch.model(*(with_ids(*call) for call in calls))
+    first = scratch.run(model, "--token-ids", "--max-steps", 2).json
+    fork = go_on(scratch, "fork", first, "--at-step", 1, "--max-steps", 9).expect("completed")
+    go_on(scratch, "resume", first, "--max-steps", 9).expect("completed")
+    assert all(request.body["return_token_ids"] and request.body["logprobs"] for request in model.requests)
+    for result in (first, fork):
+        metrics = [step["metrics"] for step in agent_steps(exported(scratch, result))]
+        assert [
+            (each["prompt_token_ids"], each["completion_token_ids"], each["logprobs"]) for each in metrics
+        ] == [(prompt, output, [-(n % 16) / 8 for n in output]) for _, prompt, output in calls]
+
+
+def test_ids_are_neither_asked_for_nor_kept_by_default(scratch):
+    model = scratch.model(with_ids(DONE, [1], [2]))
+    result = scratch.run(model).expect("completed")
+    assert not {"return_token_ids", "logprobs"} & model.requests[0].body.keys()
+    assert agent_steps(exported(scratch, result))[0]["metrics"] == {
+        "prompt_tokens": 1,
+        "completion_tokens": 1,
+    }
+
+
+def test_a_server_that_gives_no_ids_still_runs(scratch):
+    result = scratch.run(scratch.model(DONE), "--token-ids").expect("completed")
+    assert agent_steps(exported(scratch, result))[0]["metrics"].keys() == {
+        "prompt_tokens",
+        "completion_tokens",
+    }
+
+
+def test_the_journal_grows_with_the_run_and_not_with_its_square(scratch):
+    def answer(request):
+        end = 100_000 + 1000 * (request.turn + 1)
+        return with_ids(NOOP, list(range(100_000, end - 10)), list(range(end - 10, end)))
+
+    result = scratch.run(scratch.model(answer), "--token-ids", "--max-steps", 50).json
+    assert len(agent_steps(exported(scratch, result))[-1]["metrics"]["prompt_token_ids"]) == 49_990
+    # As text, the last prompt's ids take 0.35 MB, and all the prompts' 9 MB.
+    assert (scratch.state / "journal.db").stat().st_size < 1_500_000
+
+
+def as_messages(trajectory):
+    messages = []
+    for step in trajectory["steps"]:
+        if step["source"] == "agent":
+            messages += [("assistant", step["message"]), ("user", observation(step))]
+        else:
+            messages.append(("user", step["message"]))
+    return messages
+
+
+def test_each_linear_file_is_one_history_exactly_as_it_was_sent(scratch):
+    model = scratch.model(long_run(30))
+    first = scratch.run(model, "--context-window", 3000, "--max-steps", 2).json
+    result = go_on(scratch, "resume", first, "--max-steps", 99, "--message", "Go on.").expect("completed")
+    scratch.deckhand("export", result["run_id"], "--format", "linear", "--output", "out").ok()
+
+    files = {path.name: valid(path) for path in (scratch.work / "out").iterdir()}
+    (name,) = files.keys() - {file.get("continued_trajectory_ref") for file in files.values()}
+    chain = []
+    while name:
+        chain.append(files[name])
+        name = files[name].get("continued_trajectory_ref")
+    assert len(chain) == len(files) == len(compactions(exported(scratch, result))) + 1 > 2
+
+    following = [*model.requests[1:], None]
+    lasts = [
+        now
+        for now, then in zip(model.requests, following, strict=True)
+        if not then or is_summary_request(then)
+    ]
+    for file, request in zip(chain, lasts, strict=True):
+        sent = [(message["role"], message["content"]) for message in request.body["messages"]]
+        assert as_messages(file)[:-2] == sent
+    own = [step for file in chain for step in agent_steps(file) if not step.get("is_copied_context")]
+    assert len(own) == result["steps_used"]
+
+
+def test_a_linear_file_in_the_tools_dialect_has_the_calls_and_results_that_were_sent(scratch):
+    model = scratch.model(long_run(2, "tools"))
+    result = scratch.run(model, "--dialect", "tools").expect("completed")
+    scratch.deckhand("export", result["run_id"], "--format", "linear", "--output", "out").ok()
+    (path,) = (scratch.work / "out").iterdir()
+    step, (_, asked, *results) = agent_steps(valid(path))[0], model.requests[1].body["messages"]
+    assert [(call["tool_call_id"], call["arguments"]) for call in step["tool_calls"]] == [
+        (call["id"], json.loads(call["function"]["arguments"])) for call in asked["tool_calls"]
+    ]
+    assert [(each["source_call_id"], each["content"]) for each in step["observation"]["results"]] == [
+        (each["tool_call_id"], each["content"]) for each in results
+    ]
