@@ -78,6 +78,11 @@ class Postgres:
         psql = [str(self._programs / "psql"), "-XAtc", sql, url or self.url()]
         return subprocess.run(psql, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
 
+    def dump(self, url: str) -> str:
+        """Everything in a database, as SQL."""
+        command = [str(self._programs / "pg_dump"), url]
+        return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
     def start(self) -> None:
         """Returns once the server takes connections. After `stop`, it has the same port and data."""
         # Without fsync a commit still survives the server's crash, though not the machine's.

@@ -1,0 +1,44 @@
+from collections.abc import Iterator
+
+import pytest
+from harness import Scratch
+from postgres import Postgres
+
+from .certificates import Authority
+from .scripts import Gate
+from .team import Team
+
+
+@pytest.fixture
+def scratch() -> Iterator[Scratch]:
+    with Scratch() as machine:
+        yield machine
+
+
+@pytest.fixture(scope="session")
+def postgres() -> Iterator[Postgres]:
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def team(scratch: Scratch, postgres: Postgres) -> Iterator[Team]:
+    with Team(scratch, postgres.new_database()) as services:
+        yield services
+
+
+@pytest.fixture
+def gate(scratch: Scratch) -> Iterator[Gate]:
+    with Gate(scratch.work) as closed:
+        yield closed
+
+
+@pytest.fixture(scope="session")
+def ours(tmp_path_factory: pytest.TempPathFactory) -> Authority:
+    return Authority(tmp_path_factory.mktemp("ours"))
+
+
+@pytest.fixture(scope="session")
+def theirs(tmp_path_factory: pytest.TempPathFactory) -> Authority:
+    """An authority that no service trusts."""
+    return Authority(tmp_path_factory.mktemp("theirs"))

@@ -1,0 +1,89 @@
+"""Runs wait when there is no room, and start when there is."""
+
+import pytest
+from deckhand.v1.agent_pb2 import RUN_STATE_QUEUED, RUN_STATE_RUNNING
+from harness import until
+
+from .scripts import Gate, Held, note, typing
+from .team import Team
+
+
+@pytest.mark.parametrize("full", ["replica", "executor"])
+def test_runs_past_the_room_wait_and_then_complete(team: Team, gate: Gate, full: str):
+    team.script(typing(note("a"), Gate.WAIT))
+    executor = team.executor(*["--max-sessions", 2] * (full == "executor"))
+    agent = team.agent(*["--max-runs", 2] * (full == "replica"))
+    runs = [agent.api.start(f"run-{n}") for n in range(6)]
+    gate.reached(2)
+    states = sorted(agent.api.get(run).state for run in runs)
+    assert states == [RUN_STATE_QUEUED] * 4 + [RUN_STATE_RUNNING] * 2
+    assert (gate.arrivals, executor.open_sessions) == (2, 2)
+
+    gate.open()
+    for n, run in enumerate(runs):
+        agent.api.expect(run)
+        assert team.ledger(f"run-{n}") == ["a"]
+
+
+def test_the_queue_is_served_oldest_first(team: Team, gate: Gate):
+    team.script(typing(f"{Gate.WAIT}; echo $RUN >> order"))
+    agent = team.agent("--max-runs", 1)
+    runs = [agent.api.start(name) for name in "abcde"]
+    gate.open()
+    for run in runs:
+        agent.api.expect(run)
+    assert team.scratch.read("order").split() == list("abcde")
+
+
+def test_a_full_replica_s_runs_go_to_one_with_room(team: Team, gate: Gate):
+    team.script(typing(Gate.WAIT))
+    full = team.agent("--max-runs", 1)
+    full.api.start()
+    gate.reached()
+    full.api.start("queued-before")
+    roomy = team.agent()
+    gate.reached(2)
+    full.api.start("queued-after")
+    gate.reached(3)
+    assert (team.asked_by(full), team.asked_by(roomy)) == ([0], [0, 0])
+
+
+@pytest.mark.parametrize("full", ["replica", "executor"])
+def test_a_queued_run_can_be_cancelled_and_never_starts(team: Team, gate: Gate, full: str):
+    team.script(typing(note("a"), Gate.WAIT))
+    team.executor(*["--max-sessions", 1] * (full == "executor"))
+    agent = team.agent(*["--max-runs", 1] * (full == "replica"))
+    agent.api.start("first")
+    gate.reached()
+    cancelled, last = agent.api.start("cancelled"), agent.api.start("last")
+    agent.api("CancelRun", run_id=cancelled)
+    assert agent.api.expect(cancelled, "cancelled").steps_used == 0
+
+    gate.open()
+    agent.api.expect(last)
+    assert team.ledger("cancelled") == []
+
+
+@pytest.mark.parametrize("full", ["replica", "executor"])
+def test_time_in_the_queue_is_not_spent_from_the_budget(team: Team, gate: Gate, full: str):
+    team.script(typing(f"[ $RUN = second ] || {{ {Gate.WAIT}; sleep 4; }}"))
+    team.executor(*["--max-sessions", 1] * (full == "executor"))
+    agent = team.agent(*["--max-runs", 1] * (full == "replica"))
+    agent.api.start("first")
+    gate.reached()
+    second = agent.api.start("second", max_time_seconds=4)
+    gate.open()
+    agent.api.expect(second)
+
+
+def test_calls_to_the_model_past_the_limit_wait_their_turn(team: Team):
+    thinking = Held(typing("true"))
+    team.script(thinking)
+    agent = team.agent("--max-model-calls", 2)
+    runs = [agent.api.start() for _ in range(5)]
+    until(lambda: all(agent.api.get(run).session_id for run in runs), "every run to have its terminal")
+    until(lambda: len(team.model.requests) >= 2, "two calls")
+    assert len(team.model.requests) == 2
+    thinking.release()
+    for run in runs:
+        agent.api.expect(run)
