@@ -55,6 +55,9 @@ agent:
   leaseSeconds: 10
   # More variables, as in a container. Every flag has one, such as DECKHAND_RATE_LIMIT.
   env: []
+  # As in a pod and its container, for files such as a private authority's certificate.
+  extraVolumes: []
+  extraVolumeMounts: []
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 2Gi}

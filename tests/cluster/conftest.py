@@ -1,4 +1,4 @@
-"""Installs the chart in namespaces of its own, and removes them. The images must be in the cluster's reach."""
+"""Installs the chart in namespaces of its own, and removes them. The nodes must have the images."""
 
 import os
 import secrets
@@ -12,7 +12,7 @@ from .kube import REGISTRY, ROOT, SUPPORT_IMAGE, Json, Namespace, attempt, manif
 from .release import Release, Support
 
 POSTGRES = """
-initdb --username=deckhand --pwfile=/mnt/password --auth=scram-sha-256 --no-sync /tmp/data
+initdb -U deckhand --pwfile=/mnt/password --auth-host=scram-sha-256 --auth-local=trust --no-sync /tmp/data
 echo 'host all all all scram-sha-256' >> /tmp/data/pg_hba.conf
 exec postgres -D /tmp/data -h '*' -k /tmp -c fsync=off -c jit=off
 """
@@ -72,7 +72,7 @@ def support(new_namespace: NewNamespace) -> Support:
     )
     namespace.wait_for_pod("model")
     namespace.wait_for_pod("postgres")
-    return Support(namespace, key, f"postgres://deckhand:{password}@postgres.{namespace.name}.svc/postgres")
+    return Support(namespace, key, password)
 
 
 @pytest.fixture(scope="session")
@@ -87,7 +87,7 @@ def team(
     namespaces.append(Namespace(f"{namespace.name}-runs"))
     contents = {
         "model": {"OPENAI_API_KEY": support.model_key},
-        "database": {"url": support.database_url},
+        "database": {"url": support.new_database("team")},
         "agent-tls": authority.issue(f"deckhand-agent.{namespace.name}.svc", "serverAuth"),
         "pool-tls": authority.issue(f"deckhand-pool.{namespace.name}.svc", "serverAuth"),
         "pool-client-tls": authority.issue("agent", "clientAuth"),
@@ -97,6 +97,7 @@ def team(
     # So that everything fits on one small node.
     small = {"requests": {"cpu": "20m", "memory": "64Mi"}}
     values = {
+        "image": {"registry": REGISTRY},
         "model": {"secretName": "model", "endpoints": [support.endpoint]},
         "journal": {"postgres": {"secretName": "database"}},
         "agent": {
@@ -115,5 +116,6 @@ def team(
             "maxResources": {"memory": "4Gi"},
         },
     }
-    yield Release(namespace, support, values)
+    namespace.helm("install", values)
+    yield Release(namespace, support, has_tls=True)
     attempt("helm", "uninstall", "deckhand", f"--namespace={namespace.name}")

@@ -20,6 +20,7 @@ CHART = str(ROOT / "deploy/chart")
 REGISTRY = os.environ.get("REGISTRY") or "localhost"
 SUPPORT_IMAGE = f"{REGISTRY}/deckhand-test-support:local"
 BASH_IMAGE = f"{REGISTRY}/deckhand-test-bash:local"
+SH_IMAGE = f"{REGISTRY}/deckhand-test-sh:local"
 
 PATIENCE_SECONDS = 120
 
@@ -77,6 +78,10 @@ class Namespace:
 
     def kubectl(self, *arguments: str, stdin: str = "") -> str:
         return output("kubectl", "--namespace", self.name, *arguments, stdin=stdin)
+
+    def helm(self, verb: str, values: Json, *flags: str) -> None:
+        flags += (f"--namespace={self.name}", "--wait", f"--timeout={PATIENCE_SECONDS}s")
+        output("helm", verb, "deckhand", CHART, "--values=-", *flags, stdin=json.dumps(values))
 
     def create(self, *manifests: Json) -> None:
         listed = {"apiVersion": "v1", "kind": "List", "items": manifests}

@@ -1,4 +1,4 @@
-"""The scripted model's program in its pod. The model's name picks a script, and the task holds its argument."""
+"""The scripted model in its pod. The model's name picks a script, and the task holds its argument."""
 
 import json
 import re
@@ -9,6 +9,8 @@ from scripted_model import DONE, Json, Request, ScriptedModel, reply
 KEY = Path("/mnt/key")
 PORT = 8000
 REPORT = 'echo "typed=[${typed[*]}]"\n'
+# For the examples in docs/kubernetes.md.
+MANUAL_KEYSTROKES = 'echo "$((6 * 7)) from $HOSTNAME" > answer.txt\n'
 
 
 def count(request: Request, gate: str) -> str:
@@ -28,6 +30,8 @@ def once(request: Request, keystrokes: str) -> str:
 def answer(request: Request) -> str | Json:
     if request.headers.get("authorization") != f"Bearer {KEY.read_text()}":
         return {"status": 401, "text": "wrong key"}
+    if request.body["model"] == "gpt-5":
+        return once(request, MANUAL_KEYSTROKES)
     # In hex, so that the prompt around it can quote it in any way.
     argument = re.findall(r"argument=([0-9a-f]+)", json.dumps(request.body["messages"]))[0]
     return {"count": count, "once": once}[request.body["model"]](request, bytes.fromhex(argument).decode())

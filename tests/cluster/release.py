@@ -8,18 +8,7 @@ import subprocess
 import uuid
 from dataclasses import dataclass
 
-from .kube import (
-    CHART,
-    PATIENCE_SECONDS,
-    REGISTRY,
-    Json,
-    Namespace,
-    is_ready,
-    name_of,
-    output,
-    pod,
-    until,
-)
+from .kube import Json, Namespace, is_ready, name_of, pod, until
 
 CLIENT_TLS = ("--tls-ca=/mnt/ca.crt", "--tls-cert=/mnt/tls.crt", "--tls-key=/mnt/tls.key")
 
@@ -30,7 +19,14 @@ class Support:
 
     namespace: Namespace
     model_key: str
-    database_url: str
+    database_password: str
+
+    def new_database(self, name: str) -> str:
+        """Returns its URL."""
+        self.namespace.kubectl(
+            "exec", "postgres", "--", "createdb", "--host=/tmp", "--username=deckhand", "--no-password", name
+        )
+        return f"postgres://deckhand:{self.database_password}@postgres.{self.namespace.name}.svc/{name}"
 
     @property
     def model_url(self) -> str:
@@ -42,13 +38,11 @@ class Support:
 
 
 class Release:
-    def __init__(self, namespace: Namespace, support: Support, values: Json) -> None:
+    def __init__(self, namespace: Namespace, support: Support, has_tls: bool = False) -> None:
         self.namespace, self.support = namespace, support
         self.runs_namespace = Namespace(f"{namespace.name}-runs")
         self.server = f"--server=deckhand-agent.{namespace.name}.svc:7070"
-        self._helm("install", {"image": {"registry": REGISTRY}, **values})
         self.token = "--token=" + namespace.secret("deckhand-agent", "tokens")
-        has_tls = "tls" in values.get("agent", {})
         self.flags = (self.server, self.token, *(CLIENT_TLS if has_tls else ()))
 
         image = self.ready("agent")[0]["spec"]["containers"][0]["image"]
@@ -57,12 +51,8 @@ class Release:
         namespace.wait_for_pod("client")
         self.wait_for_service()
 
-    def _helm(self, verb: str, values: Json, *flags: str) -> None:
-        flags += (f"--namespace={self.namespace.name}", "--wait", f"--timeout={PATIENCE_SECONDS}s")
-        output("helm", verb, "deckhand", CHART, "--values=-", *flags, stdin=json.dumps(values))
-
     def upgrade(self, values: Json) -> None:
-        self._helm("upgrade", values, "--reuse-values")
+        self.namespace.helm("upgrade", values, "--reuse-values")
 
     def pods(self, component: str) -> list[Json]:
         return self.namespace.pods(f"app.kubernetes.io/component={component}")
@@ -113,7 +103,7 @@ def task(script: str, argument: str) -> tuple[str, ...]:
 
 
 def run_on_executor(release: Release, executor: Json, *flags: str) -> subprocess.CompletedProcess[str]:
-    """Runs a task straight on an executor's pod. It is done from an agent's, which NetworkPolicy lets through."""
+    """Runs a task straight on an executor, from an agent's pod, which NetworkPolicy lets through."""
     support = release.support
     command = ["env", "-i", f"OPENAI_API_KEY={support.model_key}", "/usr/local/bin/deckhand", "run"]
     command += [*task("once", "true\n"), f"--base-url={support.model_url}", "--state=/tmp/state"]

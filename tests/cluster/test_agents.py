@@ -34,3 +34,12 @@ def test_runs_complete_across_a_rolling_upgrade(team: Release) -> None:
     until("the old agents are gone", lambda: not agents & team.names("agent"))
     finish(team, runs)
     assert team.names("pool") == executors
+
+
+def test_runs_complete_across_an_upgrade_that_replaces_the_pool_too(team: Release) -> None:
+    runs, agents, executors = start_runs(team), team.names("agent"), team.names("pool")
+    # Every pod has this value, as it has the version.
+    team.upgrade({"logFormat": "text"})
+    until("the old agents are gone", lambda: not agents & team.names("agent"))
+    finish(team, runs)
+    until("the old executor exits", lambda: not executors & team.names("pool"))

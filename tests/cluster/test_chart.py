@@ -5,6 +5,7 @@ import re
 import pytest
 
 from .kube import CHART, ROOT, attempt, output
+from .manual import examples
 
 TEMPLATE = ("helm", "template", "deckhand", CHART, "--namespace=team", "--set=model.secretName=model")
 
@@ -46,6 +47,11 @@ def test_no_secret_is_made_when_the_operator_names_them() -> None:
     assert "kind: Secret" not in output(*TEMPLATE, named)
 
 
-def test_the_runtime_class_reaches_the_pod_template() -> None:
-    rendered = output(*TEMPLATE, "--set=runPods.images={*},runPods.runtimeClassName=gvisor")
-    assert '"runtimeClassName": "gvisor"' in rendered
+def test_the_values_in_the_manual_reach_the_manifests() -> None:
+    untrusted, tls, authority, network = (
+        output(*TEMPLATE, "--values=-", stdin=values) for values in examples("yaml")
+    )
+    assert '"runtimeClassName": "gvisor"' in untrusted and "deckhand-pool" not in untrusted
+    assert tls.count("--tls-client-ca=") == 2
+    assert "mountPath: /etc/authority" in authority and authority.count("name: authority") == 3
+    assert "metadata.name: research" in network and "0.0.0.0/0" not in network

@@ -25,8 +25,8 @@ def token_of(pod: Json) -> str:
 
 
 def test_the_shell_is_unprivileged_and_holds_no_secret(team: Release, pods: list[Json]) -> None:
-    look = "env; cat /proc/[0-9]*/{environ,cmdline} | tr '\\0' '\\n'; grep -E 'Uid|CapEff|NoNewPrivs' /proc/$$/status"
-    look += "; ls /var/run/secrets /etc/deckhand"
+    look = "env; cat /proc/[0-9]*/{environ,cmdline} | tr '\\0' '\\n'"
+    look += "; grep -E 'Uid|CapEff|NoNewPrivs' /proc/$$/status; ls /var/run/secrets /etc/deckhand"
     result = team.run(look, f"--image={SUPPORT_IMAGE}", "--output-limit=200000")
     seen = " ".join(team.observations(result["run_id"])[0].split())
 
@@ -35,7 +35,7 @@ def test_the_shell_is_unprivileged_and_holds_no_secret(team: Release, pods: list
     assert "'/var/run/secrets': No such file" in seen and "'/etc/deckhand': No such file" in seen
     secrets = [
         team.support.model_key,
-        team.support.database_url,
+        team.support.database_password,
         team.namespace.secret("deckhand-agent", "tokens").partition(":")[2],
         team.namespace.secret("deckhand-pool", "token"),
         *map(token_of, pods),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pytest
 
-from .kube import BASH_IMAGE, REGISTRY, SUPPORT_IMAGE, Json, until
+from .kube import BASH_IMAGE, REGISTRY, SH_IMAGE, SUPPORT_IMAGE, Json, until
 from .release import Release, assert_complete_with_each_command_typed_once, task
 
 
@@ -58,6 +58,11 @@ def test_a_missing_image_fails_the_run_with_the_reason_of_kubernetes(team: Relea
     result = team.run("true", f"--image={image}", code=1)
     assert_no_terminal(result, image)
     assert "ErrImagePull" in result["detail"] or "ImagePullBackOff" in result["detail"]
+
+
+def test_an_image_without_bash_fails_the_run_with_the_words_of_the_executor(team: Release) -> None:
+    result = team.run("true", f"--image={SH_IMAGE}", code=1)
+    assert_no_terminal(result, "bash is not on PATH")
 
 
 def test_a_run_cannot_ask_for_more_than_the_operator_allows(team: Release) -> None:

@@ -107,6 +107,7 @@ spec:
             {{- if not $postgres.secretName }}
             - {name: journal, mountPath: /var/lib/deckhand}
             {{- end }}
+            {{- with $agent.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - name: config
           projected:
@@ -139,6 +140,7 @@ spec:
               - configMap: {name: {{ $name }}-run-pod}
               {{- end }}
         - {name: tmp, emptyDir: {}}
+        {{- with $agent.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}
         {{- if not $postgres.secretName }}
         - name: journal
           {{- if .Values.journal.sqlite.persistent }}
