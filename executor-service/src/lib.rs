@@ -68,7 +68,8 @@ impl Executor {
         tokio::task::spawn_blocking(session::sweep);
         let draining = shutdown.child_token();
         let sessions = Sessions::new(self.options, self.programs, draining.clone());
-        let service = ExecutorServiceServer::new(Service(sessions.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let service = ExecutorServiceServer::new(Service(sessions.clone()))
+            .max_decoding_message_size(MAX_MESSAGE_BYTES);
         let routes = Routes::new(InterceptedService::new(service, listener.gate.clone()));
         listener.serve(routes, SERVICE_NAME, draining, sessions.finished()).await
     }

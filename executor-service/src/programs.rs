@@ -23,9 +23,11 @@ pub struct Programs {
 
 impl Programs {
     pub fn find(tmux: Option<PathBuf>) -> anyhow::Result<Self> {
-        let bundled = || Some(env::current_exe().ok()?.with_file_name(BUNDLED_TMUX)).filter(|path| path.is_file());
+        let bundled =
+            || Some(env::current_exe().ok()?.with_file_name(BUNDLED_TMUX)).filter(|path| path.is_file());
         let tmux = tmux.or_else(bundled).or_else(|| on_path("tmux"));
-        let tmux = tmux.context("tmux is not on PATH; install it, for example with `apt-get install tmux`")?;
+        let tmux =
+            tmux.context("tmux is not on PATH; install it, for example with `apt-get install tmux`")?;
         let tmux = std::path::absolute(tmux)?;
         check_version(&tmux)?;
         let bash = on_path("bash").context("bash is not on PATH; install it")?;
@@ -40,7 +42,8 @@ fn on_path(name: &str) -> Option<PathBuf> {
 }
 
 fn check_version(tmux: &Path) -> anyhow::Result<()> {
-    let output = Command::new(tmux).arg("-V").output().with_context(|| format!("cannot run {}", tmux.display()))?;
+    let output =
+        Command::new(tmux).arg("-V").output().with_context(|| format!("cannot run {}", tmux.display()))?;
     ensure!(output.status.success(), "cannot run tmux: {}", String::from_utf8_lossy(&output.stderr).trim());
     let version = String::from_utf8_lossy(&output.stdout);
     let mut numbers = version.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok());

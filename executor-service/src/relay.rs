@@ -2,13 +2,7 @@
 //!
 //! Both talk to a detached executor on that machine, so its terminals outlive the command.
 
-use std::{
-    env, fs,
-    io::Write,
-    os::unix::fs::MetadataExt,
-    path::PathBuf,
-    process::Command,
-};
+use std::{env, fs, io::Write, os::unix::fs::MetadataExt, path::PathBuf, process::Command};
 
 use anyhow::{Context, bail};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -27,7 +21,9 @@ fn detached_executor() -> anyhow::Result<PathBuf> {
     let sandbox = fs::metadata("/proc/self/ns/mnt").map_or(0, |namespace| namespace.ino());
     let socket = daemon::socket_folder()?.join(format!("relay-{}-{sandbox}.sock", env!("CARGO_PKG_VERSION")));
     let mut server = Command::new(env::current_exe()?);
-    server.args(["serve", "--exit-when-idle", "30s", "--listen"]).arg(Address::Unix(socket.clone()).to_string());
+    server
+        .args(["serve", "--exit-when-idle", "30s", "--listen"])
+        .arg(Address::Unix(socket.clone()).to_string());
     // The socket is its owner's alone, and the caller brings no token.
     server.env_remove("DECKHAND_TOKEN").env_remove("DECKHAND_TOKEN_FILE");
     daemon::ensure_listening(&socket, server)?;
@@ -62,7 +58,9 @@ pub async fn call(args: CallArgs) -> anyhow::Result<()> {
     let channel = dial::dial(&Address::Unix(detached_executor()?), &Credentials::default())?;
     let mut client = dial::executor_client(channel);
     let reattached = match &args.reattach {
-        Some(request) => client.reattach(decode::<deckhand_proto::v1::ReattachRequest>(request)?).await.map(drop),
+        Some(request) => {
+            client.reattach(decode::<deckhand_proto::v1::ReattachRequest>(request)?).await.map(drop)
+        }
         None => Ok(()),
     };
     let answer = match reattached {
@@ -73,13 +71,22 @@ pub async fn call(args: CallArgs) -> anyhow::Result<()> {
     let line = match answer {
         Ok(response) => format!("0 {}", encode(&response)),
         Err(status) => {
-            format!("{} {} {}", status.code() as i32, encode(status.message().as_bytes()), encode(status.details()))
+            format!(
+                "{} {} {}",
+                status.code() as i32,
+                encode(status.message().as_bytes()),
+                encode(status.details())
+            )
         }
     };
     Ok(writeln!(std::io::stdout(), "{line}")?)
 }
 
-async fn dispatch(client: &mut ExecutorClient, method: &str, request: &str) -> anyhow::Result<Result<Vec<u8>, Status>> {
+async fn dispatch(
+    client: &mut ExecutorClient,
+    method: &str,
+    request: &str,
+) -> anyhow::Result<Result<Vec<u8>, Status>> {
     macro_rules! calls {
         ($($name:literal => $call:ident($request:ident)),*) => {
             match method {

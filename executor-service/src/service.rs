@@ -50,7 +50,9 @@ fn size(field: &str, value: u32, default: usize, (least, most): (usize, usize)) 
 impl ExecutorService for Service {
     async fn open_session(&self, request: Request<v1::OpenSessionRequest>) -> Reply<v1::OpenSessionResponse> {
         let (peer, request) = open(request)?;
-        let is_bad = |(name, value): &(&String, &String)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0');
+        let is_bad = |(name, value): &(&String, &String)| {
+            name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')
+        };
         if let Some((name, _)) = request.env.iter().find(is_bad) {
             return Err(Status::invalid_argument(format!("{name:?} cannot be an environment variable")));
         }
@@ -63,7 +65,8 @@ impl ExecutorService for Service {
             login: request.login,
             folds_heredocs: !request.keep_heredoc_echo,
         };
-        let grace = request.grace_seconds.map(|grace| seconds("grace_seconds", grace, MAX_SPAN)).transpose()?;
+        let grace =
+            request.grace_seconds.map(|grace| seconds("grace_seconds", grace, MAX_SPAN)).transpose()?;
         let entry = self.0.open(request.request_id, spec, grace, (peer, request.epoch))?;
         entry.session.opened().await?;
         Ok(Response::new(v1::OpenSessionResponse {
@@ -99,7 +102,11 @@ impl ExecutorService for Service {
         };
         let sent = entry.session.send_keys(keys).await?;
         let waited_seconds = sent.waited.as_secs_f64();
-        Ok(Response::new(v1::SendKeysResponse { state: Some(sent.state.into()), typed: sent.typed, waited_seconds }))
+        Ok(Response::new(v1::SendKeysResponse {
+            state: Some(sent.state.into()),
+            typed: sent.typed,
+            waited_seconds,
+        }))
     }
 
     async fn read_output(&self, request: Request<v1::ReadOutputRequest>) -> Reply<v1::ReadOutputResponse> {
@@ -130,11 +137,15 @@ impl ExecutorService for Service {
         within_limit("bytes of script", request.script.len(), MAX_SCRIPT_BYTES)?;
         let timeout = seconds("timeout_seconds", request.timeout_seconds, MAX_SPAN)?;
         let timeout = if timeout.is_zero() { DEFAULT_SCRIPT_TIMEOUT } else { timeout };
-        let finished = session.scripts.run(&session.home, request.request_id, &request.script, timeout).await?;
+        let finished =
+            session.scripts.run(&session.home, request.request_id, &request.script, timeout).await?;
         Ok(Response::new(v1::RunScriptResponse { exit_code: finished.exit_code, output: finished.output }))
     }
 
-    async fn close_session(&self, request: Request<v1::CloseSessionRequest>) -> Reply<v1::CloseSessionResponse> {
+    async fn close_session(
+        &self,
+        request: Request<v1::CloseSessionRequest>,
+    ) -> Reply<v1::CloseSessionResponse> {
         let (peer, request) = open(request)?;
         match self.0.attached(&request.session_id, &peer) {
             Ok(entry) => entry.close().await,
@@ -181,7 +192,8 @@ impl ExecutorService for Service {
         let home = self.0.attached(&request.session_id, &peer)?.session.home.clone();
         let mut chunks = files::download(home, request.path).map_err(Error::from)?;
         let chunks = futures::stream::poll_fn(move |task| chunks.poll_recv(task));
-        let pieces = chunks.map_ok(|data| v1::DownloadResponse { data }).map_err(|error| Error::from(error).into());
+        let pieces =
+            chunks.map_ok(|data| v1::DownloadResponse { data }).map_err(|error| Error::from(error).into());
         Ok(Response::new(pieces.boxed()))
     }
 
@@ -202,7 +214,9 @@ impl From<Error> for Status {
             Error::StaleSequence { .. } => Reason::STALE_SEQUENCE.status(message),
             Error::TooMuchTypedAhead(_) => Reason::LIMIT_EXCEEDED.status(message),
             Error::UnknownCursor(_) => Self::out_of_range(message),
-            Error::Io(error) if error.kind() == io::ErrorKind::InvalidInput => Self::invalid_argument(message),
+            Error::Io(error) if error.kind() == io::ErrorKind::InvalidInput => {
+                Self::invalid_argument(message)
+            }
             Error::Io(_) => Self::failed_precondition(message),
         }
     }

@@ -116,7 +116,8 @@ impl Sessions {
         if self.draining.is_cancelled() {
             return Err(Reason::DRAINING.status("this executor is shutting down"));
         } else if entries.len() >= limit {
-            return Err(Reason::TOO_MANY_SESSIONS.status(format!("at the limit of {limit} sessions (--max-sessions)")));
+            return Err(Reason::TOO_MANY_SESSIONS
+                .status(format!("at the limit of {limit} sessions (--max-sessions)")));
         }
         let (session, life) = Session::new(spec, self.programs.clone())?;
         let entry = Arc::new(Entry {
@@ -181,7 +182,9 @@ impl Sessions {
     pub fn unlocked(&self, id: &str, secret: &str) -> Result<Arc<Entry>, Status> {
         let entry = self.find(id)?;
         let is_right = bool::from(entry.secret.as_bytes().ct_eq(secret.as_bytes()));
-        is_right.then_some(entry).ok_or_else(|| Reason::WRONG_SECRET.status("that is not the session's secret"))
+        is_right
+            .then_some(entry)
+            .ok_or_else(|| Reason::WRONG_SECRET.status("that is not the session's secret"))
     }
 
     /// Returns when the executor should exit: it has drained, or it has been idle for long enough.

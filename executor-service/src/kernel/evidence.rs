@@ -15,7 +15,10 @@ use super::{
 #[derive(Debug, PartialEq, Eq)]
 pub enum Evidence {
     /// `turns` says how often each thread has run: if a second look finds the same, none ran in between.
-    Reading { program: String, turns: Vec<String> },
+    Reading {
+        program: String,
+        turns: Vec<String>,
+    },
     Busy,
     /// The kernel will not say.
     Withheld,
@@ -58,7 +61,13 @@ pub fn examine(tree: &Tree, foreground: &[&Process], tty: &Tty, horizon: Duratio
     reader.map_or(Evidence::Busy, |program| Evidence::Reading { program: program.clone(), turns })
 }
 
-fn classify(pid: i32, thread: i32, tty: &Tty, horizon: Duration, watches_pipe: &mut bool) -> io::Result<Thread> {
+fn classify(
+    pid: i32,
+    thread: i32,
+    tty: &Tty,
+    horizon: Duration,
+    watches_pipe: &mut bool,
+) -> io::Result<Thread> {
     Ok(match blocked(pid, thread)? {
         Blocked::OnAnother => Thread::Idle,
         Blocked::Otherwise => Thread::Busy,

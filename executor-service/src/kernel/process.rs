@@ -142,7 +142,8 @@ impl Tree {
     /// Whether a job or daemon has appeared beside the foreground. What an older one starts is its own affair.
     pub fn has_new_background(&self, pane: i32, known: &HashSet<i32>) -> bool {
         let lineage = |process| std::iter::successors(Some(process), |p: &&Process| self.get(p.parent));
-        let front: HashSet<i32> = self.foreground(pane).into_iter().flat_map(lineage).map(|p| p.pid).collect();
+        let front: HashSet<i32> =
+            self.foreground(pane).into_iter().flat_map(lineage).map(|p| p.pid).collect();
         self.processes.iter().any(|process| {
             let is_top = front.contains(&process.parent) || self.get(process.parent).is_none();
             is_top && !front.contains(&process.pid) && !known.contains(&process.pid)

@@ -17,7 +17,10 @@ pub enum Blocked {
     Reading(u64),
     Writing(u64),
     /// In `select`, `poll` or `epoll_wait`.
-    Watching { descriptors: Vec<u64>, timeout: Option<Duration> },
+    Watching {
+        descriptors: Vec<u64>,
+        timeout: Option<Duration>,
+    },
     /// On a child, a signal or another thread, with no timer.
     OnAnother,
     /// Not at all, or on something else, such as a timer.
@@ -96,7 +99,10 @@ pub fn holds_both_ends(pid: i32, pipe: u64) -> io::Result<bool> {
 
 fn epoll_list(pid: i32, epoll: u64) -> io::Result<Vec<u64>> {
     let info = read(&format!("/proc/{pid}/fdinfo/{epoll}"))?;
-    Ok(info.lines().filter_map(|line| line.strip_prefix("tfd:")?.split_whitespace().next()?.parse().ok()).collect())
+    Ok(info
+        .lines()
+        .filter_map(|line| line.strip_prefix("tfd:")?.split_whitespace().next()?.parse().ok())
+        .collect())
 }
 
 struct Memory(i32);
@@ -135,5 +141,7 @@ impl Memory {
 }
 
 fn checked(count: u64) -> io::Result<u64> {
-    Some(count & u64::from(u32::MAX)).filter(|count| *count <= MAX_WATCHED).ok_or(io::ErrorKind::Unsupported.into())
+    Some(count & u64::from(u32::MAX))
+        .filter(|count| *count <= MAX_WATCHED)
+        .ok_or(io::ErrorKind::Unsupported.into())
 }

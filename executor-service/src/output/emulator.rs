@@ -12,9 +12,14 @@ use super::{grid::Grid, transcript::Transcript};
 /// The last thing that the shell said of itself, in an OSC 133 sequence with the session's secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mark {
-    Prompt { shell: i32, exit_code: i32 },
+    Prompt {
+        shell: i32,
+        exit_code: i32,
+    },
     /// The prompt for the rest of a command.
-    More { shell: i32 },
+    More {
+        shell: i32,
+    },
     CommandBegan(Instant),
     Exited(Option<i32>),
 }
@@ -305,7 +310,8 @@ mod tests {
 
     #[test]
     fn any_bytes_leave_it_able_to_read_a_prompt() {
-        let pieces = ["\x1b[", "\x1b", "\x1b]", ";", "0", "2", "99999", "漢", "\u{301}", "\t", "\n", "\r", "\x08"];
+        let pieces =
+            ["\x1b[", "\x1b", "\x1b]", ";", "0", "2", "99999", "漢", "\u{301}", "\t", "\n", "\r", "\x08"];
         for seed in 0..300 {
             let (mut rng, mut reader) = (fastrand::Rng::with_seed(seed), Reader::new());
             for _ in 0..500 {

@@ -97,7 +97,8 @@ impl Folder {
 
     fn fold(&mut self, line: &str, out: &mut Excerpt) -> bool {
         let Some(echoed) = line.strip_prefix('>').map(digest) else { return false };
-        let matches = |typed: &Expected| matches!(typed, Expected::Body(d) | Expected::Terminator(d) if *d == echoed);
+        let matches =
+            |typed: &Expected| matches!(typed, Expected::Body(d) | Expected::Terminator(d) if *d == echoed);
         let Some(index) = self.expected.iter().take(LOOKAHEAD).position(matches) else { return false };
         self.folded += 1;
         if matches!(self.expected.drain(..=index).next_back(), Some(Expected::Terminator(_))) {
@@ -133,7 +134,9 @@ fn terminators(line: &str) -> impl Iterator<Item = String> {
         let word = match after.chars().next()? {
             quote @ ('\'' | '"') => after[1..].split(quote).next()?,
             '0'..='9' => return None,
-            _ => after.trim_start_matches('\\').split([' ', '\t', ';', '|', '&', '<', '>', '(', ')']).next()?,
+            _ => {
+                after.trim_start_matches('\\').split([' ', '\t', ';', '|', '&', '<', '>', '(', ')']).next()?
+            }
         };
         (!word.is_empty()).then(|| word.to_owned())
     })
@@ -155,7 +158,10 @@ mod tests {
     fn the_echo_is_folded_and_the_same_text_as_output_is_not() {
         let typed = "sed 's/^/> /' <<-'E F'\n\ta\nb\nE F\n";
         let printed = "$ sed 's/^/> /' <<-'E F'\n>       a\n> b\n> E F\n> a\n> b\n";
-        assert_eq!(shown(typed, printed), "$ sed 's/^/> /' <<-'E F'\n> [heredoc: 3 lines as typed]\n> a\n> b\n");
+        assert_eq!(
+            shown(typed, printed),
+            "$ sed 's/^/> /' <<-'E F'\n> [heredoc: 3 lines as typed]\n> a\n> b\n"
+        );
     }
 
     #[test]

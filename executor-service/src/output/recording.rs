@@ -38,7 +38,9 @@ impl Recording {
         let rest_of_character = data.iter().take(3).take_while(|byte| **byte & 0xc0 == 0x80).count();
         let joining = match self.frames.back() {
             Some(last) if last.data.len() > 2 * FRAME_BYTES => 0,
-            Some(last) if seconds - last.seconds < FRAME_SECONDS && last.data.len() < FRAME_BYTES => data.len(),
+            Some(last) if seconds - last.seconds < FRAME_SECONDS && last.data.len() < FRAME_BYTES => {
+                data.len()
+            }
             Some(_) => rest_of_character,
             None => 0,
         };

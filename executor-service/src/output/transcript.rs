@@ -138,7 +138,11 @@ impl Transcript {
 
     pub fn check(&self, cursor: u64) -> Result<(), UnknownCursor> {
         let (oldest, newest) = (self.oldest_cursor, self.newest_cursor());
-        (oldest..=newest).contains(&cursor).then_some(()).ok_or(UnknownCursor { given: cursor, oldest, newest })
+        (oldest..=newest).contains(&cursor).then_some(()).ok_or(UnknownCursor {
+            given: cursor,
+            oldest,
+            newest,
+        })
     }
 
     /// All that was sealed after `cursor`, which has been checked.

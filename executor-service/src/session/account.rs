@@ -41,7 +41,8 @@ impl Account {
             [_, _, gid, members] if members.split(',').any(|member| member == name) => gid.parse().ok(),
             _ => None,
         });
-        let (uid, gid, groups) = (Uid::from_raw(uid), Gid::from_raw(gid), groups.map(Gid::from_raw).collect());
+        let (uid, gid, groups) =
+            (Uid::from_raw(uid), Gid::from_raw(gid), groups.map(Gid::from_raw).collect());
         Ok(Some(Self { uid, gid, groups, name: name.to_owned(), home: home.to_owned() }))
     }
 

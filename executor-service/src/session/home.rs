@@ -91,7 +91,8 @@ impl Home {
         for (name, text) in FILES {
             // Never through a link: the folder may belong to a user with fewer rights than the executor.
             let Ok(mut file) = File::create_new(self.path(name)) else { continue };
-            let text = text.replace("@SECRET@", &self.mark_secret).replace("@LOGIN@", &self.login.to_string());
+            let text =
+                text.replace("@SECRET@", &self.mark_secret).replace("@LOGIN@", &self.login.to_string());
             file.write_all(text.as_bytes())?;
             self.account.iter().try_for_each(|account| account.own(&self.path(name)))?;
         }

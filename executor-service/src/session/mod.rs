@@ -17,7 +17,6 @@ use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 use rustix::process::{Pid, Signal};
 use tokio::sync::{mpsc, oneshot, watch};
 
-pub use self::{home::sweep, proof::State};
 use self::{
     home::Home,
     pane::Pane,
@@ -25,6 +24,7 @@ use self::{
     script::Scripts,
     terminal::{Request, Terminal},
 };
+pub use self::{home::sweep, proof::State};
 use crate::{
     kernel::Tree,
     output::{Recording, UnknownCursor},
@@ -118,7 +118,8 @@ pub struct Life {
 impl Session {
     pub fn new(spec: Spec, programs: Arc<Programs>) -> Result<(Self, Life), Error> {
         let (home, scripts) = (Arc::new(Home::new(&spec, programs)?), Arc::<Scripts>::default());
-        let (requests, opened, recording) = (mpsc::channel(4), watch::channel(None), watch::channel(Recording::new()));
+        let (requests, opened, recording) =
+            (mpsc::channel(4), watch::channel(None), watch::channel(Recording::new()));
         let session = Self {
             requests: requests.0,
             opened: opened.1,
@@ -127,13 +128,21 @@ impl Session {
             recording: recording.1,
             size: (spec.columns, spec.rows),
         };
-        Ok((session, Life { spec, requests: requests.1, opened: opened.0, home, scripts, recording: recording.0 }))
+        Ok((
+            session,
+            Life { spec, requests: requests.1, opened: opened.0, home, scripts, recording: recording.0 },
+        ))
     }
 
     /// Returns once the shell is at its first prompt.
     pub async fn opened(&self) -> Result<(), Error> {
         let mut opened = self.opened.clone();
-        opened.wait_for(Option::is_some).await.ok().and_then(|result| result.clone()).unwrap_or(Err(Error::Closed))
+        opened
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|result| result.clone())
+            .unwrap_or(Err(Error::Closed))
     }
 
     pub async fn send_keys(&self, keys: SendKeys) -> Result<Sent, Error> {
@@ -152,7 +161,10 @@ impl Session {
         self.ask(Request::LastSequence).await
     }
 
-    async fn ask<T>(&self, request: impl FnOnce(oneshot::Sender<Result<T, Error>>) -> Request) -> Result<T, Error> {
+    async fn ask<T>(
+        &self,
+        request: impl FnOnce(oneshot::Sender<Result<T, Error>>) -> Request,
+    ) -> Result<T, Error> {
         let (answer, answered) = oneshot::channel();
         self.requests.send(request(answer)).await.map_err(|_| Error::Closed)?;
         answered.await.unwrap_or(Err(Error::Closed))
@@ -170,7 +182,8 @@ impl Life {
             let tmux = home.command(&home.programs.tmux);
             let server = server.insert(Server::start(tmux, &home.socket(), &home.path("tmux.conf")).await?);
             let pane = Pane::open(&home, &self.spec, server.pid, self.recording.clone()).await?;
-            let started = Terminal::start(pane, home.clone(), Judge { use_syscalls }, self.spec.folds_heredocs);
+            let started =
+                Terminal::start(pane, home.clone(), Judge { use_syscalls }, self.spec.folds_heredocs);
             let terminal = terminal.insert(started.await?);
             self.opened.send_replace(Some(Ok(())));
             terminal.run(&mut self.requests).await
@@ -178,10 +191,14 @@ impl Life {
         let served: io::Result<()> = tokio::select! { served = serving => served, () = end => Ok(()) };
         if let Err(error) = served {
             tracing::warn!(%error, "a session ended by itself");
-            self.opened.send_modify(|opened| drop(opened.get_or_insert(Err(error.into()))));
+            self.opened.send_modify(|opened| _ = opened.get_or_insert(Err(error.into())));
         }
         if let Some(server) = server {
-            let _ = tokio::time::timeout(HANG_UP_TIMEOUT, hang_up(server.pid, terminal.as_ref().map(Terminal::keeper))).await;
+            let _ = tokio::time::timeout(
+                HANG_UP_TIMEOUT,
+                hang_up(server.pid, terminal.as_ref().map(Terminal::keeper)),
+            )
+            .await;
             if reap {
                 let roots = [self.scripts.roots(), vec![server.pid]].concat();
                 let _ = tokio::time::timeout(HANG_UP_TIMEOUT, kill_all_below(&roots)).await;

@@ -72,7 +72,12 @@ pub struct Pane {
 }
 
 impl Pane {
-    pub async fn open(home: &Home, spec: &Spec, server: Pid, recording: watch::Sender<Recording>) -> io::Result<Self> {
+    pub async fn open(
+        home: &Home,
+        spec: &Spec,
+        server: Pid,
+        recording: watch::Sender<Recording>,
+    ) -> io::Result<Self> {
         let session = commands::new_session(spec.columns, spec.rows, home.pane_program());
         let mut link = Link {
             client: Client::start(home.command(&home.programs.tmux), &home.socket(), &session)?,

@@ -16,10 +16,20 @@ use crate::{
 #[derive(Clone, Debug, PartialEq)]
 pub enum State {
     /// With the exit code if a command has ended since the last answer.
-    AtPrompt { exit_code: Option<i32> },
-    WaitingForInput { program: String, unfinished_command: bool },
-    Running { program: String, elapsed: Duration },
-    ShellExited { exit_code: Option<i32> },
+    AtPrompt {
+        exit_code: Option<i32>,
+    },
+    WaitingForInput {
+        program: String,
+        unfinished_command: bool,
+    },
+    Running {
+        program: String,
+        elapsed: Duration,
+    },
+    ShellExited {
+        exit_code: Option<i32>,
+    },
 }
 
 /// One look at the processes.
@@ -52,7 +62,9 @@ impl Judge {
             (true, false) => Evidence::Withheld,
         };
         let evidence = match (evidence, &foreground[..]) {
-            (Evidence::Withheld, [shell]) if asleep && prompts(pane, shell) && !pane.tty.modes().canonical => {
+            (Evidence::Withheld, [shell])
+                if asleep && prompts(pane, shell) && !pane.tty.modes().canonical =>
+            {
                 Evidence::Reading { program: shell.name.clone(), turns: Vec::new() }
             }
             (evidence, _) => evidence,

@@ -43,7 +43,13 @@ pub struct Scripts {
 }
 
 impl Scripts {
-    pub async fn run(&self, home: &Arc<Home>, request_id: String, script: &str, timeout: Duration) -> Result<Finished, Error> {
+    pub async fn run(
+        &self,
+        home: &Arc<Home>,
+        request_id: String,
+        script: &str,
+        timeout: Duration,
+    ) -> Result<Finished, Error> {
         let running = {
             let mut by_request = self.by_request.lock();
             match by_request.get(&request_id).filter(|_| !request_id.is_empty()) {
@@ -64,7 +70,8 @@ impl Scripts {
         let mut command = home.command(&home.programs.bash);
         command.args(["-c", MINDER]).arg(&home.programs.bash).arg(script).kill_on_drop(false);
         tmux::adopt_orphans(&mut command, None);
-        let mut minder = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.try_clone()?).spawn()?;
+        let mut minder =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.try_clone()?).spawn()?;
         let (pid, report) = (tmux::pid_of(&minder)?, minder.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?);
         self.minders.lock().push(minder);
         let running = tokio::spawn(async move {
@@ -75,7 +82,10 @@ impl Scripts {
             let mut output = Vec::new();
             log.seek(SeekFrom::Start(log.metadata()?.len().saturating_sub(KEPT_OUTPUT_BYTES)))?;
             log.take(KEPT_OUTPUT_BYTES).read_to_end(&mut output)?;
-            Ok(Finished { exit_code: line.trim().parse().ok(), output: String::from_utf8_lossy(&output).into() })
+            Ok(Finished {
+                exit_code: line.trim().parse().ok(),
+                output: String::from_utf8_lossy(&output).into(),
+            })
         });
         Ok(running.map(|joined| joined.map_err(io::Error::other)?).boxed().shared())
     }

@@ -144,7 +144,9 @@ impl Terminal {
         // A caller that has gone needs no answer.
         match request {
             Request::Send(keys, answer) => self.send(keys, answer).await?,
-            Request::Read { cursor, max_bytes, answer } => drop(answer.send(self.read(cursor, max_bytes).await?)),
+            Request::Read { cursor, max_bytes, answer } => {
+                drop(answer.send(self.read(cursor, max_bytes).await?))
+            }
             Request::LastSequence(answer) => drop(answer.send(Ok(self.last_sequence()))),
             Request::Interrupt(answer) => {
                 let is_idle = matches!(self.state().await?, State::AtPrompt { .. }) && self.typist.is_done();
@@ -218,7 +220,8 @@ impl Terminal {
         let now = Instant::now();
         if self.stirred.1 != self.pane.link.bytes_seen {
             self.stirred = (now, self.pane.link.bytes_seen);
-            self.next_look = self.next_look.min(now + if self.typist.is_done() { 2 * FIRST_LOOK } else { FIRST_LOOK });
+            self.next_look =
+                self.next_look.min(now + if self.typist.is_done() { 2 * FIRST_LOOK } else { FIRST_LOOK });
         }
         let emulator = &self.pane.link.emulator;
         if std::mem::replace(&mut self.prompts_looked_at, emulator.prompts()) != emulator.prompts() {
@@ -280,7 +283,8 @@ impl Terminal {
 
     /// The best account of the terminal now. Nothing is cut short by it, so it needs no proof.
     async fn state(&mut self) -> io::Result<State> {
-        if let Some((state, _)) = self.proved.as_ref().filter(|(_, seen)| *seen == self.pane.link.bytes_seen) {
+        if let Some((state, _)) = self.proved.as_ref().filter(|(_, seen)| *seen == self.pane.link.bytes_seen)
+        {
             return Ok(state.clone());
         }
         // A reader whose timer is this long is an editor waiting for a key, not a program at work.

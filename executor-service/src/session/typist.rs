@@ -127,12 +127,18 @@ impl Typist {
     fn wipe_answers(&self, pane: &mut Pane, judge: Judge, modes: &Modes) -> String {
         let emulator = &mut pane.link.emulator;
         let own_part = if self.last_typed.is_none() { Some("") } else { self.open_line.as_deref() };
-        let Some(own_part) = own_part.filter(|_| emulator.take_queried() && !emulator.is_full_screen()) else {
+        let Some(own_part) = own_part.filter(|_| emulator.take_queried() && !emulator.is_full_screen())
+        else {
             return String::new();
         };
-        let shows_answer = matches!(emulator.cursor_row().as_bytes(), [.., b'0'..=b'9', b'c' | b'R' | b'n' | b't']);
+        let shows_answer =
+            matches!(emulator.cursor_row().as_bytes(), [.., b'0'..=b'9', b'c' | b'R' | b'n' | b't']);
         let at_shell = || judge.look(pane, Duration::ZERO).leader.is_some_and(|p| SHELLS.contains(&&*p.name));
-        if modes.canonical || shows_answer || at_shell() { format!("{}{own_part}", modes.kill) } else { String::new() }
+        if modes.canonical || shows_answer || at_shell() {
+            format!("{}{own_part}", modes.kill)
+        } else {
+            String::new()
+        }
     }
 
     fn advance(&mut self, piece: &str) {
@@ -144,7 +150,8 @@ impl Typist {
             None => piece,
         };
         self.line_in_tty += rest.len();
-        let line = self.open_line.take().or(self.last_typed.is_none().then(String::new)).map(|line| line + rest);
+        let line =
+            self.open_line.take().or(self.last_typed.is_none().then(String::new)).map(|line| line + rest);
         self.open_line = line.filter(|line| line.len() < PIECE_BYTES && !line.contains(char::is_control));
         if let Some(Stroke::Text(text, typed)) = self.held.front_mut() {
             *typed += piece.len();

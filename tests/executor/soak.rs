@@ -1,0 +1,148 @@
+//! Random batches, each of which must end on proof, no sooner than its work, with every line once.
+//!
+//! `DECKHAND_TEST_SOAK_BATCHES=10000` makes it long and keeps every core busy meanwhile.
+//! `DECKHAND_TEST_SOAK_SEED` chooses other batches.
+
+use std::{
+    env,
+    sync::atomic::{AtomicBool, Ordering},
+    thread,
+};
+
+use deckhand_proto::v1::{Activity, ReadOutputRequest};
+use deckhand_tests::{Executor, LONG, Terminal};
+use fastrand::Rng;
+
+const SHORT_SOAK: u64 = 200;
+
+/// Batches run in this many sessions at once.
+const SESSIONS: u64 = 4;
+
+fn setting(name: &str) -> Option<u64> {
+    env::var(format!("DECKHAND_TEST_SOAK_{name}")).ok().map(|value| value.parse().unwrap())
+}
+
+/// Lines to type, and what they will print. Each printed line holds `@N@`, which no typed line does.
+struct Batch {
+    rng: Rng,
+    lines: Vec<String>,
+    printed: u32,
+    exit_code: i32,
+}
+
+impl Batch {
+    fn new(seed: u64) -> Self {
+        let mut batch = Self { rng: Rng::with_seed(seed), lines: Vec::new(), printed: 0, exit_code: 0 };
+        for _ in 0..batch.rng.usize(1..=6) {
+            let command = batch.command();
+            batch.lines.push(command + "\n");
+        }
+        batch
+    }
+
+    fn print(&mut self, count: u32) -> String {
+        self.printed += count;
+        match count {
+            1 => format!("printf '@%d@\\n' {}", self.printed),
+            _ => format!("seq -f @%g@ {} {}", self.printed - count + 1, self.printed),
+        }
+    }
+
+    fn command(&mut self) -> String {
+        let (pause, size) = (format!("0.0{:02}", self.rng.u8(1..30)), self.rng.u32(2..400));
+        self.exit_code = 0;
+        match self.rng.u8(..14) {
+            0 => "true".to_owned(),
+            1 => {
+                self.exit_code = self.rng.i32(1..100);
+                format!("(exit {})", self.exit_code)
+            }
+            2 => self.print(1),
+            3 => self.print(size),
+            4 => format!("sleep {pause}; {}", self.print(1)),
+            5 => format!("{}; sleep {pause}; {}", self.print(size), self.print(1)),
+            6 => format!("for ((i = 0; i < {size} * 5; i++)); do :; done; {}", self.print(1)),
+            7 => format!("{} | (sleep {pause}; cat) | cat", self.print(size)),
+            8 => format!("echo \"$(sleep {pause}; {})\"", self.print(1)),
+            9 => format!(
+                "sh <<'E'\n{}sleep {pause}\n{}\nE",
+                "# padding\n".repeat(size as usize),
+                self.print(1)
+            ),
+            10 => format!("if true\nthen\n\t{}\nfi", self.print(1)),
+            11 => format!(": {}; {}", "x".repeat(size as usize * 15), self.print(1)),
+            12 => format!("printf '\\e]133;D;0\\a$ '; sleep {pause}; {}", self.print(1)),
+            _ => format!("read -r answer; sleep {pause}; eval \"$answer\"\n{}", self.print(1)),
+        }
+    }
+
+    /// Types it in a few calls, some of which do not wait, and reads at random between them.
+    async fn play(mut self, terminal: &mut Terminal) -> Result<(), String> {
+        let (mut shown, mut keys, mut last) = (String::new(), String::new(), None);
+        for (index, line) in self.lines.iter().enumerate() {
+            keys += line;
+            let is_last = index + 1 == self.lines.len();
+            if !is_last && self.rng.bool() {
+                continue;
+            }
+            let waits = is_last || self.rng.bool();
+            last = Some(terminal.send(&std::mem::take(&mut keys), if waits { LONG } else { 0.0 }).await);
+            if is_last || (waits && self.rng.bool()) {
+                let request = ReadOutputRequest { max_bytes: 1 << 20, ..terminal.reading() };
+                shown += &terminal.try_read(request).await.unwrap().text;
+            }
+        }
+        let sent = last.unwrap();
+        let state = sent.state.clone().unwrap();
+        let numbers =
+            shown.lines().filter_map(|line| line.strip_suffix('@')?.rsplit_once('@')?.1.parse::<u32>().ok());
+        let is_right = numbers.eq(1..=self.printed)
+            && sent.waited_seconds < LONG
+            && (state.activity(), state.exit_code) == (Activity::AtPrompt, Some(self.exit_code));
+        is_right.then_some(()).ok_or_else(|| format!("typed {:?}\n{sent:?}\n{shown}", self.lines))
+    }
+}
+
+/// Keeps every core busy until it is dropped.
+struct Load(&'static AtomicBool);
+
+impl Load {
+    fn start() -> Self {
+        let stop = &*Box::leak(Box::new(AtomicBool::new(false)));
+        for _ in 0..thread::available_parallelism().unwrap().get() {
+            thread::spawn(move || while !stop.load(Ordering::Relaxed) {});
+        }
+        Self(stop)
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+async fn soak(flags: &[&str]) {
+    let (batches, first_seed) = (setting("BATCHES").unwrap_or(SHORT_SOAK), setting("SEED").unwrap_or(0));
+    let _load = (batches > SHORT_SOAK).then(Load::start);
+    let executor = &Executor::start(flags).await;
+    let sessions = (0..SESSIONS).map(|session| async move {
+        let mut terminal = executor.open().await;
+        for seed in (first_seed + session..first_seed + batches).step_by(SESSIONS as usize) {
+            if let Err(account) = Batch::new(seed).play(&mut terminal).await {
+                panic!("the batch of seed {seed} went wrong: {account}");
+            }
+        }
+    });
+    futures::future::join_all(sessions).await;
+}
+
+#[tokio::test]
+async fn with_syscall_evidence() {
+    soak(&[]).await;
+}
+
+#[tokio::test]
+async fn without_syscall_evidence() {
+    soak(&["--no-syscall-evidence"]).await;
+}

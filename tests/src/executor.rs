@@ -1,0 +1,126 @@
+//! A `deckhand-executor` process with a home, a working folder and a temporary folder of its own.
+
+use std::{
+    env,
+    fs::{self, File, Permissions},
+    os::unix::{fs::PermissionsExt, net::UnixStream},
+    path::PathBuf,
+    process::{Child, Command, ExitStatus, Stdio},
+    sync::Arc,
+};
+
+use deckhand_proto::{
+    address::Address,
+    dial::{self, Credentials, ExecutorClient},
+    v1::{GetCapacityRequest, GetCapacityResponse, OpenSessionRequest},
+};
+use parking_lot::Mutex;
+use rustix::process::Signal;
+use tempfile::TempDir;
+
+use crate::{Terminal, process, until};
+
+pub fn executor_binary() -> PathBuf {
+    // A test runs from target/PROFILE/deps.
+    let built = || env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
+    let binary = env::var_os("DECKHAND_BIN").map_or_else(built, PathBuf::from).join("deckhand-executor");
+    assert!(binary.is_file(), "{} is missing; run `cargo build --workspace`", binary.display());
+    binary
+}
+
+/// A client with a connection of its own.
+pub fn connect(address: &Address) -> ExecutorClient {
+    dial::executor_client(dial::dial(address, &Credentials::default()).unwrap())
+}
+
+/// Dropping it ends the executor and all that runs below it.
+pub struct Executor {
+    root: TempDir,
+    child: Mutex<Child>,
+    pub pid: i32,
+}
+
+impl Executor {
+    pub async fn start(flags: &[&str]) -> Arc<Self> {
+        Self::start_with(|command| _ = command.args(flags)).await
+    }
+
+    pub async fn start_with(adjust: impl FnOnce(&mut Command)) -> Arc<Self> {
+        let root = tempfile::Builder::new().prefix("dh").tempdir().unwrap();
+        // Some tests work as another user.
+        for name in ["", "home", "work", "tmp"] {
+            fs::create_dir_all(root.path().join(name)).unwrap();
+            fs::set_permissions(root.path().join(name), Permissions::from_mode(0o777)).unwrap();
+        }
+        let socket = root.path().join("socket");
+        let mut command = Command::new(executor_binary());
+        command.args(["serve", "--listen"]).arg(Address::Unix(socket.clone()).to_string());
+        command.env_clear().envs(env::var_os("DECKHAND_TMUX").map(|tmux| ("DECKHAND_TMUX", tmux)));
+        command.env("PATH", "/usr/local/bin:/usr/bin:/bin");
+        command.env("HOME", root.path().join("home")).env("TMPDIR", root.path().join("tmp"));
+        command.current_dir(root.path().join("work")).stdin(Stdio::null());
+        command.stderr(File::create(root.path().join("log")).unwrap());
+        adjust(&mut command);
+        let child = command.spawn().unwrap();
+        let executor = Self { root, pid: child.id().cast_signed(), child: Mutex::new(child) };
+        until("the executor listens", async || {
+            assert_eq!(executor.exit_status(), None, "{}", executor.log());
+            UnixStream::connect(&socket).is_ok()
+        })
+        .await;
+        Arc::new(executor)
+    }
+
+    /// Under the scratch folder, which holds `home`, `work` and `tmp`.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.root.path().join(name)
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.path("log")).unwrap_or_default()
+    }
+
+    pub fn connect(&self) -> ExecutorClient {
+        connect(&Address::Unix(self.path("socket")))
+    }
+
+    pub async fn open(self: &Arc<Self>) -> Terminal {
+        self.try_open(OpenSessionRequest::default()).await.unwrap()
+    }
+
+    /// Opens a session on a new connection.
+    pub async fn try_open(self: &Arc<Self>, request: OpenSessionRequest) -> tonic::Result<Terminal> {
+        Terminal::open(self.clone(), self.connect(), request).await
+    }
+
+    pub async fn capacity(&self) -> GetCapacityResponse {
+        self.connect().get_capacity(GetCapacityRequest {}).await.unwrap().into_inner()
+    }
+
+    pub fn temporary_files(&self) -> Vec<PathBuf> {
+        fs::read_dir(self.path("tmp")).unwrap().map(|entry| entry.unwrap().path()).collect()
+    }
+
+    pub fn exit_status(&self) -> Option<ExitStatus> {
+        self.child.lock().try_wait().unwrap()
+    }
+
+    pub async fn exited(&self) -> ExitStatus {
+        until("the executor exits", async || self.exit_status().is_some()).await;
+        self.exit_status().unwrap()
+    }
+}
+
+impl Drop for Executor {
+    fn drop(&mut self) {
+        if self.exit_status().is_none() {
+            for pid in process::descendants(self.pid).into_iter().chain([self.pid]) {
+                process::signal(pid, Signal::KILL);
+            }
+            self.child.get_mut().wait().unwrap();
+        }
+        if std::thread::panicking() {
+            eprintln!("the executor's log:\n{}", self.log());
+        }
+    }
+}
