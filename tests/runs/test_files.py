@@ -1,0 +1,33 @@
+"""Copying files into a run and out of it."""
+
+from scripted_model import DONE
+
+from .readings import go_on
+from .scripts import typing
+
+
+def test_files_go_in_before_the_setup_and_come_out_at_the_end(scratch):
+    source, out = scratch.home / "project", scratch.home / "out"
+    (source / "bin").mkdir(parents=True)
+    (source / "bin/tool").write_text("echo n$((6*7))\n")
+    (source / "bin/tool").chmod(0o755)
+    model = scratch.model(typing("mkdir made; ./tool > made/answer"), DONE)
+    flags = ["--copy-in", f"{source}:in", "--setup", "cp in/project/bin/tool .", "--copy-out", f"made:{out}"]
+    scratch.run(model, *flags).expect("completed")
+    assert (out / "made/answer").read_text() == "n42\n"
+
+
+def test_a_resume_copies_out_again_and_a_fork_does_not(scratch):
+    out = scratch.home / "out"
+    model = scratch.model(*(typing(f"echo {n} >> f") for n in range(3)), DONE)
+    first = scratch.run(model, "--copy-out", f"f:{out}", "--max-steps", 1).json
+    assert (out / "f").read_text() == "0\n"
+    go_on(scratch, "resume", first, "--max-steps", 2)
+    assert (out / "f").read_text() == "0\n1\n"
+    go_on(scratch, "fork", first, "--max-steps", 9).expect("completed")
+    assert (out / "f").read_text() == "0\n1\n"
+
+
+def test_an_output_that_was_never_made_is_named(scratch):
+    ended = scratch.run(scratch.model(DONE), "--copy-out", f"absent:{scratch.home}")
+    assert ended.json["run_outcome"] == "completed" and "absent" in ended.stderr
