@@ -13,6 +13,17 @@ use crate::{
 /// The result of each tool call of a reply but the last, which carries the observation.
 pub const CALL_NOTED: &str = "See the last result of this turn.";
 
+#[derive(serde::Deserialize)]
+pub struct Tool {
+    pub name: String,
+    pub description: String,
+    pub parameters: serde_json::Value,
+}
+
+/// What the `tools` dialect offers.
+pub static TOOLS: LazyLock<Vec<Tool>> =
+    LazyLock::new(|| serde_json::from_str(include_str!("../prompts/tools.json")).expect("the tests offer the tools"));
+
 macro_rules! templates {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../prompts/", $name, ".jinja")))),*] };
 }

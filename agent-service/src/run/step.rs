@@ -16,7 +16,7 @@ use crate::{
 
 /// What a terminal is doing.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(tag = "is", rename_all = "snake_case")]
+#[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Status {
     AtPrompt { exit_code: Option<i32> },
     Waiting { program: String, unfinished_command: bool },

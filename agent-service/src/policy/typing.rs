@@ -1,0 +1,80 @@
+//! What text a shell would be left with, after a batch's keys.
+
+use deckhand_proto::{MAX_KEYSTROKE_BYTES, keys::Keys};
+
+use super::shell;
+use crate::reply::Command;
+
+/// Input as a line editor holds it.
+#[derive(Default)]
+struct Typed {
+    /// Input that was entered before an interrupt.
+    earlier: Vec<String>,
+    text: String,
+}
+
+impl Typed {
+    fn line_start(&self) -> usize {
+        self.text.rfind('\n').map_or(0, |at| at + 1)
+    }
+
+    fn press(&mut self, keystrokes: &str) {
+        let text = match Keys::parse(keystrokes) {
+            Keys::Text(text) => text,
+            Keys::Key("Enter" | "KPEnter" | "C-m" | "C-j" | "C-o") => "\n",
+            Keys::Key("Space") => " ",
+            Keys::Key("Tab") => "\t",
+            Keys::Key("BSpace" | "C-h") => "\x7f",
+            Keys::Key("C-c") => "\x03",
+            Keys::Key("C-u") => "\x15",
+            Keys::Key(_) => "",
+        };
+        for character in text.chars() {
+            match character {
+                '\r' => self.text.push('\n'),
+                '\x7f' | '\x08' if self.text.ends_with('\n') => {}
+                '\x7f' | '\x08' => drop(self.text.pop()),
+                '\x15' => self.text.truncate(self.line_start()),
+                '\x03' => self.enter(),
+                _ => self.text.push(character),
+            }
+        }
+    }
+
+    /// Keeps the lines that were entered, and starts afresh.
+    fn enter(&mut self) {
+        self.text.truncate(self.line_start());
+        self.earlier.push(std::mem::take(&mut self.text));
+    }
+}
+
+/// Each reading of the batch as shell input.
+pub fn scripts(open_input: &str, commands: &[Command]) -> Vec<String> {
+    let mut whole = Typed { text: open_input.to_owned(), ..Typed::default() };
+    let (mut alone, mut after_a_key) = (Typed::default(), Vec::new());
+    for command in commands {
+        // The `q` that left a pager is not the start of the next command.
+        let line = &whole.text[whole.line_start()..];
+        if !line.is_empty() && !line.contains(' ') {
+            after_a_key.push(command);
+        }
+        whole.press(&command.keystrokes);
+    }
+    whole.enter();
+    // What was typed into another program may be no bash at all, and must not hide what follows it.
+    let is_muddled = commands.len() > 1 && !whole.earlier.iter().all(|script| shell::is_well_formed(script));
+    for command in if is_muddled { commands.iter().collect() } else { after_a_key } {
+        alone.press(&command.keystrokes);
+        alone.enter();
+    }
+    whole.earlier.into_iter().chain(alone.earlier).filter(|script| !script.is_empty()).collect()
+}
+
+/// What the shell has not run yet: the last line, or everything while a quote, block or heredoc is open.
+pub fn open_input(before: &str, commands: &[Command], is_unfinished: bool) -> String {
+    let mut typed = Typed { text: before.to_owned(), ..Typed::default() };
+    commands.iter().for_each(|command| typed.press(&command.keystrokes));
+    let start = if is_unfinished { 0 } else { typed.line_start() };
+    let open = &typed.text[start..];
+    open[..open.floor_char_boundary(MAX_KEYSTROKE_BYTES)].to_owned()
+}
