@@ -10,7 +10,7 @@ import shutil
 import time
 import uuid
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -140,7 +140,7 @@ class Deckhand(BaseAgent):
                 # Harbor's time limit arrives as a cancellation. What is in the foreground may be a server
                 # that the verifier needs, so the run stops and the terminal is left alone.
                 bridge.interrupts = False
-                result = await asyncio.wait_for(self._wind_up(run, before, context), WIND_UP_SECONDS)
+                result = await _to_its_end(self._wind_up(run, before, context))
         if result.run_outcome == "failed":
             raise report.failure(result)
 
@@ -185,6 +185,16 @@ class Deckhand(BaseAgent):
         is_linear = self.options.trajectory_config.linear_history
         for name, content in report.chain(await _histories(run) if is_linear else [trajectory]).items():
             report.write(self.logs_dir / name, content)
+
+
+async def _to_its_end(winding_up: Awaitable[Result]) -> Result:
+    """A time limit that falls just after the run has stopped must not cost its record."""
+    task = asyncio.ensure_future(asyncio.wait_for(winding_up, WIND_UP_SECONDS))
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await task
+        raise
 
 
 async def _histories(run: AsyncRun) -> list[report.Json]:

@@ -65,7 +65,7 @@ class Model:
             )
         provider = PROTOCOLS[chosen] if chosen else vendor if vendor in KEY_VARIABLES else "openai"
         url = connection.user_supplied_base_url or None
-        if url is None and vendor != provider:
+        if url is None and vendor != provider.removesuffix("-responses"):
             public = PROVIDERS.get(vendor or "", ProviderAccess()).base_urls
             url = public.get(chosen or ModelApiFormat.OPENAI_CHAT_COMPLETIONS)
             if url is None:

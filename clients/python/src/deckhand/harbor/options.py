@@ -16,6 +16,7 @@ LACKING = {
     "proactive_summarization_threshold": "it picks the moment itself, from model_info's max_input_tokens",
     "interleaved_thinking": "it has no switch for sending reasoning back to the model",
 }
+THEIR_DEFAULTS = {"proactive_summarization_threshold": 8000, "interleaved_thinking": False}
 
 # model_info's prices for one token, by their names in the `price` setting.
 PRICES = {
@@ -92,10 +93,10 @@ class Options(AgentOptions):
     @model_validator(mode="before")
     @classmethod
     def _refuse_what_is_lacking(cls, given: dict[str, Any]) -> dict[str, Any]:
-        # Job files often spell out an option that is off.
-        given = {name: value for name, value in given.items() if value is not None}
-        if given.get("interleaved_thinking") is False:
-            del given["interleaved_thinking"]
+        # Job files often spell out a default, which asks for nothing.
+        given = {
+            name: value for name, value in given.items() if value not in (None, THEIR_DEFAULTS.get(name))
+        }
         if lacking := [f"{name} ({why})" for name, why in LACKING.items() if name in given]:
             raise ValueError(f"Deckhand lacks Terminus-2's {' and '.join(lacking)}")
         return given

@@ -1,0 +1,27 @@
+"""The generated files match proto/ and the asyncio classes."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+from harness import REPOSITORY
+
+
+def check(*flags: str | Path) -> subprocess.CompletedProcess[str]:
+    command = ["uv", "run", "--quiet", REPOSITORY / "clients/python/generate.py", "--check", *flags]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def test_nothing_has_drifted():
+    checked = check()
+    assert checked.returncode == 0, checked.stderr
+
+
+def test_a_new_setting_is_noticed(tmp_path):
+    shutil.copytree(REPOSITORY / "proto/deckhand", tmp_path / "deckhand")
+    proto, opening = tmp_path / "deckhand/v1/agent.proto", "message RunSettings {\n"
+    proto.write_text(proto.read_text().replace(opening, f"{opening}// New.\noptional bool new = 999;\n"))
+
+    checked = check("--protos", tmp_path)
+    assert checked.returncode == 1
+    assert "deckhand/settings.py" in checked.stderr and "deckhand/v1/agent_pb2.py" in checked.stderr

@@ -1,0 +1,173 @@
+"""A Harbor environment for machines with no container engine: `harbor run -e bubblewrap:Bubblewrap`.
+
+It has this machine's /usr and /etc, read-only and with tmux hidden, and its own files, processes and
+loopback. Like a container it lives between commands, which enter it with nsenter; that needs root. The task's
+environment/ folder is put in /app, and each command is logged in the trial's commands.jsonl.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import io
+import json
+import os
+import pwd
+import shlex
+import signal
+import subprocess
+import tarfile
+import time
+from pathlib import Path
+from typing import Any
+
+from harbor.environments.base import BaseEnvironment, ExecResult
+from harbor.environments.capabilities import EnvironmentCapabilities
+
+WORKDIR = "/app"
+PATH = "/usr/sbin:/usr/bin"
+
+
+class Bubblewrap(BaseEnvironment):
+    def __init__(self, *args: Any, has_tmux: bool = False, read_only: str = "", **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._has_tmux, self._read_only = has_tmux, read_only
+        self._bwrap: subprocess.Popen[bytes] | None = None
+
+    @staticmethod
+    def type() -> str:
+        return "bubblewrap"
+
+    @property
+    def capabilities(self) -> EnvironmentCapabilities:
+        return EnvironmentCapabilities(disable_internet=True, mounted=True)
+
+    def _validate_definition(self) -> None:
+        """No image is built, so any folder will do."""
+
+    async def start(self, force_build: bool) -> None:
+        words = ["bwrap", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--die-with-parent"]
+        words += [
+            "--proc",
+            "/proc",
+            "--dev",
+            "/dev",
+            "--ro-bind",
+            "/usr",
+            "/usr",
+            "--ro-bind",
+            "/etc",
+            "/etc",
+        ]
+        for name in ("bin", "sbin", "lib", "lib64"):
+            words += ["--symlink", f"usr/{name}", f"/{name}"]
+        words += ["--dir", "/var", "--dir", "/root", "--dir", "/logs"]
+        for folder in ("/tmp", "/var/tmp", WORKDIR, *self._mount_targets()):
+            words += ["--perms", "1777", "--dir", folder]
+        for mount in self._host_mounts:
+            words += ["--bind", mount["source"], mount["target"]]
+        if not self._has_tmux:
+            words += ["--ro-bind", "/dev/null", "/usr/bin/tmux"]
+        if self._read_only:
+            words += ["--tmpfs", self._read_only, "--remount-ro", self._read_only]
+        words += ["--json-status-fd", "2", "sh", "-c", "echo ready; exec cat"]
+        pipe = subprocess.PIPE
+        self._bwrap = subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=pipe, env={"PATH": PATH})
+        if self._bwrap.stdout.readline() != b"ready\n":
+            raise RuntimeError(self._bwrap.stderr.read().decode())
+        self._init = json.loads(self._bwrap.stderr.readline())["child-pid"]
+        await self.upload_dir(self.environment_dir, WORKDIR)
+
+    async def stop(self, delete: bool) -> None:
+        if self._bwrap is not None:
+            os.kill(self._init, signal.SIGKILL)
+            await asyncio.to_thread(self._bwrap.communicate)
+            self._bwrap = None
+
+    async def exec(
+        self,
+        command: str,
+        cwd: str | None = None,
+        env: dict[str, str] | None = None,
+        timeout_sec: int | None = None,
+        user: str | int | None = None,
+    ) -> ExecResult:
+        with (self.trial_paths.trial_dir / "commands.jsonl").open("a") as log:
+            print(json.dumps({"at": time.time(), "command": command}), file=log)
+        entering = self._enter(command, cwd, self._merge_env(env), self._resolve_user(user))
+        try:
+            code, stdout, stderr = await asyncio.wait_for(entering, timeout_sec)
+        except TimeoutError:
+            raise RuntimeError(f"the command took over {timeout_sec} s") from None
+        return ExecResult(
+            stdout=stdout.decode(errors="replace"), stderr=stderr.decode(errors="replace"), return_code=code
+        )
+
+    async def upload_file(self, source_path: Path | str, target_path: str) -> None:
+        await self._transfer(f"cat > {shlex.quote(target_path)}", Path(source_path).read_bytes())
+
+    async def upload_dir(self, source_dir: Path | str, target_dir: str) -> None:
+        packed, target = io.BytesIO(), shlex.quote(target_dir)
+        with tarfile.open(fileobj=packed, mode="w") as archive:
+            for path in Path(source_dir).iterdir():
+                archive.add(path, path.name)
+        await self._transfer(f"mkdir -p {target} && tar -xo -C {target}", packed.getvalue())
+
+    async def download_file(self, source_path: str, target_path: Path | str) -> None:
+        Path(target_path).write_bytes(await self._transfer(f"cat {shlex.quote(source_path)}"))
+
+    async def download_dir(self, source_dir: str, target_dir: Path | str) -> None:
+        packed = await self._transfer(f"tar -c -C {shlex.quote(source_dir)} .")
+        with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
+            archive.extractall(target_dir, filter="data")
+
+    async def _transfer(self, command: str, data: bytes = b"") -> bytes:
+        code, stdout, stderr = await self._enter(command, None, None, None, data)
+        if code:
+            raise RuntimeError(f"{command}: {stderr.decode()}")
+        return stdout
+
+    async def _enter(
+        self,
+        command: str,
+        cwd: str | None,
+        env: dict[str, str] | None,
+        user: str | int | None,
+        data: bytes = b"",
+    ) -> tuple[int, bytes, bytes]:
+        account = pwd.getpwnam(user) if isinstance(user, str) else pwd.getpwuid(user or 0)
+        process = await asyncio.create_subprocess_exec(
+            *("nsenter", f"--target={self._init}", "--mount", "--pid", "--net", "--ipc", "--root"),
+            *("setpriv", f"--reuid={account.pw_uid}", f"--regid={account.pw_gid}", "--clear-groups"),
+            # Docker withholds these too.
+            "--bounding-set=-sys_admin,-sys_ptrace,-net_admin,-sys_module",
+            *("env", f"--chdir={cwd or WORKDIR}", "bash", "-c", command),
+            env={"PATH": PATH, "HOME": account.pw_dir, **(env or {})},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+        try:
+            stdout, stderr = await process.communicate(data)
+        except asyncio.CancelledError:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            await process.wait()
+            raise
+        return await process.wait(), stdout, stderr
+
+
+class Unreliable(Bubblewrap):
+    """Greets on every command, and loses the answer to every third call on the executor once it is made."""
+
+    calls = 0
+
+    async def exec(self, command: str, *args: Any, **kwargs: Any) -> ExecResult:
+        result = await super().exec(command, *args, **kwargs)
+        if "deckhand-executor call" not in command:
+            return result
+        self.calls += 1
+        if self.calls % 3 == 0:
+            raise ConnectionError("the provider's API hung up")
+        return ExecResult(stdout=f"Welcome!\n{result.stdout}".strip(), return_code=result.return_code)

@@ -1,0 +1,33 @@
+"""The real `harbor run`, on the command lines of docs/harbor.md."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from ..manual import blocks
+from ..scripts import SERVE_TOTAL
+
+COMMANDS = [command for command, _ in blocks("harbor.md", "sh")]
+
+
+@pytest.mark.parametrize("command", COMMANDS, ids=range(1, len(COMMANDS) + 1))
+def test_a_task_goes_from_instruction_to_reward_1(scratch, trials, command):
+    trials.task.rename(scratch.work / "my-task")
+    # The terminus-2 profile sleeps every duration in full.
+    model = scratch.model(*(turn.replace('"duration": 30', '"duration": 3') for turn in SERVE_TOTAL))
+    harbor = f'harbor() {{ {Path(sys.executable).with_name("harbor")} "$@" -e bubblewrap:Bubblewrap; }}'
+    env = {"OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "sk-for-the-model", "VLLM_URL": model.url}
+    ended = scratch.spawn("bash", "-ec", f"{harbor}\n{command}", env=env).wait(200).ok()
+
+    (trial,) = scratch.work.glob("jobs/*/my-task*")
+    result = json.loads((trial / "result.json").read_text())
+    assert result["exception_info"] is None, result["exception_info"]["exception_traceback"]
+    assert result["verifier_result"]["rewards"] == {"reward": 1}
+    assert result["agent_info"]["name"] == "deckhand"
+    assert result["agent_result"]["metadata"]["run_outcome"] == "completed"
+    assert "Add up the numbers" in model.requests[0].shown
+    assert len(json.loads((trial / "agent/trajectory.json").read_text())["steps"]) == 5
+    assert "Traceback" not in ended.stderr
+    assert list(scratch.tmp.glob("deckhand-py-*")) == []
