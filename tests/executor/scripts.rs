@@ -47,6 +47,18 @@ async fn a_script_past_its_timeout_is_killed_with_its_children() {
 }
 
 #[tokio::test]
+async fn closing_ends_a_script_that_still_runs() {
+    let mut terminal = Terminal::start().await;
+    let request = RunScriptRequest { session_id: terminal.id(), ..script("echo $$ > pid; sleep 100") };
+    let mut client = terminal.client.clone();
+    let running = tokio::spawn(async move { client.run_script(request).await.unwrap().into_inner() });
+    let script = terminal.pid_in("pid").await;
+    terminal.close().await;
+    assert_eq!(running.await.unwrap().exit_code, None);
+    until("the script ends", async || !process::is_alive(script)).await;
+}
+
+#[tokio::test]
 async fn what_a_script_leaves_running_lasts_as_long_as_the_session() {
     for (flags, start) in [(&[][..], "sleep 100 &"), (&["--reap"], "setsid sleep 100 &")] {
         let mut terminal = Executor::start(flags).await.open().await;

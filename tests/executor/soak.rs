@@ -72,7 +72,11 @@ impl Batch {
             10 => format!("if true\nthen\n\t{}\nfi", self.print(1)),
             11 => format!(": {}; {}", "x".repeat(size as usize * 15), self.print(1)),
             12 => format!("printf '\\e]133;D;0\\a$ '; sleep {pause}; {}", self.print(1)),
-            _ => format!("read -r answer; sleep {pause}; eval \"$answer\"\n{}", self.print(1)),
+            // A program that reads the line after its own, and no further.
+            _ => {
+                let answer = self.print(1);
+                format!("eval \"$(head -c {}; sleep {pause})\"\n{answer}", answer.len() + 1)
+            }
         }
     }
 

@@ -83,7 +83,8 @@ async fn a_mebibyte_arrives_whole_through_a_heredoc() {
     let body = awkward_text(MAX_KEYSTROKE_BYTES);
     terminal.send(&heredoc("typed", &body), 10.0 * LONG).await;
     assert_same(&terminal.file("typed"), &body);
-    assert!(terminal.read().await.text.len() < 500);
+    let shown = terminal.read().await.text;
+    assert!(shown.len() < 500, "{shown}");
 }
 
 #[tokio::test]
@@ -146,6 +147,7 @@ async fn text_typed_ahead_reaches_the_program_that_starts() {
         .shows(&["64", "81"])
         .is_at_prompt(3);
     terminal.run("sleep 0.2; read a; read b; echo $b$a\n1\n8\n").await.shows(&["81"]);
+    terminal.run("tr a-z A-Z\nloud\n\x04").await.shows(&["LOUD"]).is_at_prompt(0);
 }
 
 #[tokio::test]

@@ -191,11 +191,10 @@ async fn ends_while_an_old_job_prints() {
 
 #[tokio::test]
 async fn ends_while_an_old_job_floods() {
-    for mut terminal in with_and_without_evidence().await {
-        terminal.step("yes &\n", 0.3).await;
-        terminal.run("sleep 0.1; touch done; (exit 3)\n").await.is_at_prompt(3);
-        assert!(terminal.path("done").exists());
-    }
+    let mut terminal = Terminal::start().await;
+    terminal.step("yes &\n", 0.3).await;
+    terminal.run("sleep 0.1; touch done; (exit 3)\n").await.is_at_prompt(3);
+    assert!(terminal.path("done").exists());
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use std::{io, time::Duration};
 
 use super::{
     process::{Process, Tree, read},
-    syscall::{Blocked, Source, blocked, holds_both_ends, source},
+    syscall::{Blocked, Source, blocked, has_timer, holds_both_ends, source},
     tty::Tty,
 };
 
@@ -36,10 +36,10 @@ pub fn examine(tree: &Tree, foreground: &[&Process], tty: &Tty, horizon: Duratio
     let (mut reader, mut turns, mut next) = (None, Vec::new(), 0);
     while let Some(&process) = witnesses.get(next) {
         next += 1;
-        match process.state {
-            'S' => {}
-            'T' | 't' => continue,
-            _ => return Evidence::Busy,
+        if process.is_stopped() {
+            continue;
+        } else if process.state != 'S' {
+            return Evidence::Busy;
         }
         let mut watches_pipe = false;
         for thread in process.threads() {
@@ -69,7 +69,8 @@ fn classify(
     watches_pipe: &mut bool,
 ) -> io::Result<Thread> {
     Ok(match blocked(pid, thread)? {
-        Blocked::OnAnother => Thread::Idle,
+        Blocked::OnSignal if has_timer(pid) => Thread::Busy,
+        Blocked::OnAnother | Blocked::OnSignal => Thread::Idle,
         Blocked::Otherwise => Thread::Busy,
         Blocked::Reading(descriptor) => match source(pid, descriptor, tty.device)? {
             Source::Terminal if !tty.modes().timed_reads => Thread::ReadsTerminal,

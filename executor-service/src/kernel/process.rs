@@ -70,6 +70,11 @@ impl Process {
         Ok(children)
     }
 
+    /// By a signal or a debugger.
+    pub fn is_stopped(&self) -> bool {
+        matches!(self.state, 'T' | 't')
+    }
+
     fn is_dead(&self) -> bool {
         matches!(self.state, 'Z' | 'X') && self.thread_count <= 1
     }
@@ -146,7 +151,7 @@ impl Tree {
             self.foreground(pane).into_iter().flat_map(lineage).map(|p| p.pid).collect();
         self.processes.iter().any(|process| {
             let is_top = front.contains(&process.parent) || self.get(process.parent).is_none();
-            is_top && !front.contains(&process.pid) && !known.contains(&process.pid)
+            is_top && !process.is_stopped() && !front.contains(&process.pid) && !known.contains(&process.pid)
         })
     }
 }

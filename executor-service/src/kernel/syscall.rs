@@ -21,8 +21,9 @@ pub enum Blocked {
         descriptors: Vec<u64>,
         timeout: Option<Duration>,
     },
-    /// On a child, a signal or another thread, with no timer.
+    /// On a child or another thread, with no timer.
     OnAnother,
+    OnSignal,
     /// Not at all, or on something else, such as a timer.
     Otherwise,
 }
@@ -54,9 +55,10 @@ pub fn blocked(pid: i32, thread: i32) -> io::Result<Blocked> {
     Ok(match number {
         libc::SYS_read | libc::SYS_readv => Blocked::Reading(a),
         libc::SYS_write | libc::SYS_writev => Blocked::Writing(a),
-        libc::SYS_wait4 | libc::SYS_waitid | libc::SYS_rt_sigsuspend => Blocked::OnAnother,
+        libc::SYS_wait4 | libc::SYS_waitid => Blocked::OnAnother,
         libc::SYS_futex if d == 0 => Blocked::OnAnother,
-        libc::SYS_rt_sigtimedwait if c == 0 => Blocked::OnAnother,
+        libc::SYS_rt_sigsuspend => Blocked::OnSignal,
+        libc::SYS_rt_sigtimedwait if c == 0 => Blocked::OnSignal,
         libc::SYS_pselect6 => watching(memory.fd_sets(a, [b, c])?, memory.timeout(e)?),
         libc::SYS_ppoll => watching(memory.poll_list(a, b)?, memory.timeout(c)?),
         libc::SYS_epoll_pwait => watching(epoll_list(pid, a)?, milliseconds(d)),
@@ -67,7 +69,7 @@ pub fn blocked(pid: i32, thread: i32) -> io::Result<Blocked> {
         #[cfg(target_arch = "x86_64")]
         libc::SYS_epoll_wait => watching(epoll_list(pid, a)?, milliseconds(d)),
         #[cfg(target_arch = "x86_64")]
-        libc::SYS_pause => Blocked::OnAnother,
+        libc::SYS_pause => Blocked::OnSignal,
         _ => Blocked::Otherwise,
     })
 }
@@ -95,6 +97,11 @@ pub fn holds_both_ends(pid: i32, pipe: u64) -> io::Result<bool> {
     let mut ends = links.filter(|link| fs::read_link(link.path()).is_ok_and(|to| to.as_os_str() == &*name));
     // A link's own mode says how its descriptor was opened.
     Ok(ends.any(|link| link.metadata().is_ok_and(|link| link.mode() & 0o200 != 0)))
+}
+
+/// Whether a process has a timer that will send it a signal, as `timeout` has.
+pub fn has_timer(pid: i32) -> bool {
+    read(&format!("/proc/{pid}/timers")).is_ok_and(|timers| !timers.is_empty())
 }
 
 fn epoll_list(pid: i32, epoll: u64) -> io::Result<Vec<u64>> {

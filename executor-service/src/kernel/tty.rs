@@ -7,10 +7,13 @@ use rustix::{
     fs::{Mode, OFlags},
     termios::{LocalModes, SpecialCodeIndex, tcgetattr},
 };
+use tokio::io::{Interest, unix::AsyncFd};
 
 pub struct Tty {
-    fd: OwnedFd,
+    fd: AsyncFd<OwnedFd>,
     pub device: u64,
+    /// As [`Tty::hang_up`] last found it.
+    pub is_hung_up: bool,
 }
 
 /// How the tty treats input just now.
@@ -29,7 +32,18 @@ impl Tty {
     pub fn open(path: &str) -> io::Result<Self> {
         let flags = OFlags::RDONLY | OFlags::NOCTTY | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let fd = rustix::fs::open(path, flags, Mode::empty())?;
-        Ok(Self { device: rustix::fs::fstat(&fd)?.st_rdev, fd })
+        let device = rustix::fs::fstat(&fd)?.st_rdev;
+        // A tty has no priority data, so only a hang-up makes this ready.
+        #[allow(unsafe_code, reason = "tokio has no safe way to watch a descriptor")]
+        // SAFETY: an `OwnedFd` stays open, and the same, for as long as it is held.
+        let fd = unsafe { AsyncFd::register_with_interest(fd, Interest::PRIORITY) }?;
+        Ok(Self { fd, device, is_hung_up: false })
+    }
+
+    /// Returns once tmux has closed the other side, as it does when the pane's first process ends.
+    pub async fn hang_up(&mut self) {
+        let _ = self.fd.ready(Interest::PRIORITY).await;
+        self.is_hung_up = true;
     }
 
     /// Bytes that a program could read now. Unknown, as after a hang-up, counts as some.

@@ -122,7 +122,9 @@ impl Screen {
             b"X" => Mark::Exited(number(0)),
             _ => return None,
         });
-        if kind == b"D" {
+        if kind == b"C" {
+            self.grid.make_room();
+        } else if kind == b"D" {
             self.prompts += 1;
             // A full-screen program that was killed never gave the screen back.
             (self.alternate, self.keypad, self.placed_cursor) = (false, false, false);

@@ -40,7 +40,7 @@ impl Grid {
         }
         if self.column + width > self.width {
             self.current().wraps = true;
-            self.line_feed();
+            self.move_down();
             self.column = 0;
         }
         self.rows[self.row].put(self.column, character, width);
@@ -59,6 +59,14 @@ impl Grid {
     }
 
     pub fn line_feed(&mut self) {
+        // Readline forces a full row to wrap with a space, and comes back up to end the line there.
+        if self.current().wraps && self.rows.get(self.row + 1).is_some_and(Row::is_spaces) {
+            self.current().wraps = false;
+        }
+        self.move_down();
+    }
+
+    fn move_down(&mut self) {
         if self.current().age == Age::Blank {
             self.current().age = Age::New;
         }
@@ -88,8 +96,19 @@ impl Grid {
 
     pub fn scroll_up(&mut self, count: usize) {
         for _ in 0..count.min(self.rows.len()) {
+            self.renew_line(self.region.0);
             self.transcript.take_row(&mut self.rows[self.region.0]);
             self.recycle(self.region.0, self.region.1);
+        }
+    }
+
+    /// A line is read whole: if a later row of the line that begins at `first` is new, all its rows are.
+    fn renew_line(&mut self, first: usize) {
+        if self.rows[first].age == Age::Seen && self.rows[first].wraps {
+            let wrapping = self.rows.range(first..self.rows.len() - 1).take_while(|row| row.wraps).count();
+            if self.rows.range(first..=first + wrapping).any(|row| row.age == Age::New) {
+                self.rows.range_mut(first..=first + wrapping).for_each(|row| row.age = Age::New);
+            }
         }
     }
 
@@ -130,9 +149,18 @@ impl Grid {
 
     /// Clearing the screen hides nothing from the reader.
     pub fn clear(&mut self) {
-        for row in &mut self.rows {
-            self.transcript.take_row(row);
-            row.clear();
+        for index in 0..self.rows.len() {
+            self.renew_line(index);
+            self.transcript.take_row(&mut self.rows[index]);
+            self.rows[index].clear();
+        }
+    }
+
+    /// Gives a command empty rows to print on, wherever the last one left the cursor and the margins.
+    pub fn make_room(&mut self) {
+        self.region = (0, self.rows.len() - 1);
+        if self.column == 0 {
+            self.rows.range_mut(self.row..).filter(|row| row.age == Age::Seen).for_each(Row::clear);
         }
     }
 
@@ -143,6 +171,7 @@ impl Grid {
 
     /// Hands the transcript every new row, and closes a segment of it for a read.
     pub fn seal(&mut self) {
+        (0..self.rows.len()).for_each(|index| self.renew_line(index));
         let last_new = self.rows.iter().rposition(|row| row.age == Age::New);
         for (index, row) in self.rows.iter_mut().enumerate().take(last_new.map_or(0, |last| last + 1)) {
             if Some(index) == last_new && index == self.row {

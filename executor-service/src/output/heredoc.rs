@@ -8,7 +8,7 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
 };
 
-use super::excerpt::Excerpt;
+use super::{excerpt::Excerpt, syntax::Nesting};
 
 /// How many typed lines may be passed over when other output has garbled their echo.
 const LOOKAHEAD: usize = 3;
@@ -26,6 +26,7 @@ enum Expected {
 #[derive(Default)]
 pub struct Folder {
     typed_line: String,
+    nesting: Nesting,
     /// Of the heredocs that the typed text has opened and not yet closed.
     terminators: VecDeque<String>,
     expected: VecDeque<Expected>,
@@ -54,7 +55,7 @@ impl Folder {
             }
             Some(_) => self.expected.push_back(Expected::Body(digest(line))),
             None => {
-                self.terminators = terminators(line).collect();
+                self.terminators = self.nesting.terminators(line).into();
                 if !self.terminators.is_empty() {
                     self.expected.push_back(Expected::Opener(visible(line).collect()));
                 }
@@ -64,7 +65,7 @@ impl Folder {
 
     /// The shell is at its prompt, so no heredoc is being typed.
     pub fn close(&mut self) {
-        self.terminators.clear();
+        (self.nesting, self.terminators) = Default::default();
     }
 
     /// Every echo that was going to come has been passed.
@@ -125,21 +126,6 @@ fn digest(line: &str) -> u64 {
     let mut hasher = DefaultHasher::new();
     visible(line).for_each(|character| character.hash(&mut hasher));
     hasher.finish()
-}
-
-/// The words that end the heredocs which `line` seems to open. A wrong guess folds nothing.
-fn terminators(line: &str) -> impl Iterator<Item = String> {
-    line.split("<<").skip(1).filter_map(|after| {
-        let after = after.trim_start_matches('-').trim_start();
-        let word = match after.chars().next()? {
-            quote @ ('\'' | '"') => after[1..].split(quote).next()?,
-            '0'..='9' => return None,
-            _ => {
-                after.trim_start_matches('\\').split([' ', '\t', ';', '|', '&', '<', '>', '(', ')']).next()?
-            }
-        };
-        (!word.is_empty()).then(|| word.to_owned())
-    })
 }
 
 #[cfg(test)]

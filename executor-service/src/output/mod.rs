@@ -10,6 +10,7 @@ mod grid;
 mod heredoc;
 mod recording;
 mod row;
+mod syntax;
 mod transcript;
 
 pub use emulator::{Emulator, Mark};

@@ -30,6 +30,10 @@ impl Row {
         self.cells.len()
     }
 
+    pub fn is_spaces(&self) -> bool {
+        self.cells.iter().all(|cell| *cell == ' ')
+    }
+
     pub fn put(&mut self, column: usize, character: char, width: usize) {
         if column == self.cells.len() && width == 1 {
             self.cells.push(character);

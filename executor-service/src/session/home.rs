@@ -48,7 +48,9 @@ pub struct Home {
 impl Home {
     pub fn new(spec: &Spec, programs: Arc<Programs>) -> io::Result<Self> {
         let account = Account::find(&spec.user)?;
-        let workdir = std::path::absolute(Path::new(".").join(&spec.workdir))?;
+        // By components, so that no final slash gets into PWD.
+        let workdir: PathBuf =
+            std::path::absolute(Path::new(".").join(&spec.workdir))?.components().collect();
         if !workdir.is_dir() {
             let message = format!("the workdir {} is not a folder; make it first", workdir.display());
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));

@@ -5,6 +5,7 @@
 mod account;
 pub mod files;
 mod home;
+mod pace;
 mod pane;
 mod proof;
 mod script;

@@ -1,7 +1,7 @@
 //! What the terminal is doing, and the proof that lets a wait end early.
 //!
 //! The proof has three parts: the tty holds no unread input; the foreground is blocked reading it; and
-//! after one more round trip to tmux nothing has been printed and a second look finds the same. Where the
+//! after more round trips to tmux nothing has been printed and a second look finds the same. Where the
 //! kernel withholds the second part, the shell's own prompt stands in for it, and nothing else does.
 
 use std::{io, time::Duration};
@@ -11,6 +11,9 @@ use crate::{
     kernel::{Evidence, Process, Tree, examine},
     output::Mark,
 };
+
+/// More than a pty holds, so whatever was written before this much came has come too.
+const PTY_BYTES: u64 = 64 << 10;
 
 /// What a terminal is doing.
 #[derive(Clone, Debug, PartialEq)]
@@ -75,13 +78,14 @@ impl Judge {
     /// Takes a look, and says whether the terminal provably wants input.
     pub async fn prove(self, pane: &mut Pane, horizon: Duration) -> io::Result<(Look, bool)> {
         let first = self.look(pane, horizon);
-        if !matches!(first.evidence, Evidence::Reading { .. }) {
-            return Ok((first, false));
-        }
-        let seen = pane.link.bytes_seen;
-        pane.link.round_trip().await?;
+        let Evidence::Reading { turns, .. } = &first.evidence else { return Ok((first, false)) };
+        let before = pane.link.bytes_seen;
+        pane.link.drain(PTY_BYTES).await?;
         let second = self.look(pane, horizon);
-        let proved = pane.link.bytes_seen == seen && second.evidence == first.evidence;
+        // Where the kernel shows that the foreground never ran between the looks, it printed nothing
+        // between them, and output from a job in the background does not spoil the proof.
+        let is_quiet = pane.link.bytes_seen == before || !turns.is_empty();
+        let proved = is_quiet && second.evidence == first.evidence;
         Ok((second, proved))
     }
 }
@@ -91,26 +95,25 @@ fn prompts(pane: &Pane, process: &Process) -> bool {
 }
 
 impl Look {
-    /// `busy_for` bounds the age of a command that no mark announced, as in a REPL or a nested shell.
     pub fn state(&self, pane: &Pane, busy_for: Duration) -> State {
-        let mark = pane.link.emulator.mark();
-        let Some(leader) = &self.leader else {
-            return State::Running { program: "bash".to_owned(), elapsed: Duration::ZERO };
-        };
-        match (&self.evidence, mark) {
-            (Evidence::Reading { .. }, Some(Mark::Prompt { exit_code, .. })) if prompts(pane, leader) => {
+        let Evidence::Reading { program, .. } = &self.evidence else { return self.running(pane, busy_for) };
+        let is_shell = self.leader.as_ref().is_some_and(|leader| prompts(pane, leader));
+        match pane.link.emulator.mark() {
+            Some(Mark::Prompt { exit_code, .. }) if is_shell => {
                 State::AtPrompt { exit_code: Some(exit_code) }
             }
-            (Evidence::Reading { program, .. }, _) => {
-                State::WaitingForInput { program: program.clone(), unfinished_command: prompts(pane, leader) }
-            }
-            (_, mark) => {
-                let announced = match mark {
-                    Some(Mark::CommandBegan(at)) => at.elapsed(),
-                    _ => leader.age(),
-                };
-                State::Running { program: leader.name.clone(), elapsed: announced.min(busy_for) }
-            }
+            _ => State::WaitingForInput { program: program.clone(), unfinished_command: is_shell },
         }
+    }
+
+    /// `busy_for` bounds the age of a command that no mark announced, as in a REPL or a nested shell.
+    pub fn running(&self, pane: &Pane, busy_for: Duration) -> State {
+        // For a moment after a command ends, the foreground is empty.
+        let program = self.leader.as_ref().map_or("bash", |leader| &leader.name).to_owned();
+        let age = match pane.link.emulator.mark() {
+            Some(Mark::CommandBegan(at)) => at.elapsed(),
+            _ => self.leader.as_ref().map_or(Duration::ZERO, Process::age),
+        };
+        State::Running { program, elapsed: age.min(busy_for) }
     }
 }

@@ -13,7 +13,7 @@ use futures::{
     future::{BoxFuture, Shared},
 };
 use parking_lot::Mutex;
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::Child,
@@ -39,7 +39,8 @@ type Running = Shared<BoxFuture<'static, Result<Finished, Error>>>;
 #[derive(Default)]
 pub struct Scripts {
     by_request: Mutex<HashMap<String, Running>>,
-    minders: Mutex<Vec<Child>>,
+    /// Of the scripts that run or have left something running.
+    minders: Arc<Mutex<HashMap<Pid, Child>>>,
 }
 
 impl Scripts {
@@ -73,11 +74,15 @@ impl Scripts {
         let mut minder =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.try_clone()?).spawn()?;
         let (pid, report) = (tmux::pid_of(&minder)?, minder.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?);
-        self.minders.lock().push(minder);
+        let minders = self.minders.clone();
+        minders.lock().insert(pid, minder);
         let running = tokio::spawn(async move {
             let mut line = String::new();
             if tokio::time::timeout(timeout, BufReader::new(report).read_line(&mut line)).await.is_err() {
                 Tree::below(pid).processes.iter().for_each(|process| process.signal(Signal::KILL));
+            }
+            if Tree::below(pid).processes.is_empty() {
+                minders.lock().remove(&pid);
             }
             let mut output = Vec::new();
             log.seek(SeekFrom::Start(log.metadata()?.len().saturating_sub(KEPT_OUTPUT_BYTES)))?;
@@ -92,10 +97,12 @@ impl Scripts {
 
     /// The processes below which the scripts' own live.
     pub fn roots(&self) -> Vec<Pid> {
-        self.minders.lock().iter().filter_map(|minder| tmux::pid_of(minder).ok()).collect()
+        self.minders.lock().keys().copied().collect()
     }
 
     pub fn hang_up(&self) {
-        self.minders.lock().clear();
+        for (group, _minder) in self.minders.lock().drain() {
+            let _ = kill_process_group(group, Signal::HUP);
+        }
     }
 }

@@ -14,26 +14,19 @@ use tokio::sync::{mpsc, oneshot};
 use super::{
     Error, Output, SendKeys, Sent,
     home::Home,
+    pace::Pace,
     pane::Pane,
     proof::{Judge, Look, State},
     typist::Typist,
     wait::{Answer, Wait},
 };
-use crate::{
-    kernel::Evidence,
-    output::{Excerpt, Mark},
-    tmux::commands,
-};
+use crate::{kernel::Evidence, output::Excerpt, tmux::commands};
 
 /// How many results are kept for callers that repeat a sequence number.
 const REMEMBERED: usize = 1024;
 
-/// A program can begin to read without printing, so a wait looks again and again, less often with time.
-const FIRST_LOOK: Duration = Duration::from_millis(1);
-const SLOWEST_LOOK: Duration = Duration::from_millis(50);
-
-/// The shell prints its prompt just before it reads, so the look that a prompt brings may come too soon.
-const LOOKS_AFTER_A_PROMPT: u8 = 3;
+/// Start-up files that ask a question or run another shell bring no mark; after this long none is expected.
+const MARK_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// A shell whose start-up files take longer is used as it is.
 const START_TIMEOUT: Duration = Duration::from_secs(8);
@@ -59,24 +52,18 @@ pub struct Terminal {
     unreported_exit: Option<Option<i32>>,
     /// The processes that there were when keys were last typed.
     known: HashSet<i32>,
-    /// When keys were last typed, and when they first were since the terminal last wanted input.
-    typed_at: Instant,
+    /// When keys were first typed since the terminal last wanted input.
     busy_since: Option<Instant>,
     /// The last state that was proved, with the output count that it holds for.
     proved: Option<(State, u64)>,
-    /// The prompt counts at the last answer and at the last look.
+    /// How many prompts had been drawn at the last answer.
     prompts_answered: u64,
-    prompts_looked_at: u64,
-    quick_looks: u8,
-    next_look: Instant,
-    /// When output or typing last made it likely that things had changed.
-    stirred: (Instant, u64),
+    pace: Pace,
 }
 
 impl Terminal {
     /// Returns once the shell is at its first prompt.
     pub async fn start(pane: Pane, home: Arc<Home>, judge: Judge, folds_heredocs: bool) -> io::Result<Self> {
-        let now = Instant::now();
         let mut terminal = Self {
             pane,
             home,
@@ -87,14 +74,10 @@ impl Terminal {
             results: VecDeque::new(),
             unreported_exit: None,
             known: HashSet::new(),
-            typed_at: now,
             busy_since: None,
             proved: None,
             prompts_answered: 0,
-            prompts_looked_at: 0,
-            quick_looks: 0,
-            next_look: now,
-            stirred: (now, 0),
+            pace: Pace::new(),
         };
         terminal.await_first_prompt().await?;
         Ok(terminal)
@@ -103,16 +86,17 @@ impl Terminal {
     async fn await_first_prompt(&mut self) -> io::Result<()> {
         let began = Instant::now();
         while began.elapsed() < START_TIMEOUT {
-            if self.pane.shell_exit().await?.is_some() {
+            if self.pane.shell_exit().is_some() {
                 return Err(io::Error::other("the shell exited as it started; check its start-up files"));
             }
-            // Start-up files that ask a question or run another shell bring no mark.
-            let has_mark = self.pane.link.emulator.mark().is_some();
-            if (has_mark || began.elapsed() > 10 * SLOWEST_LOOK) && self.prove(Duration::ZERO).await?.1 {
+            self.pace.note_output(self.pane.link.bytes_seen, self.pane.link.emulator.prompts(), false);
+            let may_be_ready = self.pane.link.emulator.mark().is_some() || began.elapsed() > MARK_TIMEOUT;
+            if self.pace.take_look() && may_be_ready && self.prove(Duration::ZERO).await?.1 {
                 break;
             }
-            let pause = if has_mark { FIRST_LOOK } else { SLOWEST_LOOK };
-            tokio::time::timeout(pause, self.pane.link.listen()).await.unwrap_or(Ok(()))?;
+            tokio::time::timeout_at(self.pace.next_look.into(), self.pane.listen())
+                .await
+                .unwrap_or(Ok(()))?;
         }
         self.prompts_answered = self.pane.link.emulator.prompts();
         Ok(())
@@ -126,17 +110,19 @@ impl Terminal {
     /// Serves requests until tmux fails.
     pub async fn run(&mut self, requests: &mut mpsc::Receiver<Request>) -> io::Result<()> {
         loop {
-            let alarm = match &self.wait {
-                Some(wait) if !wait.may_end_early && self.typist.is_done() => Some(wait.next_check()),
-                Some(wait) => Some(wait.next_check().min(self.next_look)),
-                None => (!self.typist.is_done()).then_some(self.next_look),
-            };
+            let next_look = self.is_watchful().then_some(self.pace.next_look);
+            let alarm = self.wait.as_ref().map(Wait::next_check).into_iter().chain(next_look).min();
             tokio::select! {
-                heard = self.pane.link.listen() => heard?,
+                heard = self.pane.listen() => heard?,
                 Some(request) = requests.recv() => self.serve(request).await?,
-                () = tokio::time::sleep_until(alarm.unwrap_or(self.next_look).into()), if alarm.is_some() => {}
+                () = tokio::time::sleep_until(alarm.unwrap_or(self.pace.next_look).into()), if alarm.is_some() => {}
             }
-            while self.advance().await? {}
+            while self.advance().await? {
+                // A flood may keep this going, and must not keep out the call that would stop it.
+                if let Ok(request) = requests.try_recv() {
+                    self.serve(request).await?;
+                }
+            }
         }
     }
 
@@ -153,7 +139,7 @@ impl Terminal {
                 self.end_wait(None).await?;
                 if !is_idle {
                     self.begin_typing(&Keys::Byte(0x03));
-                    self.typist.type_next(&mut self.pane, self.judge).await?;
+                    self.type_more().await?;
                 }
                 drop(answer.send(Ok(())));
             }
@@ -195,7 +181,7 @@ impl Terminal {
             self.known = self.pane.processes().pids();
             self.begin_typing(&Keys::parse(&keys.keystrokes));
         }
-        self.next_look = Instant::now();
+        self.pace.look_now();
         self.wait = Some(wait);
         Ok(())
     }
@@ -214,59 +200,47 @@ impl Terminal {
 
     /// Does what is due, and says whether more may be due at once.
     async fn advance(&mut self) -> io::Result<bool> {
-        if let Some(exit_code) = self.pane.shell_exit().await? {
+        if let Some(exit_code) = self.pane.shell_exit() {
             return self.replace_shell(exit_code).await.map(|()| true);
         }
-        let now = Instant::now();
-        if self.stirred.1 != self.pane.link.bytes_seen {
-            self.stirred = (now, self.pane.link.bytes_seen);
-            self.next_look =
-                self.next_look.min(now + if self.typist.is_done() { 2 * FIRST_LOOK } else { FIRST_LOOK });
+        let heard = self.pane.link.bytes_seen;
+        self.pace.note_output(heard, self.pane.link.emulator.prompts(), !self.typist.is_done());
+        if self.is_watchful() && self.pace.take_look() {
+            if self.typist.is_done() { self.try_to_end_early().await? } else { self.type_more().await? }
         }
-        let emulator = &self.pane.link.emulator;
-        if std::mem::replace(&mut self.prompts_looked_at, emulator.prompts()) != emulator.prompts() {
-            self.quick_looks = LOOKS_AFTER_A_PROMPT;
-        }
-        let is_due = now >= self.next_look;
-        if is_due {
-            self.next_look = now + ((now - self.stirred.0) / 4).clamp(FIRST_LOOK, SLOWEST_LOOK);
-        }
-        if !self.typist.is_done() {
-            if is_due && self.typist.type_next(&mut self.pane, self.judge).await? {
-                (self.typed_at, self.stirred.0, self.next_look) = (now, now, Instant::now() + FIRST_LOOK);
-                self.wait.iter_mut().for_each(|wait| wait.note_typing(!self.typist.is_done()));
-                return Ok(true);
+        if let Some(wait) = self.wait.as_ref().filter(|wait| wait.next_check() <= Instant::now()) {
+            let (is_over, state) = (wait.deadline <= Instant::now(), self.state().await?);
+            if is_over || self.wait.as_mut().is_some_and(|wait| wait.is_overrun_by(&state)) {
+                self.end_wait(Some(state)).await?;
             }
-        } else if (is_due || self.quick_looks > 0) && self.try_to_end_early().await? {
-            return Ok(true);
         }
-        let Some(wait) = self.wait.as_ref().filter(|wait| wait.next_check() <= now) else { return Ok(false) };
-        let is_over = wait.deadline <= now;
-        let state = self.state().await?;
-        if is_over || self.wait.as_mut().is_some_and(|wait| wait.is_overrun_by(&state)) {
-            self.end_wait(Some(state)).await?;
-        }
-        Ok(true)
+        Ok(self.pane.link.bytes_seen != heard || (self.is_watchful() && self.pace.is_hurried()))
     }
 
-    /// Says whether it spoke to tmux, and so may have heard something new.
-    async fn try_to_end_early(&mut self) -> io::Result<bool> {
-        let is_quick = self.quick_looks > 0;
-        self.quick_looks = self.quick_looks.saturating_sub(1);
-        let Some(wait) = self.wait.as_ref().filter(|wait| wait.may_end_early) else { return Ok(false) };
-        let (look, proved) = self.prove(wait.deadline.saturating_duration_since(self.typed_at)).await?;
-        if !proved {
-            if is_quick {
-                self.pane.link.round_trip().await?;
-            }
-            return Ok(is_quick || matches!(look.evidence, Evidence::Reading { .. }));
+    /// Whether anything hangs on what the processes are doing.
+    fn is_watchful(&self) -> bool {
+        !self.typist.is_done() || self.wait.as_ref().is_some_and(|wait| wait.may_end_early)
+    }
+
+    async fn type_more(&mut self) -> io::Result<()> {
+        if self.typist.type_next(&mut self.pane, self.judge).await? {
+            self.pace.note_typing();
+            self.wait.iter_mut().for_each(|wait| wait.note_typing(!self.typist.is_done()));
         }
-        if look.tree.has_new_background(self.pane.pid, &self.known) {
+        Ok(())
+    }
+
+    async fn try_to_end_early(&mut self) -> io::Result<()> {
+        let (look, proved) = self.prove(self.wait.as_ref().map_or(Duration::MAX, Wait::time_left)).await?;
+        if proved && look.tree.has_new_background(self.pane.pid, &self.known) {
             self.wait.iter_mut().for_each(|wait| wait.may_end_early = false);
-        } else {
+        } else if proved {
             self.end_wait(Some(look.state(&self.pane, Duration::ZERO))).await?;
+        } else if self.pace.is_hurried() {
+            // The shortest pause there is, and one that lets the shell run.
+            self.pane.link.round_trip().await?;
         }
-        Ok(true)
+        Ok(())
     }
 
     async fn prove(&mut self, horizon: Duration) -> io::Result<(Look, bool)> {
@@ -276,7 +250,7 @@ impl Terminal {
             if matches!(state, State::AtPrompt { .. }) {
                 self.pane.link.emulator.transcript().heredocs.close();
             }
-            (self.proved, self.quick_looks) = (Some((state, self.pane.link.bytes_seen)), 0);
+            self.proved = Some((state, self.pane.link.bytes_seen));
         }
         Ok((look, proved))
     }
@@ -292,7 +266,12 @@ impl Terminal {
         if !matches!(look.evidence, Evidence::Reading { .. }) {
             self.pane.link.round_trip().await?;
         }
-        Ok(look.state(&self.pane, self.busy_since.map_or(Duration::ZERO, |since| since.elapsed())))
+        let busy_for = self.busy_since.map_or(Duration::ZERO, |since| since.elapsed());
+        Ok(if self.typist.is_done() {
+            look.state(&self.pane, busy_for)
+        } else {
+            look.running(&self.pane, busy_for)
+        })
     }
 
     /// Answers everyone who waits, with `state` or else the present one.
@@ -332,7 +311,7 @@ impl Terminal {
             return Ok(Err(error.into()));
         }
         let mut state = self.state().await?;
-        if let Some(Mark::Exited(exit_code)) = self.pane.link.emulator.mark() {
+        if let Some(exit_code) = self.pane.shell_exit() {
             self.replace_shell(exit_code).await?;
         }
         let emulator = &mut self.pane.link.emulator;
@@ -346,7 +325,7 @@ impl Terminal {
         }
         let mut screen = None;
         if emulator.is_full_screen() || unread.text.is_empty() {
-            let rows = self.pane.link.call(&[commands::capture_screen()]).await?;
+            let rows = self.pane.link.call(&[commands::capture_screen(self.pane.link.pane)]).await?;
             let rows = self.pane.link.emulator.transcript().hide_secret(rows.trim_end());
             screen = Some(Excerpt::from(rows.as_str()).cut(max_bytes).0);
         }

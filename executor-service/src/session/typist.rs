@@ -12,7 +12,10 @@ use std::{
 
 use deckhand_proto::keys::Keys;
 
-use super::{pane::Pane, proof::Judge};
+use super::{
+    pane::Pane,
+    proof::{Judge, Look},
+};
 use crate::{
     kernel::{Evidence, Modes},
     tmux::commands,
@@ -27,11 +30,14 @@ const TTY_BYTES: usize = 4000;
 /// How long a piece waits for a program that has read the last one but keeps working.
 const PATIENCE: Duration = Duration::from_millis(50);
 
-/// How long the rest of a long line waits, where the kernel will not say whether anyone is reading.
-const BLIND_PATIENCE: Duration = Duration::from_secs(1);
+/// How long it waits for a shell, and the rest of a long line for a reader that the kernel will not show.
+const LONG_PATIENCE: Duration = Duration::from_secs(1);
 
 /// C-c, C-z and C-\, at which a tty drops its unread input.
 const SIGNAL_KEYS: [u8; 3] = [0x03, 0x1a, 0x1c];
+
+/// C-g. Some answers begin with the keys that start a search in a line editor, and this ends it.
+const ABORT: char = '\x07';
 
 const SHELLS: [&str; 6] = ["bash", "sh", "dash", "zsh", "ksh", "ash"];
 
@@ -91,7 +97,7 @@ impl Typist {
         let (piece, is_first) = match self.held.front() {
             None => return Ok(false),
             Some(Stroke::Key(name)) => {
-                let press = commands::press(name);
+                let press = commands::press(pane.link.pane, name);
                 self.held.pop_front();
                 self.open_line = None;
                 return self.send(pane, &[press]).await;
@@ -100,7 +106,7 @@ impl Typist {
         };
         let may_go = match is_first {
             true => unread + piece.len() <= TTY_BYTES || piece.len() == 1,
-            false => unread == 0 && (waited >= PATIENCE || judge.look(pane, Duration::MAX).asleep),
+            false => unread == 0 && is_ready_for_more(&judge.look(pane, Duration::ZERO), waited),
         };
         if !may_go {
             return Ok(false);
@@ -108,18 +114,18 @@ impl Typist {
         if modes.canonical && self.line_in_tty + piece.find(['\n', '\r']).unwrap_or(piece.len()) > TTY_BYTES {
             let is_read = match judge.look(pane, Duration::ZERO).evidence {
                 Evidence::Reading { .. } => true,
-                Evidence::Withheld => waited >= BLIND_PATIENCE,
+                Evidence::Withheld => waited >= LONG_PATIENCE,
                 Evidence::Busy => false,
             };
             if !is_read {
                 return Ok(false);
             }
             self.line_in_tty = 0;
-            return self.send(pane, &commands::write(&modes.end_of_file.to_string())).await;
+            return self.send(pane, &commands::write(pane.link.pane, &modes.end_of_file.to_string())).await;
         }
         let text = self.wipe_answers(pane, judge, &modes) + &piece;
         self.advance(&piece);
-        self.send(pane, &commands::write(&text)).await
+        self.send(pane, &commands::write(pane.link.pane, &text)).await
     }
 
     /// tmux answers a query, such as `ESC [ c`, as if the answer were typed. If the asker did not read it,
@@ -133,9 +139,11 @@ impl Typist {
         };
         let shows_answer =
             matches!(emulator.cursor_row().as_bytes(), [.., b'0'..=b'9', b'c' | b'R' | b'n' | b't']);
-        let at_shell = || judge.look(pane, Duration::ZERO).leader.is_some_and(|p| SHELLS.contains(&&*p.name));
-        if modes.canonical || shows_answer || at_shell() {
+
+        if modes.canonical {
             format!("{}{own_part}", modes.kill)
+        } else if shows_answer || is_shell(&judge.look(pane, Duration::ZERO)) {
+            format!("{ABORT}{}{own_part}", modes.kill)
         } else {
             String::new()
         }
@@ -170,8 +178,25 @@ impl Typist {
     }
 }
 
-/// Whole lines where there are any.
+/// Whether a program that has read the last piece should have the next.
+fn is_ready_for_more(look: &Look, waited: Duration) -> bool {
+    match (is_shell(look), &look.evidence) {
+        // Between two lines a shell leaves echoing to the tty, and it will be reading again in a moment.
+        (true, Evidence::Busy) => waited >= LONG_PATIENCE,
+        (true, _) => look.asleep || waited >= LONG_PATIENCE,
+        (false, _) => look.asleep || waited >= PATIENCE,
+    }
+}
+
+fn is_shell(look: &Look) -> bool {
+    look.leader.as_ref().is_some_and(|leader| SHELLS.contains(&&*leader.name))
+}
+
+/// Whole lines where there are any. A C-d begins a piece: it ends a program's input only if it arrives once
+/// that program, not the shell, has the tty.
 fn next_piece(text: &str) -> &str {
+    let end_of_file = text.bytes().take(PIECE_BYTES).skip(1).position(|byte| byte == 0x04);
+    let text = end_of_file.map_or(text, |index| &text[..=index]);
     if text.len() <= PIECE_BYTES {
         return text;
     }

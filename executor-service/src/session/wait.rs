@@ -48,6 +48,10 @@ impl Wait {
         self.command_limit.map_or(self.deadline, |(_, at)| at.min(self.deadline))
     }
 
+    pub fn time_left(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
+    }
+
     pub fn note_typing(&mut self, more_to_type: bool) {
         if more_to_type {
             self.deadline = self.deadline.max(Instant::now() + TYPING_PAUSE).min(self.latest_deadline);

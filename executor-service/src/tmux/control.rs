@@ -7,11 +7,10 @@ use tmux_interface::TmuxCommand;
 /// Something that tmux said.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Message<'a> {
-    /// Bytes that the pane's program wrote.
-    Output(&'a [u8]),
+    /// Bytes that were written to the pane of this number.
+    Output(u32, &'a [u8]),
     /// The answer to the oldest unanswered command: its text, or its error.
     Reply(Result<String, String>),
-    WindowRenamed,
 }
 
 /// Takes tmux's output in chunks cut anywhere.
@@ -52,16 +51,19 @@ impl Parser {
                 let text = String::from_utf8_lossy(&text).into_owned();
                 emit(Message::Reply(if ends(b"%end ") { Ok(text) } else { Err(text) }));
             }
-        } else if let Some(rest) = line.strip_prefix(b"%output ") {
-            let pane_end = memchr::memchr(b' ', rest).map_or(rest.len(), |space| space + 1);
-            unescape(&rest[pane_end..], &mut self.unescaped);
-            emit(Message::Output(&self.unescaped));
+        } else if let Some((pane, text)) = output_line(line) {
+            unescape(text, &mut self.unescaped);
+            emit(Message::Output(pane, &self.unescaped));
         } else if let Some(guard) = line.strip_prefix(b"%begin ") {
             self.reply = Some((guard.to_vec(), Vec::new()));
-        } else if line.starts_with(b"%window-renamed ") {
-            emit(Message::WindowRenamed);
         }
     }
+}
+
+fn output_line(line: &[u8]) -> Option<(u32, &[u8])> {
+    let rest = line.strip_prefix(b"%output %")?;
+    let space = memchr::memchr(b' ', rest)?;
+    Some((str::from_utf8(&rest[..space]).ok()?.parse().ok()?, &rest[space + 1..]))
 }
 
 /// tmux writes control characters and the backslash as `\ooo`.
@@ -114,7 +116,7 @@ mod tests {
         for number in 0..rng.usize(1..20) {
             if rng.bool() {
                 let bytes: Vec<u8> = (0..rng.usize(..60)).map(|_| rng.u8(..)).collect();
-                wire.extend(b"%output %0 ");
+                wire.extend(b"%output %12 ");
                 for &byte in &bytes {
                     match byte {
                         0..32 | b'\\' => wire.extend(format!("\\{byte:03o}").bytes()),
@@ -145,9 +147,9 @@ mod tests {
                 let longest = rng.choice([1, 7, 500]).unwrap();
                 let (chunk, after) = rest.split_at(rng.usize(1..=longest).min(rest.len()));
                 parser.feed(chunk, |message| match message {
-                    Message::Output(bytes) => heard.output.extend(bytes),
+                    Message::Output(12, bytes) => heard.output.extend(bytes),
                     Message::Reply(reply) => heard.replies.push(reply),
-                    Message::WindowRenamed => panic!("nothing was renamed"),
+                    Message::Output(pane, _) => panic!("pane {pane} printed nothing"),
                 });
                 rest = after;
             }

@@ -27,7 +27,8 @@ impl Server {
     /// Starts `tmux` as a server, and returns once it listens.
     pub async fn start(mut tmux: Command, socket: &Path, configuration: &Path) -> io::Result<Self> {
         tmux.args(["-D", "-u", "-S"]).arg(socket).arg("-f").arg(configuration);
-        adopt_orphans(&mut tmux, Some(Signal::TERM));
+        // At SIGTERM it would wait for ever to hand its last output to an executor that is gone.
+        adopt_orphans(&mut tmux, Some(Signal::KILL));
         let mut child = tmux.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
         while UnixStream::connect(socket).is_err() {
             if child.try_wait()?.is_some() {
