@@ -13,7 +13,7 @@ use crate::{
 /// The result of each tool call of a reply but the last, which carries the observation.
 pub const CALL_NOTED: &str = "See the last result of this turn.";
 
-#[derive(serde::Deserialize)]
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Tool {
     pub name: String,
     pub description: String,

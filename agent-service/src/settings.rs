@@ -91,6 +91,7 @@ pub enum Dialect {
 #[serde(rename_all = "snake_case")]
 pub enum Profile {
     Default,
+    #[serde(rename = "terminus-2")]
     Terminus2,
 }
 

@@ -15,7 +15,8 @@ pub struct Pricing {
 
 /// The table takes tens of milliseconds to decode, which can pass while the terminal opens.
 pub fn preload() {
-    std::thread::spawn(Calculator::bundled);
+    static BEGUN: std::sync::Once = std::sync::Once::new();
+    BEGUN.call_once(|| drop(std::thread::spawn(Calculator::bundled)));
 }
 
 impl Pricing {

@@ -19,25 +19,25 @@ impl Typed {
     }
 
     fn press(&mut self, keystrokes: &str) {
-        let text = match Keys::parse(keystrokes) {
-            Keys::Text(text) => text,
-            Keys::Key("Enter" | "KPEnter" | "C-m" | "C-j" | "C-o") => "\n",
-            Keys::Key("Space") => " ",
-            Keys::Key("Tab") => "\t",
-            Keys::Key("BSpace" | "C-h") => "\x7f",
-            Keys::Key("C-c") => "\x03",
-            Keys::Key("C-u") => "\x15",
-            Keys::Key(_) => "",
-        };
-        for character in text.chars() {
-            match character {
-                '\r' => self.text.push('\n'),
-                '\x7f' | '\x08' if self.text.ends_with('\n') => {}
-                '\x7f' | '\x08' => drop(self.text.pop()),
-                '\x15' => self.text.truncate(self.line_start()),
-                '\x03' => self.enter(),
-                _ => self.text.push(character),
-            }
+        match Keys::parse(keystrokes) {
+            Keys::Text(text) => text.chars().for_each(|character| self.take(character)),
+            Keys::Byte(byte) => self.take(byte.into()),
+            Keys::Named("KPEnter") => self.take('\n'),
+            Keys::Named(_) => {}
+        }
+    }
+
+    fn take(&mut self, character: char) {
+        match character {
+            // Enter, and readline's Ctrl-O.
+            '\r' | '\x0f' => self.text.push('\n'),
+            '\x7f' | '\x08' if !self.text.ends_with('\n') => drop(self.text.pop()),
+            // Ctrl-U
+            '\x15' => self.text.truncate(self.line_start()),
+            // Ctrl-C
+            '\x03' => self.enter(),
+            _ if character.is_control() && !character.is_whitespace() => {}
+            _ => self.text.push(character),
         }
     }
 

@@ -77,6 +77,8 @@ pub struct Run {
     pub open_input: String,
     /// Nothing has happened since the latest order, so a terminal that is gone may be replaced.
     pub is_freshly_ordered: bool,
+    /// Nothing has happened since a batch was approved, so none of it has been typed.
+    is_freshly_decided: bool,
     has_terminal: bool,
     sequence: u64,
 
@@ -152,7 +154,8 @@ impl Run {
 
     pub fn apply(&mut self, entry: &Entry) {
         self.active = entry.active();
-        self.is_freshly_ordered &= matches!(entry.event, Event::Decided { .. });
+        self.is_freshly_decided = matches!(entry.event, Event::Decided { .. });
+        self.is_freshly_ordered &= self.is_freshly_decided;
         match &entry.event {
             Event::Started(started) => {
                 self.started = (**started).clone();

@@ -53,7 +53,7 @@ impl Run {
             prompt::first(self.settings(), &self.started.task, &sight)
         } else {
             let is_fork = self.session.as_ref().is_some_and(|old| old.secret.is_empty());
-            let were_sent = self.pending_commands().is_empty();
+            let were_sent = self.pending_commands().is_empty() && !self.is_freshly_decided;
             prompt::new_terminal(is_fork, lost.unwrap_or_default(), were_sent, &sight)
         };
         let read = Some(sight.read);

@@ -1,0 +1,79 @@
+//! Stopping a run: its check, its outputs, its outcome, and last its terminal.
+
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::{Driver, cancelled};
+use crate::{
+    journal::{Error, Journal},
+    run::{
+        Incomplete, Outcome, Stop,
+        event::{Cut, Event},
+        step::Typed,
+    },
+};
+
+/// For each of the two calls of a cancel, so that it takes under a second even if the executor is frozen.
+const CANCEL_CALL_TIMEOUT: Duration = Duration::from_millis(350);
+
+impl Driver {
+    pub async fn end(mut self, stop: Stop) -> Result<(), Error> {
+        let mut events = Vec::new();
+        match stop.outcome {
+            Outcome::Incomplete(Incomplete::ConnectionLost) => self.terminal = None,
+            Outcome::Cancelled { .. } => events.extend(self.interrupt().await),
+            Outcome::AwaitingConfirm => {}
+            _ => events.extend(self.check().await),
+        }
+        self.collect_outputs().await;
+        let closes_terminal = self.ledger.run.closes_terminal(&stop.outcome);
+        tracing::info!(outcome = stop.outcome.name(), steps = self.ledger.run.steps, "the run stopped: {}", stop.detail);
+        events.push(Event::Stopped { stop, closes_terminal });
+        self.ledger.record(events).await?;
+        if let Some(terminal) = self.terminal.filter(|_| closes_terminal) {
+            self.executors.close(terminal).await;
+        }
+        Ok(())
+    }
+
+    /// Presses Ctrl-C, and ends the step that was being typed, so that no resume types the rest of it.
+    async fn interrupt(&mut self) -> Option<Event> {
+        let (run, epoch) = (&self.ledger.run, self.ledger.hold.epoch);
+        let connect = || self.executors.terminal(run.terminal()?, epoch, &run.settings().terminal).ok();
+        let mut terminal = self.terminal.take().or_else(connect)?;
+        terminal.waits_for_executor = false;
+        let answers = matches!(timeout(CANCEL_CALL_TIMEOUT, terminal.interrupt()).await, Ok(Ok(())));
+        let mut observed = None;
+        if let Some((reply, typed)) = self.typing.take() {
+            let sight = timeout(CANCEL_CALL_TIMEOUT, terminal.read(run.position, run.settings().terminal.output_limit)).await;
+            let typed = Typed { cut: Some(Cut::Cancelled), status: None, ..typed };
+            observed = Some(run.observed(&reply, typed, sight.ok().and_then(Result::ok)));
+        }
+        self.terminal = answers.then_some(terminal);
+        observed
+    }
+
+    /// A check that cannot be run, or is cancelled, is recorded as neither a pass nor a failure.
+    async fn check(&mut self) -> Option<Event> {
+        let (terminal, script) = self.terminal.as_mut().zip(self.ledger.run.settings().terminal.check.as_ref())?;
+        let name = format!("check-{}", self.ledger.hold.cursor);
+        let ran = tokio::select! {
+            ran = terminal.run_script(&name, script) => ran,
+            _ = cancelled(&mut self.cancellation) => return None,
+        };
+        let ran = ran.inspect_err(|trouble| tracing::warn!("cannot run the check: {trouble}")).ok()?;
+        Some(Event::Checked { passed: ran.exit_code == Some(0), output: ran.output })
+    }
+
+    /// An output that is missing is reported to whoever asks for it.
+    async fn collect_outputs(&mut self) {
+        let Some(terminal) = &mut self.terminal else { return };
+        for path in &self.ledger.run.identity.outputs {
+            match async { self.ledger.journal.stage(terminal.download(path).await?).await }.await {
+                Ok(staged) => self.ledger.claims.push((staged, Journal::output_name(path))),
+                Err(status) => tracing::warn!("cannot collect {path:?}: {}", status.message()),
+            }
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! A run's state, kept in step with its journal.
+
+use std::{borrow::Cow, sync::Arc, time::Duration};
+
+use deckhand_proto::v1;
+use prost::Message;
+use tokio::{sync::watch, time::Instant};
+
+use crate::{
+    journal::{Error, Hold, Journal, Origin, Row, Write, now_ms},
+    metrics, overview,
+    run::{
+        Run,
+        event::{Entry, Event},
+    },
+    secrets,
+};
+
+/// After an error the state is ahead of the journal, and the ledger must be dropped.
+pub struct Ledger {
+    pub journal: Arc<Journal>,
+    pub hold: Hold,
+    pub run: Run,
+    /// Staged archives that the next write makes the run's own.
+    pub claims: Vec<(String, String)>,
+    /// Tells this process of each write, and whether the run has stopped with it.
+    pub written: watch::Sender<bool>,
+    origin: Option<Origin>,
+    /// When the clock started, and what it read then.
+    clock: Option<(Instant, Duration)>,
+}
+
+impl Ledger {
+    fn of(journal: &Arc<Journal>, hold: Hold, run: Run, origin: Option<Origin>) -> Self {
+        Self { journal: journal.clone(), hold, run, claims: Vec::new(), written: watch::Sender::new(false), origin, clock: None }
+    }
+
+    /// A run that its first write creates.
+    pub fn new(journal: &Arc<Journal>, origin: Origin) -> Self {
+        Self::of(journal, Hold::new_run(), Run::default(), Some(origin))
+    }
+
+    /// A run that its first write takes over. `entries` are those up to `row`.
+    pub fn after(journal: &Arc<Journal>, row: &Row, entries: &[Entry]) -> Self {
+        Self::of(journal, Hold::after(row), Run::fold(entries), None)
+    }
+
+    pub async fn load(journal: &Arc<Journal>, row: &Row) -> Result<Self, Error> {
+        Ok(Self::after(journal, row, &journal.all_entries(row).await?))
+    }
+
+    pub fn start_clock(&mut self) {
+        self.clock.get_or_insert((Instant::now(), self.run.active));
+    }
+
+    /// How long the run has been running, in all.
+    pub fn active(&self) -> Duration {
+        self.clock.map_or(self.run.active, |(since, before)| before + since.elapsed())
+    }
+
+    pub fn overview(&self) -> v1::Run {
+        overview::of(&self.run, &self.hold)
+    }
+
+    /// Returns once the events are durable: all of them, or none.
+    pub async fn record(&mut self, events: impl IntoIterator<Item = Event>) -> Result<(), Error> {
+        let entries = self.stamp(events);
+        self.write(entries).await
+    }
+
+    pub fn stamp(&self, events: impl IntoIterator<Item = Event>) -> Vec<Entry> {
+        let (at_ms, active_ms) = (now_ms(), self.active().as_millis() as u64);
+        events.into_iter().map(|event| Entry { at_ms, active_ms, event }).collect()
+    }
+
+    pub async fn write(&mut self, entries: Vec<Entry>) -> Result<(), Error> {
+        let bodies = entries.into_iter().map(|entry| self.apply(entry)).collect::<serde_json::Result<Vec<_>>>();
+        let entries = bodies.map_err(|error| Error::Unavailable(format!("an entry cannot be stored: {error}")))?;
+        let hold = self.hold.clone();
+        self.hold.cursor += entries.len() as u64;
+        let outcome = self.run.stop.as_ref().map(|stop| &stop.outcome);
+        let pod = self.run.terminal().and_then(|session| session.place.pod.as_ref());
+        let write = Write {
+            hold,
+            origin: self.origin.take(),
+            entries,
+            claims: std::mem::take(&mut self.claims),
+            outcome: outcome.map_or("", |outcome| outcome.name()),
+            pod: pod.map(|pod| pod.name.clone()).unwrap_or_default(),
+            overview: self.overview().encode_to_vec(),
+        };
+        self.journal.write(write).await?;
+        self.written.send_replace(outcome.is_some());
+        outcome.into_iter().for_each(metrics::run_stopped);
+        Ok(())
+    }
+
+    /// Folds in the entry as it will be stored, which is with no key in it, and returns that text.
+    fn apply(&mut self, mut entry: Entry) -> serde_json::Result<String> {
+        let mut body = serde_json::to_string(&entry)?;
+        if let Cow::Owned(redacted) = secrets::redact(&body) {
+            (entry, body) = (serde_json::from_str(&redacted)?, redacted);
+        }
+        self.run.apply(&entry);
+        Ok(body)
+    }
+}

@@ -1,0 +1,110 @@
+//! Opening and migrating a database, and riding out its restarts.
+
+use std::{
+    fs::{DirBuilder, File},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::Path,
+    time::Duration,
+};
+
+use anyhow::{Context, anyhow, ensure};
+use backon::{ConstantBuilder, Retryable};
+use reqwest::Url;
+use sqlx::{
+    AnyPool, AssertSqlSafe, Executor, SqlSafeStr,
+    any::AnyPoolOptions,
+    migrate::{MigrateError, Migration, MigrationType, Migrator},
+};
+
+use super::{Error, Location};
+
+/// A released migration is never edited: its checksum is in users' journals.
+const SQLITE: [&str; 1] = [include_str!("../../migrations/sqlite/1_journal.sql")];
+const POSTGRES: [&str; 1] = [include_str!("../../migrations/postgres/1_journal.sql")];
+
+const SQLITE_CONNECTIONS: u32 = 3;
+const POSTGRES_CONNECTIONS: u32 = 12;
+
+/// How long a server may be away before its runs are given up.
+const LONGEST_OUTAGE: Duration = Duration::from_secs(60);
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+
+pub async fn open(location: &Location) -> anyhow::Result<AnyPool> {
+    sqlx::any::install_default_drivers();
+    match location {
+        Location::Folder(folder) => {
+            sqlite(folder).await.with_context(|| format!("cannot open the journal in {}", folder.display()))
+        }
+        Location::Postgres { url, lease } => postgres(url, *lease).await.context("cannot open the journal on PostgreSQL"),
+    }
+}
+
+async fn sqlite(folder: &Path) -> anyhow::Result<AnyPool> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    // Neither the switch to WAL nor a migration waits for another process that does the same.
+    let turn = File::open(folder)?;
+    let _turn = tokio::task::spawn_blocking(move || turn.lock().map(|()| turn)).await??;
+    let file = std::path::absolute(folder.join("journal.db"))?;
+    // Only if it is new: closing a file drops the locks that SQLite holds on it in this process.
+    if !file.exists() {
+        File::options().append(true).create(true).mode(0o600).open(&file)?;
+    }
+    let url = Url::from_file_path(&file).map_err(|()| anyhow!("its path cannot be made a URL"))?;
+    let set_up = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -512";
+    connect(&format!("sqlite://{}", url.path()), SQLITE_CONNECTIONS, set_up.to_owned(), &SQLITE).await
+}
+
+async fn postgres(url: &str, lease: Duration) -> anyhow::Result<AnyPool> {
+    ensure!(url.starts_with("postgres://") || url.starts_with("postgresql://"), "its URL must begin with postgres://");
+    // A replica that freezes within a transaction must not keep its runs locked past its lease.
+    let set_up = format!("SET idle_in_transaction_session_timeout = {}", lease.as_millis());
+    connect(url, POSTGRES_CONNECTIONS, set_up, &POSTGRES).await
+}
+
+async fn connect(url: &str, connections: u32, set_up: String, scripts: &[&'static str]) -> anyhow::Result<AnyPool> {
+    // The pool would report any failure as a timeout.
+    let mut first = <sqlx::AnyConnection as sqlx::Connection>::connect(url).await.map_err(cause)?;
+    let migration = |(version, sql): (i64, &&'static str)| {
+        Migration::new(version, "journal".into(), MigrationType::Simple, sql.into_sql_str(), false)
+    };
+    first.execute(AssertSqlSafe(set_up.clone())).await.map_err(cause)?;
+    Migrator::with_migrations((1..).zip(scripts).map(migration).collect()).run(&mut first).await.map_err(|error| match error {
+        MigrateError::VersionMissing(_) => anyhow!("a newer version of Deckhand wrote it; upgrade this one"),
+        MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => cause(error),
+        other => anyhow!("{other}"),
+    })?;
+    let options = AnyPoolOptions::new().max_connections(connections).test_before_acquire(false).after_connect(move |connection, _| {
+        let set_up = AssertSqlSafe(set_up.clone());
+        Box::pin(async move { connection.execute(set_up).await.map(drop) })
+    });
+    let pool = options.acquire_timeout(Duration::from_secs(10)).connect(url).await.map_err(cause)?;
+    // Last, so that SQLite does not fold its log away as it does when its only connection closes.
+    sqlx::Connection::close(first).await?;
+    Ok(pool)
+}
+
+fn cause(error: sqlx::Error) -> anyhow::Error {
+    anyhow!("{}", error.as_database_error().map_or_else(|| error.to_string(), |cause| cause.message().to_owned()))
+}
+
+/// Tries a query again while its server is away. It must be safe to repeat.
+pub async fn patiently<T, F>(query: impl FnMut() -> F) -> Result<T, Error>
+where
+    F: Future<Output = sqlx::Result<T>>,
+{
+    let began = tokio::time::Instant::now();
+    let pauses = ConstantBuilder::new().with_delay(RETRY_PAUSE).without_max_times();
+    Ok(query.retry(pauses).when(|error| may_pass(error) && began.elapsed() < LONGEST_OUTAGE).await?)
+}
+
+fn may_pass(error: &sqlx::Error) -> bool {
+    // PostgreSQL's classes for a lost connection, a rollback, a shutdown and a standby.
+    const CODES: [&str; 6] = ["08", "40", "57P", "25P03", "25006", "53300"];
+    match error {
+        sqlx::Error::Io(_) | sqlx::Error::PoolTimedOut | sqlx::Error::Protocol(_) => true,
+        sqlx::Error::Database(error) => {
+            error.code().is_some_and(|code| code.len() == 5 && CODES.iter().any(|class| code.starts_with(class)))
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,106 @@
+//! A run as the API shows it. It is stored with each write, so that listing runs folds no entries.
+
+use deckhand_proto::v1;
+
+use crate::{
+    journal::Hold,
+    model::Usage,
+    reply::Command,
+    run::{Failure, Incomplete, Outcome, Run, event::rfc3339},
+};
+
+const TASK_CHARACTERS: usize = 500;
+
+pub fn of(run: &Run, hold: &Hold) -> v1::Run {
+    let (outcome, session) = (run.stop.as_ref().map(|stop| &stop.outcome), run.session.as_ref());
+    let stopped_short = outcome.is_some_and(|outcome| *outcome != Outcome::Completed);
+    let pending = if outcome == Some(&Outcome::AwaitingConfirm) { run.pending_commands() } else { &[] };
+    let state = match (outcome, run.terminal()) {
+        (Some(_), _) => v1::RunState::Stopped,
+        (None, Some(_)) => v1::RunState::Running,
+        (None, None) => v1::RunState::Queued,
+    };
+    v1::Run {
+        run_id: hold.run_id.clone(),
+        session_id: session.filter(|session| !session.secret.is_empty()).map(|session| session.id.clone()).unwrap_or_default(),
+        state: state.into(),
+        run_outcome: outcome.map(v1::RunOutcome::from).unwrap_or_default().into(),
+        incomplete_reason: incomplete_reason(outcome).into(),
+        failure_reason: failure_reason(outcome).into(),
+        detail: run.stop.as_ref().map(|stop| stop.detail.clone()).unwrap_or_default(),
+        resumable: stopped_short,
+        steps_used: run.steps,
+        steps_budget: run.settings().budgets.steps,
+        partial_summary: if stopped_short { run.partial_summary() } else { String::new() },
+        pending_commands: pending.iter().map(Into::into).collect(),
+        usage: Some(run.usage.into()),
+        active_seconds: run.active.as_secs_f64(),
+        task: run.started.task.chars().take(TASK_CHARACTERS).collect(),
+        model: run.settings().model.name.clone(),
+        created_at: rfc3339(run.created_ms),
+        started_by: run.created_by.clone(),
+        labels: run.started.labels.clone(),
+        annotations: run.identity.annotations.clone(),
+        forked_from: run.forked_from.clone().unwrap_or_default(),
+        check_passed: run.check_passed,
+        cursor: hold.cursor,
+        tmux_socket: run.terminal().map(|session| session.tmux_socket.clone()).unwrap_or_default(),
+    }
+}
+
+pub fn incomplete_reason(outcome: Option<&Outcome>) -> v1::IncompleteReason {
+    use v1::IncompleteReason as Reason;
+    outcome.and_then(Outcome::incomplete).map_or(Reason::Unspecified, |reason| match reason {
+        Incomplete::MaxSteps => Reason::MaxSteps,
+        Incomplete::ContextBudget => Reason::ContextBudget,
+        Incomplete::ToolTimeout => Reason::ToolTimeout,
+        Incomplete::LlmTimeout => Reason::LlmTimeout,
+        Incomplete::ConnectionLost => Reason::ConnectionLost,
+        Incomplete::SafetyAbort => Reason::SafetyAbort,
+        Incomplete::MaxCost => Reason::MaxCost,
+        Incomplete::MaxTotalTokens => Reason::MaxTotalTokens,
+        Incomplete::MaxTime => Reason::MaxTime,
+        Incomplete::LlmUnavailable => Reason::LlmUnavailable,
+    })
+}
+
+pub fn failure_reason(outcome: Option<&Outcome>) -> v1::FailureReason {
+    use v1::FailureReason as Reason;
+    outcome.and_then(Outcome::failure).map_or(Reason::Unspecified, |reason| match reason {
+        Failure::KeyRefused => Reason::KeyRefused,
+        Failure::BadRequest => Reason::BadRequest,
+        Failure::UnusableReplies => Reason::UnusableReplies,
+        Failure::NoTerminal => Reason::NoTerminal,
+        Failure::SetupFailed => Reason::SetupFailed,
+    })
+}
+
+impl From<&Outcome> for v1::RunOutcome {
+    fn from(outcome: &Outcome) -> Self {
+        match outcome {
+            Outcome::Completed => Self::Completed,
+            Outcome::Failed(_) => Self::Failed,
+            Outcome::Incomplete(_) => Self::Incomplete,
+            Outcome::AwaitingConfirm => Self::AwaitingConfirm,
+            Outcome::Cancelled { .. } => Self::Cancelled,
+        }
+    }
+}
+
+impl From<Usage> for v1::Usage {
+    fn from(usage: Usage) -> Self {
+        Self {
+            prompt_tokens: usage.prompt,
+            completion_tokens: usage.completion,
+            cached_tokens: usage.cached,
+            cache_write_tokens: usage.cache_write,
+            cost_usd: usage.cost,
+        }
+    }
+}
+
+impl From<&Command> for v1::Command {
+    fn from(command: &Command) -> Self {
+        Self { keystrokes: command.keystrokes.clone(), duration: command.duration }
+    }
+}

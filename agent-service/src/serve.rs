@@ -1,0 +1,157 @@
+//! The flags of an agent service, and running one as a process's whole work.
+
+use std::{env, ffi::OsString, path::PathBuf, time::Duration};
+
+use anyhow::{Context, ensure};
+use deckhand_proto::{
+    address::Address,
+    dial::Credentials,
+    flags,
+    listen::{self, ListenArgs},
+    telemetry::{self, LogFormat},
+};
+
+use crate::{
+    Agent,
+    journal::{Journal, Location},
+    model::{Endpoint, Endpoints, Models},
+    supervisor::Supervisor,
+    terminal::{Detached, Executors, Home, PodArgs, Pods, Pool},
+};
+
+const SHORTEST_LEASE: Duration = Duration::from_millis(500);
+
+/// What an agent service presents to executors, and trusts of them.
+#[derive(Clone, Debug, clap::Args)]
+#[command(about = None, long_about = None, next_help_heading = "Reaching executors")]
+pub struct ExecutorAccess {
+    /// The token for executors on TCP.
+    #[arg(long, env = "DECKHAND_EXECUTOR_TOKEN", value_name = "TOKEN", hide_env_values = true)]
+    executor_token: Option<String>,
+    /// Use TLS, trusting this PEM authority.
+    #[arg(long, env = "DECKHAND_EXECUTOR_TLS_CA", value_name = "FILE", value_parser = flags::text_file)]
+    executor_tls_ca: Option<String>,
+    /// Present this PEM certificate (mutual TLS).
+    #[arg(long, env = "DECKHAND_EXECUTOR_TLS_CERT", value_name = "FILE", value_parser = flags::text_file, requires = "executor_tls_key")]
+    executor_tls_cert: Option<String>,
+    /// The certificate's PEM key.
+    #[arg(long, env = "DECKHAND_EXECUTOR_TLS_KEY", value_name = "FILE", value_parser = flags::text_file, requires = "executor_tls_cert")]
+    executor_tls_key: Option<String>,
+    /// Use TLS, and expect this name in an executor's certificate instead of its host's.
+    #[arg(long, env = "DECKHAND_EXECUTOR_TLS_NAME", value_name = "NAME")]
+    executor_tls_name: Option<String>,
+}
+
+impl From<ExecutorAccess> for Credentials {
+    fn from(access: ExecutorAccess) -> Self {
+        Self {
+            token: access.executor_token,
+            tls: access.executor_tls_name.is_some(),
+            ca: access.executor_tls_ca,
+            identity: access.executor_tls_cert.zip(access.executor_tls_key),
+            server_name: access.executor_tls_name,
+        }
+    }
+}
+
+/// The flags of `deckhand serve agent` and `deckhand-agent serve`.
+#[derive(clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct ServeArgs {
+    /// The folder of a SQLite journal. Default: ~/.local/state/deckhand.
+    #[arg(long, env = "DECKHAND_STATE", value_name = "DIR")]
+    state: Option<PathBuf>,
+    /// A PostgreSQL journal instead, which replicas can share.
+    #[arg(long, env = "DECKHAND_DATABASE_URL", value_name = "URL", hide_env_values = true)]
+    database_url: Option<String>,
+    /// How long a replica may be silent before the others take its runs.
+    #[arg(long, env = "DECKHAND_LEASE", value_name = "TIME", default_value = "10s", value_parser = flags::duration)]
+    lease: Duration,
+    /// The pool's executors. A host name stands for all its addresses, as they change.
+    #[arg(long, env = "DECKHAND_EXECUTOR", value_name = "ADDRESSES", value_delimiter = ',')]
+    executor: Vec<Address>,
+    /// A model endpoint that runs may use, with the variable that holds its key. The first of a provider is its
+    /// default. A provider's own endpoint is allowed if its key is set and is not given to one of these.
+    #[arg(long, env = "DECKHAND_ENDPOINT", value_name = "PROVIDER=URL[,key=VARIABLE]", value_delimiter = ' ')]
+    endpoint: Vec<Endpoint>,
+    /// The most runs that this replica drives at once. Others queue.
+    #[arg(long, env = "DECKHAND_MAX_RUNS", value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
+    max_runs: u32,
+    /// The most calls to one model endpoint at once.
+    #[arg(long, env = "DECKHAND_MAX_MODEL_CALLS", value_name = "N", default_value_t = 1024, value_parser = clap::value_parser!(u32).range(1..))]
+    max_model_calls: u32,
+    /// The most calls a second for each token.
+    #[arg(long, env = "DECKHAND_RATE_LIMIT", value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
+    rate_limit: u32,
+    /// Put what the model is shown and what it replies into spans.
+    #[arg(long, env = "DECKHAND_TRACE_CONTENT", value_parser = clap::builder::BoolishValueParser::new())]
+    trace_content: bool,
+    /// Serve this user alone, on a Unix socket, as `deckhand run` does: runs may name any endpoint or executor.
+    #[arg(long, env = "DECKHAND_LOCAL", value_parser = clap::builder::BoolishValueParser::new())]
+    local: bool,
+    /// Stop when standard input closes, as it does when a parent process dies.
+    #[arg(long, env = "DECKHAND_UNTIL_STDIN_CLOSES", value_parser = clap::builder::BoolishValueParser::new())]
+    until_stdin_closes: bool,
+    /// How logs are written to standard error.
+    #[arg(long, env = "DECKHAND_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+    #[command(flatten)]
+    listen: ListenArgs,
+    #[command(flatten)]
+    access: ExecutorAccess,
+    #[command(flatten)]
+    pods: PodArgs,
+}
+
+/// Where the journal is unless a user says otherwise.
+pub fn default_state() -> anyhow::Result<PathBuf> {
+    let xdg = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    let folder = xdg.or_else(|| Some(env::home_dir()?.join(".local/state")));
+    Ok(folder.context("there is no home folder to keep the journal in; pass --state")?.join("deckhand"))
+}
+
+impl ServeArgs {
+    /// See [`Agent::local`] for `executor_command`.
+    pub async fn run(self, executor_command: Vec<OsString>) -> anyhow::Result<()> {
+        let telemetry = telemetry::init("deckhand-agent", self.log_format, "info")?;
+        listen::raise_descriptor_limit();
+        let shutdown = listen::shutdown_signal()?;
+        if self.until_stdin_closes {
+            let shutdown = shutdown.clone();
+            std::thread::spawn(move || {
+                let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+                shutdown.cancel();
+            });
+        }
+        ensure!(!self.local || matches!(self.listen.listen, Address::Unix(_)), "--local listens only on unix:PATH");
+        let listener = self.listen.clone().bind(Some(self.rate_limit)).await?;
+        let agent = self.open(executor_command).await?;
+        tracing::info!("listening on {}", listener.address);
+        let served = agent.serve(listener, shutdown).await;
+        telemetry.flush().await;
+        served
+    }
+
+    async fn open(self, executor_command: Vec<OsString>) -> anyhow::Result<Agent> {
+        ensure!(self.lease >= SHORTEST_LEASE, "--lease must be at least {}", humantime::format_duration(SHORTEST_LEASE));
+        let (credentials, pods) = (Credentials::from(self.access), Pods::connect(self.pods).await?);
+        ensure!(
+            self.local || pods.is_some() || !self.executor.is_empty(),
+            "runs would have no terminals; pass --executor or --pod-template, or --local to serve yourself alone"
+        );
+        let state = || self.state.clone().map_or_else(default_state, Ok);
+        let location = match self.database_url {
+            Some(url) => Location::Postgres { url, lease: self.lease },
+            None => Location::Folder(state()?),
+        };
+        let journal = Journal::open(&location, !self.local).await?;
+        let (home, endpoints) = if self.local {
+            (Home::Local(Detached::new(executor_command, &state()?)), Endpoints::Any)
+        } else {
+            let pool = (!self.executor.is_empty()).then(|| Pool::start(self.executor, credentials.clone()));
+            (Home::Shared(pool), Endpoints::only(self.endpoint))
+        };
+        let models = Models::new(endpoints, self.max_model_calls as usize, self.trace_content);
+        Ok(Agent(Supervisor::new(journal, models, Executors { home, credentials, pods }, self.max_runs as usize)))
+    }
+}

@@ -1,0 +1,214 @@
+//! The runs that this process drives, and those that nobody does.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use deckhand_proto::{telemetry, v1};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Semaphore, watch},
+    time::{sleep, timeout},
+};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tracing::{Instrument, field::Empty};
+
+use crate::{
+    driver::{Cancellation, Driver, Ledger, cancelled},
+    journal::{Error, Journal, Row},
+    metrics,
+    model::Models,
+    run::{
+        Incomplete, Stop,
+        event::{Entry, Event},
+    },
+    terminal::{Executors, Home},
+};
+
+/// How soon a cancel, an orphan or a write of another process is noticed.
+pub const POLL: Duration = Duration::from_millis(200);
+const POD_SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+
+/// How long a stopped run gets to close its terminal when the service ends.
+const LAST_CLOSES: Duration = Duration::from_secs(3);
+
+pub struct Supervisor {
+    pub journal: Arc<Journal>,
+    pub models: Arc<Models>,
+    pub executors: Arc<Executors>,
+    /// Cancelled when the service ends.
+    pub stopping: CancellationToken,
+    room: Semaphore,
+    /// By holder, from before its first write, so that a run is never taken for an orphan.
+    drives: Mutex<HashMap<String, Drive>>,
+    /// By run: what kept its driver from recording why it stopped.
+    unrecorded: Mutex<HashMap<String, String>>,
+    tasks: TaskTracker,
+}
+
+struct Drive {
+    cancel: watch::Sender<Option<String>>,
+    written: watch::Receiver<bool>,
+}
+
+/// Keeps a drive listed until it is dropped.
+struct Listing(Arc<Supervisor>, String);
+
+impl Drop for Listing {
+    fn drop(&mut self) {
+        self.0.drives.lock().remove(&self.1);
+    }
+}
+
+impl Supervisor {
+    pub fn new(journal: Journal, models: Models, executors: Executors, max_runs: usize) -> Arc<Self> {
+        Arc::new(Self {
+            journal: Arc::new(journal),
+            models: Arc::new(models),
+            executors: Arc::new(executors),
+            stopping: CancellationToken::new(),
+            room: Semaphore::new(max_runs),
+            drives: Mutex::default(),
+            unrecorded: Mutex::default(),
+            tasks: TaskTracker::new(),
+        })
+    }
+
+    pub fn is_shared(&self) -> bool {
+        matches!(self.executors.home, Home::Shared(_))
+    }
+
+    /// Takes a run by writing `entries`, which may be none, and drives it. Once begun, this outlives its caller.
+    pub async fn launch(self: &Arc<Self>, mut ledger: Ledger, entries: Vec<Entry>) -> Result<v1::Run, Error> {
+        let (listing, cancellation) = self.list(&ledger);
+        let (this, is_ordered, (done, launched)) = (self.clone(), !entries.is_empty(), tokio::sync::oneshot::channel());
+        self.tasks.spawn(async move {
+            let (_listing, written) = (listing, ledger.write(entries).await);
+            let is_held = written.is_ok();
+            let _ = done.send(written.map(|()| ledger.overview()));
+            if is_held {
+                let span = tracing::info_span!(parent: None, "run", run_id = ledger.hold.run_id, trace_id = Empty);
+                let span = telemetry::continue_trace(span, ledger.run.order.trace.as_deref());
+                // Boxed, so that a run that waits for room is small.
+                Box::pin(this.drive(ledger, cancellation, is_ordered)).instrument(span).await;
+            }
+        });
+        launched.await.map_err(|_| Error::Unavailable("the service is stopping".to_owned()))?
+    }
+
+    fn list(self: &Arc<Self>, ledger: &Ledger) -> (Listing, Cancellation) {
+        let ((cancel, cancellation), holder) = (watch::channel(None), ledger.hold.holder.clone());
+        self.drives.lock().insert(holder.clone(), Drive { cancel, written: ledger.written.subscribe() });
+        (Listing(self.clone(), holder), cancellation)
+    }
+
+    async fn drive(&self, ledger: Ledger, mut cancellation: Cancellation, is_ordered: bool) {
+        let (run_id, has_stopped) = (ledger.hold.run_id.clone(), ledger.written.subscribe());
+        let driver = Driver::new(ledger, self.models.clone(), self.executors.clone(), cancellation.clone());
+        let driving = async {
+            let room = tokio::select! {
+                room = metrics::queued(self.room.acquire()) => Ok(room),
+                stop = cancelled(&mut cancellation) => Err(stop),
+            };
+            match room {
+                Ok(_room) => driver.drive(is_ordered).await,
+                Err(stop) => driver.end(stop).await,
+            }
+        };
+        let abandoned = async {
+            self.stopping.cancelled().await;
+            if *has_stopped.borrow() {
+                sleep(LAST_CLOSES).await;
+            }
+        };
+        let result = tokio::select! {
+            result = driving => result,
+            () = abandoned => Ok(()),
+        };
+        match result {
+            Ok(()) => {}
+            Err(error @ Error::Unavailable(_)) => {
+                tracing::warn!("the run was given up: {error}");
+                self.unrecorded.lock().insert(run_id, error.to_string());
+            }
+            Err(error) => tracing::warn!("the run was given up: {error}"),
+        }
+    }
+
+    /// Tells of each write to a run that this process drives, with whether the run has stopped.
+    pub fn writes(&self, row: &Row) -> Option<watch::Receiver<bool>> {
+        self.drives.lock().get(&row.holder).map(|drive| drive.written.clone())
+    }
+
+    /// Tells a holder to cancel, if it is in this process.
+    pub fn signal_cancel(&self, holder: &str, by: &str) {
+        if let Some(drive) = self.drives.lock().get(holder) {
+            drive.cancel.send_replace(Some(by.to_owned()));
+        }
+    }
+
+    /// Gives a run that has no driver another outcome.
+    pub async fn end(&self, row: &Row, stop: Stop) -> Result<(), Error> {
+        let (ledger, never) = (Ledger::load(&self.journal, row).await?, watch::channel(None).1);
+        Driver::new(ledger, self.models.clone(), self.executors.clone(), never).end(stop).await
+    }
+
+    /// Sees that every run that has not stopped has a driver: a shared service takes over those of its kind,
+    /// and any other is recorded as lost.
+    pub async fn settle(self: &Arc<Self>) -> Result<(), Error> {
+        for row in self.journal.orphans(|holder| self.drives.lock().contains_key(holder)).await? {
+            if self.stopping.is_cancelled() {
+                break;
+            }
+            let cause = self.unrecorded.lock().get(&row.id).cloned();
+            let settled = async {
+                let mut ledger = Ledger::load(&self.journal, &row).await?;
+                if self.is_shared() && row.is_shared && cause.is_none() {
+                    self.launch(ledger, Vec::new()).await?;
+                    tracing::info!(run_id = row.id, "took the run over");
+                    return Ok(());
+                }
+                let stop = Incomplete::ConnectionLost.because(cause.as_deref().unwrap_or("the process that drove the run is gone"));
+                ledger.record([Event::Stopped { stop, closes_terminal: false }]).await
+            };
+            match settled.await {
+                Err(error @ Error::Unavailable(_)) if !self.is_shared() => return Err(error),
+                Err(error @ Error::Unavailable(_)) => tracing::warn!(run_id = row.id, "cannot take the run over: {error}"),
+                _ => drop(self.unrecorded.lock().remove(&row.id)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Does the service's chores until it stops, then gives up its runs for others to take.
+    pub async fn work(self: Arc<Self>) {
+        let tend_runs = async {
+            loop {
+                if let Err(error) = self.tend().await {
+                    tracing::warn!("{error}");
+                }
+                sleep(POLL).await;
+            }
+        };
+        let sweep_pods = async {
+            while let Some(pods) = &self.executors.pods {
+                if let Err(error) = pods.sweep(&self.journal).await {
+                    tracing::warn!("cannot sweep the pods: {error}");
+                }
+                sleep(POD_SWEEP_INTERVAL).await;
+            }
+        };
+        self.stopping.run_until_cancelled(async { tokio::join!(tend_runs, sweep_pods) }).await;
+        self.tasks.close();
+        let _ = timeout(LAST_CLOSES, self.tasks.wait()).await;
+        let _ = timeout(LAST_CLOSES, self.journal.close()).await;
+    }
+
+    async fn tend(self: &Arc<Self>) -> Result<(), Error> {
+        if self.is_shared() {
+            self.settle().await?;
+        }
+        if !self.drives.lock().is_empty() {
+            self.journal.cancellations().await?.iter().for_each(|(holder, by)| self.signal_cancel(holder, by));
+        }
+        Ok(())
+    }
+}
