@@ -151,6 +151,21 @@ async fn a_full_screen_program_is_read_as_its_screen() {
 }
 
 #[tokio::test]
+async fn a_program_that_draws_on_the_main_screen_is_read_as_its_screen_alone() {
+    let mut terminal = Terminal::start().await;
+    let draw = "tput smkx; clear; tput cup 3 5; echo $((9*9)); read; tput rmkx\n";
+    terminal.run(draw).await.has_on_screen("\n     81").lacks(" 81");
+    assert_eq!(terminal.run("\n").await.is_at_prompt(0).screen, None);
+}
+
+#[tokio::test]
+async fn tracing_the_shell_shows_nothing_of_ours() {
+    let mut terminal = Terminal::start().await;
+    terminal.run("PS1='$ '; set -x\n").await;
+    assert_eq!(terminal.run("true\n").await.text, "$ true\n+ true\n$");
+}
+
+#[tokio::test]
 async fn reading_goes_on_after_a_full_screen_program_is_killed() {
     let mut terminal = Terminal::start().await;
     terminal.run("sh -c 'tput smcup; echo menu; kill -9 $$'\n").await.is_at_prompt(137);

@@ -1,7 +1,7 @@
 //! What is typed arrives byte for byte, and nothing else does.
 
 use deckhand_proto::{MAX_KEYSTROKE_BYTES, reason::Reason};
-use deckhand_tests::{LONG, Terminal};
+use deckhand_tests::{Executor, LONG, Terminal};
 
 use crate::assert_refused;
 
@@ -36,6 +36,28 @@ async fn tabs_and_exclamation_marks_are_text_in_every_shell() {
         terminal.run(&format!("{}echo \"hi!there !$ !-1\" > b\n", heredoc("a", body))).await;
         assert_eq!((&*terminal.file("a"), &*terminal.file("b")), (body, "hi!there !$ !-1\n"), "{shell}");
     }
+}
+
+#[tokio::test]
+async fn tabs_are_text_in_a_bash_that_has_lost_the_environment() {
+    let mut terminal = Terminal::start().await;
+    let body = "build:\n\tcc\t-o x\n\t\t\n";
+    terminal.run("env -i bash --norc\n").await;
+    terminal.run(&format!("{}cat > b\n{body}\x04", heredoc("a", body))).await;
+    assert_eq!((&*terminal.file("a"), &*terminal.file("b")), (body, body));
+}
+
+#[tokio::test]
+async fn text_is_text_whatever_the_start_up_files_and_the_locale_say() {
+    let executor = Executor::start(&[]).await;
+    std::fs::write(executor.path("home/.bashrc"), "export INPUTRC=/dev/null; bind 'set bell-style none'")
+        .unwrap();
+    let mut terminal = executor.open().await;
+    let body = "語\té\n\t\tü\n";
+    terminal.run("export LC_ALL=C\n").await;
+    terminal.run("cd .\n").await;
+    terminal.run(&heredoc("typed", body)).await;
+    assert_eq!(terminal.file("typed"), body);
 }
 
 #[tokio::test]
@@ -194,11 +216,20 @@ async fn answers_to_terminal_queries_never_join_a_command_typed_ahead() {
 }
 
 #[tokio::test]
+async fn an_answer_is_no_command_in_vi_mode() {
+    let mut terminal = Terminal::start().await;
+    terminal.run("set -o vi; printf '\\033[c'; sleep 0.05\n").await;
+    terminal.run("echo $((9*9))\n").await.shows(&["81"]);
+}
+
+#[tokio::test]
 async fn a_program_that_asks_the_terminal_gets_its_answer() {
     let mut terminal = Terminal::start().await;
     let ask = r#"stty -echo; printf '\033[6n'; read -d R at; stty echo; echo "column ${at#*;}""#;
     terminal.run(&format!("{ask}\n")).await.shows(&["column 1"]).is_at_prompt(0);
     terminal.run("echo $((9*9))\n").await.shows(&["81"]);
+    terminal.run(&format!("{ask}; read -s -n 1 key; echo key $key\n")).await.waits_in("bash");
+    terminal.run("y").await.shows(&["key y"]);
 }
 
 #[tokio::test]

@@ -79,6 +79,12 @@ impl Process {
         matches!(self.state, 'Z' | 'X') && self.thread_count <= 1
     }
 
+    /// Whether it is known to have been started without this variable.
+    pub fn lacks_variable(&self, name: &str) -> bool {
+        let is_it = |variable: &str| variable.split('=').next() == Some(name);
+        read(&format!("/proc/{}/environ", self.pid)).is_ok_and(|all| !all.split('\0').any(is_it))
+    }
+
     pub fn age(&self) -> Duration {
         let now = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
         let ticks = rustix::param::clock_ticks_per_second();

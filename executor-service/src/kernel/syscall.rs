@@ -58,7 +58,8 @@ pub fn blocked(pid: i32, thread: i32) -> io::Result<Blocked> {
         libc::SYS_wait4 | libc::SYS_waitid => Blocked::OnAnother,
         libc::SYS_futex if d == 0 => Blocked::OnAnother,
         libc::SYS_rt_sigsuspend => Blocked::OnSignal,
-        libc::SYS_rt_sigtimedwait if c == 0 => Blocked::OnSignal,
+        // The C library parks a thread here for any timer, even one that is not set, as vim's is not.
+        libc::SYS_rt_sigtimedwait if c == 0 => Blocked::OnAnother,
         libc::SYS_pselect6 => watching(memory.fd_sets(a, [b, c])?, memory.timeout(e)?),
         libc::SYS_ppoll => watching(memory.poll_list(a, b)?, memory.timeout(c)?),
         libc::SYS_epoll_pwait => watching(epoll_list(pid, a)?, milliseconds(d)),

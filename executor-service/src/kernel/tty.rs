@@ -5,7 +5,7 @@ use std::{io, os::fd::OwnedFd};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     fs::{Mode, OFlags},
-    termios::{LocalModes, SpecialCodeIndex, tcgetattr},
+    termios::{InputModes, LocalModes, SpecialCodeIndex, tcgetattr},
 };
 use tokio::io::{Interest, unix::AsyncFd};
 
@@ -20,6 +20,8 @@ pub struct Tty {
 pub struct Modes {
     /// It gathers lines itself, instead of handing each byte to a line editor.
     pub canonical: bool,
+    /// It hands over even a carriage return as it is, as readline has it do and `read -n 1` does not.
+    pub line_editor: bool,
     /// A read gives up after a while.
     pub timed_reads: bool,
     /// The key that hands over a line with no newline.
@@ -55,12 +57,19 @@ impl Tty {
 
     pub fn modes(&self) -> Modes {
         let Ok(termios) = tcgetattr(&self.fd) else {
-            return Modes { canonical: true, timed_reads: false, end_of_file: '\x04', kill: '\x15' };
+            return Modes {
+                canonical: true,
+                line_editor: false,
+                timed_reads: false,
+                end_of_file: '\x04',
+                kill: '\x15',
+            };
         };
         let canonical = termios.local_modes.contains(LocalModes::ICANON);
         let code = |index| termios.special_codes[index];
         Modes {
             canonical,
+            line_editor: !canonical && !termios.input_modes.contains(InputModes::ICRNL),
             timed_reads: !canonical && code(SpecialCodeIndex::VMIN) == 0,
             end_of_file: code(SpecialCodeIndex::VEOF).into(),
             kill: code(SpecialCodeIndex::VKILL).into(),

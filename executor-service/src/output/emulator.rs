@@ -96,6 +96,10 @@ impl Emulator {
 
     /// Ends a segment of the transcript with all that is new on the screen.
     pub fn seal(&mut self) {
+        if self.is_full_screen() && !self.screen.alternate {
+            // The reader is given these rows as the screen.
+            self.screen.grid.mark_seen();
+        }
         self.screen.grid.seal();
     }
 

@@ -169,6 +169,10 @@ impl Grid {
         self.set_region(0, usize::MAX);
     }
 
+    pub fn mark_seen(&mut self) {
+        self.rows.iter_mut().filter(|row| row.age == Age::New).for_each(|row| row.age = Age::Seen);
+    }
+
     /// Hands the transcript every new row, and closes a segment of it for a read.
     pub fn seal(&mut self) {
         (0..self.rows.len()).for_each(|index| self.renew_line(index));

@@ -5,11 +5,12 @@ use std::{
     collections::BTreeMap,
     env,
     ffi::OsString,
-    fs::{self, File, Permissions},
+    fs::{self, DirBuilder, File, Permissions},
     io::{self, Write},
-    os::unix::fs::{MetadataExt, PermissionsExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Arc,
+    thread,
     time::Duration,
 };
 
@@ -60,6 +61,7 @@ impl Home {
         let folder = folder.tempdir_in(short_temp_dir())?;
         let lock = File::open(&folder)?;
         lock.lock_shared()?;
+        account.iter().try_for_each(|account| account.own(folder.path()))?;
 
         let mut environment: BTreeMap<OsString, OsString> =
             env::vars_os().filter(|(name, _)| !name.to_str().is_some_and(is_private_variable)).collect();
@@ -89,16 +91,23 @@ impl Home {
 
     /// Writes the start-up files that are missing, as they are after `rm -rf /tmp/*`.
     pub fn write_files(&self) -> io::Result<()> {
-        fs::create_dir_all(&self.folder)?;
+        let Some(account) = &self.account else { return self.write_missing_files() };
+        // With the user's rights, not the executor's: the user may have put a link in the folder's place.
+        let written = thread::scope(|scope| {
+            scope.spawn(|| account.assume().and_then(|()| self.write_missing_files())).join()
+        });
+        written.unwrap_or_else(|_| Err(io::Error::other("cannot write the start-up files")))
+    }
+
+    fn write_missing_files(&self) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
         for (name, text) in FILES {
-            // Never through a link: the folder may belong to a user with fewer rights than the executor.
             let Ok(mut file) = File::create_new(self.path(name)) else { continue };
             let text =
                 text.replace("@SECRET@", &self.mark_secret).replace("@LOGIN@", &self.login.to_string());
             file.write_all(text.as_bytes())?;
-            self.account.iter().try_for_each(|account| account.own(&self.path(name)))?;
         }
-        self.account.iter().try_for_each(|account| account.own(self.folder.path()))
+        Ok(())
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -133,10 +142,11 @@ impl Home {
 
 /// Removes the folders that a killed executor of this user left.
 pub fn sweep() {
+    let user = rustix::process::geteuid();
     for entry in fs::read_dir(short_temp_dir()).into_iter().flatten().flatten() {
         let is_old_and_ours = |folder: fs::Metadata| {
             let age = folder.modified().ok().and_then(|time| time.elapsed().ok());
-            folder.is_dir() && folder.uid() == rustix::process::geteuid().as_raw() && age > Some(SETTLED)
+            folder.is_dir() && (user.is_root() || folder.uid() == user.as_raw()) && age > Some(SETTLED)
         };
         if entry.file_name().to_string_lossy().starts_with(FOLDER_PREFIX)
             && entry.metadata().is_ok_and(is_old_and_ours)

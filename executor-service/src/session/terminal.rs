@@ -210,7 +210,9 @@ impl Terminal {
         }
         if let Some(wait) = self.wait.as_ref().filter(|wait| wait.next_check() <= Instant::now()) {
             let (is_over, state) = (wait.deadline <= Instant::now(), self.state().await?);
-            if is_over || self.wait.as_mut().is_some_and(|wait| wait.is_overrun_by(&state)) {
+            if self.pane.shell_exit().is_some() {
+                return Ok(true);
+            } else if is_over || self.wait.as_mut().is_some_and(|wait| wait.is_overrun_by(&state)) {
                 self.end_wait(Some(state)).await?;
             }
         }

@@ -17,7 +17,7 @@ use super::{
     proof::{Judge, Look},
 };
 use crate::{
-    kernel::{Evidence, Modes},
+    kernel::{Evidence, Modes, Process},
     tmux::commands,
 };
 
@@ -33,8 +33,8 @@ const PATIENCE: Duration = Duration::from_millis(50);
 /// How long it waits for a shell, and the rest of a long line for a reader that the kernel will not show.
 const LONG_PATIENCE: Duration = Duration::from_secs(1);
 
-/// C-c, C-z and C-\, at which a tty drops its unread input.
-const SIGNAL_KEYS: [u8; 3] = [0x03, 0x1a, 0x1c];
+/// C-v and a tab, which readline takes for text even where a tab completes.
+const QUOTED_TAB: &str = "\x16\t";
 
 /// C-g. Some answers begin with the keys that start a search in a line editor, and this ends it.
 const ABORT: char = '\x07';
@@ -73,17 +73,14 @@ impl Typist {
     pub fn push(&mut self, keys: &Keys) {
         match *keys {
             Keys::Text("") => {}
-            Keys::Text(text) if !matches!(text.as_bytes(), [key] if SIGNAL_KEYS.contains(key)) => {
-                self.held.push_back(Stroke::Text(text.to_owned(), 0));
-            }
-            Keys::Text(text) => self.push(&Keys::Byte(text.as_bytes()[0])),
-            Keys::Named(name) => self.held.push_back(Stroke::Key(name.to_owned())),
-            Keys::Byte(byte) => {
-                if SIGNAL_KEYS.contains(&byte) {
+            Keys::Text(text) => {
+                if is_signal_key(text) {
                     *self = Self::default();
                 }
-                self.held.push_back(Stroke::Text(char::from(byte).to_string(), 0));
+                self.held.push_back(Stroke::Text(text.to_owned(), 0));
             }
+            Keys::Named(name) => self.held.push_back(Stroke::Key(name.to_owned())),
+            Keys::Byte(byte) => self.push(&Keys::Text(&char::from(byte).to_string())),
         }
     }
 
@@ -94,7 +91,7 @@ impl Typist {
             self.line_in_tty = 0;
         }
         let waited = self.last_typed.map_or(Duration::MAX, |at| at.elapsed());
-        let (piece, is_first) = match self.held.front() {
+        let (mut piece, is_first) = match self.held.front() {
             None => return Ok(false),
             Some(Stroke::Key(name)) => {
                 let press = commands::press(pane.link.pane, name);
@@ -105,7 +102,9 @@ impl Typist {
             Some(Stroke::Text(text, typed)) => (next_piece(&text[*typed..]).to_owned(), *typed == 0),
         };
         let may_go = match is_first {
-            true => unread + piece.len() <= TTY_BYTES || piece.len() == 1,
+            _ if is_signal_key(&piece) => true,
+            // A full tty would not take the C-c that may follow.
+            true => unread == 0 || unread + self.line_in_tty + piece.len() <= TTY_BYTES,
             false => unread == 0 && is_ready_for_more(&judge.look(pane, Duration::ZERO), waited),
         };
         if !may_go {
@@ -123,7 +122,15 @@ impl Typist {
             self.line_in_tty = 0;
             return self.send(pane, &commands::write(pane.link.pane, &modes.end_of_file.to_string())).await;
         }
-        let text = self.wipe_answers(pane, judge, &modes) + &piece;
+        let mut text = self.wipe_answers(pane, judge, &modes);
+        let has_tabs = piece.len() > 1 && piece.contains('\t');
+        if has_tabs && modes.line_editor && completes_at_tabs(&judge.look(pane, Duration::ZERO)) {
+            // Only one line, since the next may be for a program that this one starts.
+            piece.truncate(piece.find('\n').map_or(piece.len(), |end| end + 1));
+            text += &piece.replace('\t', QUOTED_TAB);
+        } else {
+            text += &piece;
+        }
         self.advance(&piece);
         self.send(pane, &commands::write(pane.link.pane, &text)).await
     }
@@ -139,10 +146,9 @@ impl Typist {
         };
         let shows_answer =
             matches!(emulator.cursor_row().as_bytes(), [.., b'0'..=b'9', b'c' | b'R' | b'n' | b't']);
-
         if modes.canonical {
             format!("{}{own_part}", modes.kill)
-        } else if shows_answer || is_shell(&judge.look(pane, Duration::ZERO)) {
+        } else if modes.line_editor && (shows_answer || is_shell(&judge.look(pane, Duration::ZERO))) {
             format!("{ABORT}{}{own_part}", modes.kill)
         } else {
             String::new()
@@ -176,6 +182,17 @@ impl Typist {
         self.last_typed = Some(Instant::now());
         Ok(true)
     }
+}
+
+/// C-c, C-z and C-\, at which a tty drops its unread input.
+fn is_signal_key(text: &str) -> bool {
+    matches!(text, "\x03" | "\x1a" | "\x1c")
+}
+
+/// Whether the reader is a bash that has lost the session's inputrc, as after `su -` or `env -i`.
+fn completes_at_tabs(look: &Look) -> bool {
+    let is_bare = |leader: &Process| leader.name == "bash" && leader.lacks_variable("INPUTRC");
+    matches!(look.evidence, Evidence::Reading { .. }) && look.leader.as_ref().is_some_and(is_bare)
 }
 
 /// Whether a program that has read the last piece should have the next.
