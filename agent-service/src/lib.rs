@@ -52,17 +52,28 @@ pub struct Agent(Arc<Supervisor>);
 impl Agent {
     /// A service for one user, with that user's keys, files and environment. `executor_command` is a program and
     /// its arguments that take the flags of `deckhand-executor serve`.
-    pub async fn local(state: PathBuf, credentials: Credentials, executor_command: Vec<OsString>) -> anyhow::Result<Self> {
+    pub async fn local(
+        state: PathBuf,
+        credentials: Credentials,
+        executor_command: Vec<OsString>,
+    ) -> anyhow::Result<Self> {
         let journal = Journal::open(&Location::Folder(state.clone()), false).await?;
-        let executors = Executors { home: Home::Local(Detached::new(executor_command, &state)), credentials, pods: None };
-        Ok(Self(Supervisor::new(journal, Models::new(Endpoints::Any, LOCAL_LIMIT, false), executors, LOCAL_LIMIT)))
+        let executors =
+            Executors { home: Home::Local(Detached::new(executor_command, &state)), credentials, pods: None };
+        Ok(Self(Supervisor::new(
+            journal,
+            Models::new(Endpoints::Any, LOCAL_LIMIT, false),
+            executors,
+            LOCAL_LIMIT,
+        )))
     }
 
     /// Serves until `shutdown`, and then gives up its runs for another process to go on with.
     pub async fn serve(self, listener: Listener, shutdown: CancellationToken) -> anyhow::Result<()> {
         let Self(supervisor) = self;
         let stopping = supervisor.stopping.clone();
-        let service = AgentServiceServer::new(api::Service(supervisor.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let service = AgentServiceServer::new(api::Service(supervisor.clone()))
+            .max_decoding_message_size(MAX_MESSAGE_BYTES);
         let routes = Routes::new(InterceptedService::new(service, listener.gate.clone()));
         let finished = async {
             let stop = async {

@@ -22,10 +22,21 @@ static METRICS: LazyLock<Instruments> = LazyLock::new(|| {
     let powers_of_four = |from: f64| (0..12).map(|power| from * 4f64.powi(power)).collect();
     Instruments {
         runs: meter.u64_counter("deckhand.runs").with_description("Runs that stopped, by outcome").build(),
-        queued: meter.i64_up_down_counter("deckhand.runs.queued").with_description("Runs that wait for room").build(),
-        tokens: meter.u64_histogram("gen_ai.client.token.usage").with_unit("{token}").with_boundaries(powers_of_four(1.0)).build(),
+        queued: meter
+            .i64_up_down_counter("deckhand.runs.queued")
+            .with_description("Runs that wait for room")
+            .build(),
+        tokens: meter
+            .u64_histogram("gen_ai.client.token.usage")
+            .with_unit("{token}")
+            .with_boundaries(powers_of_four(1.0))
+            .build(),
         cost: meter.f64_counter("deckhand.cost").with_unit("USD").build(),
-        step_time: meter.f64_histogram("deckhand.step.duration").with_unit("s").with_boundaries(powers_of_four(0.001)).build(),
+        step_time: meter
+            .f64_histogram("deckhand.step.duration")
+            .with_unit("s")
+            .with_boundaries(powers_of_four(0.001))
+            .build(),
     }
 });
 

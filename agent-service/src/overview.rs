@@ -22,7 +22,10 @@ pub fn of(run: &Run, hold: &Hold) -> v1::Run {
     };
     v1::Run {
         run_id: hold.run_id.clone(),
-        session_id: session.filter(|session| !session.secret.is_empty()).map(|session| session.id.clone()).unwrap_or_default(),
+        session_id: session
+            .filter(|session| !session.secret.is_empty())
+            .map(|session| session.id.clone())
+            .unwrap_or_default(),
         state: state.into(),
         run_outcome: outcome.map(v1::RunOutcome::from).unwrap_or_default().into(),
         incomplete_reason: incomplete_reason(outcome).into(),

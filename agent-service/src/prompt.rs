@@ -21,8 +21,9 @@ pub struct Tool {
 }
 
 /// What the `tools` dialect offers.
-pub static TOOLS: LazyLock<Vec<Tool>> =
-    LazyLock::new(|| serde_json::from_str(include_str!("../prompts/tools.json")).expect("the tests offer the tools"));
+pub static TOOLS: LazyLock<Vec<Tool>> = LazyLock::new(|| {
+    serde_json::from_str(include_str!("../prompts/tools.json")).expect("the tests offer the tools")
+});
 
 macro_rules! templates {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../prompts/", $name, ".jinja")))),*] };
@@ -71,17 +72,22 @@ pub fn first(settings: &Settings, task: &str, sight: &Sight) -> String {
     let terminal = render("sight", context! { sight });
     match &settings.prompt_template {
         Some(template) => fill(template, task, &terminal),
-        None => render("first", context! { settings.dialect, settings.profile, task, terminal }),
+        None => render(
+            "first",
+            context! { dialect => settings.dialect, profile => settings.profile, task, terminal },
+        ),
     }
 }
 
 /// Fills in a user's template as Python's `format` would. Other braces are left as they are.
 fn fill(mut template: &str, instruction: &str, terminal_state: &str) -> String {
-    let fields = [("{{", "{"), ("}}", "}"), ("{instruction}", instruction), ("{terminal_state}", terminal_state)];
+    let fields =
+        [("{{", "{"), ("}}", "}"), ("{instruction}", instruction), ("{terminal_state}", terminal_state)];
     let mut filled = String::new();
     while let Some(first) = template.chars().next() {
         let itself = &template[..first.len_utf8()];
-        let (name, value) = fields.into_iter().find(|(name, _)| template.starts_with(name)).unwrap_or((itself, itself));
+        let (name, value) =
+            fields.into_iter().find(|(name, _)| template.starts_with(name)).unwrap_or((itself, itself));
         filled.push_str(value);
         template = &template[name.len()..];
     }
@@ -161,7 +167,8 @@ mod tests {
     #[test]
     fn other_words() {
         let commands = [Command { keystrokes: "make\n".into(), duration: 1.0 }];
-        let parsed = Parsed { warnings: vec!["Odd.".into()], commands: commands.to_vec(), ..Parsed::default() };
+        let parsed =
+            Parsed { warnings: vec!["Odd.".into()], commands: commands.to_vec(), ..Parsed::default() };
         let with = |status| Some(Sight { status, ..sight("$ make\nout") });
         let running = Status::Running { program: "make".into(), seconds: 3.2 };
         let waiting = Status::Waiting { program: "bash".into(), unfinished_command: true };

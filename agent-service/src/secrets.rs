@@ -8,7 +8,8 @@ use parking_lot::RwLock;
 const MIN_BYTES: usize = 12;
 
 static KNOWN: LazyLock<RwLock<BTreeSet<String>>> = LazyLock::new(|| {
-    let is_key = |name: &str| name.ends_with("_API_KEY") || name.starts_with("DECKHAND_") && name.ends_with("TOKEN");
+    let is_key =
+        |name: &str| name.ends_with("_API_KEY") || name.starts_with("DECKHAND_") && name.ends_with("TOKEN");
     let keys = env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_key));
     let keys = keys.filter_map(|(_, value)| Some(value.to_str()?.trim().to_owned()));
     RwLock::new(keys.filter(|key| key.len() >= MIN_BYTES).collect())

@@ -72,7 +72,12 @@ pub struct ServeArgs {
     executor: Vec<Address>,
     /// A model endpoint that runs may use, with the variable that holds its key. The first of a provider is its
     /// default. A provider's own endpoint is allowed if its key is set and is not given to one of these.
-    #[arg(long, env = "DECKHAND_ENDPOINT", value_name = "PROVIDER=URL[,key=VARIABLE]", value_delimiter = ' ')]
+    #[arg(
+        long,
+        env = "DECKHAND_ENDPOINT",
+        value_name = "PROVIDER=URL[,key=VARIABLE]",
+        value_delimiter = ' '
+    )]
     endpoint: Vec<Endpoint>,
     /// The most runs that this replica drives at once. Others queue.
     #[arg(long, env = "DECKHAND_MAX_RUNS", value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
@@ -123,7 +128,10 @@ impl ServeArgs {
                 shutdown.cancel();
             });
         }
-        ensure!(!self.local || matches!(self.listen.listen, Address::Unix(_)), "--local listens only on unix:PATH");
+        ensure!(
+            !self.local || matches!(self.listen.listen, Address::Unix(_)),
+            "--local listens only on unix:PATH"
+        );
         let listener = self.listen.clone().bind(Some(self.rate_limit)).await?;
         let agent = self.open(executor_command).await?;
         tracing::info!("listening on {}", listener.address);
@@ -133,7 +141,11 @@ impl ServeArgs {
     }
 
     async fn open(self, executor_command: Vec<OsString>) -> anyhow::Result<Agent> {
-        ensure!(self.lease >= SHORTEST_LEASE, "--lease must be at least {}", humantime::format_duration(SHORTEST_LEASE));
+        ensure!(
+            self.lease >= SHORTEST_LEASE,
+            "--lease must be at least {}",
+            humantime::format_duration(SHORTEST_LEASE)
+        );
         let (credentials, pods) = (Credentials::from(self.access), Pods::connect(self.pods).await?);
         ensure!(
             self.local || pods.is_some() || !self.executor.is_empty(),
@@ -152,6 +164,11 @@ impl ServeArgs {
             (Home::Shared(pool), Endpoints::only(self.endpoint))
         };
         let models = Models::new(endpoints, self.max_model_calls as usize, self.trace_content);
-        Ok(Agent(Supervisor::new(journal, models, Executors { home, credentials, pods }, self.max_runs as usize)))
+        Ok(Agent(Supervisor::new(
+            journal,
+            models,
+            Executors { home, credentials, pods },
+            self.max_runs as usize,
+        )))
     }
 }

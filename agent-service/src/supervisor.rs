@@ -79,13 +79,15 @@ impl Supervisor {
     /// Takes a run by writing `entries`, which may be none, and drives it. Once begun, this outlives its caller.
     pub async fn launch(self: &Arc<Self>, mut ledger: Ledger, entries: Vec<Entry>) -> Result<v1::Run, Error> {
         let (listing, cancellation) = self.list(&ledger);
-        let (this, is_ordered, (done, launched)) = (self.clone(), !entries.is_empty(), tokio::sync::oneshot::channel());
+        let (this, is_ordered, (done, launched)) =
+            (self.clone(), !entries.is_empty(), tokio::sync::oneshot::channel());
         self.tasks.spawn(async move {
             let (_listing, written) = (listing, ledger.write(entries).await);
             let is_held = written.is_ok();
             let _ = done.send(written.map(|()| ledger.overview()));
             if is_held {
-                let span = tracing::info_span!(parent: None, "run", run_id = ledger.hold.run_id, trace_id = Empty);
+                let span =
+                    tracing::info_span!(parent: None, "run", run_id = ledger.hold.run_id, trace_id = Empty);
                 let span = telemetry::continue_trace(span, ledger.run.order.trace.as_deref());
                 // Boxed, so that a run that waits for room is small.
                 Box::pin(this.drive(ledger, cancellation, is_ordered)).instrument(span).await;
@@ -166,12 +168,15 @@ impl Supervisor {
                     tracing::info!(run_id = row.id, "took the run over");
                     return Ok(());
                 }
-                let stop = Incomplete::ConnectionLost.because(cause.as_deref().unwrap_or("the process that drove the run is gone"));
+                let stop = Incomplete::ConnectionLost
+                    .because(cause.as_deref().unwrap_or("the process that drove the run is gone"));
                 ledger.record([Event::Stopped { stop, closes_terminal: false }]).await
             };
             match settled.await {
                 Err(error @ Error::Unavailable(_)) if !self.is_shared() => return Err(error),
-                Err(error @ Error::Unavailable(_)) => tracing::warn!(run_id = row.id, "cannot take the run over: {error}"),
+                Err(error @ Error::Unavailable(_)) => {
+                    tracing::warn!(run_id = row.id, "cannot take the run over: {error}")
+                }
                 _ => drop(self.unrecorded.lock().remove(&row.id)),
             }
         }
@@ -207,7 +212,11 @@ impl Supervisor {
             self.settle().await?;
         }
         if !self.drives.lock().is_empty() {
-            self.journal.cancellations().await?.iter().for_each(|(holder, by)| self.signal_cancel(holder, by));
+            self.journal
+                .cancellations()
+                .await?
+                .iter()
+                .for_each(|(holder, by)| self.signal_cancel(holder, by));
         }
         Ok(())
     }

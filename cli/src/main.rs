@@ -1,1 +1,72 @@
-fn main(){}
+//! `deckhand`: a gRPC client of the agent service, which can also host either service.
+
+mod args;
+mod batch;
+mod commands;
+mod connection;
+mod files;
+mod follow;
+mod progress;
+mod result;
+mod text;
+
+use std::{env, ffi::OsString, process};
+
+use clap::{FromArgMatches, error::ErrorKind};
+use deckhand_proto::{listen, telemetry};
+use tracing::Instrument;
+
+use self::{
+    args::{Command, Service},
+    connection::Connection,
+};
+
+const USAGE_ERROR: i32 = 2;
+
+#[tokio::main]
+async fn main() {
+    let code = match args::command().try_get_matches().and_then(|matches| Command::from_arg_matches(&matches))
+    {
+        Ok(command) => run(command).await.unwrap_or_else(|error| {
+            text::complain(&error);
+            USAGE_ERROR
+        }),
+        Err(help)
+            if !help.use_stderr() || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
+        {
+            help.exit()
+        }
+        Err(error) => {
+            text::complain(&anyhow::anyhow!(args::in_one_line(&error)));
+            USAGE_ERROR
+        }
+    };
+    // Returning would wait for a read of standard input that may never end.
+    process::exit(code)
+}
+
+/// How this program is run as an executor.
+fn executor_command() -> anyhow::Result<Vec<OsString>> {
+    Ok(vec![env::current_exe()?.into(), "serve".into(), "executor".into()])
+}
+
+async fn run(command: Command) -> anyhow::Result<i32> {
+    match command {
+        Command::Serve(Service::Agent(args)) => args.run(executor_command()?).await.map(|()| 0),
+        Command::Serve(Service::Executor(args)) => args.run().await.map(|()| 0),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut args::command(), "deckhand", &mut script);
+            text::emit(&script).map(|()| 0)
+        }
+        Command::Call(call) => {
+            let telemetry = telemetry::init("deckhand", Default::default(), "warn")?;
+            listen::raise_descriptor_limit();
+            let connection = Connection::open(call.client().clone(), executor_command()?).await?;
+            let code = commands::call(&connection, *call).instrument(tracing::info_span!("deckhand")).await;
+            connection.close().await;
+            telemetry.flush().await;
+            code
+        }
+    }
+}

@@ -42,7 +42,8 @@ type Replies<T> = BoxStream<'static, Result<T, Status>>;
 pub struct Service(pub Arc<Supervisor>);
 
 fn overview(row: &Row) -> Result<v1::Run, Status> {
-    v1::Run::decode(&row.overview[..]).map_err(|error| journal::Error::Unavailable(format!("run {}: {error}", row.id)).into())
+    v1::Run::decode(&row.overview[..])
+        .map_err(|error| journal::Error::Unavailable(format!("run {}: {error}", row.id)).into())
 }
 
 fn streamed<T>(stream: impl Stream<Item = Result<T, Status>> + Send + 'static) -> Reply<Replies<T>> {
@@ -71,7 +72,10 @@ impl Service {
                 Err(_) => return Ok(row),
             }
         }
-        if matches!(overview(&row)?.run_outcome(), v1::RunOutcome::Incomplete | v1::RunOutcome::AwaitingConfirm) {
+        if matches!(
+            overview(&row)?.run_outcome(),
+            v1::RunOutcome::Incomplete | v1::RunOutcome::AwaitingConfirm
+        ) {
             self.0.end(&row, Stop::cancelled(by)).await?;
             row = self.row(run_id).await?;
         }
@@ -81,9 +85,12 @@ impl Service {
     async fn delete(&self, row: &Row) -> Result<bool, Status> {
         // A run whose entries cannot be read can still be deleted.
         let has_terminal = !overview(row)?.tmux_socket.is_empty();
-        let entries = if has_terminal { self.0.journal.all_entries(row).await.unwrap_or_default() } else { Vec::new() };
+        let entries =
+            if has_terminal { self.0.journal.all_entries(row).await.unwrap_or_default() } else { Vec::new() };
         let (run, is_deleted) = (Run::fold(&entries), self.0.journal.delete(row).await?);
-        let terminal = run.terminal().map(|session| self.0.executors.terminal(session, row.epoch + 1, &run.settings().terminal));
+        let terminal = run
+            .terminal()
+            .map(|session| self.0.executors.terminal(session, row.epoch + 1, &run.settings().terminal));
         if let Some(Ok(terminal)) = terminal.filter(|_| is_deleted) {
             self.0.executors.close(terminal).await;
         }
@@ -107,7 +114,9 @@ impl AgentService for Service {
     }
 
     async fn get_run(&self, request: Request<v1::GetRunRequest>) -> Reply<v1::GetRunResponse> {
-        Ok(Response::new(v1::GetRunResponse { run: Some(overview(&self.row(&request.get_ref().run_id).await?)?) }))
+        Ok(Response::new(v1::GetRunResponse {
+            run: Some(overview(&self.row(&request.get_ref().run_id).await?)?),
+        }))
     }
 
     async fn cancel_run(&self, request: Request<v1::CancelRunRequest>) -> Reply<v1::CancelRunResponse> {
@@ -118,7 +127,8 @@ impl AgentService for Service {
     async fn list_runs(&self, request: Request<v1::ListRunsRequest>) -> Reply<v1::ListRunsResponse> {
         let v1::ListRunsRequest { run_outcome, page_size, page_token } = request.into_inner();
         within_limit("runs in a page", page_size as usize, MAX_PAGE_SIZE)?;
-        v1::RunOutcome::try_from(run_outcome).map_err(|_| Status::invalid_argument("the outcome is not a known one"))?;
+        v1::RunOutcome::try_from(run_outcome)
+            .map_err(|_| Status::invalid_argument("the outcome is not a known one"))?;
         let after = page_token.split_once('-').filter(|(_, id)| !id.contains('\0'));
         let after = after.and_then(|(created_ms, id)| Some((created_ms.parse().ok()?, id.to_owned())));
         if after.is_none() && !page_token.is_empty() {
@@ -132,25 +142,32 @@ impl AgentService for Service {
         let rows = self.0.journal.list(&Page { outcome, after, size: size + 1 }).await?;
         let mut bytes = 0;
         let fitting = rows.iter().take(size as usize).take_while(|row| {
- bytes += row.overview.len();
- bytes <= MAX_PAGE_BYTES
-});
+            bytes += row.overview.len();
+            bytes <= MAX_PAGE_BYTES
+        });
         let page = &rows[..fitting.count().max(1).min(rows.len())];
         let last = page.last().filter(|_| page.len() < rows.len());
         let next_page_token = last.map(|row| format!("{}-{}", row.created_ms, row.id)).unwrap_or_default();
-        Ok(Response::new(v1::ListRunsResponse { runs: page.iter().map(overview).collect::<Result<_, _>>()?, next_page_token }))
+        Ok(Response::new(v1::ListRunsResponse {
+            runs: page.iter().map(overview).collect::<Result<_, _>>()?,
+            next_page_token,
+        }))
     }
 
     type WatchRunStream = Replies<v1::WatchRunResponse>;
 
     async fn watch_run(&self, request: Request<v1::WatchRunRequest>) -> Reply<Self::WatchRunStream> {
-        let events = self.clone().events(self.row(&request.get_ref().run_id).await?, request.get_ref().cursor);
+        let events =
+            self.clone().events(self.row(&request.get_ref().run_id).await?, request.get_ref().cursor);
         streamed(events.map_ok(|event| v1::WatchRunResponse { event: Some(event) }))
     }
 
     type WatchTerminalStream = Replies<v1::WatchTerminalResponse>;
 
-    async fn watch_terminal(&self, request: Request<v1::WatchTerminalRequest>) -> Reply<Self::WatchTerminalStream> {
+    async fn watch_terminal(
+        &self,
+        request: Request<v1::WatchTerminalRequest>,
+    ) -> Reply<Self::WatchTerminalStream> {
         let frames = self.clone().frames(self.row(&request.get_ref().run_id).await?);
         streamed(frames.map_ok(|frame| v1::WatchTerminalResponse { frame: Some(frame) }))
     }
@@ -159,10 +176,15 @@ impl AgentService for Service {
 
     async fn export_run(&self, request: Request<v1::ExportRunRequest>) -> Reply<Self::ExportRunStream> {
         let v1::ExportRunRequest { run_id, format, raw_content } = request.into_inner();
-        let format = v1::ExportFormat::try_from(format).map_err(|_| Status::invalid_argument("the format is not a known one"))?;
+        let format = v1::ExportFormat::try_from(format)
+            .map_err(|_| Status::invalid_argument("the format is not a known one"))?;
         let entries = self.0.journal.all_entries(&self.row(&run_id).await?).await?;
-        let files = tokio::task::spawn_blocking(move || export::files(&run_id, &entries, format, raw_content)).await;
-        let files = files.map_err(anyhow::Error::from).flatten().map_err(|error| Status::internal(format!("cannot export the run: {error:#}")))?;
+        let files =
+            tokio::task::spawn_blocking(move || export::files(&run_id, &entries, format, raw_content)).await;
+        let files = files
+            .map_err(anyhow::Error::from)
+            .flatten()
+            .map_err(|error| Status::internal(format!("cannot export the run: {error:#}")))?;
         let pieces = files.into_iter().flat_map(|(file_name, text)| {
             let all = Bytes::from(text);
             let piece = move |data| Ok(v1::ExportRunResponse { file_name: file_name.clone(), data });
@@ -176,12 +198,15 @@ impl AgentService for Service {
         match request.into_inner().which.ok_or_else(|| Status::invalid_argument("name a run, or an age"))? {
             Which::RunId(run_id) => {
                 if !self.delete(&self.row(&run_id).await?).await? {
-                    return Err(Reason::RUN_IS_ACTIVE.status(format!("run {run_id} is running; cancel it first")));
+                    return Err(
+                        Reason::RUN_IS_ACTIVE.status(format!("run {run_id} is running; cancel it first"))
+                    );
                 }
                 deleted = 1;
             }
             Which::OlderThanSeconds(seconds) => {
-                let age = Duration::try_from_secs_f64(seconds).map_err(|_| Status::invalid_argument("an age cannot be negative"))?;
+                let age = Duration::try_from_secs_f64(seconds)
+                    .map_err(|_| Status::invalid_argument("an age cannot be negative"))?;
                 let began = tokio::time::Instant::now();
                 loop {
                     let rows = self.0.journal.stopped_for(age.saturating_add(began.elapsed())).await?;
@@ -197,18 +222,26 @@ impl AgentService for Service {
         Ok(Response::new(v1::DeleteRunsResponse { deleted }))
     }
 
-    async fn upload_archive(&self, request: Request<Streaming<v1::UploadArchiveRequest>>) -> Reply<v1::UploadArchiveResponse> {
+    async fn upload_archive(
+        &self,
+        request: Request<Streaming<v1::UploadArchiveRequest>>,
+    ) -> Reply<v1::UploadArchiveResponse> {
         let archive_id = self.0.journal.stage(request.into_inner().map_ok(|piece| piece.data)).await?;
         Ok(Response::new(v1::UploadArchiveResponse { archive_id }))
     }
 
     type DownloadOutputStream = Replies<v1::DownloadOutputResponse>;
 
-    async fn download_output(&self, request: Request<v1::DownloadOutputRequest>) -> Reply<Self::DownloadOutputStream> {
+    async fn download_output(
+        &self,
+        request: Request<v1::DownloadOutputRequest>,
+    ) -> Reply<Self::DownloadOutputStream> {
         let v1::DownloadOutputRequest { run_id, path } = request.into_inner();
         let (journal, name) = (self.0.journal.clone(), Journal::output_name(&path));
         if journal.piece(&journal.row(&run_id).await?.id, &name, 0).await?.is_none() {
-            return Err(Status::not_found(format!("{path:?} was not collected: it was missing, unreadable or over 1 GiB when the run stopped")));
+            return Err(Status::not_found(format!(
+                "{path:?} was not collected: it was missing, unreadable or over 1 GiB when the run stopped"
+            )));
         }
         streamed(journal.archive(run_id, name).map_ok(|data| v1::DownloadOutputResponse { data }).err_into())
     }

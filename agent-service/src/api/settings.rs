@@ -17,7 +17,8 @@ const SHORTEST_TIME: Duration = Duration::from_millis(1);
 const MAX_SCRIPT_BYTES: usize = 100 << 10;
 
 /// Headers that always hold a secret.
-const SECRET_HEADERS: [&str; 6] = ["authorization", "proxy-authorization", "x-api-key", "api-key", "x-goog-api-key", "cookie"];
+const SECRET_HEADERS: [&str; 6] =
+    ["authorization", "proxy-authorization", "x-api-key", "api-key", "x-goog-api-key", "cookie"];
 
 fn set<T>(own: &mut T, new: Option<T>) {
     if let Some(new) = new {
@@ -30,22 +31,31 @@ fn set_text(own: &mut Option<String>, new: Option<String>) {
     set(own, new.map(|text| Some(text).filter(|text| !text.is_empty())));
 }
 
-fn within<T: PartialOrd + Display>(name: &str, value: Option<T>, range: RangeInclusive<T>) -> Result<Option<T>, String> {
+fn within<T: PartialOrd + Display>(
+    name: &str,
+    value: Option<T>,
+    range: RangeInclusive<T>,
+) -> Result<Option<T>, String> {
     match value {
-        Some(value) if !range.contains(&value) => Err(format!("--{name} must be from {} to {}, not {value}", range.start(), range.end())),
+        Some(value) if !range.contains(&value) => {
+            Err(format!("--{name} must be from {} to {}, not {value}", range.start(), range.end()))
+        }
         value => Ok(value),
     }
 }
 
 fn time(name: &str, seconds: Option<f64>, least: Duration) -> Result<Option<Duration>, String> {
-    let seconds = within(name, seconds, least.as_secs_f64()..=LONGEST_TIME.as_secs_f64()).map_err(|words| words + " seconds")?;
+    let seconds = within(name, seconds, least.as_secs_f64()..=LONGEST_TIME.as_secs_f64())
+        .map_err(|words| words + " seconds")?;
     Ok(seconds.map(Duration::from_secs_f64))
 }
 
 /// `values` are those of a proto enum from 1 on.
 fn choice<T: Copy>(name: &str, number: Option<i32>, values: &[T]) -> Result<Option<T>, String> {
     let value = |number: i32| values.get(usize::try_from(number).ok()?.checked_sub(1)?).copied();
-    number.map(|number| value(number).ok_or_else(|| format!("{number} is not a known value of {name}"))).transpose()
+    number
+        .map(|number| value(number).ok_or_else(|| format!("{number} is not a known value of {name}")))
+        .transpose()
 }
 
 pub fn overlay(mut own: Settings, mut new: v1::RunSettings) -> Result<Settings, String> {
@@ -54,13 +64,18 @@ pub fn overlay(mut own: Settings, mut new: v1::RunSettings) -> Result<Settings, 
     set(&mut own.dialect, choice("dialect", new.dialect, &[Dialect::Json, Dialect::Xml, Dialect::Tools])?);
     set(&mut own.profile, choice("profile", new.profile, &[Profile::Default, Profile::Terminus2])?);
     set(&mut own.compaction, choice("compaction", new.compaction, &[true, false])?);
-    set(&mut own.confirm, choice("confirm", new.confirm, &[Confirm::Never, Confirm::Risky, Confirm::Always])?);
+    set(
+        &mut own.confirm,
+        choice("confirm", new.confirm, &[Confirm::Never, Confirm::Risky, Confirm::Always])?,
+    );
     set(&mut own.raw_content, new.raw_content);
     set_text(&mut own.policy, new.policy);
     Policy::new(own.confirm, own.policy.as_deref())?;
     set(&mut own.prompt_template, new.prompt_template.map(Some));
     if own.prompt_template.as_ref().is_some_and(|template| !template.contains("{instruction}")) {
-        return Err("the prompt template has no {instruction}, so the model would never see its task".to_owned());
+        return Err(
+            "the prompt template has no {instruction}, so the model would never see its task".to_owned()
+        );
     }
 
     let budgets = &mut own.budgets;
@@ -68,7 +83,8 @@ pub fn overlay(mut own: Settings, mut new: v1::RunSettings) -> Result<Settings, 
     budgets.tokens = within("max-total-tokens", new.max_total_tokens, 1..=u64::MAX)?.or(budgets.tokens);
     budgets.cost = within("max-cost", new.max_cost, 1e-9..=1e9)?.or(budgets.cost);
     budgets.time = time("max-time", new.max_time_seconds, SHORTEST_TIME)?.or(budgets.time);
-    budgets.command_time = time("max-command-time", new.max_command_time_seconds, SHORTEST_TIME)?.or(budgets.command_time);
+    budgets.command_time =
+        time("max-command-time", new.max_command_time_seconds, SHORTEST_TIME)?.or(budgets.command_time);
     Ok(own)
 }
 
@@ -86,11 +102,16 @@ fn overlay_model(own: &mut ModelSettings, new: &mut v1::RunSettings) -> Result<(
     }
     set_text(&mut own.base_url, new.base_url.take());
     set_text(&mut own.reasoning_effort, new.reasoning_effort.take());
-    if let Some(effort) = own.reasoning_effort.as_ref().filter(|effort| model::reasoning_effort(effort).is_none()) {
-        return Err(format!("{effort:?} is no reasoning effort; use none, minimal, low, medium, high, xhigh, max or a number"));
+    if let Some(effort) =
+        own.reasoning_effort.as_ref().filter(|effort| model::reasoning_effort(effort).is_none())
+    {
+        return Err(format!(
+            "{effort:?} is no reasoning effort; use none, minimal, low, medium, high, xhigh, max or a number"
+        ));
     }
     own.temperature = within("temperature", new.temperature, 0.0..=100.0)?.or(own.temperature);
-    own.max_output_tokens = within("max-output-tokens", new.max_output_tokens, 1..=u32::MAX)?.or(own.max_output_tokens);
+    own.max_output_tokens =
+        within("max-output-tokens", new.max_output_tokens, 1..=u32::MAX)?.or(own.max_output_tokens);
     own.context_window = within("context-window", new.context_window, 1..=u32::MAX)?.or(own.context_window);
     own.price = new.price.as_deref().map(price).transpose()?.or(own.price);
     set(&mut own.token_ids, new.token_ids);
@@ -106,11 +127,17 @@ fn overlay_model(own: &mut ModelSettings, new: &mut v1::RunSettings) -> Result<(
 }
 
 fn header(line: &str) -> Result<(String, String), String> {
-    let parts = line.split_once(':').map(|(name, value)| (name.trim().to_lowercase(), value.trim().to_owned()));
-    let parts = parts.filter(|(name, value)| HeaderName::try_from(name).is_ok() && HeaderValue::try_from(value).is_ok());
+    let parts =
+        line.split_once(':').map(|(name, value)| (name.trim().to_lowercase(), value.trim().to_owned()));
+    let parts = parts
+        .filter(|(name, value)| HeaderName::try_from(name).is_ok() && HeaderValue::try_from(value).is_ok());
     let (name, value) = parts.ok_or("write a header on one line, as 'Name: value'")?;
-    if !value.starts_with("env:") && (SECRET_HEADERS.contains(&name.as_str()) || secrets::redact(&value) != value) {
-        return Err(format!("a header is stored with its run; put the secret in a variable, and write '{name}: env:VARIABLE'"));
+    if !value.starts_with("env:")
+        && (SECRET_HEADERS.contains(&name.as_str()) || secrets::redact(&value) != value)
+    {
+        return Err(format!(
+            "a header is stored with its run; put the secret in a variable, and write '{name}: env:VARIABLE'"
+        ));
     }
     Ok((name, value))
 }
@@ -123,7 +150,8 @@ fn price(text: &str) -> Result<Price, String> {
         });
         let mut given: BTreeMap<_, f64> = pairs.collect::<Option<_>>()?;
         let (input, output) = (given.remove("input")?, given.remove("output")?);
-        let [cache_read, cache_write] = ["cache_read", "cache_write"].map(|name| given.remove(name).unwrap_or(input));
+        let [cache_read, cache_write] =
+            ["cache_read", "cache_write"].map(|name| given.remove(name).unwrap_or(input));
         given.is_empty().then_some(Price { input, output, cache_read, cache_write })
     };
     read().ok_or_else(|| "write --price in dollars for a million tokens, as input=3,output=15[,cache_read=0.3,cache_write=3.75]".to_owned())
@@ -146,7 +174,9 @@ fn overlay_terminal(own: &mut TerminalSettings, new: &mut v1::RunSettings) -> Re
     own.grace = time("grace", new.grace_seconds, Duration::ZERO)?.or(own.grace);
     set(&mut own.keep, new.keep);
     set(&mut own.release, new.release_terminal);
-    if let Some(script) = [&new.setup, &new.check].into_iter().flatten().find(|script| script.len() > MAX_SCRIPT_BYTES) {
+    if let Some(script) =
+        [&new.setup, &new.check].into_iter().flatten().find(|script| script.len() > MAX_SCRIPT_BYTES)
+    {
         return Err(format!("a script of {} bytes is over the limit of {MAX_SCRIPT_BYTES}", script.len()));
     }
     set_text(&mut own.setup, new.setup.take());

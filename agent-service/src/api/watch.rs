@@ -41,13 +41,17 @@ impl Service {
                         let _ = timeout(LONGEST_QUIET, writes.changed()).await;
                     }
                     let patience = if cursor == u64::MAX { LONGEST_QUIET } else { BUNCH };
-                    let _ = timeout(patience, async { writes.wait_for(|has_stopped| *has_stopped).await.is_ok() }).await;
+                    let _ = timeout(patience, async {
+                        writes.wait_for(|has_stopped| *has_stopped).await.is_ok()
+                    })
+                    .await;
                     row = self.row(run_id).await?;
                 }
             }
             Ok(row)
         };
-        let stopping = || Err(Reason::DRAINING.status("this service is stopping; call again with the same cursor"));
+        let stopping =
+            || Err(Reason::DRAINING.status("this service is stopping; call again with the same cursor"));
         self.0.stopping.run_until_cancelled(waiting).await.unwrap_or_else(stopping)
     }
 

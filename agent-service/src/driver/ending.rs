@@ -28,7 +28,12 @@ impl Driver {
         }
         self.collect_outputs().await;
         let closes_terminal = self.ledger.run.closes_terminal(&stop.outcome);
-        tracing::info!(outcome = stop.outcome.name(), steps = self.ledger.run.steps, "the run stopped: {}", stop.detail);
+        tracing::info!(
+            outcome = stop.outcome.name(),
+            steps = self.ledger.run.steps,
+            "the run stopped: {}",
+            stop.detail
+        );
         events.push(Event::Stopped { stop, closes_terminal });
         self.ledger.record(events).await?;
         if let Some(terminal) = self.terminal.filter(|_| closes_terminal) {
@@ -46,7 +51,11 @@ impl Driver {
         let answers = matches!(timeout(CANCEL_CALL_TIMEOUT, terminal.interrupt()).await, Ok(Ok(())));
         let mut observed = None;
         if let Some((reply, typed)) = self.typing.take() {
-            let sight = timeout(CANCEL_CALL_TIMEOUT, terminal.read(run.position, run.settings().terminal.output_limit)).await;
+            let sight = timeout(
+                CANCEL_CALL_TIMEOUT,
+                terminal.read(run.position, run.settings().terminal.output_limit),
+            )
+            .await;
             let typed = Typed { cut: Some(Cut::Cancelled), status: None, ..typed };
             observed = Some(run.observed(&reply, typed, sight.ok().and_then(Result::ok)));
         }
@@ -56,7 +65,8 @@ impl Driver {
 
     /// A check that cannot be run, or is cancelled, is recorded as neither a pass nor a failure.
     async fn check(&mut self) -> Option<Event> {
-        let (terminal, script) = self.terminal.as_mut().zip(self.ledger.run.settings().terminal.check.as_ref())?;
+        let (terminal, script) =
+            self.terminal.as_mut().zip(self.ledger.run.settings().terminal.check.as_ref())?;
         let name = format!("check-{}", self.ledger.hold.cursor);
         let ran = tokio::select! {
             ran = terminal.run_script(&name, script) => ran,

@@ -32,7 +32,15 @@ pub struct Ledger {
 
 impl Ledger {
     fn of(journal: &Arc<Journal>, hold: Hold, run: Run, origin: Option<Origin>) -> Self {
-        Self { journal: journal.clone(), hold, run, claims: Vec::new(), written: watch::Sender::new(false), origin, clock: None }
+        Self {
+            journal: journal.clone(),
+            hold,
+            run,
+            claims: Vec::new(),
+            written: watch::Sender::new(false),
+            origin,
+            clock: None,
+        }
     }
 
     /// A run that its first write creates.
@@ -74,24 +82,27 @@ impl Ledger {
     }
 
     pub async fn write(&mut self, entries: Vec<Entry>) -> Result<(), Error> {
-        let bodies = entries.into_iter().map(|entry| self.apply(entry)).collect::<serde_json::Result<Vec<_>>>();
-        let entries = bodies.map_err(|error| Error::Unavailable(format!("an entry cannot be stored: {error}")))?;
+        let bodies =
+            entries.into_iter().map(|entry| self.apply(entry)).collect::<serde_json::Result<Vec<_>>>();
+        let entries =
+            bodies.map_err(|error| Error::Unavailable(format!("an entry cannot be stored: {error}")))?;
         let hold = self.hold.clone();
         self.hold.cursor += entries.len() as u64;
-        let outcome = self.run.stop.as_ref().map(|stop| &stop.outcome);
         let pod = self.run.terminal().and_then(|session| session.place.pod.as_ref());
         let write = Write {
             hold,
             origin: self.origin.take(),
             entries,
             claims: std::mem::take(&mut self.claims),
-            outcome: outcome.map_or("", |outcome| outcome.name()),
+            outcome: self.run.stop.as_ref().map_or("", |stop| stop.outcome.name()),
             pod: pod.map(|pod| pod.name.clone()).unwrap_or_default(),
             overview: self.overview().encode_to_vec(),
         };
         self.journal.write(write).await?;
-        self.written.send_replace(outcome.is_some());
-        outcome.into_iter().for_each(metrics::run_stopped);
+        self.written.send_replace(self.run.stop.is_some());
+        if let Some(stop) = &self.run.stop {
+            metrics::run_stopped(&stop.outcome);
+        }
         Ok(())
     }
 

@@ -85,7 +85,12 @@ pub async fn cancelled(cancellation: &mut Cancellation) -> Stop {
 }
 
 impl Driver {
-    pub fn new(ledger: Ledger, models: Arc<Models>, executors: Arc<Executors>, cancellation: Cancellation) -> Self {
+    pub fn new(
+        ledger: Ledger,
+        models: Arc<Models>,
+        executors: Arc<Executors>,
+        cancellation: Cancellation,
+    ) -> Self {
         Self { ledger, models, executors, cancellation, terminal: None, typing: None }
     }
 
@@ -102,8 +107,13 @@ impl Driver {
         self.find_terminal(is_ordered).await?;
         let Run { order, started, .. } = &self.ledger.run;
         let refused = |cause: String| Failure::BadRequest.because(cause);
-        let model = self.models.model(&order.settings.model, &started.replay).await.map_err(|cause| refused(cause.to_string()))?;
-        let policy = Policy::new(order.settings.confirm, order.settings.policy.as_deref()).map_err(refused)?;
+        let model = self
+            .models
+            .model(&order.settings.model, &started.replay)
+            .await
+            .map_err(|cause| refused(cause.to_string()))?;
+        let policy =
+            Policy::new(order.settings.confirm, order.settings.policy.as_deref()).map_err(refused)?;
         self.ledger.start_clock();
         let mut step = None::<(Span, Instant)>;
         loop {
@@ -112,7 +122,8 @@ impl Driver {
                 effect => effect,
             };
             let number = self.ledger.run.steps + u32::from(!matches!(effect, Effect::Type { .. }));
-            let (span, began) = step.get_or_insert_with(|| (info_span!("step", number), Instant::now())).clone();
+            let (span, began) =
+                step.get_or_insert_with(|| (info_span!("step", number), Instant::now())).clone();
             let event = self.perform(effect, &model, &policy).instrument(span).await?;
             let ends_step = matches!(event, Event::Observed(_));
             self.ledger.record([event]).await?;
@@ -138,7 +149,9 @@ impl Driver {
                     observed
                 }
                 (Effect::Stop(stop), _) => Err(stop),
-                (Effect::OpenTerminal | Effect::Type { .. }, _) => Err(Incomplete::ConnectionLost.because("the run has no terminal")),
+                (Effect::OpenTerminal | Effect::Type { .. }, _) => {
+                    Err(Incomplete::ConnectionLost.because("the run has no terminal"))
+                }
             }
         };
         tokio::select! {
@@ -151,7 +164,11 @@ impl Driver {
 
 async fn ask(run: &Run, run_id: &str, model: &Model, policy: &Policy) -> Result<Event, Stop> {
     let (messages, began) = (run.history.messages(), Instant::now());
-    let request = Request { messages: &messages, offers_tools: run.settings().dialect == Dialect::Tools, cache_key: run_id };
+    let request = Request {
+        messages: &messages,
+        offers_tools: run.settings().dialect == Dialect::Tools,
+        cache_key: run_id,
+    };
     match model.ask(&request, run.history.tokens).await {
         Ok(answer) => Ok(run.replied(answer, began.elapsed(), policy)),
         Err(fault) => unanswered(fault),
@@ -160,7 +177,8 @@ async fn ask(run: &Run, run_id: &str, model: &Model, policy: &Policy) -> Result<
 
 async fn compact(run: &Run, run_id: &str, model: &Model, plan: Plan) -> Result<Event, Stop> {
     let text = run.summary_request(plan);
-    let request = Request { messages: &[Message::User(text.as_str().into())], offers_tools: false, cache_key: run_id };
+    let request =
+        Request { messages: &[Message::User(text.as_str().into())], offers_tools: false, cache_key: run_id };
     model.ask(&request, estimate(&text)).await.map(|answer| run.summarised(plan, &answer)).or_else(unanswered)
 }
 
@@ -175,7 +193,13 @@ fn unanswered(Fault { kind, words, .. }: Fault) -> Result<Event, Stop> {
 }
 
 /// Sends the commands in order until one is cut short, then reads once.
-async fn type_batch(run: &Run, terminal: &mut Terminal, reply: &Reply, first_sequence: u64, typed: &mut Typed) -> Result<Event, Stop> {
+async fn type_batch(
+    run: &Run,
+    terminal: &mut Terminal,
+    reply: &Reply,
+    first_sequence: u64,
+    typed: &mut Typed,
+) -> Result<Event, Stop> {
     let settings = run.settings();
     let overran = |status: &Status| match (status, settings.budgets.command_time) {
         (Status::Running { program, seconds }, Some(limit)) if *seconds >= limit.as_secs_f64() => {
@@ -189,7 +213,9 @@ async fn type_batch(run: &Run, terminal: &mut Terminal, reply: &Reply, first_seq
             Ok((was_typed, status)) => {
                 typed.sent -= usize::from(!was_typed);
                 let status = typed.status.insert(status);
-                matches!(status, Status::ShellExited { .. }).then_some(Cut::ShellExited).or_else(|| overran(status))
+                matches!(status, Status::ShellExited { .. })
+                    .then_some(Cut::ShellExited)
+                    .or_else(|| overran(status))
             }
             Err(trouble) => Some(cut(trouble, Some(&command.keystrokes))?),
         };
@@ -207,7 +233,9 @@ async fn type_batch(run: &Run, terminal: &mut Terminal, reply: &Reply, first_seq
 
 fn cut(trouble: Trouble, command: Option<&str>) -> Result<Cut, Stop> {
     match trouble {
-        Trouble::TimedOut(after) => Ok(Cut::TimedOut { command: command.map(str::to_owned), seconds: after.as_secs_f64() }),
+        Trouble::TimedOut(after) => {
+            Ok(Cut::TimedOut { command: command.map(str::to_owned), seconds: after.as_secs_f64() })
+        }
         Trouble::Refused(cause) => Ok(Cut::Refused { cause }),
         Trouble::Lost(cause) => Err(Incomplete::ConnectionLost.because(cause)),
     }

@@ -5,7 +5,10 @@ use futures::{StreamExt, future};
 use super::{Driver, Halt, Ledger, cancelled};
 use crate::{
     prompt::clip,
-    run::{Failure, Incomplete, Stop, event::{Event, Position}},
+    run::{
+        Failure, Incomplete, Stop,
+        event::{Event, Position},
+    },
     terminal::{Terminal, Trouble},
 };
 
@@ -30,7 +33,8 @@ impl Driver {
             Err(stop) => {
                 // The journal does not know of a new terminal, so nothing else would close it.
                 let known = self.ledger.run.terminal().map(|session| &session.id);
-                if let Some(terminal) = self.terminal.take_if(|terminal| Some(&terminal.session.id) != known) {
+                if let Some(terminal) = self.terminal.take_if(|terminal| Some(&terminal.session.id) != known)
+                {
                     self.executors.close(terminal).await;
                 }
                 Err(stop.into())
@@ -42,7 +46,8 @@ impl Driver {
     async fn reattach(&mut self, is_ordered: bool) -> Result<bool, String> {
         let (run, epoch) = (&self.ledger.run, self.ledger.hold.epoch);
         let Some(session) = run.terminal() else { return Ok(false) };
-        let terminal = self.terminal.insert(self.executors.terminal(session, epoch, &run.settings().terminal)?);
+        let terminal =
+            self.terminal.insert(self.executors.terminal(session, epoch, &run.settings().terminal)?);
         // A socket on this machine that nobody listens on has no network to come back.
         terminal.waits_for_executor = !(is_ordered && session.place.address.starts_with("unix:"));
         let reattached = terminal.reattach().await;
@@ -60,8 +65,15 @@ impl Driver {
     async fn open(&mut self) -> Result<[Event; 2], Stop> {
         let (run, ledger) = (&self.ledger.run, &self.ledger);
         let had_one = run.session.as_ref().is_some_and(|session| !session.secret.is_empty());
-        let no_terminal = |cause: String| if had_one { Incomplete::ConnectionLost.because(cause) } else { Failure::NoTerminal.because(cause) };
-        let terminal = self.terminal.insert(self.executors.open(run, &ledger.hold).await.map_err(no_terminal)?);
+        let no_terminal = |cause: String| {
+            if had_one {
+                Incomplete::ConnectionLost.because(cause)
+            } else {
+                Failure::NoTerminal.because(cause)
+            }
+        };
+        let terminal =
+            self.terminal.insert(self.executors.open(run, &ledger.hold).await.map_err(no_terminal)?);
         if run.session.as_ref().is_none_or(|old| old.place != terminal.session.place) {
             set_up(ledger, terminal).await.map_err(|cause| Failure::SetupFailed.because(cause))?;
         }
@@ -75,14 +87,18 @@ async fn set_up(ledger: &Ledger, terminal: &mut Terminal) -> Result<(), String> 
     for input in &ledger.run.started.inputs {
         let (failure, mut failed) = tokio::sync::mpsc::unbounded_channel();
         let pieces = ledger.journal.clone().archive(ledger.hold.run_id.clone(), input.archive.clone());
-        let pieces = pieces.filter_map(move |piece| future::ready(piece.map_err(|error| failure.send(error)).ok()));
+        let pieces =
+            pieces.filter_map(move |piece| future::ready(piece.map_err(|error| failure.send(error)).ok()));
         let uploaded = terminal.upload(&input.folder, pieces).await.map_err(|trouble| trouble.to_string());
         // An archive that ends early between two files would pass for a whole one.
         let uploaded = failed.try_recv().map_or(uploaded, |error| Err(error.to_string()));
         uploaded.map_err(|cause| format!("cannot copy the files in: {cause}"))?;
     }
     let Some(script) = &ledger.run.settings().terminal.setup else { return Ok(()) };
-    let ran = terminal.run_script("setup", script).await.map_err(|trouble| format!("cannot run the setup script: {trouble}"))?;
+    let ran = terminal
+        .run_script("setup", script)
+        .await
+        .map_err(|trouble| format!("cannot run the setup script: {trouble}"))?;
     match ran.exit_code {
         Some(0) => Ok(()),
         Some(code) => Err(format!("the setup script exited with {code}: {}", clip(ran.output.trim(), 1000))),

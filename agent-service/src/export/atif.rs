@@ -49,10 +49,13 @@ pub fn trajectory(run_id: &str, entries: &[Entry], raw_content: Option<bool>) ->
                 steps.push(without_nulls(step));
                 replied_ms = entry.active_ms;
             }
-            (Event::Decided { approved, by }, Some(step)) => step["extra"]["decision"] = json!({"approved": approved, "by": by}),
+            (Event::Decided { approved, by }, Some(step)) => {
+                step["extra"]["decision"] = json!({"approved": approved, "by": by})
+            }
             (Event::Observed(observation), Some(step)) => {
                 step["observation"] = json!({"results": [{"content": observation.text}]});
-                step["extra"]["terminal_seconds"] = json!(entry.active_ms.saturating_sub(replied_ms) as f64 / 1e3);
+                step["extra"]["terminal_seconds"] =
+                    json!(entry.active_ms.saturating_sub(replied_ms) as f64 / 1e3);
                 if let Some(cut) = &observation.cut {
                     step["extra"]["cut"] = json!(cut)["why"].take();
                 }
@@ -103,7 +106,9 @@ fn message(parsed: &Parsed, dialect: Dialect) -> String {
     if dialect == Dialect::Tools {
         return parsed.analysis.clone();
     }
-    let parts = [("Analysis", &parsed.analysis), ("Plan", &parsed.plan)].into_iter().filter(|(_, text)| !text.is_empty());
+    let parts = [("Analysis", &parsed.analysis), ("Plan", &parsed.plan)]
+        .into_iter()
+        .filter(|(_, text)| !text.is_empty());
     parts.map(|(name, text)| format!("{name}: {text}")).collect::<Vec<_>>().join("\n")
 }
 
@@ -112,8 +117,11 @@ pub fn call(id: &str, name: &str, arguments: Value) -> Value {
 }
 
 fn calls(parsed: &Parsed, episode: u32) -> Vec<Value> {
-    let commands = (1..).zip(&parsed.commands).map(|(i, command)| call(&format!("call_{episode}_{i}"), tools::COMMAND, json!(command)));
-    let claim = parsed.task_complete.then(|| call(&format!("call_{episode}_task_complete"), tools::CLAIM, json!({})));
+    let commands = (1..)
+        .zip(&parsed.commands)
+        .map(|(i, command)| call(&format!("call_{episode}_{i}"), tools::COMMAND, json!(command)));
+    let claim =
+        parsed.task_complete.then(|| call(&format!("call_{episode}_task_complete"), tools::CLAIM, json!({})));
     commands.chain(claim).collect()
 }
 
@@ -124,7 +132,9 @@ pub fn document(run_id: &str, run: &Run, mut steps: Vec<Value>, usage: Usage) ->
         steps.push(json!({"source": "user", "message": run.started.task}));
     }
     for (id, step) in (1..).zip(&mut steps) {
-        step.as_object_mut().into_iter().for_each(|step| drop(step.shift_insert(0, "step_id".to_owned(), id.into())));
+        step.as_object_mut()
+            .into_iter()
+            .for_each(|step| drop(step.shift_insert(0, "step_id".to_owned(), id.into())));
     }
     let (settings, outcome) = (run.settings(), run.stop.as_ref().map(|stop| &stop.outcome));
     let tool = |tool: &prompt::Tool| json!({"type": "function", "function": tool});

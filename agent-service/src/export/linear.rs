@@ -20,7 +20,12 @@ pub fn trajectories(run_id: &str, entries: &[Entry]) -> Vec<(String, Value)> {
     let (mut files, mut replies, mut usage) = (Vec::new(), Vec::new(), Usage::default());
     for entry in entries {
         if matches!(entry.event, Event::Compacted(_)) && !replies.is_empty() {
-            let mut file = document(run_id, &whole, steps(&run, std::mem::take(&mut replies)), std::mem::take(&mut usage));
+            let mut file = document(
+                run_id,
+                &whole,
+                steps(&run, std::mem::take(&mut replies)),
+                std::mem::take(&mut usage),
+            );
             file["continued_trajectory_ref"] = file_name(files.len() + 1).into();
             files.push((file_name(files.len()), file));
         }
@@ -40,21 +45,30 @@ fn steps(run: &Run, replies: Vec<Value>) -> Vec<Value> {
     let mut replies = std::iter::repeat_n(None, copied).chain(replies.into_iter().map(Some));
     let mut steps: Vec<Value> = Vec::new();
     for message in run.history.messages() {
-        let unanswered = steps.last_mut().filter(|step| step["source"] == "agent" && step["observation"].is_null());
+        let unanswered =
+            steps.last_mut().filter(|step| step["source"] == "agent" && step["observation"].is_null());
         match (message, unanswered) {
             (Message::User(text), _) if text.is_empty() => {}
-            (Message::User(text), Some(step)) => step["observation"] = json!({"results": [{"content": text}]}),
+            (Message::User(text), Some(step)) => {
+                step["observation"] = json!({"results": [{"content": text}]})
+            }
             (Message::User(text), None) => steps.push(json!({"source": "user", "message": text})),
             (Message::Assistant { answer, .. }, _) => {
                 let copy = || json!({"source": "agent", "message": answer.text(), "is_copied_context": true});
                 let mut step = replies.next().flatten().unwrap_or_else(copy);
                 let arguments = |written: &Value| written.as_object().cloned().unwrap_or_default().into();
-                let calls: Vec<_> = answer.calls().map(|each| call(&each.id, &each.name, arguments(&each.arguments))).collect();
+                let calls: Vec<_> = answer
+                    .calls()
+                    .map(|each| call(&each.id, &each.name, arguments(&each.arguments)))
+                    .collect();
                 step["tool_calls"] = (!calls.is_empty()).then_some(calls).into();
                 steps.push(without_nulls(step));
             }
             (Message::Results(results), step) => {
-                let results: Vec<_> = results.iter().map(|(call, text)| json!({"source_call_id": call.id, "content": text})).collect();
+                let results: Vec<_> = results
+                    .iter()
+                    .map(|(call, text)| json!({"source_call_id": call.id, "content": text}))
+                    .collect();
                 step.into_iter().for_each(|step| step["observation"] = json!({ "results": results }));
             }
         }

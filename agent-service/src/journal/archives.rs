@@ -31,14 +31,22 @@ impl Journal {
         stored.map(|()| name)
     }
 
-    async fn store(&self, name: &str, pieces: impl Stream<Item = Result<Bytes, Status>>) -> Result<(), Status> {
+    async fn store(
+        &self,
+        name: &str,
+        pieces: impl Stream<Item = Result<Bytes, Status>>,
+    ) -> Result<(), Status> {
         let (mut pieces, mut bytes, mut seq) = (std::pin::pin!(pieces), 0, 0i64);
         while let Some(piece) = pieces.try_next().await? {
             bytes += piece.len();
             within_limit("bytes of archive", bytes, MAX_ARCHIVE_BYTES)?;
             for data in piece.chunks(CHUNK_BYTES) {
-                let insert = || sqlx::query("INSERT INTO archives VALUES ('', $1, $2, $3, $4) ON CONFLICT DO NOTHING");
-                patiently(|| insert().bind(name).bind(seq).bind(now_ms() as i64).bind(data).execute(&self.pool)).await?;
+                let insert =
+                    || sqlx::query("INSERT INTO archives VALUES ('', $1, $2, $3, $4) ON CONFLICT DO NOTHING");
+                patiently(|| {
+                    insert().bind(name).bind(seq).bind(now_ms() as i64).bind(data).execute(&self.pool)
+                })
+                .await?;
                 seq += 1;
             }
         }
@@ -47,13 +55,20 @@ impl Journal {
 
     /// A piece of a run's archive, or with no `run_id` of a staged one. They count from 0.
     pub async fn piece(&self, run_id: &str, name: &str, seq: i64) -> Result<Option<Bytes>, Error> {
-        let query = || sqlx::query_scalar("SELECT data FROM archives WHERE run_id = $1 AND name = $2 AND seq = $3");
-        let data: Option<Vec<u8>> =
-            patiently(|| query().bind(run_id).bind(name.replace('\0', " ")).bind(seq).fetch_optional(&self.pool)).await?;
+        let query =
+            || sqlx::query_scalar("SELECT data FROM archives WHERE run_id = $1 AND name = $2 AND seq = $3");
+        let data: Option<Vec<u8>> = patiently(|| {
+            query().bind(run_id).bind(name.replace('\0', " ")).bind(seq).fetch_optional(&self.pool)
+        })
+        .await?;
         Ok(data.map(Bytes::from))
     }
 
-    pub fn archive(self: std::sync::Arc<Self>, run_id: String, name: String) -> impl Stream<Item = Result<Bytes, Error>> {
+    pub fn archive(
+        self: std::sync::Arc<Self>,
+        run_id: String,
+        name: String,
+    ) -> impl Stream<Item = Result<Bytes, Error>> {
         async_stream::try_stream! {
             for seq in 0.. {
                 let Some(piece) = self.piece(&run_id, &name, seq).await? else { break };
@@ -63,7 +78,12 @@ impl Journal {
     }
 }
 
-pub(super) async fn claim(database: &mut AnyConnection, staged: &str, run_id: &str, name: &str) -> sqlx::Result<()> {
+pub(super) async fn claim(
+    database: &mut AnyConnection,
+    staged: &str,
+    run_id: &str,
+    name: &str,
+) -> sqlx::Result<()> {
     let replaced = "DELETE FROM archives WHERE run_id = $2 AND name = $3 \
                     AND EXISTS (SELECT 1 FROM archives WHERE run_id = '' AND name = $1)";
     for sql in [replaced, "UPDATE archives SET run_id = $2, name = $3 WHERE run_id = '' AND name = $1"] {
@@ -75,5 +95,11 @@ pub(super) async fn claim(database: &mut AnyConnection, staged: &str, run_id: &s
 pub(super) async fn inherit(database: &mut AnyConnection, parent: &str, run_id: &str) -> sqlx::Result<()> {
     let sql = "INSERT INTO archives SELECT $2, name, seq, created_ms, data FROM archives \
                WHERE run_id = $1 AND name NOT LIKE $3 ON CONFLICT DO NOTHING";
-    sqlx::query(sql).bind(parent).bind(run_id).bind(format!("{OUTPUT_PREFIX}%")).execute(database).await.map(drop)
+    sqlx::query(sql)
+        .bind(parent)
+        .bind(run_id)
+        .bind(format!("{OUTPUT_PREFIX}%"))
+        .execute(database)
+        .await
+        .map(drop)
 }

@@ -35,7 +35,9 @@ pub async fn open(location: &Location) -> anyhow::Result<AnyPool> {
         Location::Folder(folder) => {
             sqlite(folder).await.with_context(|| format!("cannot open the journal in {}", folder.display()))
         }
-        Location::Postgres { url, lease } => postgres(url, *lease).await.context("cannot open the journal on PostgreSQL"),
+        Location::Postgres { url, lease } => {
+            postgres(url, *lease).await.context("cannot open the journal on PostgreSQL")
+        }
     }
 }
 
@@ -55,28 +57,43 @@ async fn sqlite(folder: &Path) -> anyhow::Result<AnyPool> {
 }
 
 async fn postgres(url: &str, lease: Duration) -> anyhow::Result<AnyPool> {
-    ensure!(url.starts_with("postgres://") || url.starts_with("postgresql://"), "its URL must begin with postgres://");
+    ensure!(
+        url.starts_with("postgres://") || url.starts_with("postgresql://"),
+        "its URL must begin with postgres://"
+    );
     // A replica that freezes within a transaction must not keep its runs locked past its lease.
     let set_up = format!("SET idle_in_transaction_session_timeout = {}", lease.as_millis());
     connect(url, POSTGRES_CONNECTIONS, set_up, &POSTGRES).await
 }
 
-async fn connect(url: &str, connections: u32, set_up: String, scripts: &[&'static str]) -> anyhow::Result<AnyPool> {
+async fn connect(
+    url: &str,
+    connections: u32,
+    set_up: String,
+    scripts: &[&'static str],
+) -> anyhow::Result<AnyPool> {
     // The pool would report any failure as a timeout.
     let mut first = <sqlx::AnyConnection as sqlx::Connection>::connect(url).await.map_err(cause)?;
     let migration = |(version, sql): (i64, &&'static str)| {
         Migration::new(version, "journal".into(), MigrationType::Simple, sql.into_sql_str(), false)
     };
     first.execute(AssertSqlSafe(set_up.clone())).await.map_err(cause)?;
-    Migrator::with_migrations((1..).zip(scripts).map(migration).collect()).run(&mut first).await.map_err(|error| match error {
-        MigrateError::VersionMissing(_) => anyhow!("a newer version of Deckhand wrote it; upgrade this one"),
-        MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => cause(error),
-        other => anyhow!("{other}"),
-    })?;
-    let options = AnyPoolOptions::new().max_connections(connections).test_before_acquire(false).after_connect(move |connection, _| {
-        let set_up = AssertSqlSafe(set_up.clone());
-        Box::pin(async move { connection.execute(set_up).await.map(drop) })
-    });
+    Migrator::with_migrations((1..).zip(scripts).map(migration).collect()).run(&mut first).await.map_err(
+        |error| match error {
+            MigrateError::VersionMissing(_) => {
+                anyhow!("a newer version of Deckhand wrote it; upgrade this one")
+            }
+            MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => cause(error),
+            other => anyhow!("{other}"),
+        },
+    )?;
+    let options = AnyPoolOptions::new()
+        .max_connections(connections)
+        .test_before_acquire(false)
+        .after_connect(move |connection, _| {
+            let set_up = AssertSqlSafe(set_up.clone());
+            Box::pin(async move { connection.execute(set_up).await.map(drop) })
+        });
     let pool = options.acquire_timeout(Duration::from_secs(10)).connect(url).await.map_err(cause)?;
     // Last, so that SQLite does not fold its log away as it does when its only connection closes.
     sqlx::Connection::close(first).await?;
@@ -84,7 +101,10 @@ async fn connect(url: &str, connections: u32, set_up: String, scripts: &[&'stati
 }
 
 fn cause(error: sqlx::Error) -> anyhow::Error {
-    anyhow!("{}", error.as_database_error().map_or_else(|| error.to_string(), |cause| cause.message().to_owned()))
+    anyhow!(
+        "{}",
+        error.as_database_error().map_or_else(|| error.to_string(), |cause| cause.message().to_owned())
+    )
 }
 
 /// Tries a query again while its server is away. It must be safe to repeat.
@@ -102,9 +122,9 @@ fn may_pass(error: &sqlx::Error) -> bool {
     const CODES: [&str; 6] = ["08", "40", "57P", "25P03", "25006", "53300"];
     match error {
         sqlx::Error::Io(_) | sqlx::Error::PoolTimedOut | sqlx::Error::Protocol(_) => true,
-        sqlx::Error::Database(error) => {
-            error.code().is_some_and(|code| code.len() == 5 && CODES.iter().any(|class| code.starts_with(class)))
-        }
+        sqlx::Error::Database(error) => error
+            .code()
+            .is_some_and(|code| code.len() == 5 && CODES.iter().any(|class| code.starts_with(class))),
         _ => false,
     }
 }

@@ -30,7 +30,10 @@ pub use self::{
 pub enum Location {
     /// A folder, for SQLite.
     Folder(PathBuf),
-    Postgres { url: String, lease: Duration },
+    Postgres {
+        url: String,
+        lease: Duration,
+    },
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -45,7 +48,9 @@ pub enum Error {
 
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
-        Self::Unavailable(error.as_database_error().map_or_else(|| error.to_string(), |cause| cause.message().to_owned()))
+        Self::Unavailable(
+            error.as_database_error().map_or_else(|| error.to_string(), |cause| cause.message().to_owned()),
+        )
     }
 }
 

@@ -44,13 +44,17 @@ impl Owner {
         let proof = match location {
             Location::Folder(state) => {
                 let folder = state.join("owners");
-                let file = lock(&folder, &id).with_context(|| format!("cannot lock a file in {}", folder.display()))?;
+                let file = lock(&folder, &id)
+                    .with_context(|| format!("cannot lock a file in {}", folder.display()))?;
                 Proof::Lock { folder, _file: file }
             }
             Location::Postgres { lease, .. } => {
-                sqlx::query("DELETE FROM owners WHERE expires < now() - interval '1 day'").execute(pool).await?;
+                sqlx::query("DELETE FROM owners WHERE expires < now() - interval '1 day'")
+                    .execute(pool)
+                    .await?;
                 renew(pool, &id, *lease).await?;
-                let trust = Arc::new(Mutex::new(Trust { from: Instant::now(), until: Instant::now() + *lease / 2 }));
+                let trust =
+                    Arc::new(Mutex::new(Trust { from: Instant::now(), until: Instant::now() + *lease / 2 }));
                 let renewals = tokio::spawn(keep_renewing(pool.clone(), id.clone(), *lease, trust.clone()));
                 Proof::Lease { pool: pool.clone(), renewals: AbortOnDropHandle::new(renewals), trust }
             }
@@ -62,7 +66,11 @@ impl Owner {
         match &self.proof {
             Proof::Lock { folder, .. } => Ok(is_unlocked(&folder.join(other))),
             Proof::Lease { pool, trust, .. } => {
-                let query = || sqlx::query_as("SELECT CAST(count(*) AS BIGINT), CAST(count(*) FILTER (WHERE expires > now()) AS BIGINT) FROM owners WHERE id = $1");
+                let query = || {
+                    sqlx::query_as(
+                        "SELECT CAST(count(*) AS BIGINT), CAST(count(*) FILTER (WHERE expires > now()) AS BIGINT) FROM owners WHERE id = $1",
+                    )
+                };
                 let (enrolled, valid): (i64, i64) = patiently(|| query().bind(other).fetch_one(pool)).await?;
                 let trust = trust.lock();
                 Ok(enrolled == 0 || valid == 0 && (trust.from..trust.until).contains(&Instant::now()))

@@ -32,7 +32,10 @@ pub struct Page {
 
 macro_rules! rows {
     ($rest:literal) => {
-        sqlx::query(concat!("SELECT id, created_ms, outcome, holder, epoch, is_shared, last_cursor, pod, overview FROM runs ", $rest))
+        sqlx::query(concat!(
+            "SELECT id, created_ms, outcome, holder, epoch, is_shared, last_cursor, pod, overview FROM runs ",
+            $rest
+        ))
     };
 }
 
@@ -52,7 +55,10 @@ fn row(from: AnyRow) -> sqlx::Result<Row> {
 }
 
 impl Journal {
-    async fn rows<'a>(&self, query: impl Fn() -> Query<'a, Any, sqlx::any::AnyArguments>) -> Result<Vec<Row>, Error> {
+    async fn rows<'a>(
+        &self,
+        query: impl Fn() -> Query<'a, Any, sqlx::any::AnyArguments>,
+    ) -> Result<Vec<Row>, Error> {
         patiently(|| query().try_map(row).fetch_all(&self.pool)).await
     }
 
@@ -87,7 +93,8 @@ impl Journal {
     /// Runs that have not stopped and have no driver: their process is dead, or is this one and does not
     /// drive them.
     pub async fn orphans(&self, is_driven: impl Fn(&str) -> bool) -> Result<Vec<Row>, Error> {
-        let query = || sqlx::query_as("SELECT id, owner, holder FROM runs WHERE outcome = ''").fetch_all(&self.pool);
+        let query =
+            || sqlx::query_as("SELECT id, owner, holder FROM runs WHERE outcome = ''").fetch_all(&self.pool);
         let active: Vec<(String, String, String)> = patiently(query).await?;
         let (mut orphans, mut is_dead) = (Vec::new(), HashMap::new());
         for (id, owner, holder) in active {
@@ -97,7 +104,12 @@ impl Journal {
                 None => *is_dead.entry(owner.clone()).or_insert(self.owner.is_dead(&owner).await?),
             };
             if is_orphan {
-                orphans.extend(self.rows(|| rows!("WHERE id = $1 AND holder = $2 AND outcome = ''").bind(&id).bind(&holder)).await?);
+                orphans.extend(
+                    self.rows(|| {
+                        rows!("WHERE id = $1 AND holder = $2 AND outcome = ''").bind(&id).bind(&holder)
+                    })
+                    .await?,
+                );
             }
         }
         Ok(orphans)
@@ -112,12 +124,18 @@ impl Journal {
     /// The entries after `after`, up to and with `last`.
     pub async fn entries(&self, run_id: &str, after: u64, last: u64) -> Result<Vec<Entry>, Error> {
         let sql = "SELECT body FROM events WHERE run_id = $1 AND seq > $2 AND seq <= $3 ORDER BY seq";
-        let query = || sqlx::query_scalar(sql).bind(run_id).bind(after as i64).bind(last as i64).fetch_all(&self.pool);
+        let query = || {
+            sqlx::query_scalar(sql).bind(run_id).bind(after as i64).bind(last as i64).fetch_all(&self.pool)
+        };
         let bodies: Vec<String> = patiently(query).await?;
         if (bodies.len() as u64) < last.saturating_sub(after) {
             return Err(Error::NoSuchRun(run_id.to_owned()));
         }
-        let unreadable = |error| Error::Unavailable(format!("run {run_id} has an entry that is damaged or of a newer version: {error}"));
+        let unreadable = |error| {
+            Error::Unavailable(format!(
+                "run {run_id} has an entry that is damaged or of a newer version: {error}"
+            ))
+        };
         bodies.iter().map(|body| serde_json::from_str(body).map_err(unreadable)).collect()
     }
 

@@ -23,7 +23,12 @@ pub struct Hold {
 
 impl Hold {
     pub fn new_run() -> Self {
-        Self { run_id: random_name()[20..].to_owned() + &random_name()[28..], holder: random_name(), epoch: 1, cursor: 0 }
+        Self {
+            run_id: random_name()[20..].to_owned() + &random_name()[28..],
+            holder: random_name(),
+            epoch: 1,
+            cursor: 0,
+        }
     }
 
     /// Fails at its first write if the run has moved on since `row` was read.
@@ -85,7 +90,10 @@ impl Scribe {
         while queue.lock().await.recv_many(&mut jobs, MOST_WRITES_PER_COMMIT).await > 0 {
             let held = patiently(|| self.commit(&jobs)).await;
             for (at, (_, done)) in jobs.drain(..).enumerate() {
-                let result = held.as_ref().map_err(Error::clone).and_then(|held| held[at].then_some(()).ok_or(Error::Superseded));
+                let result = held
+                    .as_ref()
+                    .map_err(Error::clone)
+                    .and_then(|held| held[at].then_some(()).ok_or(Error::Superseded));
                 let _ = done.send(result);
             }
         }
@@ -103,14 +111,20 @@ impl Scribe {
         let (Hold { run_id, holder, .. }, now) = (&write.hold, now_ms() as i64);
         let (from, epoch) = (write.hold.cursor as i64, write.hold.epoch as i64);
         if let Some(origin) = &write.origin {
-            let sql = "INSERT INTO runs (id, request_key, created_ms) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
+            let sql =
+                "INSERT INTO runs (id, request_key, created_ms) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
             sqlx::query(sql).bind(run_id).bind(&origin.request_key).bind(now).execute(&mut *database).await?;
         }
         // A request to cancel lapses when the run stops.
         let sql = "UPDATE runs SET holder = $2, epoch = $3, last_cursor = $5, owner = $6, is_shared = $7, updated_ms = $8, \
                    outcome = $9, pod = $10, overview = $11, cancelled_by = CASE WHEN $9 = '' THEN cancelled_by ELSE '' END \
                    WHERE id = $1 AND (holder = $2 AND last_cursor <= $5 OR epoch = $3 - 1 AND last_cursor = $4)";
-        let update = sqlx::query(sql).bind(run_id).bind(holder).bind(epoch).bind(from).bind(from + write.entries.len() as i64);
+        let update = sqlx::query(sql)
+            .bind(run_id)
+            .bind(holder)
+            .bind(epoch)
+            .bind(from)
+            .bind(from + write.entries.len() as i64);
         let update = update.bind(&self.owner).bind(i64::from(self.is_shared)).bind(now);
         let update = update.bind(write.outcome).bind(&write.pod).bind(&write.overview);
         if update.execute(&mut *database).await?.rows_affected() == 0 {
@@ -149,7 +163,8 @@ impl Journal {
         patiently(|| async {
             let mut transaction = self.pool.begin().await?;
             let run = sqlx::query("DELETE FROM runs WHERE id = $1 AND epoch = $2 AND outcome <> ''");
-            if run.bind(&row.id).bind(row.epoch as i64).execute(&mut *transaction).await?.rows_affected() == 0 {
+            if run.bind(&row.id).bind(row.epoch as i64).execute(&mut *transaction).await?.rows_affected() == 0
+            {
                 return Ok(false);
             }
             for sql in ["DELETE FROM events WHERE run_id = $1", "DELETE FROM archives WHERE run_id = $1"] {

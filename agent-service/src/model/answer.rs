@@ -8,7 +8,10 @@ use serde_json::Value;
 pub enum Message<'a> {
     User(Cow<'a, str>),
     /// `asked` is the `PROVIDER/NAME` that gave the answer, to which alone its signed parts mean anything.
-    Assistant { asked: &'a str, answer: &'a Answer },
+    Assistant {
+        asked: &'a str,
+        answer: &'a Answer,
+    },
     Results(Vec<(&'a Call, &'a str)>),
 }
 
@@ -54,7 +57,10 @@ impl Answer {
     }
 
     pub fn text(&self) -> String {
-        self.parts.iter().filter_map(|part| if let Part::Text(text) = part { Some(text.as_str()) } else { None }).collect()
+        self.parts
+            .iter()
+            .filter_map(|part| if let Part::Text(text) = part { Some(text.as_str()) } else { None })
+            .collect()
     }
 
     pub fn calls(&self) -> impl Iterator<Item = &Call> {
@@ -62,7 +68,10 @@ impl Answer {
     }
 
     pub fn reasoning(&self) -> String {
-        let sent_back = self.parts.iter().filter_map(|part| if let Part::Reasoning(text) = part { Some(text) } else { None });
+        let sent_back = self
+            .parts
+            .iter()
+            .filter_map(|part| if let Part::Reasoning(text) = part { Some(text) } else { None });
         sent_back.chain(&self.aside).map(String::as_str).collect::<Vec<_>>().join("\n")
     }
 }

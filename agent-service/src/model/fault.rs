@@ -34,7 +34,8 @@ const OVERFLOW: [&str; 14] = [
 ];
 
 /// Refusals of the account that do not come as 401.
-const BAD_ACCOUNT: [&str; 4] = ["api_key_invalid", "api key not valid", "insufficient_quota", "credit balance is too low"];
+const BAD_ACCOUNT: [&str; 4] =
+    ["api_key_invalid", "api key not valid", "insufficient_quota", "credit balance is too low"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FaultKind {
@@ -95,22 +96,30 @@ impl Fault {
     }
 
     pub fn timeout(limit: Duration) -> Self {
-        Self::new(FaultKind::Timeout, &format!("the model gave no answer in {}", humantime::format_duration(limit)))
+        Self::new(
+            FaultKind::Timeout,
+            &format!("the model gave no answer in {}", humantime::format_duration(limit)),
+        )
     }
 
     fn refusal(status: u16, body: &str) -> Self {
         let json: Value = serde_json::from_str(body).unwrap_or_default();
-        let message = ["/error/message", "/0/error/message", "/message", "/error"].iter().find_map(|at| json.pointer(at)?.as_str());
+        let message = ["/error/message", "/0/error/message", "/message", "/error"]
+            .iter()
+            .find_map(|at| json.pointer(at)?.as_str());
         let words = format!("the model's server answered {status}: {}", message.unwrap_or(body));
         // Gemini says how long to wait in the body.
         let mut details = json["error"]["details"].as_array().into_iter().flatten();
-        let retry_after = details.find_map(|detail| seconds(detail["retryDelay"].as_str()?.strip_suffix('s')?, 1.0));
+        let retry_after =
+            details.find_map(|detail| seconds(detail["retryDelay"].as_str()?.strip_suffix('s')?, 1.0));
         Self { retry_after, ..Self::new(FaultKind::of(status, body), &words) }
     }
 
     /// Gateways that have already sent 200 report a failure in the body.
     pub fn in_body(body: &Value) -> Option<Self> {
-        let error = ["/error", "/choices/0/error"].iter().find_map(|at| body.pointer(at).filter(|error| !error.is_null()))?;
+        let error = ["/error", "/choices/0/error"]
+            .iter()
+            .find_map(|at| body.pointer(at).filter(|error| !error.is_null()))?;
         let status = error["code"].as_u64().and_then(|code| u16::try_from(code).ok()).unwrap_or(502);
         Some(Self::refusal(status, &serde_json::json!({ "error": error }).to_string()))
     }
@@ -129,13 +138,16 @@ impl From<genai::Error> for Fault {
                     let causes = std::iter::successors(Some(&error as &dyn Error), |cause| (*cause).source());
                     let cause = causes.last().map(ToString::to_string).unwrap_or_default();
                     let host = error.url().map(|url| url.authority()).unwrap_or("the model's server");
-                    let kind = if error.is_builder() { FaultKind::BadRequest } else { FaultKind::Unavailable };
+                    let kind =
+                        if error.is_builder() { FaultKind::BadRequest } else { FaultKind::Unavailable };
                     Self::new(kind, &format!("the call to {host} failed: {cause}"))
                 }
                 _ => unavailable("the model's server did not answer with whole JSON".to_owned()),
             },
             // Its own text quotes the whole request.
-            genai::Error::ChatResponseGeneration { cause, .. } => unavailable(format!("the model's answer cannot be read: {cause}")),
+            genai::Error::ChatResponseGeneration { cause, .. } => {
+                unavailable(format!("the model's answer cannot be read: {cause}"))
+            }
             other => Self::new(FaultKind::BadRequest, &other.to_string()),
         }
     }
@@ -149,7 +161,8 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let header = |name: &str| headers.get(name)?.to_str().ok();
     header("retry-after-ms").and_then(|text| seconds(text, 0.001)).or_else(|| {
         let text = header("retry-after")?;
-        seconds(text, 1.0).or_else(|| httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok())
+        seconds(text, 1.0)
+            .or_else(|| httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok())
     })
 }
 
@@ -165,9 +178,14 @@ mod tests {
 
     #[test]
     fn retry_after_is_seconds_or_a_date() {
-        let read = |value: &str| retry_after(&HeaderMap::from_iter([(reqwest::header::RETRY_AFTER, value.parse().unwrap())]));
+        let read = |value: &str| {
+            retry_after(&HeaderMap::from_iter([(reqwest::header::RETRY_AFTER, value.parse().unwrap())]))
+        };
         assert_eq!(read("2.5"), Some(Duration::from_millis(2500)));
-        assert!(read(&httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(900))).unwrap().as_secs() > 600);
+        assert!(
+            read(&httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(900))).unwrap().as_secs()
+                > 600
+        );
         assert_eq!((read("-1"), read("soon")), (None, None));
     }
 }

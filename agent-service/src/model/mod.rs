@@ -67,7 +67,13 @@ pub struct Models {
 impl Models {
     /// At most `max_calls` go to one endpoint at once.
     pub fn new(endpoints: Endpoints, max_calls: usize, traces_content: bool) -> Self {
-        Self { endpoints, clients: Default::default(), throttles: Mutex::default(), max_calls, traces_content }
+        Self {
+            endpoints,
+            clients: Default::default(),
+            throttles: Mutex::default(),
+            max_calls,
+            traces_content,
+        }
     }
 
     /// Refuses settings with which no call could be made.
@@ -75,7 +81,11 @@ impl Models {
         if settings.name == REPLAY { Ok(()) } else { self.endpoints.resolve(settings).map(drop) }
     }
 
-    pub async fn model(&self, settings: &ModelSettings, recording: &[Vec<Command>]) -> Result<Model, Refusal> {
+    pub async fn model(
+        &self,
+        settings: &ModelSettings,
+        recording: &[Vec<Command>],
+    ) -> Result<Model, Refusal> {
         let (backend, url): (Box<dyn Backend>, _) = if settings.name == REPLAY {
             (Box::new(Replay(recording.to_vec())), String::new())
         } else {
@@ -84,8 +94,15 @@ impl Models {
             (Box::new(Remote::new(&self.clients, target, settings)?), url)
         };
         let pricing = Pricing::find(settings).await;
-        let throttle = self.throttles.lock().entry(url).or_insert_with(|| Throttle::new(self.max_calls)).clone();
-        Ok(Model { settings: settings.clone(), backend, pricing, throttle, traces_content: self.traces_content })
+        let throttle =
+            self.throttles.lock().entry(url).or_insert_with(|| Throttle::new(self.max_calls)).clone();
+        Ok(Model {
+            settings: settings.clone(),
+            backend,
+            pricing,
+            throttle,
+            traces_content: self.traces_content,
+        })
     }
 }
 
@@ -109,14 +126,16 @@ impl Model {
     /// `size` is the request's estimated tokens, which stands in if the server counts none.
     pub async fn ask(&self, request: &Request<'_>, size: u64) -> Result<Answer, Fault> {
         let span = self.span(request);
-        let mut answer = self.ask_until_answered(request).instrument(span.clone()).await.inspect_err(|fault| {
-            span.record("error.type", fault.kind.name()).record("otel.status_code", "error");
-        })?;
+        let mut answer =
+            self.ask_until_answered(request).instrument(span.clone()).await.inspect_err(|fault| {
+                span.record("error.type", fault.kind.name()).record("otel.status_code", "error");
+            })?;
         let usage = &mut answer.usage;
         if usage.total_tokens() == 0 && self.settings.name != REPLAY {
             (usage.prompt, usage.completion) = (size, estimate(&serde_json::json!(answer.parts).to_string()));
         }
-        usage.cost = usage.cost.filter(|_| self.settings.price.is_none()).or_else(|| self.pricing.cost(usage));
+        usage.cost =
+            usage.cost.filter(|_| self.settings.price.is_none()).or_else(|| self.pricing.cost(usage));
         metrics::model_answered(&self.settings.name, usage);
         span.record("gen_ai.usage.input_tokens", usage.prompt as i64)
             .record("gen_ai.usage.output_tokens", usage.completion as i64)
@@ -129,7 +148,8 @@ impl Model {
 
     async fn ask_until_answered(&self, request: &Request<'_>) -> Result<Answer, Fault> {
         let ModelSettings { timeout, retries, .. } = self.settings;
-        let back_off = ExponentialBuilder::new().with_min_delay(FIRST_BACK_OFF).with_max_delay(LONGEST_BACK_OFF);
+        let back_off =
+            ExponentialBuilder::new().with_min_delay(FIRST_BACK_OFF).with_max_delay(LONGEST_BACK_OFF);
         let mut pauses = back_off.with_jitter().with_max_times(retries as usize).build();
         loop {
             // Held through the pause, so that other runs do not rush into the place of one that was refused.
@@ -146,7 +166,8 @@ impl Model {
                 turn.was_refused();
             }
             let asked = fault.retry_after.unwrap_or_default();
-            let Some(pause) = pauses.next().filter(|_| fault.kind.may_pass() && asked <= LONGEST_RETRY_AFTER) else {
+            let Some(pause) = pauses.next().filter(|_| fault.kind.may_pass() && asked <= LONGEST_RETRY_AFTER)
+            else {
                 return Err(fault);
             };
             let pause = pause.max(asked.mul_f64(1.0 + fastrand::f64() / 5.0));
@@ -157,7 +178,8 @@ impl Model {
 
     /// By OpenTelemetry's GenAI conventions.
     fn span(&self, request: &Request) -> Span {
-        let (provider, name) = Provider::split(&self.settings.name).map_or((REPLAY, REPLAY), |(provider, name)| (provider.facts().telemetry, name));
+        let (provider, name) = Provider::split(&self.settings.name)
+            .map_or((REPLAY, REPLAY), |(provider, name)| (provider.facts().telemetry, name));
         let span = tracing::info_span!(
             "chat",
             otel.name = format!("chat {name}"),
@@ -186,5 +208,6 @@ impl Model {
 }
 
 fn content(role: &str, text: &str) -> String {
-    serde_json::json!([{"role": role, "parts": [{"type": "text", "content": secrets::redact(text)}]}]).to_string()
+    serde_json::json!([{"role": role, "parts": [{"type": "text", "content": secrets::redact(text)}]}])
+        .to_string()
 }

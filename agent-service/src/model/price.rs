@@ -32,8 +32,12 @@ impl Pricing {
         let host = url.and_then(|url| table.find_provider(None, Some(url)).ok()?);
         let (id, none) = (host.map_or(provider.facts().prices, |host| host.id()), genai_prices::Usage::new());
         let found = table.calculate(&PriceRequest::new(name, &none).with_provider_id(id)).ok()?;
-        let mut models = table.providers().filter(|provider| provider.id() == found.provider_id).flat_map(|provider| provider.models());
-        let window = models.find(|model| model.id() == found.model_id).and_then(|model| model.context_window());
+        let mut models = table
+            .providers()
+            .filter(|provider| provider.id() == found.provider_id)
+            .flat_map(|provider| provider.models());
+        let window =
+            models.find(|model| model.id() == found.model_id).and_then(|model| model.context_window());
         Some(Self { own: None, listed: Some((id.to_owned(), name.to_owned())), window })
     }
 
@@ -42,7 +46,9 @@ impl Pricing {
             [usage.prompt, usage.completion, usage.cached, usage.cache_write].map(|tokens| tokens as f64);
         if let Some(Price { input, output, cache_read, cache_write }) = self.own {
             let fresh = (prompt - read - written).max(0.0);
-            return Some((fresh * input + completion * output + read * cache_read + written * cache_write) / 1e6);
+            return Some(
+                (fresh * input + completion * output + read * cache_read + written * cache_write) / 1e6,
+            );
         }
         let (provider, name) = self.listed.as_ref()?;
         let tokens = genai_prices::Usage::from([
@@ -60,12 +66,16 @@ impl Pricing {
 mod tests {
     use super::*;
 
-    const USAGE: Usage = Usage { prompt: 10_000, completion: 1000, cached: 6000, cache_write: 2000, cost: None };
+    const USAGE: Usage =
+        Usage { prompt: 10_000, completion: 1000, cached: 6000, cache_write: 2000, cost: None };
 
     #[test]
     fn the_table_and_a_users_price_count_cached_tokens_alike() {
         let listed = Pricing::look_up("anthropic/claude-sonnet-4-5", None).unwrap();
-        let own = Pricing { own: Some(Price { input: 3.0, output: 15.0, cache_read: 0.3, cache_write: 3.75 }), ..Pricing::default() };
+        let own = Pricing {
+            own: Some(Price { input: 3.0, output: 15.0, cache_read: 0.3, cache_write: 3.75 }),
+            ..Pricing::default()
+        };
         for pricing in [&listed, &own] {
             assert!((pricing.cost(&USAGE).unwrap() - 0.0303).abs() < 1e-9);
         }

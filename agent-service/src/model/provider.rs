@@ -25,7 +25,8 @@ pub struct Facts {
 }
 
 impl Provider {
-    pub const ALL: [Self; 5] = [Self::OpenAi, Self::OpenAiResponses, Self::Anthropic, Self::Gemini, Self::OpenRouter];
+    pub const ALL: [Self; 5] =
+        [Self::OpenAi, Self::OpenAiResponses, Self::Anthropic, Self::Gemini, Self::OpenRouter];
 
     pub fn facts(self) -> Facts {
         match self {
@@ -37,7 +38,9 @@ impl Provider {
                 prices: "openai",
                 telemetry: "openai",
             },
-            Self::OpenAiResponses => Facts { name: "openai-responses", adapter: AdapterKind::OpenAIResp, ..Self::OpenAi.facts() },
+            Self::OpenAiResponses => {
+                Facts { name: "openai-responses", adapter: AdapterKind::OpenAIResp, ..Self::OpenAi.facts() }
+            }
             Self::Anthropic => Facts {
                 name: "anthropic",
                 url: "https://api.anthropic.com/v1/",
@@ -68,7 +71,8 @@ impl Provider {
     /// Splits `PROVIDER/NAME`.
     pub fn split(model: &str) -> Result<(Self, &str), String> {
         let parts = model.split_once('/').filter(|(_, name)| !name.is_empty());
-        let (provider, name) = parts.ok_or_else(|| format!("write the model with its provider, as in openai/gpt-5, not {model:?}"))?;
+        let (provider, name) = parts
+            .ok_or_else(|| format!("write the model with its provider, as in openai/gpt-5, not {model:?}"))?;
         Ok((provider.parse()?, name))
     }
 
@@ -82,7 +86,10 @@ impl FromStr for Provider {
 
     fn from_str(name: &str) -> Result<Self, String> {
         Self::ALL.into_iter().find(|provider| provider.facts().name == name).ok_or_else(|| {
-            format!("{name:?} is no provider; use one of {}", Self::ALL.map(|provider| provider.facts().name).join(", "))
+            format!(
+                "{name:?} is no provider; use one of {}",
+                Self::ALL.map(|provider| provider.facts().name).join(", ")
+            )
         })
     }
 }

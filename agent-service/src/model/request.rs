@@ -6,8 +6,8 @@ use futures::{FutureExt, future::BoxFuture};
 use genai::{
     Client, ModelIden, ServiceTarget,
     chat::{
-        CacheControl, ChatMessage, ChatOptions, ChatRequest, ContentPart, MessageContent, ReasoningEffort, Tool, ToolCall,
-        ToolResponse,
+        CacheControl, ChatMessage, ChatOptions, ChatRequest, ContentPart, MessageContent, ReasoningEffort,
+        Tool, ToolCall, ToolResponse,
     },
     resolver::{AuthData, Endpoint},
 };
@@ -35,12 +35,16 @@ impl Clients {
     fn get(&self, is_secure: bool) -> Result<Client, String> {
         let build = || -> anyhow::Result<Client> {
             // A redirect would take the key to a host that nobody named.
-            let http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).connect_timeout(CONNECT_TIMEOUT);
+            let http = reqwest::Client::builder()
+                .redirect(reqwest::redirect::Policy::none())
+                .connect_timeout(CONNECT_TIMEOUT);
             let http = if is_secure { http } else { http.tls_certs_only([]) };
             Ok(Client::builder().with_reqwest(http.build()?).build()?)
         };
         let client = if is_secure { &self.secure } else { &self.plain };
-        client.get_or_init(|| build().map_err(|error| format!("cannot make an HTTP client: {error:#}"))).clone()
+        client
+            .get_or_init(|| build().map_err(|error| format!("cannot make an HTTP client: {error:#}")))
+            .clone()
     }
 }
 
@@ -71,7 +75,8 @@ impl Remote {
     fn options(&self, request: &Request) -> ChatOptions {
         let (Target { provider, name, headers, .. }, settings) = (&self.target, &self.settings);
         let effort = settings.reasoning_effort.as_deref().and_then(reasoning_effort);
-        let is_openais = matches!(provider, Provider::OpenAi | Provider::OpenAiResponses) && settings.base_url.is_none();
+        let is_openais =
+            matches!(provider, Provider::OpenAi | Provider::OpenAiResponses) && settings.base_url.is_none();
         let mut body = Map::new();
         let mut set = |field: &str, value: Value| body.insert(field.to_owned(), value);
         if *provider != Provider::Gemini {
@@ -83,8 +88,12 @@ impl Remote {
             set("return_token_ids", json!(true));
         }
         match (provider, &effort) {
-            (Provider::OpenRouter, Some(ReasoningEffort::Budget(tokens))) => set("reasoning", json!({"max_tokens": tokens})),
-            (Provider::OpenAiResponses, _) if !name.starts_with("gpt-4") => set("include", json!(["reasoning.encrypted_content"])),
+            (Provider::OpenRouter, Some(ReasoningEffort::Budget(tokens))) => {
+                set("reasoning", json!({"max_tokens": tokens}))
+            }
+            (Provider::OpenAiResponses, _) if !name.starts_with("gpt-4") => {
+                set("include", json!(["reasoning.encrypted_content"]))
+            }
             _ => None,
         };
         if *provider == Provider::OpenRouter && name.starts_with("anthropic/") {
@@ -95,7 +104,9 @@ impl Remote {
             temperature: settings.temperature,
             max_tokens: settings.max_output_tokens,
             capture_raw_body: Some(true),
-            capture_reasoning_content: Some(effort.as_ref().is_some_and(|effort| !matches!(effort, ReasoningEffort::Zero))),
+            capture_reasoning_content: Some(
+                effort.as_ref().is_some_and(|effort| !matches!(effort, ReasoningEffort::Zero)),
+            ),
             reasoning_effort: effort,
             prompt_cache_key: is_openais.then(|| request.cache_key.to_owned()),
             extra_headers: Some(headers.clone().into()),
@@ -109,7 +120,9 @@ impl Remote {
         if let (Provider::Anthropic, Some(last)) = (self.target.provider, messages.last_mut()) {
             last.options = Some(CacheControl::Ephemeral.into());
         }
-        let tool = |tool: &prompt::Tool| Tool::new(&tool.name).with_description(&tool.description).with_schema(tool.parameters.clone());
+        let tool = |tool: &prompt::Tool| {
+            Tool::new(&tool.name).with_description(&tool.description).with_schema(tool.parameters.clone())
+        };
         let tools = request.offers_tools.then(|| prompt::TOOLS.iter().map(tool).collect());
         ChatRequest { tools, ..ChatRequest::new(messages) }
     }
@@ -121,10 +134,16 @@ impl Remote {
                 ChatMessage::user(vec![ContentPart::from_custom(json!({"type": "text", "text": text}), None)])
             }
             Message::User(text) => ChatMessage::user(text.as_ref()),
-            Message::Assistant { asked, answer } => ChatMessage::assistant(self.parts(answer, *asked == self.settings.name)),
+            Message::Assistant { asked, answer } => {
+                ChatMessage::assistant(self.parts(answer, *asked == self.settings.name))
+            }
             Message::Results(results) => {
-                let result = |(call, text): &(&Call, &str)| ToolResponse::new(self.call_id(call), *text).with_fn_name(&call.name).into();
-                ChatMessage::tool(MessageContent::from_parts(results.iter().map(result).collect::<Vec<ContentPart>>()))
+                let result = |(call, text): &(&Call, &str)| {
+                    ToolResponse::new(self.call_id(call), *text).with_fn_name(&call.name).into()
+                };
+                ChatMessage::tool(MessageContent::from_parts(
+                    results.iter().map(result).collect::<Vec<ContentPart>>(),
+                ))
             }
         }
     }
@@ -152,7 +171,8 @@ impl Remote {
 
     /// Anthropic refuses some characters that other providers put in their ids.
     fn call_id(&self, call: &Call) -> String {
-        let is_refused = |c: char| self.target.provider == Provider::Anthropic && !c.is_ascii_alphanumeric() && c != '-';
+        let is_refused =
+            |c: char| self.target.provider == Provider::Anthropic && !c.is_ascii_alphanumeric() && c != '-';
         call.id.replace(is_refused, "_")
     }
 }
@@ -160,7 +180,8 @@ impl Remote {
 impl Backend for Remote {
     fn call<'a>(&'a self, request: &'a Request<'a>) -> BoxFuture<'a, Result<Answer, Fault>> {
         async {
-            let result = self.client.exec_chat(self.service(), self.chat(request), Some(&self.options(request))).await;
+            let result =
+                self.client.exec_chat(self.service(), self.chat(request), Some(&self.options(request))).await;
             response::read(&self.target, self.settings.token_ids, result)
         }
         .boxed()

@@ -8,10 +8,16 @@ use serde_json::Value;
 
 use super::{Answer, Call, Fault, FaultKind, Part, Provider, TokenIds, Usage, endpoints::Target};
 
-pub fn read(target: &Target, wants_token_ids: bool, result: genai::Result<ChatResponse>) -> Result<Answer, Fault> {
+pub fn read(
+    target: &Target,
+    wants_token_ids: bool,
+    result: genai::Result<ChatResponse>,
+) -> Result<Answer, Fault> {
     let (body, read) = match result {
         Ok(mut response) => (response.captured_raw_body.take().unwrap_or_default(), Ok(response)),
-        Err(genai::Error::ChatResponseGeneration { response_body, cause, .. }) => (*response_body, Err(cause)),
+        Err(genai::Error::ChatResponseGeneration { response_body, cause, .. }) => {
+            (*response_body, Err(cause))
+        }
         Err(error) => return Err(error.into()),
     };
     if let Some(fault) = Fault::in_body(&body) {
@@ -23,8 +29,11 @@ pub fn read(target: &Target, wants_token_ids: bool, result: genai::Result<ChatRe
         Provider::Anthropic => read.map(adapted),
         Provider::Gemini => read.map(adapted).or_else(|cause| gemini_without_content(&body).ok_or(cause)),
     };
-    let mut answer = answer.map_err(|cause| Fault::new(FaultKind::Unavailable, &format!("the model's answer cannot be read: {cause}")))?;
-    answer.model = body["model"].as_str().or(body["modelVersion"].as_str()).unwrap_or(&target.name).to_owned();
+    let mut answer = answer.map_err(|cause| {
+        Fault::new(FaultKind::Unavailable, &format!("the model's answer cannot be read: {cause}"))
+    })?;
+    answer.model =
+        body["model"].as_str().or(body["modelVersion"].as_str()).unwrap_or(&target.name).to_owned();
     answer.usage.cost = body["usage"]["cost"].as_f64().filter(|_| target.provider == Provider::OpenRouter);
     Ok(answer)
 }
@@ -42,7 +51,8 @@ fn count(value: &Value) -> u64 {
 }
 
 fn usage(prompt: &Value, completion: &Value, prompt_details: &Value) -> Usage {
-    let (cached, cache_write) = (count(&prompt_details["cached_tokens"]), count(&prompt_details["cache_write_tokens"]));
+    let (cached, cache_write) =
+        (count(&prompt_details["cached_tokens"]), count(&prompt_details["cache_write_tokens"]));
     Usage { prompt: count(prompt), completion: count(completion), cached, cache_write, cost: None }
 }
 
@@ -51,7 +61,10 @@ fn call(id: &Value, function: &Value) -> Part {
     Part::Call(Call {
         id: text(id).unwrap_or_else(|| format!("call_{:016x}", fastrand::u64(..))),
         name: text(&function["name"]).unwrap_or_else(|| "unnamed".to_owned()),
-        arguments: written.as_str().and_then(|json| serde_json::from_str(json).ok()).unwrap_or_else(|| written.clone()),
+        arguments: written
+            .as_str()
+            .and_then(|json| serde_json::from_str(json).ok())
+            .unwrap_or_else(|| written.clone()),
     })
 }
 
@@ -61,16 +74,28 @@ fn chat_completion(body: &Value, wants_token_ids: bool) -> Result<Answer, String
     let calls = items(&message["tool_calls"]);
     // DeepSeek and Kimi refuse a tool call that comes back without its reasoning.
     let sent_back = text(&message["reasoning_content"]).filter(|_| !calls.is_empty());
-    let aside = text(&message["reasoning"]).or_else(|| text(&message["reasoning_content"])).filter(|_| sent_back.is_none());
+    let aside = text(&message["reasoning"])
+        .or_else(|| text(&message["reasoning_content"]))
+        .filter(|_| sent_back.is_none());
     let chunks = items(&message["content"]).iter().map(|chunk| &chunk["text"]);
     let parts = (sent_back.map(Part::Reasoning).into_iter())
         .chain(items(&message["reasoning_details"]).iter().cloned().map(Part::Opaque))
-        .chain([&message["content"], &message["refusal"]].into_iter().chain(chunks).filter_map(text).map(Part::Text))
+        .chain(
+            [&message["content"], &message["refusal"]]
+                .into_iter()
+                .chain(chunks)
+                .filter_map(text)
+                .map(Part::Text),
+        )
         .chain(calls.iter().map(|each| call(&each["id"], &each["function"])));
     Ok(Answer {
         parts: parts.collect(),
         aside,
-        usage: usage(&counts["prompt_tokens"], &counts["completion_tokens"], &counts["prompt_tokens_details"]),
+        usage: usage(
+            &counts["prompt_tokens"],
+            &counts["completion_tokens"],
+            &counts["prompt_tokens_details"],
+        ),
         is_cut_off: choice["finish_reason"] == "length",
         tokens: wants_token_ids.then(|| token_ids(body, choice)),
         ..Answer::default()
@@ -85,7 +110,9 @@ fn token_ids(body: &Value, choice: &Value) -> TokenIds {
     let scored = items(&choice["logprobs"]["content"]);
     TokenIds {
         shared: 0,
-        prompt: ids(&body["prompt_token_ids"]).or_else(|| ids(&choice["prompt_token_ids"])).unwrap_or_default(),
+        prompt: ids(&body["prompt_token_ids"])
+            .or_else(|| ids(&choice["prompt_token_ids"]))
+            .unwrap_or_default(),
         completion: (ids(&choice["token_ids"]).or_else(|| ids(&choice["response_token_ids"])))
             .unwrap_or_else(|| scored.iter().filter_map(|token| id(&token["id"])).collect()),
         logprobs: scored.iter().filter_map(|token| token["logprob"].as_f64()).collect(),
@@ -121,13 +148,19 @@ fn openai_response(body: &Value) -> Result<Answer, String> {
 fn gemini_without_content(body: &Value) -> Option<Answer> {
     let counts = body.get("usageMetadata")?;
     let usage = usage(&counts["promptTokenCount"], &counts["thoughtsTokenCount"], &Value::Null);
-    Some(Answer { usage, is_cut_off: body["candidates"][0]["finishReason"] == "MAX_TOKENS", ..Answer::default() })
+    Some(Answer {
+        usage,
+        is_cut_off: body["candidates"][0]["finishReason"] == "MAX_TOKENS",
+        ..Answer::default()
+    })
 }
 
 fn adapted(response: ChatResponse) -> Answer {
     let parts = response.content.into_iter().filter_map(|part| match part {
         ContentPart::Text(text) => Some(Part::Text(text)),
-        ContentPart::ToolCall(call) => Some(Part::Call(Call { id: call.call_id, name: call.fn_name, arguments: call.fn_arguments })),
+        ContentPart::ToolCall(call) => {
+            Some(Part::Call(Call { id: call.call_id, name: call.fn_name, arguments: call.fn_arguments }))
+        }
         ContentPart::ReasoningContent(text) => Some(Part::Reasoning(text)),
         ContentPart::ThoughtSignature(signature) => Some(Part::Signature(signature)),
         ContentPart::Custom(block) => Some(Part::Opaque(block.data)),
@@ -137,7 +170,9 @@ fn adapted(response: ChatResponse) -> Answer {
     let count = |tokens: Option<i32>| tokens.and_then(|tokens| u64::try_from(tokens).ok()).unwrap_or(0);
     let details = response.usage.prompt_tokens_details.unwrap_or_default();
     Answer {
-        aside: response.reasoning_content.filter(|_| !parts.iter().any(|part| matches!(part, Part::Reasoning(_)))),
+        aside: response
+            .reasoning_content
+            .filter(|_| !parts.iter().any(|part| matches!(part, Part::Reasoning(_)))),
         parts,
         usage: Usage {
             prompt: count(response.usage.prompt_tokens),

@@ -42,7 +42,11 @@ impl Policy {
         }
         let verdict = match self.confirm {
             Confirm::Never if !self.rules.can_abort() => Verdict::Allow,
-            _ => typing::scripts(open_input, commands).iter().map(|script| self.judge_script(script)).max().unwrap_or(Verdict::Allow),
+            _ => typing::scripts(open_input, commands)
+                .iter()
+                .map(|script| self.judge_script(script))
+                .max()
+                .unwrap_or(Verdict::Allow),
         };
         match (self.confirm, verdict) {
             (Confirm::Never, Verdict::Confirm(_)) => Verdict::Allow,

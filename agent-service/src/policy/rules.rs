@@ -65,7 +65,9 @@ fn globs<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<WildMatch>, D::Error>
 }
 
 fn regexes<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Regex>, D::Error> {
-    let compile = |text: &String| Regex::new(text).map_err(|_| D::Error::custom(format!("{text:?} is not a regular expression")));
+    let compile = |text: &String| {
+        Regex::new(text).map_err(|_| D::Error::custom(format!("{text:?} is not a regular expression")))
+    };
     strings(from)?.iter().map(compile).collect()
 }
 
@@ -93,8 +95,12 @@ impl Rule {
         let Invocation { fed_by, redirects, .. } = invocation;
         let is_named = |globs: &[WildMatch], name: &str| globs.iter().any(|glob| glob.matches(name));
         (self.program.is_empty() || is_named(&self.program, invocation.program()))
-            && self.arguments.iter().all(|regex| invocation.arguments().iter().any(|word| regex.is_match(word)))
+            && self
+                .arguments
+                .iter()
+                .all(|regex| invocation.arguments().iter().any(|word| regex.is_match(word)))
             && (self.fed_by.is_empty() || fed_by.iter().any(|name| is_named(&self.fed_by, name)))
-            && (self.redirect.is_empty() || self.redirect.iter().any(|regex| redirects.iter().any(|file| regex.is_match(file))))
+            && (self.redirect.is_empty()
+                || self.redirect.iter().any(|regex| redirects.iter().any(|file| regex.is_match(file))))
     }
 }

@@ -87,7 +87,8 @@ impl Reader<'_> {
         let (first, parts) = (self.found.len(), children(node));
         parts.iter().try_for_each(|part| self.visit(*part, depth + 1))?;
         let (fed_by, own) = (self.programs(first), self.found.len());
-        let (redirects, words): (Vec<_>, Vec<_>) = parts.into_iter().partition(|part| part.kind().ends_with("_redirect"));
+        let (redirects, words): (Vec<_>, Vec<_>) =
+            parts.into_iter().partition(|part| part.kind().ends_with("_redirect"));
         let words = words.into_iter().filter(|part| part.kind() != "variable_assignment");
         let words = words.map(|word| self.word(word)).collect();
         self.invoke(Invocation { words, fed_by, redirects: Vec::new() }, depth)?;
@@ -101,7 +102,9 @@ impl Reader<'_> {
         inner.into_iter().try_for_each(|inner| match inner {
             _ if depth > MAX_DEPTH => None,
             Inner::Script(script) => read(&script, depth + SCRIPT_DEPTH, self.found),
-            Inner::Command(words) => self.invoke(Invocation { words, fed_by: fed_by.clone(), redirects: Vec::new() }, depth + 1),
+            Inner::Command(words) => {
+                self.invoke(Invocation { words, fed_by: fed_by.clone(), redirects: Vec::new() }, depth + 1)
+            }
         })
     }
 
@@ -110,7 +113,9 @@ impl Reader<'_> {
         for stage in children(node) {
             let first = self.found.len();
             self.visit(stage, depth + 1)?;
-            self.found[first..].iter_mut().for_each(|invocation| invocation.fed_by.extend(upstream.iter().cloned()));
+            self.found[first..]
+                .iter_mut()
+                .for_each(|invocation| invocation.fed_by.extend(upstream.iter().cloned()));
             upstream.extend(self.programs(first));
             let echo = self.found[first..].last().filter(|last| matches!(last.program(), "echo" | "printf"));
             let text = echo.and_then(|echo| echo.arguments().last()).map(|text| text.replace("\\n", "\n"));
@@ -126,8 +131,12 @@ impl Reader<'_> {
         parts.iter().try_for_each(|part| self.visit(*part, depth + 1))?;
         let fed_by = self.programs(first);
         for part in parts {
-            if part.kind() == "file_redirect" && children(part).iter().any(|file| file.kind() == "process_substitution") {
-                self.found[first..].iter_mut().for_each(|invocation| invocation.fed_by.extend(fed_by.iter().cloned()));
+            if part.kind() == "file_redirect"
+                && children(part).iter().any(|file| file.kind() == "process_substitution")
+            {
+                self.found[first..]
+                    .iter_mut()
+                    .for_each(|invocation| invocation.fed_by.extend(fed_by.iter().cloned()));
             }
             self.redirect(part, first, depth)?;
         }
@@ -139,7 +148,8 @@ impl Reader<'_> {
         let parts = children(node);
         match node.kind() {
             "file_redirect" => {
-                let mut words = parts.iter().filter(|part| part.kind() != "file_descriptor").map(|part| self.word(*part));
+                let mut words =
+                    parts.iter().filter(|part| part.kind() != "file_descriptor").map(|part| self.word(*part));
                 // The grammar gives the words after the file to the redirection, though they are arguments.
                 let (file, arguments) = (words.next(), words.collect::<Vec<_>>());
                 let mut invocation = self.found[first..].last().cloned().unwrap_or_default();
@@ -177,7 +187,9 @@ impl Reader<'_> {
 
     fn word(&self, node: Node) -> String {
         let text = self.text(node);
-        let quoted = text.strip_prefix("$'").map_or_else(|| text.to_owned(), |rest| format!("'{}", rest.replace("\\n", "\n")));
+        let quoted = text
+            .strip_prefix("$'")
+            .map_or_else(|| text.to_owned(), |rest| format!("'{}", rest.replace("\\n", "\n")));
         shlex::split(&quoted).map_or(quoted, |words| words.join(" "))
     }
 }

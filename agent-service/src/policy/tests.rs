@@ -98,7 +98,10 @@ fn a_users_rules_come_first_and_the_strictest_verdict_holds() {
                 [[rule]]\nname = 'prod'\naction = 'abort'\nprogram = ['kube*']";
     assert_eq!(judge(Confirm::Risky, toml, &["rm -r build\n"]), Verdict::Allow);
     assert_eq!(judge(Confirm::Never, toml, &["rm -r d\n"]), Verdict::Allow);
-    assert_eq!(judge(Confirm::Never, toml, &["rm -r d; kubectl x\n"]), Verdict::Abort("prod: kubectl x".into()));
+    assert_eq!(
+        judge(Confirm::Never, toml, &["rm -r d; kubectl x\n"]),
+        Verdict::Abort("prod: kubectl x".into())
+    );
     assert_eq!(judge(Confirm::Risky, "built_in = false", &["rm -r d\n"]), Verdict::Allow);
 }
 

@@ -41,12 +41,15 @@ pub fn inner(invocation: &Invocation) -> Vec<Inner> {
         "trap" => arguments.first().cloned().map(Inner::Script).into_iter().collect(),
         "command" if arguments.iter().any(|word| word.eq_ignore_ascii_case("-v")) => Vec::new(),
         "find" => {
-            let actions = arguments.split(|word| matches!(word.as_str(), "-exec" | "-execdir" | "-ok" | "-okdir"));
+            let actions =
+                arguments.split(|word| matches!(word.as_str(), "-exec" | "-execdir" | "-ok" | "-okdir"));
             let command = |words: &[String]| words.iter().take_while(|word| *word != ";").cloned().collect();
             actions.skip(1).map(|words| Inner::Command(command(words))).collect()
         }
         _ if SHELLS.contains(&program) || matches!(program, "su" | "runuser") => {
-            let is_c = |word: &String| word == "--command" || word.starts_with('-') && !word.starts_with("--") && word.contains('c');
+            let is_c = |word: &String| {
+                word == "--command" || word.starts_with('-') && !word.starts_with("--") && word.contains('c')
+            };
             let script = arguments.iter().skip_while(|word| !is_c(word)).find(|word| !word.starts_with('-'));
             script.cloned().map(Inner::Script).into_iter().collect()
         }
@@ -59,11 +62,17 @@ pub fn inner(invocation: &Invocation) -> Vec<Inner> {
 }
 
 fn wrapped<'a>(program: &str, mut words: &'a [String]) -> &'a [String] {
-    let Some(&(_, valued, mut operands)) = WRAPPERS.iter().find(|(name, ..)| *name == program) else { return &[] };
+    let Some(&(_, valued, mut operands)) = WRAPPERS.iter().find(|(name, ..)| *name == program) else {
+        return &[];
+    };
     while let [word, rest @ ..] = words {
         words = match word {
             _ if valued.split_whitespace().any(|option| option == word) => rest.get(1..).unwrap_or_default(),
-            _ if word.starts_with('-') || word.split_once('=').is_some_and(|(name, _)| !name.contains([' ', '/'])) => rest,
+            _ if word.starts_with('-')
+                || word.split_once('=').is_some_and(|(name, _)| !name.contains([' ', '/'])) =>
+            {
+                rest
+            }
             _ if operands == 0 => break,
             _ => {
                 operands -= 1;

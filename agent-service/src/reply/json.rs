@@ -52,8 +52,12 @@ pub fn parse(text: &str) -> Result<Parsed, String> {
         Some(Value::String(words)) => words.clone(),
         Some(other) => other.to_string(),
     };
-    let mut parsed =
-        Parsed { analysis: words("analysis"), plan: words("plan"), task_complete: claim(&found.fields), ..Parsed::default() };
+    let mut parsed = Parsed {
+        analysis: words("analysis"),
+        plan: words("plan"),
+        task_complete: claim(&found.fields),
+        ..Parsed::default()
+    };
     if after_thinking(text).trim() != found.text.trim() {
         parsed.warnings.push("There was text outside the JSON object.".to_owned());
     }
@@ -76,10 +80,13 @@ pub fn parse(text: &str) -> Result<Parsed, String> {
 pub fn push_command(parsed: &mut Parsed, command: &Value) -> Result<(), String> {
     let number = parsed.commands.len() + 1;
     let keystrokes = command["keystrokes"].as_str();
-    let keystrokes = keystrokes.ok_or_else(|| format!("Command {number} is not an object with a \"keystrokes\" string."))?;
+    let keystrokes = keystrokes
+        .ok_or_else(|| format!("Command {number} is not an object with a \"keystrokes\" string."))?;
     let names = command.as_object().into_iter().flat_map(Map::keys);
     let unknown = names.filter(|name| !matches!(name.as_str(), "keystrokes" | "duration"));
-    parsed.warnings.extend(unknown.map(|name| format!("Command {number} has the unknown field {name:.40?}.")));
+    parsed
+        .warnings
+        .extend(unknown.map(|name| format!("Command {number} has the unknown field {name:.40?}.")));
     let duration = match &command["duration"] {
         Value::String(text) => text.trim().trim_end_matches('s').trim_end().parse().ok(),
         Value::Bool(value) => Some(f64::from(*value)),

@@ -66,12 +66,15 @@ impl Parsed {
             }
             let clamped = duration.clamp(0.0, longest);
             if *duration < 0.0 || (*duration > longest && profile == Profile::Default) {
-                self.warnings.push(format!("The duration of command {number} was clamped to {clamped} seconds."));
+                self.warnings
+                    .push(format!("The duration of command {number} was clamped to {clamped} seconds."));
             }
             *duration = clamped;
             let is_open_line = matches!(Keys::parse(keystrokes), Keys::Text(text) if !text.is_empty() && !text.ends_with('\n'));
             if is_open_line && number < count {
-                self.warnings.push(format!("Command {number} has no newline at its end, so the next one joins its line."));
+                self.warnings.push(format!(
+                    "Command {number} has no newline at its end, so the next one joins its line."
+                ));
             }
         }
         self.warnings.truncate(MAX_WARNINGS);
@@ -81,7 +84,9 @@ impl Parsed {
 
 pub fn parse(answer: &Answer, dialect: Dialect, profile: Profile) -> Parsed {
     let parsed = match dialect {
-        _ if answer.is_cut_off => Err("It was cut off at the output limit. Write less in one reply.".to_owned()),
+        _ if answer.is_cut_off => {
+            Err("It was cut off at the output limit. Write less in one reply.".to_owned())
+        }
         Dialect::Json => json::parse(&answer.text()),
         Dialect::Xml => xml::parse(&answer.text()),
         Dialect::Tools => tools::parse(answer),

@@ -40,7 +40,9 @@ fn an_object_is_found_among_other_text() {
 
 #[test]
 fn odd_durations_are_mended_with_a_warning() {
-    for (written, taken) in [("-3", 0.0), ("1e999", 300.0), ("Infinity", 300.0), ("NaN", 1.0), ("\"soon\"", 1.0)] {
+    for (written, taken) in
+        [("-3", 0.0), ("1e999", 300.0), ("Infinity", 300.0), ("NaN", 1.0), ("\"soon\"", 1.0)]
+    {
         let parsed = read(Dialect::Json, &object(&format!(r#"{{"keystrokes": "", "duration": {written}}}"#)));
         assert_eq!((keys(&parsed), parsed.warnings.len()), (vec![("", taken)], 1), "{written}");
     }
@@ -48,7 +50,8 @@ fn odd_durations_are_mended_with_a_warning() {
 
 #[test]
 fn surrogates_are_paired_or_replaced() {
-    let parsed = read(Dialect::Json, &object(r#"{"keystrokes": "\ud83d\ude00 \ud83d \\ud83d", "duration": 1}"#));
+    let parsed =
+        read(Dialect::Json, &object(r#"{"keystrokes": "\ud83d\ude00 \ud83d \\ud83d", "duration": 1}"#));
     assert_eq!(keys(&parsed), [("😀 \u{fffd} \\ud83d", 1.0)]);
 }
 
@@ -84,7 +87,10 @@ fn xml_keystrokes_are_raw_text() {
     let text = "<response><plan> p </plan><commands><keystrokes duration='3'>a &amp; <b>\n</keystrokes></commands>\
                 <TASK_COMPLETE> True </TASK_COMPLETE>";
     let parsed = read(Dialect::Xml, text);
-    assert_eq!((keys(&parsed), &*parsed.plan, parsed.task_complete), (vec![("a &amp; <b>\n", 3.0)], "p", true));
+    assert_eq!(
+        (keys(&parsed), &*parsed.plan, parsed.task_complete),
+        (vec![("a &amp; <b>\n", 3.0)], "p", true)
+    );
 }
 
 #[test]
@@ -100,14 +106,33 @@ fn tool_calls_are_commands_and_a_claim() {
     let ls = call(tools::COMMAND, json!({"keystrokes": "ls\n", "duration": 2}));
     let parsed = read(vec![ls.clone(), call(tools::CLAIM, json!({}))]);
     assert_eq!((keys(&parsed), parsed.task_complete), (vec![("ls\n", 2.0)], true));
-    for parts in [vec![], vec![ls.clone(), call("python", json!({}))], vec![ls, call(tools::COMMAND, json!("{"))]] {
+    for parts in
+        [vec![], vec![ls.clone(), call("python", json!({}))], vec![ls, call(tools::COMMAND, json!("{"))]]
+    {
         assert!(read(parts).error.is_some());
     }
 }
 
 #[test]
 fn no_text_makes_a_parser_panic() {
-    let pieces = ["{", "}", "[", "]", "\"", "\\", "\\ud83d", "é", ",", ":", "-", "N", "`", "\n", "\"commands\"", "</think>"];
+    let pieces = [
+        "{",
+        "}",
+        "[",
+        "]",
+        "\"",
+        "\\",
+        "\\ud83d",
+        "é",
+        ",",
+        ":",
+        "-",
+        "N",
+        "`",
+        "\n",
+        "\"commands\"",
+        "</think>",
+    ];
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..5000 {
         let text: String = (0..random.usize(..14)).map(|_| pieces[random.usize(..pieces.len())]).collect();

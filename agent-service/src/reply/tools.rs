@@ -7,7 +7,8 @@ pub const COMMAND: &str = "bash_command";
 pub const CLAIM: &str = "mark_task_complete";
 
 pub fn parse(answer: &Answer) -> Result<Parsed, String> {
-    let mut parsed = Parsed { analysis: after_thinking(&answer.text()).trim().to_owned(), ..Parsed::default() };
+    let mut parsed =
+        Parsed { analysis: after_thinking(&answer.text()).trim().to_owned(), ..Parsed::default() };
     for call in answer.calls() {
         match call.name.as_str() {
             COMMAND => json::push_command(&mut parsed, &call.arguments)?,

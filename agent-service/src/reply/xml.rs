@@ -28,8 +28,12 @@ fn response(text: &str) -> Result<Parsed, String> {
     let (before, rest) = text.split_once("<response>").ok_or("It has no <response>.")?;
     let (body, after) = rest.split_once("</response>").unwrap_or((rest, ""));
     let words = |tag| section(body, tag).unwrap_or_default().trim().to_owned();
-    let mut parsed =
-        Parsed { analysis: words("analysis"), plan: words("plan"), task_complete: CLAIM.is_match(body), ..Parsed::default() };
+    let mut parsed = Parsed {
+        analysis: words("analysis"),
+        plan: words("plan"),
+        task_complete: CLAIM.is_match(body),
+        ..Parsed::default()
+    };
     if !after_thinking(before).trim().is_empty() || !after.trim().is_empty() {
         parsed.warnings.push("There was text outside <response>.".to_owned());
     }
@@ -49,7 +53,9 @@ fn response(text: &str) -> Result<Parsed, String> {
         parsed.warnings.push("The last <keystrokes> was not closed, and was not typed.".to_owned());
     }
     if ["&lt;", "&gt;", "&amp;", "&quot;", "&apos;"].iter().any(|entity| commands.contains(entity)) {
-        parsed.warnings.push("Entities such as &amp; were typed as they stand: keystrokes are raw text.".to_owned());
+        parsed
+            .warnings
+            .push("Entities such as &amp; were typed as they stand: keystrokes are raw text.".to_owned());
     }
     Ok(parsed)
 }

@@ -33,14 +33,23 @@ pub enum Event {
     /// The first prompt, or words outside a step.
     Told(Note),
     Replied(Arc<Reply>),
-    Decided { approved: bool, by: String },
+    Decided {
+        approved: bool,
+        by: String,
+    },
     /// Ends a step.
     Observed(Observation),
     /// The provider refused the history as too long.
     Overflowed,
     Compacted(Compaction),
-    Checked { passed: bool, output: String },
-    Stopped { stop: Stop, closes_terminal: bool },
+    Checked {
+        passed: bool,
+        output: String,
+    },
+    Stopped {
+        stop: Stop,
+        closes_terminal: bool,
+    },
 }
 
 /// Someone's word to run: at the start, at a fork and at each resume.
@@ -157,12 +166,22 @@ pub struct Observation {
 #[serde(tag = "why", rename_all = "snake_case")]
 pub enum Cut {
     /// With no `command`, it was the read that timed out.
-    TimedOut { command: Option<String>, seconds: f64 },
-    Overran { program: String, seconds: u64 },
+    TimedOut {
+        command: Option<String>,
+        seconds: f64,
+    },
+    Overran {
+        program: String,
+        seconds: u64,
+    },
     ShellExited,
-    Refused { cause: String },
+    Refused {
+        cause: String,
+    },
     Denied,
-    Forbidden { rule: String },
+    Forbidden {
+        rule: String,
+    },
     Cancelled,
     TerminalLost,
 }

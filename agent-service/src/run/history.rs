@@ -93,7 +93,8 @@ impl History {
         for turn in &self.turns {
             messages.push(Message::Assistant { asked: &turn.reply.asked, answer: &turn.reply.answer });
             let notes = turn.notes.iter().map(|(text, _)| text);
-            let mut results: Vec<_> = turn.reply.answer.calls().map(|call| (call, prompt::CALL_NOTED)).collect();
+            let mut results: Vec<_> =
+                turn.reply.answer.calls().map(|call| (call, prompt::CALL_NOTED)).collect();
             if let Some((_, last)) = results.last_mut() {
                 *last = &turn.observation;
                 messages.push(Message::Results(results));

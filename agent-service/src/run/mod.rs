@@ -21,13 +21,7 @@ use self::{
     event::{Cut, Entry, Event, Identity, Note, Order, Position, Reply, Session, Started},
     history::History,
 };
-use crate::{
-    model::Usage,
-    policy::Verdict,
-    prompt,
-    reply::Command,
-    settings::Settings,
-};
+use crate::{model::Usage, policy::Verdict, prompt, reply::Command, settings::Settings};
 
 const CLAIMS_TO_COMPLETE: u32 = 2;
 const MAX_UNUSABLE_REPLIES: u32 = 5;
@@ -39,7 +33,10 @@ pub enum Effect {
     OpenTerminal,
     Ask,
     /// Each command has the next sequence number, and so is typed once however often this is done.
-    Type { reply: Arc<Reply>, first_sequence: u64 },
+    Type {
+        reply: Arc<Reply>,
+        first_sequence: u64,
+    },
     Compact(context::Plan),
     /// Something that follows from the state alone.
     Record(Event),
@@ -138,14 +135,16 @@ impl Run {
         match &self.last_cut {
             Some(Cut::Forbidden { rule }) => Some(Incomplete::SafetyAbort.because(rule)),
             Some(Cut::Overran { program, seconds }) => Some(
-                Incomplete::ToolTimeout.because(format!("{program} has run for {seconds} s, which is the limit")),
+                Incomplete::ToolTimeout
+                    .because(format!("{program} has run for {seconds} s, which is the limit")),
             ),
-            _ if self.timed_out_steps >= MAX_TIMED_OUT_STEPS => Some(Incomplete::ToolTimeout.because(format!(
-                "a call to the terminal timed out in {MAX_TIMED_OUT_STEPS} steps in a row"
-            ))),
+            _ if self.timed_out_steps >= MAX_TIMED_OUT_STEPS => Some(Incomplete::ToolTimeout.because(
+                format!("a call to the terminal timed out in {MAX_TIMED_OUT_STEPS} steps in a row"),
+            )),
             _ if self.unusable_replies >= MAX_UNUSABLE_REPLIES => {
                 let last = self.history.turns.last().and_then(|turn| turn.reply.parsed.error.as_deref());
-                let detail = format!("{MAX_UNUSABLE_REPLIES} unusable replies in a row. {}", last.unwrap_or(""));
+                let detail =
+                    format!("{MAX_UNUSABLE_REPLIES} unusable replies in a row. {}", last.unwrap_or(""));
                 Some(Failure::UnusableReplies.because(detail))
             }
             _ => None,
@@ -183,7 +182,11 @@ impl Run {
                 self.history.note(note);
             }
             Event::Replied(reply) => {
-                self.open = Some(OpenStep { reply: reply.clone(), first_sequence: self.sequence + 1, approved: None });
+                self.open = Some(OpenStep {
+                    reply: reply.clone(),
+                    first_sequence: self.sequence + 1,
+                    approved: None,
+                });
                 self.sequence += reply.parsed.commands.len() as u64;
                 self.steps += 1;
                 self.usage += reply.answer.usage;
@@ -191,7 +194,9 @@ impl Run {
                 reply.answer.tokens.iter().for_each(|tokens| tokens.extend(&mut self.token_ids));
                 self.history.reply(reply.clone());
             }
-            Event::Decided { approved, .. } => self.open.iter_mut().for_each(|step| step.approved = Some(*approved)),
+            Event::Decided { approved, .. } => {
+                self.open.iter_mut().for_each(|step| step.approved = Some(*approved))
+            }
             Event::Observed(observation) => {
                 let Some(OpenStep { reply, .. }) = self.open.take() else { return };
                 let streak = |count: u32, goes_on: bool| if goes_on { count + 1 } else { 0 };
@@ -200,7 +205,8 @@ impl Run {
                 if reply.parsed.error.is_none() {
                     let timed_out = matches!(observation.cut, Some(Cut::TimedOut { .. }));
                     self.timed_out_steps = streak(self.timed_out_steps, timed_out);
-                    self.claims = streak(self.claims, reply.parsed.task_complete && observation.cut.is_none());
+                    self.claims =
+                        streak(self.claims, reply.parsed.task_complete && observation.cut.is_none());
                 }
                 self.last_cut.clone_from(&observation.cut);
                 self.open_input.clone_from(&observation.open_input);

@@ -47,7 +47,8 @@ pub struct Typed {
 impl Run {
     /// Greets a new terminal. A batch meant for the old one is never typed into it.
     pub fn opened(&self, session: Session, sight: Sight) -> [Event; 2] {
-        let is_live = |step: &&super::OpenStep| step.reply.parsed.error.is_none() && step.approved != Some(false);
+        let is_live =
+            |step: &&super::OpenStep| step.reply.parsed.error.is_none() && step.approved != Some(false);
         let lost = self.open.as_ref().filter(is_live).map(|step| &step.reply.parsed.commands[..]);
         let text = if self.history.is_empty() {
             prompt::first(self.settings(), &self.started.task, &sight)
@@ -58,7 +59,12 @@ impl Run {
         };
         let read = Some(sight.read);
         let greeting = match lost {
-            Some(_) => Event::Observed(Observation { text, read, cut: Some(Cut::TerminalLost), ..Default::default() }),
+            Some(_) => Event::Observed(Observation {
+                text,
+                read,
+                cut: Some(Cut::TerminalLost),
+                ..Default::default()
+            }),
             None => Event::Told(Note { text, is_instruction: false, read }),
         };
         [Event::TerminalOpened(Box::new(session)), greeting]
@@ -79,7 +85,10 @@ impl Run {
         match (sight.as_mut().map(|sight| &mut sight.status), status) {
             // A read gives the last exit code there is; only a send knows whether it is this batch's.
             (Some(Status::AtPrompt { exit_code }), None) => *exit_code = None,
-            (Some(now @ Status::AtPrompt { .. }), Some(then @ (Status::AtPrompt { .. } | Status::ShellExited { .. }))) => {
+            (
+                Some(now @ Status::AtPrompt { .. }),
+                Some(then @ (Status::AtPrompt { .. } | Status::ShellExited { .. })),
+            ) => {
                 *now = then;
             }
             (Some(Status::ShellExited { .. }), _) => cut = cut.or(Some(Cut::ShellExited)),

@@ -16,7 +16,8 @@ use deckhand_proto::{address::Address, daemon, is_private_variable};
 use crate::secrets;
 
 /// All that the executor takes from the environment of whichever run happens to start it, besides `OTEL_*`.
-const INHERITED: [&str; 6] = ["PATH", "HOME", "TMPDIR", "DECKHAND_TMUX", "DECKHAND_NO_SYSCALL_EVIDENCE", "DECKHAND_LOG"];
+const INHERITED: [&str; 6] =
+    ["PATH", "HOME", "TMPDIR", "DECKHAND_TMUX", "DECKHAND_NO_SYSCALL_EVIDENCE", "DECKHAND_LOG"];
 
 #[derive(Clone)]
 pub struct Detached {
@@ -29,8 +30,15 @@ impl Detached {
     /// Each journal has its own, and so has each sandbox, which may share its `/tmp` with the host.
     pub fn new(command: Vec<OsString>, state: &Path) -> Self {
         let mut name = DefaultHasher::new();
-        (fs::canonicalize(state).ok(), fs::metadata("/proc/self/ns/mnt").map(|namespace| namespace.ino()).ok()).hash(&mut name);
-        Self { command, socket_name: format!("{}-{:012x}.sock", env!("CARGO_PKG_VERSION"), name.finish() >> 16) }
+        (
+            fs::canonicalize(state).ok(),
+            fs::metadata("/proc/self/ns/mnt").map(|namespace| namespace.ino()).ok(),
+        )
+            .hash(&mut name);
+        Self {
+            command,
+            socket_name: format!("{}-{:012x}.sock", env!("CARGO_PKG_VERSION"), name.finish() >> 16),
+        }
     }
 
     /// Starts it unless it runs.
@@ -43,16 +51,28 @@ impl Detached {
         let socket = daemon::socket_folder()?.join(&self.socket_name);
         let is_inherited = |name: &str| INHERITED.contains(&name) || name.starts_with("OTEL_");
         let mut server = Command::new(&self.command[0]);
-        server.args(&self.command[1..]).args(["--exit-when-idle", "30s", "--listen", &Address::Unix(socket.clone()).to_string()]);
-        server.current_dir("/").env_clear().envs(env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_inherited)));
+        server.args(&self.command[1..]).args([
+            "--exit-when-idle",
+            "30s",
+            "--listen",
+            &Address::Unix(socket.clone()).to_string(),
+        ]);
+        server
+            .current_dir("/")
+            .env_clear()
+            .envs(env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_inherited)));
         daemon::ensure_listening(&socket, server).map(|()| socket)
     }
 
     /// This process's environment, for a shell: with no key, under whatever name.
     pub fn environment() -> BTreeMap<String, String> {
-        let variables = env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+        let variables = env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
         let is_fit = |(name, value): &(String, String)| {
-            !name.is_empty() && !name.contains('=') && !is_private_variable(name) && secrets::redact(value) == **value
+            !name.is_empty()
+                && !name.contains('=')
+                && !is_private_variable(name)
+                && secrets::redact(value) == **value
         };
         variables.filter(is_fit).collect()
     }

@@ -42,10 +42,19 @@ pub struct Executors {
 pub(super) fn connect(place: &Place, credentials: &Credentials) -> Result<ExecutorClient, String> {
     let credentials = match &place.pod {
         Some(pod) => Credentials { token: Some(pod.token.clone()), ..Credentials::default() },
-        None => Credentials { server_name: credentials.server_name.clone().or(place.host.clone()), ..credentials.clone() },
+        None => Credentials {
+            server_name: credentials.server_name.clone().or(place.host.clone()),
+            ..credentials.clone()
+        },
     };
-    let channel = place.address.parse().map_err(anyhow::Error::from).and_then(|address| dial::dial(&address, &credentials));
-    channel.map(dial::executor_client).map_err(|error| format!("cannot dial the executor at {}: {error:#}", place.address))
+    let channel = place
+        .address
+        .parse()
+        .map_err(anyhow::Error::from)
+        .and_then(|address| dial::dial(&address, &credentials));
+    channel
+        .map(dial::executor_client)
+        .map_err(|error| format!("cannot dial the executor at {}: {error:#}", place.address))
 }
 
 impl Executors {
@@ -53,14 +62,22 @@ impl Executors {
     pub async fn check(&self, settings: &TerminalSettings) -> Result<(), Refusal> {
         let not_allowed = |words: &str| Err(Refusal::NotAllowed(words.to_owned()));
         match (&self.home, &settings.executor, &settings.image) {
-            (Home::Shared(_), Some(_), _) => not_allowed("a shared service uses only its own executors; leave out --executor"),
+            (Home::Shared(_), Some(_), _) => {
+                not_allowed("a shared service uses only its own executors; leave out --executor")
+            }
             (_, _, Some(image)) => match &self.pods {
                 Some(pods) => pods.check(image),
-                None => not_allowed("an image needs a service on Kubernetes that allows it; see --pod-images of `serve agent`"),
+                None => not_allowed(
+                    "an image needs a service on Kubernetes that allows it; see --pod-images of `serve agent`",
+                ),
             },
-            _ if settings.cpu.is_some() || settings.memory.is_some() => Err("--cpu and --memory need --image".to_owned().into()),
+            _ if settings.cpu.is_some() || settings.memory.is_some() => {
+                Err("--cpu and --memory need --image".to_owned().into())
+            }
             (Home::Shared(None), ..) => not_allowed("this service has no pool of executors; name an image"),
-            (Home::Local(detached), None, _) => Ok(detached.address().await.map(drop).map_err(|error| format!("{error:#}"))?),
+            (Home::Local(detached), None, _) => {
+                Ok(detached.address().await.map(drop).map_err(|error| format!("{error:#}"))?)
+            }
             _ => Ok(()),
         }
     }
@@ -71,8 +88,18 @@ impl Executors {
     }
 
     /// A connection to a session that is open already. Nothing is sent yet.
-    pub fn terminal(&self, session: &Session, epoch: u64, settings: &TerminalSettings) -> Result<Terminal, String> {
-        Ok(Terminal::new(connect(&session.place, &self.credentials)?, session.clone(), epoch, settings.call_timeout))
+    pub fn terminal(
+        &self,
+        session: &Session,
+        epoch: u64,
+        settings: &TerminalSettings,
+    ) -> Result<Terminal, String> {
+        Ok(Terminal::new(
+            connect(&session.place, &self.credentials)?,
+            session.clone(),
+            epoch,
+            settings.call_timeout,
+        ))
     }
 
     /// Opens a run's next terminal, however long it takes for there to be room.
@@ -84,8 +111,14 @@ impl Executors {
             let opening = client.open_session(within(self.open_request(run, hold), OPEN_TIMEOUT));
             let status = match timeout(OPEN_TIMEOUT, opening).await {
                 Ok(Ok(opened)) => {
-                    let v1::OpenSessionResponse { session_id: id, secret, tmux_socket, .. } = opened.into_inner();
-                    return Ok(Terminal::new(client, Session { place, id, secret, tmux_socket }, hold.epoch, settings.call_timeout));
+                    let v1::OpenSessionResponse { session_id: id, secret, tmux_socket, .. } =
+                        opened.into_inner();
+                    return Ok(Terminal::new(
+                        client,
+                        Session { place, id, secret, tmux_socket },
+                        hold.epoch,
+                        settings.call_timeout,
+                    ));
                 }
                 Ok(Err(status)) => status,
                 Err(_) => Status::unavailable("it does not answer"),
@@ -95,10 +128,16 @@ impl Executors {
                 Home::Shared(Some(pool)) if place.pod.is_none() && (is_full || is_away) => pool.avoid(&place),
                 _ if is_full => metrics::queued(sleep(MEND_PAUSE)).await,
                 // A new pod's network may lag, and an idle executor may have just been exiting.
-                _ if is_away && settings.executor.is_none() && began.elapsed() < MEND_TIME + OPEN_TIMEOUT => sleep(MEND_PAUSE).await,
+                _ if is_away && settings.executor.is_none() && began.elapsed() < MEND_TIME + OPEN_TIMEOUT => {
+                    sleep(MEND_PAUSE).await
+                }
                 _ => {
                     self.release(&place).await;
-                    return Err(format!("cannot open a terminal at {}: {}", place.address, dial::explain(&status)));
+                    return Err(format!(
+                        "cannot open a terminal at {}: {}",
+                        place.address,
+                        dial::explain(&status)
+                    ));
                 }
             }
             if place.pod.is_none() {
@@ -113,14 +152,17 @@ impl Executors {
             (_, Some(pods), _) if settings.image.is_some() => pods.start(hold, settings).await,
             _ if settings.image.is_some() => Err("this service starts no pods".to_owned()),
             (Home::Local(_), _, Some(address)) => address.parse().map(at).map_err(|error| format!("{error}")),
-            (Home::Local(detached), ..) => detached.address().await.map(at).map_err(|error| format!("{error:#}")),
+            (Home::Local(detached), ..) => {
+                detached.address().await.map(at).map_err(|error| format!("{error:#}"))
+            }
             (Home::Shared(Some(pool)), ..) => pool.place().await,
             (Home::Shared(None), ..) => Err("this service has no pool of executors".to_owned()),
         }
     }
 
     fn open_request(&self, run: &Run, hold: &Hold) -> v1::OpenSessionRequest {
-        let (settings, is_terminus_2) = (&run.settings().terminal, run.settings().profile == Profile::Terminus2);
+        let (settings, is_terminus_2) =
+            (&run.settings().terminal, run.settings().profile == Profile::Terminus2);
         let mut env = if self.is_here(settings) { Detached::environment() } else { Default::default() };
         env.extend(settings.env.clone());
         v1::OpenSessionRequest {

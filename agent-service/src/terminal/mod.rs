@@ -66,7 +66,8 @@ pub struct Terminal {
 }
 
 fn is_unreachable(status: &Status) -> bool {
-    dial::is_transport_error(status) || matches!(status.code(), Code::Unavailable | Code::Cancelled | Code::Unknown)
+    dial::is_transport_error(status)
+        || matches!(status.code(), Code::Unavailable | Code::Cancelled | Code::Unknown)
 }
 
 fn within<T>(message: T, patience: Duration) -> Request<T> {
@@ -83,11 +84,17 @@ impl Terminal {
 
     /// Makes a call, again if need be, which every call of the executor allows. `wait` is how long the call is
     /// meant to take.
-    async fn call<M: Clone, T, F>(&mut self, message: M, wait: Duration, rpc: impl Fn(ExecutorClient, Request<M>) -> F) -> Result<T, Trouble>
+    async fn call<M: Clone, T, F>(
+        &mut self,
+        message: M,
+        wait: Duration,
+        rpc: impl Fn(ExecutorClient, Request<M>) -> F,
+    ) -> Result<T, Trouble>
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        let (patience, mut away_since, mut must_reattach) = (wait + self.call_timeout, None::<Instant>, false);
+        let (patience, mut away_since, mut must_reattach) =
+            (wait + self.call_timeout, None::<Instant>, false);
         loop {
             let status = if must_reattach {
                 let request = within(self.reattach_request(), self.call_timeout);
@@ -109,7 +116,10 @@ impl Terminal {
             must_reattach = true;
             match self.trouble(&status) {
                 _ if Reason::NOT_ATTACHED.is(&status) => {}
-                _ if is_unreachable(&status) && self.waits_for_executor && away_since.get_or_insert_with(Instant::now).elapsed() < MEND_TIME => {
+                _ if is_unreachable(&status)
+                    && self.waits_for_executor
+                    && away_since.get_or_insert_with(Instant::now).elapsed() < MEND_TIME =>
+                {
                     sleep(MEND_PAUSE).await;
                 }
                 trouble => return Err(trouble),
@@ -120,24 +130,43 @@ impl Terminal {
     fn trouble(&self, status: &Status) -> Trouble {
         let (address, cause) = (&self.session.place.address, dial::explain(status));
         match status.code() {
-            _ if is_unreachable(status) => Trouble::Lost(format!("the executor at {address} cannot be reached: {cause}")),
-            _ if Reason::SESSION_NOT_FOUND.is(status) => Trouble::Lost(format!("the terminal is gone from the executor at {address}")),
-            Code::PermissionDenied | Code::Unauthenticated => Trouble::Lost(format!("the executor at {address} refuses the run: {cause}")),
+            _ if is_unreachable(status) => {
+                Trouble::Lost(format!("the executor at {address} cannot be reached: {cause}"))
+            }
+            _ if Reason::SESSION_NOT_FOUND.is(status) => {
+                Trouble::Lost(format!("the terminal is gone from the executor at {address}"))
+            }
+            Code::PermissionDenied | Code::Unauthenticated => {
+                Trouble::Lost(format!("the executor at {address} refuses the run: {cause}"))
+            }
             _ => Trouble::Refused(cause),
         }
     }
 
     fn reattach_request(&self) -> v1::ReattachRequest {
-        v1::ReattachRequest { session_id: self.session.id.clone(), secret: self.session.secret.clone(), epoch: self.epoch }
+        v1::ReattachRequest {
+            session_id: self.session.id.clone(),
+            secret: self.session.secret.clone(),
+            epoch: self.epoch,
+        }
     }
 
     /// Claims the session, which fences off its earlier drivers.
     pub async fn reattach(&mut self) -> Result<(), Trouble> {
-        self.call(self.reattach_request(), Duration::ZERO, async |mut to, request| to.reattach(request).await).await.map(drop)
+        self.call(self.reattach_request(), Duration::ZERO, |mut to, request| async move {
+            to.reattach(request).await
+        })
+        .await
+        .map(drop)
     }
 
     /// Whether the keys were typed, and what the terminal was then doing.
-    pub async fn send(&mut self, sequence: u64, command: &Command, settings: &Settings) -> Result<(bool, step::Status), Trouble> {
+    pub async fn send(
+        &mut self,
+        sequence: u64,
+        command: &Command,
+        settings: &Settings,
+    ) -> Result<(bool, step::Status), Trouble> {
         let duration_seconds = command.duration.max(*settings.profile.durations().start());
         let request = v1::SendKeysRequest {
             session_id: self.session.id.clone(),
@@ -148,27 +177,45 @@ impl Terminal {
             max_command_seconds: settings.budgets.command_time.map(|limit| limit.as_secs_f64()),
         };
         let wait = Duration::from_secs_f64(duration_seconds);
-        let sent = self.call(request, wait, async |mut to, request| to.send_keys(request).await).await?;
+        let sent =
+            self.call(request, wait, |mut to, request| async move { to.send_keys(request).await }).await?;
         Ok((sent.typed, sent.state.unwrap_or_default().into()))
     }
 
     pub async fn read(&mut self, from: Position, max_bytes: u32) -> Result<Sight, Trouble> {
         let session_id = self.session.id.clone();
-        let request = v1::ReadOutputRequest { session_id, cursor: from.cursor, max_bytes, recording_offset: Some(from.recording) };
-        let output = self.call(request, Duration::ZERO, async |mut to, request| to.read_output(request).await).await?;
-        let recording = output.recording.last().map_or(from.recording, |frame| frame.offset + frame.data.len() as u64);
+        let request = v1::ReadOutputRequest {
+            session_id,
+            cursor: from.cursor,
+            max_bytes,
+            recording_offset: Some(from.recording),
+        };
+        let output = self
+            .call(request, Duration::ZERO, |mut to, request| async move { to.read_output(request).await })
+            .await?;
+        let recording =
+            output.recording.last().map_or(from.recording, |frame| frame.offset + frame.data.len() as u64);
         let frames = output.recording.iter().map(|frame| {
-            let mut text = String::with_capacity(self.decoder.max_utf8_buffer_length(frame.data.len()).unwrap_or(0));
+            let mut text =
+                String::with_capacity(self.decoder.max_utf8_buffer_length(frame.data.len()).unwrap_or(0));
             let _ = self.decoder.decode_to_string(&frame.data, &mut text, false);
             ((frame.seconds * 1e3).round() / 1e3, text)
         });
-        let read = Read { position: Position { cursor: output.next_cursor, recording }, frames: frames.collect() };
-        Ok(Sight { text: output.text, screen: output.screen, status: output.state.unwrap_or_default().into(), read })
+        let read =
+            Read { position: Position { cursor: output.next_cursor, recording }, frames: frames.collect() };
+        Ok(Sight {
+            text: output.text,
+            screen: output.screen,
+            status: output.state.unwrap_or_default().into(),
+            read,
+        })
     }
 
     pub async fn interrupt(&mut self) -> Result<(), Trouble> {
         let request = v1::InterruptRequest { session_id: self.session.id.clone() };
-        self.call(request, Duration::ZERO, async |mut to, request| to.interrupt(request).await).await.map(drop)
+        self.call(request, Duration::ZERO, |mut to, request| async move { to.interrupt(request).await })
+            .await
+            .map(drop)
     }
 
     /// Runs a script beside the terminal, once for each `name`.
@@ -179,42 +226,71 @@ impl Terminal {
             script: script.to_owned(),
             timeout_seconds: SCRIPT_TIMEOUT.as_secs_f64(),
         };
-        self.call(request, SCRIPT_TIMEOUT, async |mut to, request| to.run_script(request).await).await
+        self.call(request, SCRIPT_TIMEOUT, |mut to, request| async move { to.run_script(request).await })
+            .await
     }
 
-    pub async fn upload(&mut self, folder: &str, tar: impl Stream<Item = Bytes> + Send + 'static) -> Result<(), Trouble> {
+    pub async fn upload(
+        &mut self,
+        folder: &str,
+        tar: impl Stream<Item = Bytes> + Send + 'static,
+    ) -> Result<(), Trouble> {
         let (session_id, folder) = (self.session.id.clone(), folder.to_owned());
-        let pieces = tar.map(move |data| v1::UploadRequest { session_id: session_id.clone(), folder: folder.clone(), data });
-        let uploaded = self.client.upload(pieces.boxed()).await;
+        let pieces = tar.map(move |data| v1::UploadRequest {
+            session_id: session_id.clone(),
+            folder: folder.clone(),
+            data,
+        });
+        let uploaded = self.client.upload(pieces).await;
         uploaded.map(drop).map_err(|status| self.trouble(&status))
     }
 
-    pub async fn download(&mut self, path: &str) -> Result<impl Stream<Item = Result<Bytes, Status>> + use<>, Status> {
+    pub async fn download(
+        &mut self,
+        path: &str,
+    ) -> Result<impl Stream<Item = Result<Bytes, Status>> + use<>, Status> {
         self.reattach().await.map_err(|trouble| Status::unavailable(trouble.to_string()))?;
         let request = v1::DownloadRequest { session_id: self.session.id.clone(), path: path.to_owned() };
         Ok(self.client.download(request).await?.into_inner().map_ok(|piece| piece.data))
     }
 
     /// The raw output, for which the session need not be claimed.
-    pub async fn watch(&mut self, offset: u64) -> Result<impl Stream<Item = Result<v1::Frame, Status>> + use<>, Status> {
-        let request = v1::WatchOutputRequest { session_id: self.session.id.clone(), secret: self.session.secret.clone(), offset };
-        Ok(self.client.watch_output(request).await?.into_inner().map_ok(|piece| piece.frame.unwrap_or_default()))
+    pub async fn watch(
+        &mut self,
+        offset: u64,
+    ) -> Result<impl Stream<Item = Result<v1::Frame, Status>> + use<>, Status> {
+        let request = v1::WatchOutputRequest {
+            session_id: self.session.id.clone(),
+            secret: self.session.secret.clone(),
+            offset,
+        };
+        Ok(self
+            .client
+            .watch_output(request)
+            .await?
+            .into_inner()
+            .map_ok(|piece| piece.frame.unwrap_or_default()))
     }
 
     async fn close(&mut self) -> Result<(), Trouble> {
         let request = v1::CloseSessionRequest { session_id: self.session.id.clone() };
-        self.call(request, Duration::ZERO, async |mut to, request| to.close_session(request).await).await.map(drop)
+        self.call(request, Duration::ZERO, |mut to, request| async move { to.close_session(request).await })
+            .await
+            .map(drop)
     }
 }
 
 impl From<v1::TerminalState> for step::Status {
     fn from(state: v1::TerminalState) -> Self {
-        let (activity, v1::TerminalState { exit_code, program, running_seconds, unfinished_command, .. }) = (state.activity(), state);
+        let (activity, v1::TerminalState { exit_code, program, running_seconds, unfinished_command, .. }) =
+            (state.activity(), state);
         match activity {
             v1::Activity::AtPrompt => Self::AtPrompt { exit_code },
             v1::Activity::ShellExited => Self::ShellExited { exit_code },
             v1::Activity::WaitingForInput => Self::Waiting { program, unfinished_command },
-            v1::Activity::Running | v1::Activity::Unspecified => Self::Running { program, seconds: running_seconds },
+            v1::Activity::Running | v1::Activity::Unspecified => {
+                Self::Running { program, seconds: running_seconds }
+            }
         }
     }
 }

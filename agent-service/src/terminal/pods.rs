@@ -36,7 +36,13 @@ pub struct PodArgs {
     #[arg(long, env = "DECKHAND_POD_TEMPLATE", value_name = "FILE", value_parser = flags::text_file, requires = "pod_images")]
     pod_template: Option<String>,
     /// The images that runs may ask for, with * for any text.
-    #[arg(long, env = "DECKHAND_POD_IMAGES", value_name = "GLOBS", value_delimiter = ',', requires = "pod_template")]
+    #[arg(
+        long,
+        env = "DECKHAND_POD_IMAGES",
+        value_name = "GLOBS",
+        value_delimiter = ',',
+        requires = "pod_template"
+    )]
     pod_images: Vec<String>,
     /// How long a pod may take to start.
     #[arg(long, env = "DECKHAND_POD_START_TIMEOUT", value_name = "TIME", default_value = "5m", value_parser = flags::duration)]
@@ -66,8 +72,10 @@ fn words(error: &kube::Error) -> String {
 impl Pods {
     pub async fn connect(args: PodArgs) -> anyhow::Result<Option<Self>> {
         let Some(template) = &args.pod_template else { return Ok(None) };
-        let mut template: Pod = serde_json::from_str(template).context("the pod template is not a Pod in JSON")?;
-        let port = terminal(&mut template).and_then(|container| u16::try_from(container.ports.as_ref()?.first()?.container_port).ok());
+        let mut template: Pod =
+            serde_json::from_str(template).context("the pod template is not a Pod in JSON")?;
+        let port = terminal(&mut template)
+            .and_then(|container| u16::try_from(container.ports.as_ref()?.first()?.container_port).ok());
         let port = port.context("the pod template needs a container named `terminal`, with a port")?;
         let client = kube::Client::try_default().await.context("cannot find the Kubernetes cluster")?;
         let namespace = template.namespace().unwrap_or_else(|| client.default_namespace().to_owned());
@@ -76,7 +84,12 @@ impl Pods {
 
     pub fn check(&self, image: &str) -> Result<(), Refusal> {
         let allowed = &self.args.pod_images;
-        let refusal = || Refusal::NotAllowed(format!("the image {image:?} is not among those allowed: {}", allowed.join(", ")));
+        let refusal = || {
+            Refusal::NotAllowed(format!(
+                "the image {image:?} is not among those allowed: {}",
+                allowed.join(", ")
+            ))
+        };
         allowed.iter().any(|glob| WildMatch::new(glob).matches(image)).then_some(()).ok_or_else(refusal)
     }
 
@@ -86,7 +99,9 @@ impl Pods {
         let mut obstacle = "Kubernetes gave no reason".to_owned();
         let (pod, limit) = (self.pod(&hold.run_id, &own, settings), self.args.pod_start_timeout);
         let started = timeout(limit, self.run(&pod, &mut obstacle)).await;
-        match started.unwrap_or_else(|_| Err(format!("{obstacle}, after {}", humantime::format_duration(limit)))) {
+        match started
+            .unwrap_or_else(|_| Err(format!("{obstacle}, after {}", humantime::format_duration(limit))))
+        {
             Ok(address) => Ok(Place { address: address.to_string(), host: None, pod: Some(own) }),
             Err(cause) => {
                 self.delete(&own.name).await;
@@ -101,10 +116,17 @@ impl Pods {
         pod.labels_mut().insert(RUN_LABEL.to_owned(), run_id.to_owned());
         if let Some(container) = terminal(&mut pod) {
             container.image.clone_from(&settings.image);
-            let token = EnvVar { name: "DECKHAND_TOKEN".to_owned(), value: Some(own.token.clone()), value_from: None };
+            let token = EnvVar {
+                name: "DECKHAND_TOKEN".to_owned(),
+                value: Some(own.token.clone()),
+                value_from: None,
+            };
             container.env.get_or_insert_default().push(token);
             let asked = [("cpu", &settings.cpu), ("memory", &settings.memory)];
-            let asked: BTreeMap<_, _> = asked.into_iter().filter_map(|(name, amount)| Some((name.to_owned(), Quantity(amount.clone()?)))).collect();
+            let asked: BTreeMap<_, _> = asked
+                .into_iter()
+                .filter_map(|(name, amount)| Some((name.to_owned(), Quantity(amount.clone()?))))
+                .collect();
             let resources = container.resources.get_or_insert_default();
             resources.requests.get_or_insert_default().extend(asked.clone());
             resources.limits.get_or_insert_default().extend(asked);
@@ -117,7 +139,10 @@ impl Pods {
         while let Err(error) = self.api.create(&PostParams::default(), pod).await {
             match &error {
                 kube::Error::Api(status) if status.reason == "AlreadyExists" => break,
-                kube::Error::Api(status) if matches!(status.code, 400..=404 | 422) && !status.message.contains("exceeded quota") => {
+                kube::Error::Api(status)
+                    if matches!(status.code, 400..=404 | 422)
+                        && !status.message.contains("exceeded quota") =>
+                {
                     return Err(words(&error));
                 }
                 _ => *obstacle = words(&error),
@@ -136,9 +161,14 @@ impl Pods {
             let both = |reason: &Option<String>, message: &Option<String>| {
                 [reason, message].into_iter().flatten().map(|text| text.trim()).collect::<Vec<_>>().join(": ")
             };
-            let containers = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+            let containers =
+                status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
             for state in containers.filter_map(|container| container.state.as_ref()) {
-                if let Some(waiting) = state.waiting.as_ref().filter(|why| why.reason.as_deref().is_some_and(|why| !STARTING.contains(&why))) {
+                if let Some(waiting) = state
+                    .waiting
+                    .as_ref()
+                    .filter(|why| why.reason.as_deref().is_some_and(|why| !STARTING.contains(&why)))
+                {
                     return Err(both(&waiting.reason, &waiting.message));
                 }
                 if let Some(ended) = state.terminated.as_ref().filter(|ended| ended.exit_code != 0) {
@@ -149,11 +179,14 @@ impl Pods {
                 return Err(both(&status.reason.or(status.phase), &status.message));
             }
             let conditions = status.conditions.unwrap_or_default();
-            let is_ready = conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True");
+            let is_ready =
+                conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True");
             if let Some(ip) = status.pod_ip.and_then(|ip| ip.parse().ok()).filter(|_| is_ready) {
                 return Ok(SocketAddr::new(ip, self.port));
             }
-            if let Some(unmet) = conditions.iter().find(|condition| condition.status == "False" && condition.reason.is_some()) {
+            if let Some(unmet) =
+                conditions.iter().find(|condition| condition.status == "False" && condition.reason.is_some())
+            {
                 *obstacle = both(&unmet.reason, &unmet.message);
             }
         }
@@ -173,7 +206,8 @@ impl Pods {
         let labels = self.template.labels().iter().map(|(name, value)| format!("{name}={value}"));
         let selector = labels.chain([RUN_LABEL.to_owned()]).collect::<Vec<_>>().join(",");
         for pod in self.api.list(&ListParams::default().labels(&selector)).await? {
-            let (pod_name, phase) = (pod.name_any(), pod.status.as_ref().and_then(|status| status.phase.as_deref()));
+            let (pod_name, phase) =
+                (pod.name_any(), pod.status.as_ref().and_then(|status| status.phase.as_deref()));
             let is_needed = match journal.row(pod.labels().get(RUN_LABEL).map_or("", String::as_str)).await {
                 Ok(row) if row.is_stopped => row.pod == pod_name && !has_ended(phase),
                 Ok(row) => row.pod == pod_name || name(&row.id, row.epoch) == pod_name,

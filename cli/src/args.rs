@@ -1,0 +1,310 @@
+//! The commands and their flags. A run's settings are declared in `agent.proto`.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::{Args, CommandFactory, Parser, Subcommand, builder::BoolishValueParser};
+use deckhand_agent::ExecutorAccess;
+use deckhand_proto::{address::Address, flags, v1};
+
+use crate::batch::BatchArgs;
+
+/// A model, a task and a real tmux terminal.
+#[derive(Parser)]
+#[command(
+    name = "deckhand",
+    version,
+    max_term_width = 110,
+    after_help = "\
+Exit codes: 0 completed, 1 failed, 2 usage error, 3 incomplete, 4 awaiting approval, 130 cancelled.
+
+Examples:
+  deckhand run 'Make the tests pass.' --model anthropic/claude-sonnet-4-5
+  deckhand list --outcome incomplete
+  deckhand resume RUN --max-steps 800"
+)]
+pub enum Command {
+    #[command(flatten)]
+    Call(Box<Call>),
+    /// Serve the agent service or an executor.
+    #[command(subcommand)]
+    Serve(Service),
+    /// Print a shell's completion script.
+    #[command(after_help = "Example:\n  source <(deckhand completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+pub enum Service {
+    /// The loop, its budgets and its journal.
+    Agent(Box<deckhand_agent::ServeArgs>),
+    /// The terminals.
+    Executor(Box<deckhand_executor::ServeArgs>),
+}
+
+#[derive(Subcommand)]
+pub enum Call {
+    /// Do a task.
+    #[command(after_help = "\
+Examples:
+  deckhand run 'Make the tests pass.' --model openai/gpt-5 --max-cost 2
+  deckhand run 'Free some disk.' --model openai/qwen3 --base-url http://localhost:8000/v1 --confirm always
+  deckhand run 'Renew the certificate.' --model openai/gpt-5 --executor 'exec:ssh web deckhand-executor stdio'")]
+    Run {
+        /// What is to be done.
+        task: String,
+        #[command(flatten)]
+        start: StartArgs,
+    },
+    /// Let a stopped run go on.
+    #[command(after_help = "\
+Examples:
+  deckhand resume RUN --max-steps 800
+  deckhand resume RUN --message 'Now add a test.' --model openai/gpt-5")]
+    Resume(GoOnArgs),
+    /// Type the batch that a run awaits a word on, and go on.
+    Approve(GoOnArgs),
+    /// Type none of that batch, tell the model, and go on.
+    #[command(after_help = "Example:\n  deckhand deny RUN --message 'Keep that folder.'")]
+    Deny(GoOnArgs),
+    /// Start a new run from a run's first steps, in a new terminal. Files are not rewound.
+    #[command(
+        after_help = "Example:\n  deckhand fork RUN --at-step 12 --message 'Try a virtual environment.'"
+    )]
+    Fork {
+        /// How many replies to keep. Default: all.
+        #[arg(long, env = "DECKHAND_AT_STEP", value_name = "N")]
+        at_step: Option<u32>,
+        #[command(flatten)]
+        go_on: GoOnArgs,
+    },
+    /// Type a recorded run again, with no model and no key.
+    #[command(after_help = "Example:\n  deckhand replay trajectory.json --workdir \"$(mktemp -d)\"")]
+    Replay {
+        /// An ATIF trajectory, v1.0 to v1.8. Its commands really run.
+        #[arg(value_name = "TRAJECTORY")]
+        recording: String,
+        #[command(flatten)]
+        start: StartArgs,
+    },
+    /// Do every task in a JSON Lines file. Run again, it goes on and repeats nothing.
+    #[command(after_help = "\
+A line has \"task\", and may have \"id\", \"workdir\", \"labels\", \"image\", \"setup\" and \"check\".
+
+Example:
+  deckhand batch tasks.jsonl --model openai/gpt-5 --concurrency 32 --attempts 4 --confirm never")]
+    Batch(BatchArgs),
+    /// List runs, newest first.
+    List {
+        /// Only runs with this outcome.
+        #[arg(long, env = "DECKHAND_OUTCOME", value_parser = flags::choice(v1::RunOutcome::as_str_name))]
+        outcome: Option<i32>,
+        /// The most runs to list, up to 1000.
+        #[arg(long, env = "DECKHAND_PAGE_SIZE", value_name = "N", default_value_t = 50)]
+        page_size: u32,
+        /// Go on where the last page ended.
+        #[arg(long, env = "DECKHAND_PAGE_TOKEN", value_name = "TOKEN")]
+        page_token: Option<String>,
+        #[command(flatten)]
+        client: ClientArgs,
+    },
+    /// Show a run as it stands.
+    Show(OneRun),
+    /// Follow a run until it stops.
+    Watch {
+        /// Show its raw terminal, escape sequences and all.
+        #[arg(long, env = "DECKHAND_TERMINAL", value_parser = BoolishValueParser::new())]
+        terminal: bool,
+        /// Begin after this event.
+        #[arg(long, env = "DECKHAND_CURSOR", value_name = "N", default_value_t = 0)]
+        cursor: u64,
+        #[command(flatten)]
+        one: OneRun,
+    },
+    /// Stop a run, and interrupt its foreground command.
+    Cancel(OneRun),
+    /// Write a run out as a trajectory, a recording or a page.
+    #[command(after_help = "\
+Examples:
+  deckhand export RUN > trajectory.json
+  deckhand export RUN --format html --output report.html
+  deckhand export RUN --format linear --output histories/")]
+    Export {
+        /// linear gives a trajectory for each history between compactions, exactly as the model saw it.
+        #[arg(long, env = "DECKHAND_FORMAT", default_value = "atif", value_parser = flags::choice(v1::ExportFormat::as_str_name))]
+        format: i32,
+        /// A file, or for linear a folder. Default: standard output.
+        #[arg(long, env = "DECKHAND_OUTPUT", value_name = "PATH")]
+        output: Option<PathBuf>,
+        /// Give each reply as the model wrote it, with no tool calls. Default: as the run was started.
+        #[arg(long, env = "DECKHAND_RAW_CONTENT", value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+        #[arg(default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+        raw_content: Option<bool>,
+        #[command(flatten)]
+        one: OneRun,
+    },
+    /// Remove stopped runs, and close their terminals.
+    Delete {
+        /// The run's id.
+        #[arg(required_unless_present = "older_than")]
+        run: Option<String>,
+        /// Without RUN, all that stopped at least this long ago, such as 30d.
+        #[arg(long, env = "DECKHAND_OLDER_THAN", value_name = "TIME", value_parser = flags::duration)]
+        older_than: Option<Duration>,
+        #[command(flatten)]
+        client: ClientArgs,
+    },
+}
+
+#[derive(Args)]
+#[command(about = None, long_about = None)]
+pub struct OneRun {
+    /// The run's id.
+    pub run: String,
+    #[command(flatten)]
+    pub client: ClientArgs,
+}
+
+#[derive(Args)]
+#[command(about = None, long_about = None)]
+pub struct StartArgs {
+    /// Copy a file or folder in before the first step, to the working folder or FOLDER.
+    #[arg(long, env = "DECKHAND_COPY_IN", value_name = "LOCAL[:FOLDER]")]
+    pub copy_in: Vec<String>,
+    /// A label to keep with the run.
+    #[arg(long, env = "DECKHAND_LABEL", value_name = "NAME=VALUE", value_parser = label)]
+    pub label: Vec<(String, String)>,
+    #[command(flatten)]
+    pub order: OrderArgs,
+}
+
+#[derive(Args)]
+#[command(about = None, long_about = None)]
+pub struct GoOnArgs {
+    /// The run's id.
+    pub run: String,
+    /// Words for the model. A completed run needs them: they are its next instruction.
+    #[arg(long, env = "DECKHAND_MESSAGE", value_name = "TEXT")]
+    pub message: Option<String>,
+    #[command(flatten)]
+    pub order: OrderArgs,
+}
+
+/// What every command that sets a run going takes.
+#[derive(Args)]
+#[command(about = None, long_about = None)]
+pub struct OrderArgs {
+    /// Keep an ATIF trajectory in this file, at most a second behind.
+    #[arg(long, env = "DECKHAND_TRAJECTORY", value_name = "FILE")]
+    pub trajectory: Option<PathBuf>,
+    /// Copy a file or folder out when the run stops, to this folder or LOCAL.
+    #[arg(long, env = "DECKHAND_COPY_OUT", value_name = "PATH[:LOCAL]")]
+    pub copy_out: Vec<String>,
+    /// The same id again joins the same run instead of starting another.
+    #[arg(long, env = "DECKHAND_REQUEST_ID", value_name = "ID")]
+    pub request_id: Option<String>,
+    /// Return at once, and leave the run to the server.
+    #[arg(long, env = "DECKHAND_DETACH", value_parser = BoolishValueParser::new())]
+    pub detach: bool,
+    #[command(flatten)]
+    pub settings: v1::RunSettings,
+    #[command(flatten)]
+    pub client: ClientArgs,
+}
+
+#[derive(Clone, Args)]
+#[command(about = None, long_about = None)]
+pub struct ClientArgs {
+    /// Print the result as one JSON object.
+    #[arg(long, env = "DECKHAND_JSON", value_parser = BoolishValueParser::new(), help_heading = "Output")]
+    pub json: bool,
+    /// The journal's folder, without --server. Default: ~/.local/state/deckhand.
+    #[arg(long, env = "DECKHAND_STATE", value_name = "DIR", help_heading = "Service")]
+    pub state: Option<PathBuf>,
+    /// Use this agent service instead of hosting one: unix:PATH or HOST:PORT.
+    #[arg(long, env = "DECKHAND_SERVER", value_name = "ADDRESS", help_heading = "Service")]
+    pub server: Option<Address>,
+    /// The token for the server.
+    #[arg(long, env = "DECKHAND_TOKEN", hide_env_values = true, help_heading = "Service")]
+    pub token: Option<String>,
+    /// Use TLS, trusting the system's authorities.
+    #[arg(long, env = "DECKHAND_TLS", value_parser = BoolishValueParser::new(), help_heading = "Service")]
+    pub tls: bool,
+    /// Use TLS, trusting this PEM authority.
+    #[arg(long, env = "DECKHAND_TLS_CA", value_name = "FILE", value_parser = flags::text_file, help_heading = "Service")]
+    pub tls_ca: Option<String>,
+    /// Present this PEM certificate (mutual TLS).
+    #[arg(long, env = "DECKHAND_TLS_CERT", value_name = "FILE", value_parser = flags::text_file, help_heading = "Service")]
+    #[arg(requires = "tls_key")]
+    pub tls_cert: Option<String>,
+    /// The certificate's PEM key.
+    #[arg(long, env = "DECKHAND_TLS_KEY", value_name = "FILE", value_parser = flags::text_file, help_heading = "Service")]
+    #[arg(requires = "tls_cert")]
+    pub tls_key: Option<String>,
+    /// Use TLS, and expect this name in the server's certificate instead of its host's.
+    #[arg(long, env = "DECKHAND_TLS_NAME", value_name = "NAME", help_heading = "Service")]
+    pub tls_name: Option<String>,
+    #[command(flatten)]
+    pub executors: ExecutorAccess,
+}
+
+impl Call {
+    pub fn client(&self) -> &ClientArgs {
+        match self {
+            Self::Run { start, .. } | Self::Replay { start, .. } => &start.order.client,
+            Self::Resume(go_on) | Self::Approve(go_on) | Self::Deny(go_on) | Self::Fork { go_on, .. } => {
+                &go_on.order.client
+            }
+            Self::Show(one) | Self::Cancel(one) | Self::Watch { one, .. } | Self::Export { one, .. } => {
+                &one.client
+            }
+            Self::List { client, .. }
+            | Self::Delete { client, .. }
+            | Self::Batch(BatchArgs { client, .. }) => client,
+        }
+    }
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .ok_or("write it as NAME=VALUE")
+}
+
+pub fn command() -> clap::Command {
+    let under = |arg: &clap::Arg, headings: &[&str]| {
+        arg.get_help_heading().is_some_and(|heading| headings.contains(&heading))
+    };
+    // A variable is a default for new runs. It must not quietly change the model or the policy of an old one.
+    let keep_settings =
+        |arg: clap::Arg| if under(&arg, &["Model", "Safety", "Terminal"]) { arg.env(None) } else { arg };
+    let no_model = |arg: clap::Arg| {
+        if under(&arg, &["Model"]) && arg.get_id() != "profile" { arg.env(None).hide(true) } else { arg }
+    };
+    let command = Command::command().mut_subcommand("replay", |replay| replay.mut_args(no_model));
+    ["resume", "approve", "deny", "fork"]
+        .iter()
+        .fold(command, |command, name| command.mut_subcommand(name, |go_on| go_on.mut_args(keep_settings)))
+}
+
+/// clap's error without its usage.
+pub fn in_one_line(error: &clap::Error) -> String {
+    let text = error.render().to_string();
+    let lines = text
+        .lines()
+        .map(str::trim)
+        .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+    lines
+        .filter(|line| !line.is_empty())
+        .collect::<Vec<_>>()
+        .join(" ")
+        .trim_start_matches("error: ")
+        .to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_flags_are_consistent() {
+        super::command().debug_assert();
+    }
+}
