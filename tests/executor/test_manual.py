@@ -1,0 +1,49 @@
+"""The examples in docs/executor.md: the client, against each way to start a server."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+
+import pytest
+from harness import REPOSITORY, Scratch
+
+
+def blocks(language: str) -> list[str]:
+    page = (REPOSITORY / "docs/executor.md").read_text()
+    return re.findall(rf"^```{language}\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+
+
+PLAIN, SANDBOX = blocks("sh")
+(CLIENT,), (PRINTED,) = blocks("python"), blocks("text")
+
+
+@pytest.fixture
+def scratch() -> Iterator[Scratch]:
+    with Scratch() as machine:
+        yield machine
+
+
+def run_client(scratch: Scratch, server: str, client: str) -> str:
+    assert scratch.spawn("bash", "-c", server, env={"PRIVATE": "1"}).address
+    env = {"PYTHONPATH": str(REPOSITORY / "clients/python/src")}
+    return scratch.spawn(sys.executable, "-c", client, env=env).wait().ok().stdout
+
+
+@pytest.mark.parametrize("server", [PLAIN, SANDBOX], ids=["plain", "sandbox"])
+def test_the_client_prints_what_the_page_says(scratch: Scratch, server: str):
+    assert run_client(scratch, server, CLIENT) == PRINTED
+
+
+@pytest.mark.parametrize("server", [PLAIN, SANDBOX], ids=["plain", "sandbox"])
+def test_the_sandbox_has_the_current_folder_and_nothing_else_of_the_user_s(scratch: Scratch, server: str):
+    probes = {
+        "folder": "touch made",
+        "home": f"test -e {scratch.home}",
+        "variables": "test -v PRIVATE",
+        "network": f"test $(readlink /proc/self/ns/net) = {os.readlink('/proc/self/ns/net')!r}",
+    }
+    script = "".join(f"{probe} && echo {name} >> reached\n" for name, probe in probes.items())
+    (scratch.work / "probes").write_text(script)
+    run_client(scratch, server, CLIENT.replace("echo $((n * 7))", ". ./probes"))
+    assert scratch.read("reached").split() == (["folder"] if server == SANDBOX else list(probes))
