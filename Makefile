@@ -1,0 +1,94 @@
+# Each target installs what it lacks. `make` alone lists them.
+
+PROFILE ?= dev
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+export DECKHAND_BIN := $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
+VENV := $(CURDIR)/.venv
+PYTEST := $(VENV)/bin/python -m pytest --quiet
+NPM := npm --prefix clients/typescript --silent
+
+# As variables of the environment, so that no shell reads the task.
+override TASK := $(value TASK)
+export TASK MODEL
+
+.PHONY: help run build tools packages setup test test-rust test-python test-typescript lint test-model test-cluster \
+	soak bench images wheel release
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
+
+run: build ## Run TASK= with MODEL=, or replay a small example
+	@scripts/need tmux=tmux
+	@if [ -n "$$TASK" ]; then "$$DECKHAND_BIN/deckhand" run $${MODEL:+--model "$$MODEL"} -- "$$TASK"; else \
+	    folder=$$(mktemp -d) && trap 'rm -r "$$folder"' EXIT && \
+	    "$$DECKHAND_BIN/deckhand" replay examples/greeter.json --workdir "$$folder"; fi
+
+build:
+	@scripts/need cc=build-essential
+	cargo build --locked --profile $(PROFILE) --workspace --bins
+
+# The static executor is linked where the ordinary one lies, which the last line puts back.
+tools:
+	@scripts/need cc=build-essential tmux=tmux
+	cargo rustc --locked --profile $(PROFILE) --package deckhand-executor --bin deckhand-executor -- \
+	    -C target-feature=+crt-static -C strip=symbols
+	deploy/bundle-tools "$$DECKHAND_BIN/deckhand-executor" "$$DECKHAND_BIN/tools"
+	$(MAKE) build
+
+packages:
+	@scripts/need cc=build-essential tmux=tmux postgresql openssh-server ssh=openssh-client bwrap=bubblewrap \
+	    chromium=chromium less=less vi=vim-tiny nano=nano gdb=gdb openssl=openssl python3=python3 node=nodejs npm=npm
+
+$(VENV)/installed: tests/requirements.txt
+	scripts/venv $(VENV) $<
+	@touch $@
+
+clients/typescript/node_modules/.package-lock.json: clients/typescript/package-lock.json | packages
+	$(NPM) ci
+
+setup: packages $(VENV)/installed clients/typescript/node_modules/.package-lock.json
+
+test: test-rust test-python test-typescript ## Every test that needs no cluster and no real model
+
+test-rust: setup tools
+	$(VENV)/bin/python tests/support/postgres.py cargo test --locked --profile $(PROFILE) --workspace --all-targets
+
+test-python: setup tools
+	$(PYTEST) --numprocesses 4 tests clients/python/tests --ignore tests/cluster --ignore tests/model
+
+test-typescript: setup tools
+	$(NPM) test
+
+lint: setup ## Formats, linters, type checkers, and the protos against their baseline
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	cd clients/python && $(VENV)/bin/mypy
+	$(NPM) run check
+
+test-model: setup build ## Against llama.cpp: llama-server on PATH, and a model's file in DECKHAND_TEST_GGUF
+	$(PYTEST) tests/model
+
+test-cluster: $(VENV)/installed ## Install the chart on the cluster that KUBECONFIG names, and cause faults
+	$(PYTEST) tests/cluster
+
+soak: setup build ## 10,000 random batches, a minute's flood and 200 kills
+	DECKHAND_TEST_SOAK_BATCHES=10000 DECKHAND_TEST_FLOOD_SECONDS=60 \
+	    cargo test --locked --profile $(PROFILE) --workspace --test executor -- soak flood
+	DECKHAND_KILLS=200 $(PYTEST) --timeout 3600 tests/runs/test_kills.py
+
+release:
+	$(MAKE) tools PROFILE=release
+
+bench: $(VENV)/installed release ## Deckhand beside Terminus-2 and SWE-ReX; FIGURES= picks some
+	scripts/venv $(TARGET)/peers tests/bench/peers/requirements.txt
+	DECKHAND_BIN=$(TARGET)/release PEER_PYTHON=$(TARGET)/peers/bin/python PYTHONPATH=tests/support \
+	    $(VENV)/bin/python tests/bench $(FIGURES)
+
+images: release ## The agent's and the executor's images, in target/images
+	@scripts/need buildah=buildah
+	DECKHAND_BIN=$(TARGET)/release deploy/build-images $(TARGET)/images
+
+wheel: $(VENV)/installed release ## The Python package with the programs inside, in target/wheels
+	cd clients/python && DECKHAND_BIN=$(TARGET)/release $(VENV)/bin/python -m hatchling build -t wheel -d $(TARGET)/wheels
