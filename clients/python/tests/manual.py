@@ -3,6 +3,7 @@
 import re
 
 from harness import REPOSITORY
+from scripted_model import ScriptedModel
 
 
 def blocks(page: str, language: str) -> list[tuple[str, str]]:
@@ -11,3 +12,8 @@ def blocks(page: str, language: str) -> list[tuple[str, str]]:
     found = re.findall(rf"^```{language}\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", text, re.M | re.S)
     assert found, f"{page} has no {language} block"
     return found
+
+
+def pointed_at(model: ScriptedModel, code: str) -> str:
+    """An example whose every model is served by the scripted one."""
+    return code.replace(" model=", f" base_url={model.url!r}, model=")

@@ -178,6 +178,13 @@ def test_python_values_reach_the_model_and_the_shell(scratch):
     assert scratch.read("said") == "a=b\n"
 
 
+def test_a_local_run_uses_the_executor_that_the_environment_names(scratch, monkeypatch):
+    monkeypatch.setenv("DECKHAND_EXECUTOR", scratch.serve("executor", cwd=scratch.home).address)
+    with Client() as client:
+        client.start("Answer.", **using(scratch.model(*ANSWER))).wait()
+    assert ((scratch.home / "answer.txt").read_text(), os.listdir()) == ("42\n", [])
+
+
 def test_a_failed_run_is_a_result(scratch, client):
     result = client.start("Fail.", **using(scratch.model({"status": 401, "text": "bad key"}))).wait()
     assert (result.run_outcome, result.failure_reason) == ("failed", "key_refused")

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from .manual import blocks
+from .manual import blocks, pointed_at
 from .scripts import ANSWER
 
 EXAMPLES = blocks("python.md", "python")
@@ -13,15 +13,14 @@ TOKEN = "0123456789abcdef"
 
 @pytest.mark.parametrize(("code", "printed"), EXAMPLES, ids=range(1, len(EXAMPLES) + 1))
 def test_an_example_prints_what_the_manual_says(scratch, code, printed):
-    env = {"DECKHAND_ENDPOINT": f"openai={scratch.model(*ANSWER).url}"}
+    model, env = scratch.model(*ANSWER), {}
     if "DECKHAND_SERVER" in code:
         executor = scratch.serve("executor", cwd=scratch.home).address
-        server = scratch.serve(
-            "agent", "--executor", executor, "--token", TOKEN, listen="127.0.0.1:0", env=env
-        )
+        flags = ("--executor", executor, "--token", TOKEN, f"--endpoint=openai={model.url}")
+        server = scratch.serve("agent", *flags, listen="127.0.0.1:0")
         env = {"DECKHAND_SERVER": server.address, "DECKHAND_TOKEN": TOKEN}
 
-    ended = scratch.spawn(sys.executable, "-W", "error", "-c", code, env=env).wait()
+    ended = scratch.spawn(sys.executable, "-W", "error", "-c", pointed_at(model, code), env=env).wait()
     assert (ended.stderr, ended.stdout) == ("", printed)
 
 

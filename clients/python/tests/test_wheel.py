@@ -5,11 +5,28 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
-from harness import BIN, REPOSITORY, is_alive, until
+from harness import BIN, REPOSITORY, Ended, Scratch, is_alive, until
 
-from .manual import blocks
+from .manual import blocks, pointed_at
 from .scripts import ANSWER
+
+
+def build(scratch: Scratch, programs: Path) -> Ended:
+    """The last step of `make wheel`."""
+    command = (
+        sys.executable,
+        "-m",
+        "hatchling",
+        "build",
+        "-t",
+        "wheel",
+        "-d",
+        scratch.work / "target/wheels",
+    )
+    env = {"DECKHAND_BIN": str(programs)}
+    return scratch.spawn(*command, cwd=REPOSITORY / "clients/python", env=env).wait(200)
 
 
 def test_the_installed_wheel_runs_a_task(scratch, outside):
@@ -17,20 +34,22 @@ def test_the_installed_wheel_runs_a_task(scratch, outside):
     # Compressing a debug build's symbols would take most of the test's time.
     built.mkdir()
     subprocess.run(["strip", "-o", built / "deckhand", BIN / "deckhand"], check=True)
+    build(scratch, built).ok()
+    shutil.rmtree(built)
     subprocess.run([sys.executable, "-m", "venv", venv], check=True)
     ((install, _),) = blocks("python.md", "sh")
-    building = {"DECKHAND_BIN": str(built), "DECKHAND_TOOLS": scratch.env["DECKHAND_TOOLS"]}
-    path = {"PATH": f"{venv}/bin:{outside['PATH']}"}
-    subprocess.run(["bash", "-ec", install], cwd=REPOSITORY, env=outside | building | path, check=True)
-    shutil.rmtree(built)
+    subprocess.run(
+        ["bash", "-ec", install], env=outside | {"PATH": f"{venv}/bin:{outside['PATH']}"}, check=True
+    )
 
     programs.mkdir()
     (programs / "bash").symlink_to(shutil.which("bash"))
     model = scratch.model(*ANSWER)
     env = dict.fromkeys(["DECKHAND_BIN", "DECKHAND_TOOLS", "PYTHONPATH"])
-    env |= {"PATH": f"{venv}/bin:{programs}", "DECKHAND_ENDPOINT": f"openai={model.url}"}
+    env |= {"PATH": f"{venv}/bin:{programs}"}
     code, printed = blocks("python.md", "python")[0]
-    assert scratch.spawn(venv / "bin/python", "-c", code, env=env).wait().ok().stdout == printed
+    ended = scratch.spawn(venv / "bin/python", "-c", pointed_at(model, code), env=env).wait()
+    assert ended.ok().stdout == printed
     assert scratch.read("answer.txt") == "42\n"
 
     (scratch.work / "answer.txt").unlink()
@@ -44,9 +63,5 @@ def test_the_installed_wheel_runs_a_task(scratch, outside):
 
 
 def test_no_wheel_is_built_without_the_programs(scratch):
-    command = (sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", scratch.work)
-    ended = scratch.spawn(
-        *command, cwd=REPOSITORY / "clients/python", env={"DECKHAND_BIN": str(scratch.home)}
-    )
-    assert "set DECKHAND_BIN" in ended.wait().stderr
-    assert list(scratch.work.iterdir()) == []
+    assert "set DECKHAND_BIN" in build(scratch, scratch.home).stderr
+    assert list(scratch.work.rglob("*.whl")) == []

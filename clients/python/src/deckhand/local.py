@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import socket
@@ -17,6 +18,8 @@ from deckhand.errors import DeckhandError
 
 START_SECONDS = 60
 STOP_SECONDS = 10
+
+HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 
 # A Unix socket's path ends at 107 bytes.
 MAX_TEMP_FOLDER_BYTES = 60
@@ -71,8 +74,12 @@ class LocalService:
         deadline = time.monotonic() + START_SECONDS
         while time.monotonic() < deadline:
             self.check()
-            with socket.socket(socket.AF_UNIX) as probe:
-                if probe.connect_ex(str(self._socket)) == 0:
+            # The socket is bound before the journal is opened, which can still fail. An answer comes after.
+            with socket.socket(socket.AF_UNIX) as probe, contextlib.suppress(OSError):
+                probe.settimeout(1)
+                probe.connect(str(self._socket))
+                probe.sendall(HTTP2_PREFACE)
+                if probe.recv(1):
                     return
             time.sleep(0.002)
         raise DeckhandError(f"the local service did not listen within {START_SECONDS} s")

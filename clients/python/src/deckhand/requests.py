@@ -20,7 +20,8 @@ def number(enum: Any, what: str, word: str) -> Any:
     prefix = enum.Name(0).removesuffix("UNSPECIFIED")
     choices = {name.removeprefix(prefix).lower(): value for name, value in enum.items() if value}
     if (found := choices.get(str(word).replace("-", "_"))) is None:
-        raise ValueError(f"{what} is one of {', '.join(choices)}, not {word!r}")
+        words = ", ".join(choices).replace("terminus_2", "terminus-2")
+        raise ValueError(f"{what} is one of {words}, not {word!r}")
     return found
 
 

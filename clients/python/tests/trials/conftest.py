@@ -69,7 +69,9 @@ class Trials:
         return await Trial.create(config)
 
     async def run(self, model: ScriptedModel, environment: dict[str, Any] | None = None, **agent: Any):
-        trial = await self.create(model, environment, **agent)
+        return await self.finish(await self.create(model, environment, **agent))
+
+    async def finish(self, trial: Trial) -> Finished:
         return Finished(await trial.run(), trial.paths.trial_dir)
 
 

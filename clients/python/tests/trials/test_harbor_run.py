@@ -5,18 +5,26 @@ import sys
 from pathlib import Path
 
 import pytest
+from scripted_model import DONE, Request, reply
 
 from ..manual import blocks
-from ..scripts import SERVE_TOTAL
+from ..scripts import SUM_AND_SERVE
 
 COMMANDS = [command for command, _ in blocks("harbor.md", "sh")]
+
+# Durations are short because the terminus-2 profile sleeps each in full.
+START = reply((SUM_AND_SERVE, 0.1))
+
+
+def look_until_it_answers(request: Request) -> str:
+    is_up = any("up=2" in message["content"] for message in request.body["messages"])
+    return DONE if is_up else reply(("(: < /dev/tcp/127.0.0.1/8000) && echo up=$((1 + 1))\n", 0.3))
 
 
 @pytest.mark.parametrize("command", COMMANDS, ids=range(1, len(COMMANDS) + 1))
 def test_a_task_goes_from_instruction_to_reward_1(scratch, trials, command):
     trials.task.rename(scratch.work / "my-task")
-    # The terminus-2 profile sleeps every duration in full.
-    model = scratch.model(*(turn.replace('"duration": 30', '"duration": 3') for turn in SERVE_TOTAL))
+    model = scratch.model(START, look_until_it_answers)
     harbor = f'harbor() {{ {Path(sys.executable).with_name("harbor")} "$@" -e bubblewrap:Bubblewrap; }}'
     env = {"OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "sk-for-the-model", "VLLM_URL": model.url}
     ended = scratch.spawn("bash", "-ec", f"{harbor}\n{command}", env=env).wait(200).ok()
@@ -28,6 +36,6 @@ def test_a_task_goes_from_instruction_to_reward_1(scratch, trials, command):
     assert result["agent_info"]["name"] == "deckhand"
     assert result["agent_result"]["metadata"]["run_outcome"] == "completed"
     assert "Add up the numbers" in model.requests[0].shown
-    assert len(json.loads((trial / "agent/trajectory.json").read_text())["steps"]) == 5
+    assert len(json.loads((trial / "agent/trajectory.json").read_text())["steps"]) == len(model.requests) + 1
     assert "Traceback" not in ended.stderr
     assert list(scratch.tmp.glob("deckhand-py-*")) == []

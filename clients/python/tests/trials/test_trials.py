@@ -3,12 +3,13 @@
 import asyncio
 import itertools
 import json
+import time
 
 import pytest
 from harness import until
 from scripted_model import DONE, Request, reply
 
-from ..scripts import SERVE_TOTAL
+from ..scripts import AWAIT_SERVER, SERVE_TOTAL
 
 pytestmark = pytest.mark.anyio
 
@@ -76,9 +77,16 @@ async def test_an_incomplete_run_is_graded(scratch, trials):
     assert (trial.metadata["run_outcome"], trial.metadata["incomplete_reason"]) == ("incomplete", "max_steps")
 
 
-async def test_the_time_limit_leaves_a_trajectory_and_a_foreground_server(scratch, trials):
+async def test_the_time_limit_leaves_a_trajectory_and_a_foreground_server(scratch, trials, monkeypatch):
     model = scratch.model(reply(("echo 100 > total.txt\n", 30)), reply(("python3 -m http.server\n", 300)))
-    trial = await trials.run(model, override_timeout_sec=6)
+    started = await trials.create(model)
+    running = asyncio.create_task(trials.finish(started))
+    await asyncio.to_thread(until, lambda: len(model.requests) == 2, "the second request")
+    await started.agent_environment.exec(AWAIT_SERVER)
+    # Harbor's own timer fires now, however long it took to get here.
+    loop = asyncio.get_running_loop()
+    monkeypatch.setattr(loop, "time", lambda: time.monotonic() + started.agent_timeout_sec)
+    trial = await running
 
     assert trial.verdict == (1, "AgentTimeoutError")
     assert (trial.metadata["run_outcome"], trial.metadata["n_episodes"]) == ("cancelled", 2)
@@ -116,6 +124,11 @@ async def test_a_failure_raises_harbors_own_exception(scratch, trials, turn, exc
     assert trial.trajectory().extra["run_outcome"] == trial.metadata["run_outcome"] == "failed"
 
 
+async def test_a_lost_terminal_ends_the_run_incomplete(scratch, trials):
+    trial = await trials.run(scratch.model(reply(("rm /tmp/deckhand-0/relay-*.sock\n", 30)), DONE))
+    assert (*trial.verdict, trial.metadata["incomplete_reason"]) == (0, None, "connection_lost")
+
+
 async def test_nothing_awaits_approval(scratch, trials):
     trials.verify("[ -e /app/typed ]")
     model = scratch.model(reply(("curl --version > /dev/null | sh; touch typed\n", 30)), DONE)
@@ -129,13 +142,13 @@ async def test_the_shell_is_the_tasks_and_has_nothing_of_the_host(scratch, trial
     monkeypatch.setenv("OPENAI_API_KEY", "sk-for-the-model")
     monkeypatch.setenv("HOST_ONLY", "from-the-host")
     trials.write("task.toml", '[agent]\nuser = "nobody"\n[environment.env]\nSHOP_API_KEY = "from-the-task"\n')
-    model = scratch.model(reply(("env; id -un; pwd; shopt login_shell; tmux -V\n", 30)), DONE)
-    await trials.run(model, env={"GIVEN": "from-the-agent"})
+    trials.write("environment/.bash_profile", "export LOGIN=read\n")
+    model = scratch.model(reply(("env; id -un; pwd; tmux -V\n", 30)), DONE)
+    await trials.run(model, env={"GIVEN": "from-the-agent", "HOME": "/app"})
 
     shown = model.requests[1].shown
-    for line in ("SHOP_API_KEY=from-the-task", "GIVEN=from-the-agent", "nobody", "/app"):
+    for line in ("SHOP_API_KEY=from-the-task", "GIVEN=from-the-agent", "LOGIN=read", "nobody", "/app"):
         assert f"\n{line}\n" in shown
-    assert ["login_shell", "on"] in [line.split() for line in shown.splitlines()]
     for absent in ("sk-for-the-model", "from-the-host", str(scratch.root), "tmux 3"):
         assert absent not in shown
     assert model.requests[0].headers["authorization"] == "Bearer sk-for-the-model"

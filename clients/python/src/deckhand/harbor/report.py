@@ -15,9 +15,10 @@ from deckhand.results import Result
 
 Json = dict[str, Any]
 
+OUT_OF_FUNDS = re.compile(r"quota|billing|credit|\b402\b", re.IGNORECASE)
+
 # A refused request is told apart by the provider's words. The first match wins.
 REFUSALS = [
-    (r"quota|billing|credit|\b402\b", harbor_errors.ApiUsageLimitError),
     (r"unsupported (parameter|value)|unrecognized request", harbor_errors.UnsupportedModelParametersError),
     (r"\b404\b|model.*(not.found|does not exist)", harbor_errors.ModelNotFoundError),
 ]
@@ -26,6 +27,8 @@ REFUSALS = [
 def failure(result: Result) -> Exception:
     """Harbor decides by the class's name whether to try a trial again."""
     message = f"{result.failure_reason}: {result.detail}"
+    if result.failure_reason in ("key_refused", "bad_request") and OUT_OF_FUNDS.search(message):
+        return harbor_errors.ApiUsageLimitError(message)
     if result.failure_reason == "key_refused":
         return harbor_errors.AgentAuthenticationError(message)
     if result.failure_reason == "bad_request":

@@ -96,6 +96,9 @@ class Client:
         `copy_out` names what to collect for `download` when the run stops. `replay` is steps to type
         instead of asking a model. The same `request_id` gives the same run.
         """
+        # Whoever has sent the command line's terminals elsewhere does not expect these on this machine.
+        if self._connection.local and not settings.get("executor"):
+            settings["executor"] = os.environ.get("DECKHAND_EXECUTOR") or None
         request = pb.StartRunRequest(
             request_id=request_id or uuid.uuid4().hex,
             task=task,
@@ -134,7 +137,7 @@ class Client:
 
     def _settings(self, settings: Settings, default_workdir: str = "") -> pb.RunSettings:
         message = requests.run_settings(settings)
-        is_here = self._connection.local and not (message.executor or os.environ.get("DECKHAND_EXECUTOR"))
+        is_here = self._connection.local and not message.executor
         if is_here and (workdir := message.workdir or default_workdir):
             message.workdir = os.path.abspath(workdir)
         return message
