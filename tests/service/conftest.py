@@ -25,6 +25,7 @@ def postgres() -> Iterator[Postgres]:
 def team(scratch: Scratch, postgres: Postgres) -> Iterator[Team]:
     with Team(scratch, postgres.new_database()) as services:
         yield services
+    postgres.drop_database(services.database)
 
 
 @pytest.fixture

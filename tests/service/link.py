@@ -15,6 +15,7 @@ class Link:
         self._sockets: list[socket.socket] = []
         self._flowing = threading.Event()
         self._flowing.set()
+        self._forgotten: set[socket.socket] = set()
 
     def __enter__(self) -> "Link":
         threading.Thread(target=self._accept, daemon=True).start()
@@ -25,6 +26,14 @@ class Link:
         self._listener.close()
         self.reset()
         self.heal()
+
+    def url(self, direct: str) -> str:
+        """The same URL by way of this link."""
+        return direct.replace(f":{self._target[1]}/", f":{self.port}/")
+
+    def forget(self) -> None:
+        """Drops all further bytes of the connections so far, as a failover or a firewall's restart does."""
+        self._forgotten.update(self._sockets)
 
     def stall(self) -> None:
         """Holds all bytes back and tells neither end, as a partition does."""
@@ -53,7 +62,9 @@ class Link:
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 16):
                 self._flowing.wait()
-                sink.sendall(data)
+                if source not in self._forgotten:
+                    sink.sendall(data)
         self._flowing.wait()
-        with contextlib.suppress(OSError):
-            sink.shutdown(socket.SHUT_RDWR)
+        if source not in self._forgotten:
+            with contextlib.suppress(OSError):
+                sink.shutdown(socket.SHUT_RDWR)

@@ -77,7 +77,7 @@ class Team:
         """Starts an executor, whose shells have its name in EXECUTOR."""
         name = f"executor-{len(self.executors)}"
         env = {"DECKHAND_TOKEN": EXECUTOR_TOKEN, "EXECUTOR": name, **(env or {})}
-        process = self.scratch.serve("executor", *flags, listen=listen, env=env)
+        process = self.scratch.spawn("deckhand-executor", "serve", "--listen", listen, *flags, env=env)
         self.executors.append(
             Service(name, process.address, process, self.connect(process.address, EXECUTOR_TOKEN))
         )
@@ -103,7 +103,7 @@ class Team:
             "MODEL_KEY": f"key-of-{name}",
             **(env or {}),
         }
-        command = ["deckhand", "serve", "agent", "--listen", listen, "--token-file", self._tokens]
+        command = ["deckhand-agent", "serve", "--listen", listen, "--token-file", self._tokens]
         command += [
             "--executor",
             pool,

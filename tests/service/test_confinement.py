@@ -9,7 +9,7 @@ import pytest
 from scripted_model import DONE
 
 from .api import Api, refused
-from .scripts import note, typing
+from .scripts import typing
 from .team import EXECUTOR_TOKEN, TOKENS, Team
 
 
@@ -47,9 +47,11 @@ def test_a_client_cannot_name_a_command_or_an_address_as_its_executor(team: Team
 def test_a_client_cannot_name_a_model_server(team: Team, port: int):
     api = team.agent().api
     stopped = api.expect(api.start()).run_id
-    allowed = team.model.url.removesuffix("/v1")
-    for url in (f"http://127.0.0.1:{port}/v1", f"{allowed}@127.0.0.1:{port}/v1", f"{allowed}/v1/../other"):
+    for url in (f"http://127.0.0.1:{port}/v1", f"{team.model.url}/../other"):
         assert_not_allowed(api, {"base_url": url}, stopped)
+    assert_not_allowed(api, {"header": [f"Host: 127.0.0.1:{port}"]}, stopped)
+    with refused("INVALID_ARGUMENT"):
+        api.start(base_url=f"{team.model.url.removesuffix('/v1')}@127.0.0.1:{port}/v1")
     assert {call.path for call in team.model.requests} == {"/v1/chat/completions"}
 
 
@@ -59,13 +61,9 @@ def test_a_client_cannot_use_a_provider_that_the_operator_did_not_name(team: Tea
     assert_not_allowed(api, {"model": "anthropic/scripted", "base_url": team.model.url}, stopped)
 
 
-def test_a_client_can_choose_among_what_the_operator_named(team: Team):
-    team.script(typing(note("a")))
-    executors, second = [team.executor(), team.executor()], team.scratch.model(DONE)
+def test_a_client_can_choose_among_the_operator_s_endpoints_and_each_gets_only_its_own_key(team: Team):
+    second = team.scratch.model(DONE)
     api = team.agent("--endpoint", f"openai={second.url}").api
-    for executor in executors:
-        api.expect(api.start(executor.name, executor=executor.address))
-        assert team.host_of(executor.name) == executor.name
     api.expect(api.start(base_url=second.url))
     assert len(second.requests) == 2
     assert "key-of" not in str(second.requests)

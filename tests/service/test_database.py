@@ -1,5 +1,6 @@
 """PostgreSQL goes away and comes back."""
 
+import os
 import time
 from collections.abc import Iterator
 
@@ -8,8 +9,9 @@ from harness import Scratch, until
 from postgres import Postgres
 
 from .api import refused
+from .link import Link
 from .scripts import Gate, Held, note, typing
-from .team import EXECUTOR_TOKEN, LEASE, LONG_LEASE, TOKENS, Service, Team
+from .team import EXECUTOR_TOKEN, LEASE, TOKENS, Service, Team
 
 
 @pytest.fixture
@@ -44,17 +46,17 @@ def test_a_restart_in_the_middle_of_runs_loses_nothing(team: Team, postgres: Pos
 def test_a_reply_that_comes_while_the_database_is_down_is_kept_but_not_typed(team: Team, postgres: Postgres):
     thinking = Held(typing(note("a")))
     team.script(thinking)
-    agent = team.agent(lease=LONG_LEASE)
+    agent = team.agent(lease=LEASE)
     run = agent.api.start()
     thinking.reached()
     postgres.stop()
     thinking.release()
-    with refused("JOURNAL_UNAVAILABLE"):
-        agent.api.start("refused")
+    client = team.start_cli(agent, "list", "--json")
+    until(lambda: "cannot renew the lease" in agent.process.stderr, "the replica to miss the database")
     assert team.ledger() == []
 
     postgres.start()
-    recovered(agent)
+    assert [listed["run_id"] for listed in client.wait().ok().json["runs"]] == [run]
     agent.api.expect(run)
     assert team.ledger() == ["a"]
     assert team.asked_by(agent) == [0, 1, 2]
@@ -81,7 +83,7 @@ def test_runs_and_their_watchers_outlast_an_outage_longer_than_the_lease(
         assert team.ledger(name) == list("abc")
 
 
-def test_a_replica_is_woken_by_another_again_after_a_restart(team: Team, postgres: Postgres, gate: Gate):
+def test_a_cancel_reaches_another_replica_after_a_restart(team: Team, postgres: Postgres, gate: Gate):
     team.script(typing(Gate.WAIT))
     driver = team.agent()
     run = driver.api.start()
@@ -91,6 +93,38 @@ def test_a_replica_is_woken_by_another_again_after_a_restart(team: Team, postgre
     recovered(driver, other)
     other.api("CancelRun", run_id=run)
     other.api.expect(run, "cancelled")
+
+
+def test_a_run_goes_on_when_the_open_connections_die_unannounced(team: Team, postgres: Postgres, gate: Gate):
+    team.script(typing(note("a"), Gate.WAIT), typing(note("b")))
+    with Link(postgres.port) as link:
+        agent = team.agent(lease=LEASE, database=link.url(team.database))
+        run = agent.api.start()
+        gate.reached()
+        link.forget()
+        gate.open()
+        until(lambda: "b" in team.ledger(), "the run's next step")
+        agent.api.expect(run)
+    assert team.ledger() == list("ab")
+
+
+@pytest.mark.skipif(
+    not os.environ.get("DECKHAND_TEST_SLOW"), reason="takes a minute; set DECKHAND_TEST_SLOW=1"
+)
+def test_a_long_outage_stops_a_run_which_resumes_in_its_shell(team: Team, postgres: Postgres, gate: Gate):
+    team.script(typing(note("a"), Gate.WAIT), typing(note("b")))
+    agent = team.agent(lease=LEASE)
+    run = agent.api.start()
+    gate.reached()
+    postgres.stop()
+    gate.open()
+    with refused("JOURNAL_UNAVAILABLE"):
+        agent.api.get(run)
+    until(lambda: "given up" in agent.process.stderr, "the replica to give the run up")
+    postgres.start()
+    agent.api.expect(run, "incomplete")
+    team.cli(agent, "resume", run, "--json").expect("completed")
+    assert team.ledger() == list("ab")
 
 
 def test_a_database_that_refuses_the_password_is_reported_without_showing_it(

@@ -1,14 +1,17 @@
 """--copy-in and --copy-out, on this machine and through a shared service."""
 
+import io
 import random
+import signal
+import tarfile
 from collections.abc import Callable
 from pathlib import Path
 
 import pytest
 from harness import Ended, Scratch
 
-from .scripts import Gate, typing
-from .team import Team
+from .scripts import typing
+from .team import Team, free_port
 
 Run = Callable[..., Ended]
 
@@ -82,7 +85,7 @@ def test_outputs_are_collected_from_a_run_that_stops_short(team: Team, run: Run,
 def test_a_missing_output_is_reported_and_the_others_still_come(team: Team, run: Run, here: Path):
     team.script(typing("echo yes > made"))
     ended = run("--copy-out", "never-made", "--copy-out", "made")
-    assert ended.json["run_outcome"] == "completed"
+    assert (ended.json["run_outcome"], ended.code) == ("completed", 1)
     assert "never-made" in ended.stderr
     assert [path.name for path in here.iterdir()] == ["made"]
 
@@ -112,14 +115,16 @@ def test_a_link_made_in_the_terminal_leads_no_download_out_of_its_folder(team: T
     assert list(outside.iterdir()) == []
 
 
-def test_files_pass_through_the_journal_so_any_replica_has_them(team: Team, here: Path, gate: Gate):
+def test_files_pass_through_the_journal_so_they_survive_a_handover(team: Team, here: Path):
     (here / "in.txt").write_text("carried\n")
-    team.script(typing(f"[ $RUN != first ] || {{ {Gate.WAIT}; }}", "cp in.txt out.txt"))
-    full = team.agent("--max-runs", 1)
-    full.api.start("first")
-    gate.reached()
-    other = team.agent()
-    flags = ("--env", "RUN=second", "--copy-in", "in.txt", "--copy-out", "out.txt")
-    team.cli(full, "run", "Go.", "--json", *flags, cwd=here).expect("completed")
-    assert team.asked_by(other) == [0, 1, 2]
-    assert (here / "out.txt").read_text() == "carried\n"
+    team.script(typing("cp in.txt out.txt"))
+    no_executor_yet = team.agent(pool=f"127.0.0.1:{free_port()}")
+    flags = ("--copy-in", "in.txt", "--copy-out", "out.txt")
+    run = team.cli(no_executor_yet, "run", "Go.", "--json", "--detach", *flags, cwd=here).ok().json["run_id"]
+    no_executor_yet.process.signal(signal.SIGTERM)
+    no_executor_yet.process.wait().ok()
+
+    team.agent().api.expect(run)
+    pieces = team.agent().api("DownloadOutput", run_id=run, path="out.txt")
+    with tarfile.open(fileobj=io.BytesIO(b"".join(piece.data for piece in pieces))) as archive:
+        assert archive.extractfile("out.txt").read() == b"carried\n"

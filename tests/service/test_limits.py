@@ -1,5 +1,6 @@
 """Each limit admits what is within it, and names itself in the refusal of what is past it."""
 
+import os
 from collections.abc import Iterator
 
 import pytest
@@ -17,9 +18,10 @@ SIZES = {
     "task": (MIB, lambda size: {"task": "x" * size}),
     "request id": (200, lambda size: {"request_id": "x" * size}),
     "labels": (64, lambda size: {"labels": {f"k{n}": "v" for n in range(size)}}),
-    "label": (1024, lambda size: {"labels": {"k": "v" * (size - 1)}}),
+    "outputs": (64, lambda size: {"outputs": [f"file-{n}" for n in range(size)]}),
+    "label": (1024, lambda size: {"labels": {"k": "v" * size}}),
     "annotations": (64, lambda size: {"annotations": {f"k{n}": "v" for n in range(size)}}),
-    "annotation": (1024, lambda size: {"annotations": {"k": "v" * (size - 1)}}),
+    "annotation": (1024, lambda size: {"annotations": {"k": "v" * size}}),
 }
 
 
@@ -49,6 +51,22 @@ def test_a_message_for_the_model_is_limited(shared: Team, method: str):
     assert api("ListRuns", page_size=1).runs[0] == run
 
 
+def test_settings_are_limited(shared: Team):
+    api = shared.agents[0].api
+    with refused("LIMIT_EXCEEDED", MIB):
+        api.start(prompt_template="{instruction}" + "x" * MIB)
+    for script in ("setup", "check"):
+        with refused("INVALID_ARGUMENT", 100 << 10):
+            api.start(**{script: "#" * ((100 << 10) + 1)})
+
+
+@pytest.mark.skipif(not os.environ.get("DECKHAND_TEST_SLOW"), reason="stores 1 GiB; set DECKHAND_TEST_SLOW=1")
+def test_an_archive_is_limited_and_a_refused_one_is_not_kept(team: Team, postgres: Postgres):
+    with refused("LIMIT_EXCEEDED", 1024 * MIB):
+        team.agent().api("UploadArchive", *[{"data": bytes(MIB)}] * 1025)
+    assert postgres.query("SELECT count(*) FROM archives", team.database) == "0"
+
+
 def test_a_page_is_limited(shared: Team):
     api = shared.agents[0].api
     api("ListRuns", page_size=1000)
@@ -75,6 +93,10 @@ def test_keystrokes_scripts_and_sessions_are_limited(team: Team):
         api("OpenSession")
     api("CloseSession", session_id=session)
     assert api("OpenSession").session_id != session
+
+
+def test_the_command_line_slows_down_for_the_rate_limit(team: Team):
+    team.cli(team.agent("--rate-limit", 1), "run", "Go.", "--json").expect("completed")
 
 
 def test_a_token_past_its_rate_is_refused_for_a_while_and_others_are_not(team: Team):

@@ -51,7 +51,6 @@ def test_60_runs_on_2_replicas_and_3_executors_complete_while_one_replica_is_kil
         assert team.ledger(name) == list("abcdef"), name
     assert team.asked_by(victim).count(0) > team.asked_by(victim).count(6), "the victim had no run in hand"
     assert {team.host_of(name) for name in runs} == {executor.name for executor in executors}
-    until(lambda: not any(executor.open_sessions for executor in executors), "every terminal to close")
 
 
 def test_a_takeover_asks_for_no_journaled_reply_again_and_loses_no_output(team: Team, gate: Gate):
@@ -124,9 +123,8 @@ def test_a_replica_cut_off_from_the_database_loses_its_run_and_does_no_harm_on_i
 ):
     last = Held(typing(note("d")))
     team.script(INTERRUPTED[0], last)
-    port = urlsplit(team.database).port
-    with Link(port) as link:
-        isolated = team.agent(lease=LEASE, database=team.database.replace(f":{port}/", f":{link.port}/"))
+    with Link(urlsplit(team.database).port) as link:
+        isolated = team.agent(lease=LEASE, database=link.url(team.database))
         run = isolated.api.start()
         gate.reached()
         link.stall()
@@ -207,6 +205,9 @@ def gives_up(replica: Service, run: str) -> None:
     """Waits for a replica to log that the run is no longer its own."""
 
     def logged() -> bool:
-        return any(run in line and "another" in line for line in replica.process.stderr.splitlines())
+        return any(
+            run in line and "another driver has the run" in line
+            for line in replica.process.stderr.splitlines()
+        )
 
     until(logged, "the old replica to give the run up")

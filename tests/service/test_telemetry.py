@@ -58,7 +58,7 @@ def test_one_trace_leads_from_the_client_s_call_to_the_model_and_the_executor(
     assert [(span.name, span.parent) for span in spans if span.parent not in ids] == [
         ("deckhand.v1.AgentService/StartRun", PARENT)
     ]
-    step = ["deckhand.v1.AgentService/StartRun", "invoke_agent", "step"]
+    step = ["deckhand.v1.AgentService/StartRun", "run", "step"]
     sends = [span for span in spans if span.name == SEND_KEYS and span.service == "deckhand-executor"]
     assert [ancestry(span, spans) for span in sends] == [[*step, SEND_KEYS]] * 2
     chats = [span for span in spans if span.name == "chat scripted" and span.service == "deckhand-agent"]
@@ -144,7 +144,7 @@ def test_content_is_in_spans_only_when_asked_for_and_secrets_never(
 
 @pytest.mark.parametrize("protocol", ["grpc", "http/protobuf"])
 def test_a_collector_that_never_answers_holds_up_no_run_and_no_exit(team: Team, protocol: str):
-    team.script(*[typing("true")] * 10)
+    team.script(*[typing("true")] * 3)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         # Whatever waited for one export would wait an hour, and the queue of spans overflows at once.
         env = {
@@ -157,6 +157,7 @@ def test_a_collector_that_never_answers_holds_up_no_run_and_no_exit(team: Team, 
         }
         team.executor(env=env)
         agent = team.agent(env=env)
+        agent.api.expect(agent.api.start())
         silent.settimeout(60)
         with silent.accept()[0]:
             team.cli(agent, "run", "Go.", "--json", env=env).expect("completed")

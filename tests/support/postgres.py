@@ -73,6 +73,10 @@ class Postgres:
         self.query(f"CREATE DATABASE {name}")
         return self.url(name)
 
+    def drop_database(self, url: str) -> None:
+        """Each holds hundreds of files, which are slow to remove once they have reached the disk."""
+        self.query(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
     def query(self, sql: str, url: str | None = None) -> str:
         """The rows, one a line."""
         psql = [str(self._programs / "psql"), "-XAtc", sql, url or self.url()]
