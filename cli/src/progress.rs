@@ -21,6 +21,8 @@ pub struct Progress {
     steps: u32,
     steps_budget: u32,
     usage: v1::Usage,
+    /// The latest reply types nothing, so its observation is a screen that has been shown already.
+    only_claims: bool,
 }
 
 fn styled(text: impl Into<String>) -> StyledObject<String> {
@@ -50,7 +52,7 @@ impl Progress {
         let usage = before
             .and_then(|run| run.usage)
             .unwrap_or(v1::Usage { cost_usd: Some(0.0), ..Default::default() });
-        Self { spinner, steps: before.map_or(0, |run| run.steps_used), steps_budget, usage }
+        Self { spinner, steps: before.map_or(0, |run| run.steps_used), steps_budget, usage, only_claims: false }
     }
 
     pub fn show(&mut self, event: v1::Event) {
@@ -58,10 +60,11 @@ impl Progress {
         let shown = match event.kind {
             Some(Kind::Reply(reply)) => {
                 (self.steps, waits_for) = (reply.step, "the terminal");
+                self.only_claims = reply.task_complete && reply.commands.is_empty();
                 text::add(&mut self.usage, reply.usage);
                 Some(reply_lines(&reply))
             }
-            Some(Kind::Observation(observation)) => {
+            Some(Kind::Observation(observation)) if !self.only_claims => {
                 Some(quoted(observation.text.trim_start_matches("New Terminal Output:\n")))
             }
             // The first prompt is no news.

@@ -24,7 +24,7 @@ pub struct Hold {
 impl Hold {
     pub fn new_run() -> Self {
         Self {
-            run_id: random_name()[20..].to_owned() + &random_name()[28..],
+            run_id: random_name()[16..].to_owned(),
             holder: random_name(),
             epoch: 1,
             cursor: 0,
