@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { connect as connectTls } from "node:tls";
 import { Code, ConnectError, type Interceptor, type Transport } from "@connectrpc/connect";
 import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";
-import { isConnectionFailure, isUnavailable } from "./errors.js";
+import { isConnectionFailure, isUnavailable, type Reason, reasonOf } from "./errors.js";
 
 /** Certificates and keys are PEM text, not paths. */
 export interface TlsOptions {
@@ -68,13 +68,14 @@ export class Connection {
     });
   }
 
-  /** Makes a call that is safe to repeat, until it is answered. */
-  async retry<T>(call: () => Promise<T>, signal?: AbortSignal): Promise<T> {
+  /** Makes a call that is safe to repeat, until it is answered, or refused for the reason `final`. */
+  async retry<T>(call: () => Promise<T>, signal?: AbortSignal, final?: Reason): Promise<T> {
     const recover = this.recovery(signal);
     for (;;) {
       try {
         return await call();
       } catch (error) {
+        if (final && reasonOf(error) === final) throw error;
         await recover(error);
       }
     }

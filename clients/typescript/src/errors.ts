@@ -45,7 +45,7 @@ export function isConnectionFailure(error: unknown): error is ConnectError {
   );
 }
 
-/** Whether the service said that it may take the same call later. One that is draining never will. */
+/** Whether the service said that the same call may be taken later. */
 export function isUnavailable(error: unknown): boolean {
-  return error instanceof ConnectError && error.code === Code.Unavailable && reasonOf(error) !== "DRAINING";
+  return error instanceof ConnectError && error.code === Code.Unavailable;
 }

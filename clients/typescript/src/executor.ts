@@ -26,9 +26,11 @@ export class Executor {
   /** Starts a shell, and returns once it is at its first prompt. */
   async open(init: MessageInitShape<typeof OpenSessionRequestSchema> = {}, options: CallOptions = {}) {
     const request = { ...create(OpenSessionRequestSchema, init), requestId: init.requestId || randomUUID() };
+    // An executor drains for as long as its sessions last, so the caller had better go to another.
     const session = await this.#connection.retry(
       () => this.rpc.openSession(request, options),
       options.signal,
+      "DRAINING",
     );
     // A request id that was used before gives a session that has been typed into.
     const claim = { sessionId: session.sessionId, secret: session.secret, epoch: request.epoch };

@@ -17,11 +17,12 @@ const task = "Do the task.";
 /** `agent` is connected through `relay`, and `direct` is not. */
 async function serve(t: TestContext, ...script: string[]) {
   const machine = new Machine(t);
-  const { address } = await machine.agent(...script);
+  const service = await machine.agent(...script);
+  const { address } = service;
   const relay = await machine.relay(address);
   const connect = (to: string) => machine.own(new Agent(to, { token: TOKEN }));
   const settings = { model: "openai/scripted", workdir: machine.work };
-  return { machine, relay, settings, agent: connect(relay.address), direct: connect(address) };
+  return { machine, service, relay, settings, agent: connect(relay.address), direct: connect(address) };
 }
 
 async function all(events: AsyncIterable<Event>): Promise<Event[]> {
@@ -60,6 +61,22 @@ test("events come once each and in order, though the connection breaks after eve
   assert.equal(seen.at(-1)?.kind.case, "completed");
   assert.deepEqual(seen, await all(direct.events(runId)));
   assert.deepEqual(await all(agent.events(runId, { cursor: seen[1]?.cursor })), seen.slice(2));
+});
+
+test("events go on across a restart of the service", async (t) => {
+  const { machine, service, relay, agent, settings } = await serve(t, reply(HELD), DONE);
+  const { runId } = await agent.start({ task, settings });
+  const watched = all(agent.events(runId));
+  await machine.held();
+
+  await service.stop();
+  relay.leadTo((await service.another()).address);
+  machine.release();
+
+  const seen = await watched;
+  assert.equal(seen.at(-1)?.kind.case, "completed");
+  assert.deepEqual(seen, await all(agent.events(runId)));
+  assert.equal(machine.read("began"), "once\n");
 });
 
 test("a start whose answer is lost makes one run", async (t) => {

@@ -1,7 +1,7 @@
 /** Runs the manual's examples. A `text` block gives lines that the example before it must print. */
 
 import assert from "node:assert/strict";
-import { execFile } from "node:child_process";
+import { execFile, spawnSync } from "node:child_process";
 import { cpSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { test, type TestContext } from "node:test";
@@ -48,6 +48,8 @@ async function reader(t: TestContext) {
       Object.entries(process.env).filter(([name]) => !/^npm_(config_(local_)?prefix|package_)/.test(name)),
     ),
     PATH: `${process.env.PATH ?? ""}:${PACKAGE}/node_modules/.bin`,
+    npm_config_prefer_offline: "true",
+    npm_config_audit: "false",
     DECKHAND_SOURCE: source,
     DECKHAND_SERVER: address,
     DECKHAND_EXECUTOR: executor,
@@ -63,7 +65,9 @@ async function reader(t: TestContext) {
   return { project, shell };
 }
 
-test("the examples of api.md run as one shell session", async (t) => {
+const skip = spawnSync("grpcurl", ["-version"]).error && "grpcurl is not on PATH";
+
+test("the examples of api.md run as one shell session", { skip }, async (t) => {
   const { shell } = await reader(t);
   const all = examples("api.md");
   assert.deepEqual(new Set(all.map(({ language }) => language)), new Set(["sh"]));

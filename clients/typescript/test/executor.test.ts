@@ -58,3 +58,18 @@ test("a request that is wrong is refused with its cause, and is not tried again"
   await assert.rejects(executor.open({ columns: 1 }), { code: Code.InvalidArgument, message: /columns/ });
   await assert.rejects(terminal.read(-1), { message: /max_bytes/ });
 });
+
+test("an executor that drains refuses a new terminal at once, and serves the old", async (t) => {
+  const machine = new Machine(t);
+  const { address, stop } = await machine.executor("--drain-timeout", "60s");
+  const executor = machine.own(new Executor(address, { token: TOKEN, retrySeconds: Infinity }));
+  const terminal = await executor.open();
+
+  const stopped = stop();
+  while (!(await executor.rpc.getCapacity({})).draining);
+
+  await assert.rejects(executor.open(), (error) => reasonOf(error) === "DRAINING");
+  assert.equal((await terminal.send("(exit 5)\n", 60)).state?.exitCode, 5);
+  await terminal.close();
+  await stopped;
+});

@@ -1,7 +1,7 @@
 /** A scratch folder with the real services and a scripted model, all ended with the test. */
 
 import { type ChildProcess, spawn } from "node:child_process";
-import { once } from "node:events";
+import { once, setMaxListeners } from "node:events";
 import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { type AddressInfo, connect, createServer, type Socket } from "node:net";
 import { join, resolve } from "node:path";
@@ -23,6 +23,14 @@ export const DONE = JSON.stringify({ analysis: "Seen.", plan: "Stop.", commands:
 
 /** Leaves a line in `began`, and ends once the test has made the file `go`. */
 export const HELD = "echo once >> began; until [ -e go ]; do sleep 0.02; done";
+
+// A test file that runs out of time is ended by this signal, with no `after` hooks.
+const terminated = new AbortController();
+setMaxListeners(Infinity, terminated.signal);
+process.once("SIGTERM", () => {
+  terminated.abort();
+  process.exit(1);
+});
 
 export class Machine {
   // Directly in /tmp, because a Unix socket's path ends at 107 bytes.
@@ -46,7 +54,8 @@ export class Machine {
 
   /** Starts an executor, on TCP unless the flags say otherwise. */
   executor(...flags: string[]) {
-    return this.#serve("executor", ["--drain-timeout", "0s", "--reap", ...flags]);
+    const drain = flags.includes("--drain-timeout") ? [] : ["--drain-timeout", "0s"];
+    return this.#serve("executor", [...drain, "--reap", ...flags]);
   }
 
   /** Starts an agent service on TCP, with its executor, and a model that follows `script`. */
@@ -60,12 +69,12 @@ export class Machine {
     ]);
     const flags = ["--state", join(this.root, "state"), "--endpoint", `openai=${model.address}`];
     flags.push("--executor", executor.address, "--executor-token", TOKEN);
-    return { ...(await this.#serve("agent", flags)), executor: executor.address };
+    const another = () => this.#serve("agent", flags);
+    return { ...(await another()), executor: executor.address, another };
   }
 
   /** A TCP relay to `address` whose connections the test can break. */
   async relay(address: string) {
-    const { hostname, port } = new URL(`http://${address}`);
     const sockets = new Set<Socket>();
     let isDeaf = false;
     const cut = () => {
@@ -74,6 +83,7 @@ export class Machine {
       isDeaf = false;
     };
     const server = createServer((client) => {
+      const { hostname, port } = new URL(`http://${address}`);
       const service = connect(Number(port), hostname);
       client.pipe(service);
       service.on("data", (data) => isDeaf || client.write(data));
@@ -86,6 +96,8 @@ export class Machine {
     return this.own({
       address: `127.0.0.1:${(server.address() as AddressInfo).port}`,
       cut,
+      /** New connections go to this address instead. */
+      leadTo: (other: string) => (address = other),
       /** Until the next cut, calls arrive but their answers are lost. */
       loseAnswers: () => (isDeaf = true),
       close() {
@@ -120,14 +132,19 @@ export class Machine {
 
   #start(program: string, args: string[], announcement: RegExp) {
     const env = { PATH: process.env.PATH, HOME: this.root, TMPDIR: this.root, LANG: "C.UTF-8" };
-    const child = spawn(program, args, { cwd: this.work, env, stdio: ["ignore", "pipe", "pipe"] });
+    const child = spawn(program, args, {
+      cwd: this.work,
+      env,
+      signal: terminated.signal,
+      stdio: ["ignore", "pipe", "pipe"],
+    });
     this.#endings.push(() => stop(child));
-    return new Promise<{ address: string }>((announce, fail) => {
+    return new Promise<{ address: string; stop: () => Promise<void> }>((announce, fail) => {
       let printed = "";
       for (const stream of [child.stdout, child.stderr]) {
         stream.setEncoding("utf8").on("data", (text: string) => {
           const address = announcement.exec((printed += text))?.[1];
-          if (address) announce({ address });
+          if (address) announce({ address, stop: () => stop(child) });
         });
       }
       child.on("error", fail).on("close", () => {
