@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from pydantic import ConfigDict, TypeAdapter
+from pydantic import TypeAdapter
 from scripted_model import Json, Request
 
 # Every answer reports this: 1,000 tokens in, 600 of them from the cache; 50 out, 20 of them reasoning.
@@ -29,11 +29,7 @@ class Item(NamedTuple):
     id: str | None = None
 
 
-@cache
-def _adapter(shape: type) -> TypeAdapter:
-    return TypeAdapter(
-        shape, config=None if isinstance(shape, type) else ConfigDict(arbitrary_types_allowed=True)
-    )
+_adapter = cache(TypeAdapter)
 
 
 def conforms(shape: type, value: object) -> None:

@@ -84,6 +84,14 @@ def costing(text: str, prompt: int, output: int) -> Json:
     return completion(text, usage)
 
 
+def with_ids(text: str, prompt: list[int], output: list[int]) -> Json:
+    """An answer as vLLM gives it."""
+    logprobs = [{"token": "t", "logprob": -(n % 16) / 8, "bytes": None, "top_logprobs": []} for n in output]
+    usage = {"prompt_tokens": len(prompt), "completion_tokens": len(output)}
+    choice = {"token_ids": output, "logprobs": {"content": logprobs}}
+    return completion(text, usage, choice, prompt_token_ids=prompt)
+
+
 def in_dialect(dialect: str, *lines: str, done: bool = False) -> Turn:
     if dialect == "json":
         return reply(*((f"{line}\n", 30) for line in lines), done=done)

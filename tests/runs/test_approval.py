@@ -4,7 +4,7 @@ import pytest
 from harness import is_alive, until
 from scripted_model import DONE, reply
 
-from .readings import assert_refused, go_on, listed, shown, told, turns
+from .readings import agent_steps, assert_refused, exported, go_on, listed, shown, told, turns
 from .screen import Screen
 from .scripts import RISKY, typing
 
@@ -40,12 +40,12 @@ def test_a_denial_types_nothing_withdraws_the_claim_and_gives_the_reason(scratch
     assert result["steps_used"] == 4 and scratch.read("f") is None
 
 
-@pytest.mark.parametrize(("verb", "word"), [("approve", "approved"), ("deny", "denied")])
-def test_a_decision_is_recorded_and_cannot_be_made_twice(scratch, verb, word):
+@pytest.mark.parametrize("verb", ["approve", "deny"])
+def test_a_decision_is_recorded_and_cannot_be_made_twice(scratch, verb):
     waiting = scratch.run(scratch.model(BATCH, DONE)).json
-    go_on(scratch, verb, waiting).expect("completed")
-    watched = scratch.deckhand("watch", waiting["run_id"])
-    assert word in (watched.stdout + watched.stderr).lower()
+    result = go_on(scratch, verb, waiting).expect("completed")
+    decision = agent_steps(exported(scratch, result))[0]["extra"]["decision"]
+    assert decision == {"approved": verb == "approve", "by": result["started_by"]}
     assert_refused(go_on(scratch, "approve", waiting), waiting["run_id"])
 
 

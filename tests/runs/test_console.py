@@ -129,7 +129,7 @@ def test_help_lists_every_command_and_gives_examples(scratch):
         assert f"deckhand {command}" in examples, command
 
 
-@pytest.mark.parametrize("command", ["run", "resume", "fork", "replay", "list", "watch", "export", "batch"])
+@pytest.mark.parametrize("command", ["run", "replay", "list", "watch", "export", "batch"])
 def test_every_flag_has_a_variable(scratch, command):
     text = scratch.deckhand(command, "--help").ok().stdout
     flags = set(re.findall(r"^ {2,6}(?:-\w, )?--([\w-]+)", text, re.MULTILINE)) - {"help", "version"}

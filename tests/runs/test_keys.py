@@ -1,5 +1,9 @@
 """A key goes to its model's endpoint and nowhere else."""
 
+import re
+from itertools import product
+from pathlib import Path
+
 import pytest
 from scripted_model import DONE
 
@@ -35,24 +39,30 @@ def test_a_key_that_the_provider_quotes_is_left_nowhere(scratch, protocol):
 
 
 def test_no_key_or_token_is_in_the_shell_or_the_processes_above_it(scratch):
-    ancestors = (
-        "p=$$; while grep -qE 'bash|tmux|deckhand' /proc/$p/comm; do cat /proc/$p/{environ,cmdline} >> seen; "
-        "[ $p = $(cat executor) ] && break; p=$(awk '/^PPid/ {print $2}' /proc/$p/status); done"
-    )
-
-    def look(_):
-        (scratch.work / "executor").write_text(str(scratch.detached_executors()[0]))
-        return typing("env", ancestors)
-
-    model = scratch.model(look, DONE)
+    model = scratch.model(typing("env", "echo $$ > shell"), DONE)
     env = {protocol.variable: KEY for protocol in PROTOCOLS} | {
         "DECKHAND_TOKEN": KEY,
         "MINE": KEY,
         "PLAIN": "shown",
     }
-    result = scratch.run(model, "--header", "X-Mine: env:MINE", env=env).expect("completed")
-    assert "PLAIN=shown" in told(model, 1) and "executor" in scratch.read("seen")
-    assert model.requests[0].headers["x-mine"] == KEY
+    result = scratch.run(model, "--header", "X-Mine: env:MINE", "--keep", env=env).expect("completed")
+    assert "PLAIN=shown" in told(model, 1) and model.requests[0].headers["x-mine"] == KEY
+    assert_nowhere(scratch, result)
+
+    (executor,) = scratch.detached_executors()
+    line = [int(scratch.read("shell"))]
+    while line[-1] != executor:
+        line.append(int(re.search(r"PPid:\s*(\d+)", Path(f"/proc/{line[-1]}/status").read_text())[1]))
+    for pid, part in product(line, ("environ", "cmdline")):
+        assert KEY.encode() not in Path(f"/proc/{pid}/{part}").read_bytes()
+
+
+def test_a_key_that_the_terminal_prints_from_a_file_is_not_recorded(scratch):
+    (scratch.home / "dotenv").write_text(f"OPENAI_API_KEY={KEY}\n")
+    model = scratch.model(typing("cat ~/dotenv"), DONE)
+    result = scratch.run(model, "--check", "cat ~/dotenv", env={"OPENAI_API_KEY": KEY}).expect("completed")
+    (scratch.home / "dotenv").unlink()
+    assert "OPENAI_API_KEY=[redacted]" in told(model, 1)
     assert_nowhere(scratch, result)
 
 

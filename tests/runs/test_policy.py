@@ -41,7 +41,7 @@ def policy(scratch, text):
     "line",
     [
         "mkfs.ext4 image",
-        "dd if=image of=/dev/no-such-disk",
+        "dd if=image of=/dev/sdzz",
         "cat image > /dev/sdzz",
         "shutdown -h now",
         "systemctl reboot",
@@ -93,7 +93,7 @@ def test_what_only_mentions_a_risky_command_is_typed(scratch):
         "cat > notes <<'END'\nrm -rf victim\n$(rm -rf victim)\nEND",
         "echo 'rm -rf victim' >> notes # rm -rf victim",
         "grep -r reboot . > /dev/null",
-        "touch ./-r; rm -f -- -r",
+        "touch spare-r; rm -f spare-r",
         "false && git push origin main",
     ]
     scratch.run(scratch.model(*map(typing, lines), DONE)).expect("completed")

@@ -20,7 +20,7 @@ TOUCH = {"keystrokes": "touch never\n", "duration": 30}
     [
         ("json", f"```json\n{OBJECT}\n```"),
         ("json", f'It is 5" wide, and {{this}} is no JSON.\n{OBJECT}\nDone }}'),
-        ("json", f"<think>Perhaps {OBJECT.replace('ls', 'wrong')}</think>{OBJECT}"),
+        ("json", f'<think>Perhaps {{"keystrokes": "pwd"}} or {{ else</think>{OBJECT}'),
         ("json", OBJECT.replace("\\n", "\n")),
         ("json", OBJECT.replace("2", '"2"')),
         ("json", OBJECT[:-1]),

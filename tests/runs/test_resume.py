@@ -23,7 +23,7 @@ from .readings import (
     told,
     turns,
 )
-from .scripts import BLOCK, NOOP, held, in_dialect, in_order, typing
+from .scripts import BLOCK, NOOP, RISKY, held, in_dialect, in_order, typing
 
 
 @pytest.mark.parametrize("dialect", ["json", "xml", "tools"])
@@ -196,6 +196,13 @@ def test_another_model_gets_the_history_and_keeps_the_run(scratch):
     }
     names = [step["model_name"].rpartition("/")[2] for step in agent_steps(exported(scratch, last))]
     assert names == ["scripted", "other", "other", "other"]
+
+
+def test_a_variable_gives_a_resume_its_budget_but_not_its_model_or_policy(scratch):
+    model = scratch.model(NOOP, typing(RISKY))
+    first = scratch.run(model, "--max-steps", 1).json
+    env = {"DECKHAND_MAX_STEPS": "9", "DECKHAND_MODEL": "openai/other", "DECKHAND_CONFIRM": "never"}
+    assert go_on(scratch, "resume", first, env=env).expect("awaiting_confirm")["model"] == first["model"]
 
 
 def test_a_refused_resume_changes_nothing(scratch):

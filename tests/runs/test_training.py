@@ -5,15 +5,7 @@ import json
 from scripted_model import DONE
 
 from .readings import agent_steps, compactions, exported, go_on, observation, valid
-from .scripts import NOOP, completion, is_summary_request, long_run
-
-
-def with_ids(text, prompt, output):
-    """An answer as vLLM gives it."""
-    logprobs = [{"token": "t", "logprob": -(n % 16) / 8, "bytes": None, "top_logprobs": []} for n in output]
-    usage = {"prompt_tokens": len(prompt), "completion_tokens": len(output)}
-    choice = {"token_ids": output, "logprobs": {"content": logprobs}}
-    return completion(text, usage, choice, prompt_token_ids=prompt)
+from .scripts import NOOP, is_summary_request, long_run, with_ids
 
 
 def test_ids_and_logprobs_are_each_calls_own_even_when_the_prompt_is_retokenised(scratch):
