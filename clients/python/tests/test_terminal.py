@@ -32,8 +32,7 @@ def test_run_gives_new_output_and_the_exit_code(scratch, terminal):
 
 
 def test_a_program_can_be_answered_and_interrupted(terminal):
-    state = terminal.send("head -n1 | tr a-z A-Z\n", 0.1)
-    assert state.activity != "at_prompt"
+    assert terminal.send("read -r word; echo ${word^^}\n", 30).activity == "waiting_for_input"
     assert "SHOUT" in terminal.run("shout").text
 
     state = terminal.run("sleep 600", 0.1).state
@@ -44,7 +43,8 @@ def test_a_program_can_be_answered_and_interrupted(terminal):
 
 def test_interrupt_ends_another_threads_wait(scratch, terminal):
     with ThreadPoolExecutor() as pool:
-        waiting = pool.submit(terminal.send, f"{HELD}\n", 3600)
+        # One process throughout: bash itself loses a Ctrl-C that falls between two commands.
+        waiting = pool.submit(terminal.send, "sh -c ': > held; exec sleep 600'\n", 3600)
         until((scratch.work / "held").exists, "the command to start")
         terminal.interrupt()
         waiting.result(60)

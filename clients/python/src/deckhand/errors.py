@@ -25,7 +25,8 @@ class DeckhandError(Exception):
 
 def from_rpc(error: grpc.RpcError, address: str) -> DeckhandError:
     reason = None
-    trailers: dict[str, Any] = dict(cast(Any, error.trailing_metadata()) or ())
+    # Some versions of grpc.aio give an object that dict() takes for a mapping, but that yields pairs.
+    trailers: dict[str, Any] = dict(iter(cast(Any, error.trailing_metadata()) or ()))
     for detail in status_pb2.Status.FromString(trailers.get(DETAILS_KEY, b"")).details:
         if detail.Unpack(info := error_details_pb2.ErrorInfo()):
             reason = info.reason
