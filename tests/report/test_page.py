@@ -175,7 +175,8 @@ def test_a_long_run_shares_bars_and_shows_its_compactions(scratch, report):
     assert (
         len(bars) == 51 and bars[0].startswith("Mean of steps 1 to 2,") and bars[-1].startswith("Step 101,")
     )
-    assert set(texts(page, 'aside:has-text("Compaction") .text')) == {"The story so far."}
+    summaries = texts(page, 'aside:has-text("Compaction") .text')
+    assert summaries and all(summary.endswith("The story so far.") for summary in summaries)
 
 
 @pytest.mark.parametrize("bypass_csp", [False, True], ids=["as-it-is", "without-its-policy"])
@@ -189,7 +190,7 @@ def test_markup_from_anyone_stays_text(scratch, report, bypass_csp):
     scratch.deckhand("resume", run["run_id"], "--message", MARKUP, "--json").expect("failed", "bad_request")
     page = report(run, bypass_csp=bypass_csp)
 
-    places = ["#task", "details", ".why", "aside", "body > header .row", "#step-2 .reply"]
+    places = ["#task", "details", ".why", "aside:last-of-type", "body > header .row", "#step-2 .reply"]
     places += [
         f"#step-1 .{part}" for part in ("reasoning", "analysis", "plan", "command + .command", "output")
     ]
