@@ -2289,7 +2289,8 @@ export const ExportFormatSchema: GenEnum<ExportFormat> = /*@__PURE__*/
  * Runs tasks: asks the model, types its commands into an executor's terminal, and journals each step.
  *
  * An error carries a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of:
- * RUN_NOT_FOUND, RUN_IS_ACTIVE, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED, JOURNAL_UNAVAILABLE.
+ * RUN_NOT_FOUND, RUN_IS_ACTIVE, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED, JOURNAL_UNAVAILABLE,
+ * DRAINING (this replica is stopping; call again).
  *
  * @generated from service deckhand.v1.AgentService
  */
