@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 
 import pytest
@@ -18,13 +18,14 @@ exec postgres -D /tmp/data -h '*' -k /tmp -c fsync=off -c jit=off
 """
 
 NewNamespace = Callable[..., Namespace]
+NAMESPACES = pytest.StashKey[list[Namespace]]()
 
 
 @pytest.fixture(scope="session")
-def namespaces() -> Iterator[list[Namespace]]:
+def namespaces(pytestconfig: pytest.Config) -> Iterator[list[Namespace]]:
     if not os.environ.get("KUBECONFIG"):
         pytest.exit("set KUBECONFIG to a cluster that these tests may install into", returncode=2)
-    made: list[Namespace] = []
+    made = pytestconfig.stash.setdefault(NAMESPACES, [])
     yield made
     names = [namespace.name for namespace in made]
     output("kubectl", "delete", "namespace", "--wait=false", "--ignore-not-found", *names)
@@ -43,20 +44,19 @@ def new_namespace(namespaces: list[Namespace]) -> NewNamespace:
     return new
 
 
-@pytest.fixture(autouse=True)
-def describe_after_failure(request: pytest.FixtureRequest) -> Iterator[None]:
-    failures = request.session.testsfailed
-    namespaces = request.getfixturevalue("namespaces") if "namespaces" in request.fixturenames else []
-    yield
-    if request.session.testsfailed > failures:
-        print(*(namespace.describe() for namespace in namespaces), sep="\n")
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed:
+        report.sections += [(made.name, made.describe()) for made in item.config.stash.get(NAMESPACES, [])]
+    return report
 
 
 def server(name: str, port: int, command: list[str], files: dict[str, str]) -> list[Json]:
     probe = {"tcpSocket": {"port": port}, "periodSeconds": 1}
     return [
         manifest("Secret", name, stringData=files),
-        pod(name, SUPPORT_IMAGE, command, {"secret": {"secretName": name}}, startupProbe=probe),
+        pod(name, SUPPORT_IMAGE, command, {"secret": {"secretName": name}}, readinessProbe=probe),
         manifest("Service", name, spec={"selector": {"app": name}, "ports": [{"port": port}]}),
     ]
 

@@ -108,4 +108,4 @@ class Namespace:
         pods = attempt(*kubectl, "get", "pods", "--output=wide").stdout
         warnings = attempt(*kubectl, "get", "events", "--field-selector=type=Warning").stdout
         logs = attempt(*kubectl, "logs", "--selector=app.kubernetes.io/name", "--prefix", "--tail=30").stdout
-        return f"== {self.name}\n{pods}{warnings}{logs}"
+        return pods + warnings + logs

@@ -141,6 +141,9 @@ class CountingRun:
         """The values that the shell printed as NAME=[VALUE], without the echo of the commands."""
         return re.findall(rf"^{name}=\[([\w -]*)\]$", "\n".join(self.release.observations(self.id)), re.M)
 
+    def pods(self) -> set[str]:
+        return set(map(name_of, self.release.runs_namespace.pods(f"deckhand/run-id={self.id}")))
+
     def host(self) -> str:
         return until("the run prints its host", lambda: self.printed("host"))[-1]
 

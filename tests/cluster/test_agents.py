@@ -22,9 +22,17 @@ def finish(team: Release, runs: list[CountingRun]) -> None:
 
 def test_runs_complete_across_force_deleted_agents(team: Release) -> None:
     runs = start_runs(team)
+    # No node has room for this pod, so its agent dies before the journal knows of it.
+    waiting = team.start_counting(f"--image={SUPPORT_IMAGE}", "--cpu=10000")
+    (orphan,) = until("the pod is made", waiting.pods)
+
     # Both, so that whichever drives a run is among them.
     team.namespace.kubectl("delete", "pod", *team.names("agent"), "--force", "--grace-period=0")
     team.settle("agent", 2)
+    until("the orphan is swept", lambda: orphan not in waiting.pods())
+    team.wait_for_service()
+    team.attempt("cancel", waiting.id)
+    assert waiting.wait_for_stop()["run_outcome"] == "cancelled"
     finish(team, runs)
 
 

@@ -71,6 +71,7 @@ def test_the_runs_of_a_deleted_executor_are_incomplete_and_resume_on_request(tea
         assert (stop["run_outcome"], stop["incomplete_reason"]) == ("incomplete", "connection_lost")
         assert stop["resumable"] and run.show() == stop
         team.deckhand("resume", run.id, "--detach")
+    for run, stop in zip(runs, stops, strict=True):
         run.wait_for_steps()
         assert_complete_with_each_command_typed_once(run, since_turn=stop["steps_used"])
         assert {run.host()} == team.names("pool")
