@@ -1,6 +1,12 @@
 //! The service's OpenTelemetry metrics.
 
-use std::{sync::LazyLock, time::Duration};
+use std::{
+    sync::{
+        LazyLock,
+        atomic::{AtomicI64, Ordering},
+    },
+    time::Duration,
+};
 
 use opentelemetry::{
     KeyValue, global,
@@ -56,6 +62,12 @@ pub fn model_answered(model: &str, usage: &Usage) {
 
 pub fn step_ended(took: Duration) {
     METRICS.step_time.record(took.as_secs_f64(), &[]);
+}
+
+/// How many runs the journal holds for whichever replica first has room.
+pub fn queued_in_journal(runs: usize) {
+    static COUNTED: AtomicI64 = AtomicI64::new(0);
+    METRICS.queued.add(runs as i64 - COUNTED.swap(runs as i64, Ordering::Relaxed), &[]);
 }
 
 /// Counts a run as queued until `waiting` ends or is dropped.

@@ -11,14 +11,14 @@ use crate::{
 
 const TASK_CHARACTERS: usize = 500;
 
-pub fn of(run: &Run, hold: &Hold) -> v1::Run {
+pub fn of(run: &Run, hold: &Hold, is_queued: bool) -> v1::Run {
     let (outcome, session) = (run.stop.as_ref().map(|stop| &stop.outcome), run.session.as_ref());
     let stopped_short = outcome.is_some_and(|outcome| *outcome != Outcome::Completed);
     let pending = if outcome == Some(&Outcome::AwaitingConfirm) { run.pending_commands() } else { &[] };
     let state = match (outcome, run.terminal()) {
         (Some(_), _) => v1::RunState::Stopped,
-        (None, Some(_)) => v1::RunState::Running,
-        (None, None) => v1::RunState::Queued,
+        (None, Some(_)) if !is_queued => v1::RunState::Running,
+        (None, _) => v1::RunState::Queued,
     };
     v1::Run {
         run_id: hold.run_id.clone(),

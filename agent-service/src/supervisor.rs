@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use deckhand_proto::{telemetry, v1};
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Semaphore, watch},
+    sync::{Notify, OwnedSemaphorePermit as Room, Semaphore, oneshot, watch},
     time::{sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -13,7 +13,7 @@ use tracing::{Instrument, field::Empty};
 
 use crate::{
     driver::{Cancellation, Driver, Ledger, cancelled},
-    journal::{Error, Journal, Row},
+    journal::{Error, Journal, Orphan, Row},
     metrics,
     model::Models,
     run::{
@@ -36,7 +36,8 @@ pub struct Supervisor {
     pub executors: Arc<Executors>,
     /// Cancelled when the service ends.
     pub stopping: CancellationToken,
-    room: Semaphore,
+    room: Arc<Semaphore>,
+    room_freed: Notify,
     /// By holder, from before its first write, so that a run is never taken for an orphan.
     drives: Mutex<HashMap<String, Drive>>,
     /// By run: what kept its driver from recording why it stopped.
@@ -65,7 +66,8 @@ impl Supervisor {
             models: Arc::new(models),
             executors: Arc::new(executors),
             stopping: CancellationToken::new(),
-            room: Semaphore::new(max_runs),
+            room: Arc::new(Semaphore::new(max_runs)),
+            room_freed: Notify::new(),
             drives: Mutex::default(),
             unrecorded: Mutex::default(),
             tasks: TaskTracker::new(),
@@ -76,24 +78,36 @@ impl Supervisor {
         matches!(self.executors.home, Home::Shared(_))
     }
 
-    /// Takes a run by writing `entries`, which may be none, and drives it. Once begun, this outlives its caller.
+    /// Writes an order to run, and sees that the run gets a driver. Once begun, this outlives its caller.
     pub async fn launch(self: &Arc<Self>, mut ledger: Ledger, entries: Vec<Entry>) -> Result<v1::Run, Error> {
+        let room = self.room.clone().try_acquire_owned().ok();
+        ledger.queues = room.is_none() && self.is_shared();
+        self.take(ledger, entries, room, true).await
+    }
+
+    /// Takes a run by writing `entries`, which may be none, and drives it.
+    async fn take(
+        self: &Arc<Self>,
+        mut ledger: Ledger,
+        entries: Vec<Entry>,
+        room: Option<Room>,
+        is_ordered: bool,
+    ) -> Result<v1::Run, Error> {
         let (listing, cancellation) = self.list(&ledger);
-        let (this, is_ordered, (done, launched)) =
-            (self.clone(), !entries.is_empty(), tokio::sync::oneshot::channel());
+        let (this, (done, taken)) = (self.clone(), oneshot::channel());
         self.tasks.spawn(async move {
             let (_listing, written) = (listing, ledger.write(entries).await);
-            let is_held = written.is_ok();
+            let is_held = written.is_ok() && !ledger.queues;
             let _ = done.send(written.map(|()| ledger.overview()));
             if is_held {
                 let span =
                     tracing::info_span!(parent: None, "run", run_id = ledger.hold.run_id, trace_id = Empty);
                 let span = telemetry::continue_trace(span, ledger.run.order.trace.as_deref());
-                // Boxed, so that a run that waits for room is small.
-                Box::pin(this.drive(ledger, cancellation, is_ordered)).instrument(span).await;
+                Box::pin(this.drive(ledger, cancellation, room, is_ordered)).instrument(span).await;
+                this.room_freed.notify_one();
             }
         });
-        launched.await.map_err(|_| Error::Unavailable("the service is stopping".to_owned()))?
+        taken.await.map_err(|_| Error::Unavailable("the service is stopping".to_owned()))?
     }
 
     fn list(self: &Arc<Self>, ledger: &Ledger) -> (Listing, Cancellation) {
@@ -102,13 +116,22 @@ impl Supervisor {
         (Listing(self.clone(), holder), cancellation)
     }
 
-    async fn drive(&self, ledger: Ledger, mut cancellation: Cancellation, is_ordered: bool) {
+    async fn drive(
+        &self,
+        ledger: Ledger,
+        mut cancellation: Cancellation,
+        room: Option<Room>,
+        is_ordered: bool,
+    ) {
         let (run_id, has_stopped) = (ledger.hold.run_id.clone(), ledger.written.subscribe());
         let driver = Driver::new(ledger, self.models.clone(), self.executors.clone(), cancellation.clone());
         let driving = async {
-            let room = tokio::select! {
-                room = metrics::queued(self.room.acquire()) => Ok(room),
-                stop = cancelled(&mut cancellation) => Err(stop),
+            let room = match room {
+                Some(room) => Ok(Ok(room)),
+                None => tokio::select! {
+                    room = metrics::queued(self.room.clone().acquire_owned()) => Ok(room),
+                    stop = cancelled(&mut cancellation) => Err(stop),
+                },
             };
             match room {
                 Ok(_room) => driver.drive(is_ordered).await,
@@ -153,32 +176,45 @@ impl Supervisor {
         Driver::new(ledger, self.models.clone(), self.executors.clone(), never).end(stop).await
     }
 
-    /// Sees that every run that has not stopped has a driver: a shared service takes over those of its kind,
-    /// and any other is recorded as lost.
+    /// Sees to the runs that have no driver. A shared service takes those of its kind as it has room, and any
+    /// other is recorded as lost.
     pub async fn settle(self: &Arc<Self>) -> Result<(), Error> {
-        for row in self.journal.orphans(|holder| self.drives.lock().contains_key(holder)).await? {
-            if self.stopping.is_cancelled() {
-                break;
+        let mut orphans = self.journal.orphans(|holder| self.drives.lock().contains_key(holder)).await?;
+        orphans.retain(|orphan| self.is_shared() || !orphan.is_queued);
+        let mut waiting = 0;
+        for orphan in orphans.iter().take_while(|_| !self.stopping.is_cancelled()) {
+            let room = self.room.clone().try_acquire_owned().ok();
+            if self.is_shared() && room.is_none() && orphan.cancelled_by.is_none() {
+                waiting += 1;
+                continue;
             }
-            let cause = self.unrecorded.lock().get(&row.id).cloned();
-            let settled = async {
-                let mut ledger = Ledger::load(&self.journal, &row).await?;
-                if self.is_shared() && row.is_shared && cause.is_none() {
-                    self.launch(ledger, Vec::new()).await?;
-                    tracing::info!(run_id = row.id, "took the run over");
-                    return Ok(());
-                }
-                let stop = Incomplete::ConnectionLost
-                    .because(cause.as_deref().unwrap_or("the process that drove the run is gone"));
-                ledger.record([Event::Stopped { stop, closes_terminal: false }]).await
-            };
-            match settled.await {
+            match self.adopt(orphan, room).await {
                 Err(error @ Error::Unavailable(_)) if !self.is_shared() => return Err(error),
                 Err(error @ Error::Unavailable(_)) => {
-                    tracing::warn!(run_id = row.id, "cannot take the run over: {error}")
+                    tracing::warn!(run_id = orphan.id, "cannot take the run: {error}")
                 }
-                _ => drop(self.unrecorded.lock().remove(&row.id)),
+                _ => drop(self.unrecorded.lock().remove(&orphan.id)),
             }
+        }
+        metrics::queued_in_journal(waiting);
+        Ok(())
+    }
+
+    async fn adopt(self: &Arc<Self>, orphan: &Orphan, room: Option<Room>) -> Result<(), Error> {
+        let row = self.journal.row(&orphan.id).await?;
+        if row.is_stopped || row.holder != orphan.holder {
+            return Err(Error::Superseded);
+        }
+        let mut ledger = Ledger::load(&self.journal, &row).await?;
+        let cause = self.unrecorded.lock().get(&row.id).cloned();
+        if !self.is_shared() || !row.is_shared || cause.is_some() {
+            let stop = Incomplete::ConnectionLost
+                .because(cause.as_deref().unwrap_or("the process that drove the run is gone"));
+            return ledger.record([Event::Stopped { stop, closes_terminal: false }]).await;
+        }
+        self.take(ledger, Vec::new(), room, orphan.is_queued).await?;
+        if !orphan.is_queued {
+            tracing::info!(run_id = row.id, "took the run over");
         }
         Ok(())
     }
@@ -190,12 +226,12 @@ impl Supervisor {
                 if let Err(error) = self.tend().await {
                     tracing::warn!("{error}");
                 }
-                sleep(POLL).await;
+                let _ = timeout(POLL, self.room_freed.notified()).await;
             }
         };
         let sweep_pods = async {
             while let Some(pods) = &self.executors.pods {
-                if let Err(error) = pods.sweep(&self.journal).await {
+                if let Ok(Err(error)) = timeout(POD_SWEEP_INTERVAL * 6, pods.sweep(&self.journal)).await {
                     tracing::warn!("cannot sweep the pods: {error}");
                 }
                 sleep(POD_SWEEP_INTERVAL).await;

@@ -52,7 +52,13 @@ impl Progress {
         let usage = before
             .and_then(|run| run.usage)
             .unwrap_or(v1::Usage { cost_usd: Some(0.0), ..Default::default() });
-        Self { spinner, steps: before.map_or(0, |run| run.steps_used), steps_budget, usage, only_claims: false }
+        Self {
+            spinner,
+            steps: before.map_or(0, |run| run.steps_used),
+            steps_budget,
+            usage,
+            only_claims: false,
+        }
     }
 
     pub fn show(&mut self, event: v1::Event) {

@@ -59,8 +59,8 @@ pub fn init(service: &'static str, format: LogFormat, default_level: &str) -> an
     metrics.iter().cloned().for_each(global::set_meter_provider);
 
     let levels = env::var("DECKHAND_LOG").unwrap_or_else(|_| format!("error,deckhand={default_level}"));
-    // genai logs whole response bodies, in which a provider may quote the key.
-    let levels = EnvFilter::builder().parse_lossy(format!("{levels},genai=off"));
+    // genai logs whole response bodies, in which a provider may quote the key. kube logs what it also returns.
+    let levels = EnvFilter::builder().parse_lossy(format!("{levels},genai=off,kube_client=off"));
     let logs = fmt::layer().with_writer(std::io::stderr);
     let logs = match format {
         LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).with_target(false).boxed(),

@@ -5,7 +5,7 @@ CREATE TABLE runs (
     updated_ms BIGINT NOT NULL DEFAULT 0,
     -- Empty until the run stops.
     outcome TEXT NOT NULL DEFAULT '',
-    -- The process, and the drive within it, that may write. Each new holder raises the epoch.
+    -- The process, and the drive within it, that may write. A queued run has no owner. Each new holder raises the epoch.
     owner TEXT NOT NULL DEFAULT '',
     holder TEXT NOT NULL DEFAULT '',
     epoch BIGINT NOT NULL DEFAULT 0,

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use deckhand_proto::{reason::Reason, v1};
 use futures::{Stream, StreamExt};
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::watch::Receiver,
+    time::{sleep, timeout},
+};
 use tonic::Status;
 
 use super::{Service, events};
@@ -23,30 +26,30 @@ const BUNCH: Duration = Duration::from_millis(25);
 /// In case the run was taken from a driver in this process that has not noticed yet.
 const LONGEST_QUIET: Duration = Duration::from_secs(5);
 
+/// Waits for a driver's next bunch of writes, or only for its last.
+async fn pause(writes: &mut Receiver<bool>, until_stopped: bool) {
+    if !until_stopped {
+        let _ = timeout(LONGEST_QUIET, writes.changed()).await;
+    }
+    let patience = if until_stopped { LONGEST_QUIET } else { BUNCH };
+    let _ = timeout(patience, writes.wait_for(|has_stopped| *has_stopped)).await;
+}
+
 impl Service {
     /// The run, once it has an entry after `cursor` or has stopped.
     pub(super) async fn moved(&self, run_id: &str, cursor: u64) -> Result<Row, Status> {
         let waiting = async {
-            let mut row = self.row(run_id).await?;
+            let (mut row, mut writes) = (self.row(run_id).await?, None);
             while !row.is_stopped && row.cursor <= cursor {
-                let Some(mut writes) = self.0.writes(&row) else {
-                    sleep(POLL).await;
-                    row = self.row(run_id).await?;
-                    continue;
-                };
-                writes.mark_unchanged();
-                row = self.row(run_id).await?;
-                if !row.is_stopped && row.cursor <= cursor {
-                    if cursor != u64::MAX {
-                        let _ = timeout(LONGEST_QUIET, writes.changed()).await;
-                    }
-                    let patience = if cursor == u64::MAX { LONGEST_QUIET } else { BUNCH };
-                    let _ = timeout(patience, async {
-                        writes.wait_for(|has_stopped| *has_stopped).await.is_ok()
-                    })
-                    .await;
-                    row = self.row(run_id).await?;
+                // The run is read once more after subscribing, so no write falls between the two.
+                match &mut writes {
+                    Some(writes) => pause(writes, cursor == u64::MAX).await,
+                    None if self.0.writes(&row).is_none() => sleep(POLL).await,
+                    None => {}
                 }
+                writes = self.0.writes(&row);
+                writes.iter_mut().for_each(Receiver::mark_unchanged);
+                row = self.row(run_id).await?;
             }
             Ok(row)
         };

@@ -25,6 +25,8 @@ pub struct Ledger {
     pub claims: Vec<(String, String)>,
     /// Tells this process of each write, and whether the run has stopped with it.
     pub written: watch::Sender<bool>,
+    /// Whether the next write leaves the run to whichever process first has room for it.
+    pub queues: bool,
     origin: Option<Origin>,
     /// When the clock started, and what it read then.
     clock: Option<(Instant, Duration)>,
@@ -38,6 +40,7 @@ impl Ledger {
             run,
             claims: Vec::new(),
             written: watch::Sender::new(false),
+            queues: false,
             origin,
             clock: None,
         }
@@ -67,7 +70,7 @@ impl Ledger {
     }
 
     pub fn overview(&self) -> v1::Run {
-        overview::of(&self.run, &self.hold)
+        overview::of(&self.run, &self.hold, self.queues)
     }
 
     /// Returns once the events are durable: all of them, or none.
@@ -92,6 +95,7 @@ impl Ledger {
         let write = Write {
             hold,
             origin: self.origin.take(),
+            queues: self.queues,
             entries,
             claims: std::mem::take(&mut self.claims),
             outcome: self.run.stop.as_ref().map_or("", |stop| stop.outcome.name()),

@@ -22,7 +22,7 @@ use tonic::Status;
 
 use self::{owner::Owner, write::Writer};
 pub use self::{
-    read::{Page, Row},
+    read::{Orphan, Page, Row},
     write::{Hold, Origin, Write},
 };
 

@@ -22,6 +22,13 @@ pub struct Row {
     pub overview: Vec<u8>,
 }
 
+pub struct Orphan {
+    pub id: String,
+    pub holder: String,
+    pub is_queued: bool,
+    pub cancelled_by: Option<String>,
+}
+
 pub struct Page {
     /// Empty for all.
     pub outcome: String,
@@ -90,28 +97,29 @@ impl Journal {
         self.rows(|| rows!("WHERE outcome <> '' AND updated_ms <= $1 LIMIT 200").bind(ago(age))).await
     }
 
-    /// Runs that have not stopped and have no driver: their process is dead, or is this one and does not
-    /// drive them.
-    pub async fn orphans(&self, is_driven: impl Fn(&str) -> bool) -> Result<Vec<Row>, Error> {
-        let query =
-            || sqlx::query_as("SELECT id, owner, holder FROM runs WHERE outcome = ''").fetch_all(&self.pool);
-        let active: Vec<(String, String, String)> = patiently(query).await?;
-        let (mut orphans, mut is_dead) = (Vec::new(), HashMap::new());
-        for (id, owner, holder) in active {
+    /// Runs that have not stopped and have no driver: they are queued, or their process is dead, or is this one
+    /// and does not drive them. Those that were under way come first, then the oldest.
+    pub async fn orphans(&self, is_driven: impl Fn(&str) -> bool) -> Result<Vec<Orphan>, Error> {
+        let sql = "SELECT id, owner, holder, cancelled_by FROM runs WHERE outcome = '' ORDER BY updated_ms";
+        let active: Vec<(String, String, String, String)> =
+            patiently(|| sqlx::query_as(sql).fetch_all(&self.pool)).await?;
+        let (mut orphans, mut is_dead) = (Vec::new(), HashMap::from([(String::new(), true)]));
+        for (id, owner, holder, cancelled_by) in active {
             let is_orphan = match is_dead.get(&owner) {
                 _ if owner == self.owner.id => !is_driven(&holder),
                 Some(is_dead) => *is_dead,
                 None => *is_dead.entry(owner.clone()).or_insert(self.owner.is_dead(&owner).await?),
             };
             if is_orphan {
-                orphans.extend(
-                    self.rows(|| {
-                        rows!("WHERE id = $1 AND holder = $2 AND outcome = ''").bind(&id).bind(&holder)
-                    })
-                    .await?,
-                );
+                orphans.push(Orphan {
+                    id,
+                    holder,
+                    is_queued: owner.is_empty(),
+                    cancelled_by: Some(cancelled_by).filter(|by| !by.is_empty()),
+                });
             }
         }
+        orphans.sort_by_key(|orphan| orphan.is_queued);
         Ok(orphans)
     }
 

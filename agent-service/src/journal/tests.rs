@@ -11,9 +11,15 @@ use crate::run::event::{Entry, Event};
 
 async fn postgres() -> Location {
     sqlx::any::install_default_drivers();
-    let server = std::env::var("DECKHAND_TEST_DATABASE_URL").expect("`make test` starts a PostgreSQL for these tests");
+    let server =
+        std::env::var("DECKHAND_TEST_DATABASE_URL").expect("`make test` starts a PostgreSQL for these tests");
     let (mut url, name) = (reqwest::Url::parse(&server).unwrap(), format!("test_{}", random_name()));
-    AnyConnection::connect(&server).await.unwrap().execute(AssertSqlSafe(format!("CREATE DATABASE {name}"))).await.unwrap();
+    AnyConnection::connect(&server)
+        .await
+        .unwrap()
+        .execute(AssertSqlSafe(format!("CREATE DATABASE {name}")))
+        .await
+        .unwrap();
     url.set_path(&name);
     Location::Postgres { url: url.into(), lease: Duration::from_secs(60) }
 }
@@ -51,9 +57,19 @@ async fn open(location: &Location) -> Arc<Journal> {
 }
 
 fn write(hold: &Hold, text: &str) -> Write {
-    let entry = Entry { at_ms: 0, active_ms: 0, event: Event::Checked { passed: true, output: text.to_owned() } };
+    let entry =
+        Entry { at_ms: 0, active_ms: 0, event: Event::Checked { passed: true, output: text.to_owned() } };
     let entries = vec![serde_json::to_string(&entry).unwrap()];
-    Write { hold: hold.clone(), origin: None, entries, claims: Vec::new(), outcome: "", pod: String::new(), overview: vec![0, 1] }
+    Write {
+        hold: hold.clone(),
+        origin: None,
+        queues: false,
+        entries,
+        claims: Vec::new(),
+        outcome: "",
+        pod: String::new(),
+        overview: vec![0, 1],
+    }
 }
 
 fn first_write(hold: &Hold, key: &str) -> Write {
@@ -68,7 +84,10 @@ async fn start(journal: &Journal) -> Hold {
 
 async fn texts(journal: &Journal, hold: &Hold) -> Vec<String> {
     let entries = journal.all_entries(&journal.row(&hold.run_id).await.unwrap()).await.unwrap();
-    entries.into_iter().filter_map(|entry| if let Event::Checked { output, .. } = entry.event { Some(output) } else { None }).collect()
+    entries
+        .into_iter()
+        .filter_map(|entry| if let Event::Checked { output, .. } = entry.event { Some(output) } else { None })
+        .collect()
 }
 
 async fn a_repeated_write_adds_nothing(location: Location) {
@@ -81,20 +100,31 @@ async fn a_repeated_write_adds_nothing(location: Location) {
 }
 
 async fn a_request_key_makes_one_run(location: Location) {
-    let (one, other, holds) = (open(&location).await, open(&location).await, [Hold::new_run(), Hold::new_run()]);
-    let written = tokio::join!(one.write(first_write(&holds[0], "key")), other.write(first_write(&holds[1], "key")));
+    let (one, other, holds) =
+        (open(&location).await, open(&location).await, [Hold::new_run(), Hold::new_run()]);
+    let written =
+        tokio::join!(one.write(first_write(&holds[0], "key")), other.write(first_write(&holds[1], "key")));
     assert_ne!(written.0.is_ok(), written.1.is_ok());
-    assert_eq!(one.row_of_request("key").await.unwrap().unwrap().id, holds[usize::from(written.1.is_ok())].run_id);
+    assert_eq!(
+        one.row_of_request("key").await.unwrap().unwrap().id,
+        holds[usize::from(written.1.is_ok())].run_id
+    );
 }
 
 async fn one_of_two_takers_wins_and_the_old_holder_is_fenced(location: Location) {
     let (one, other) = (open(&location).await, open(&location).await);
     let old = start(&one).await;
     let row = one.row(&old.run_id).await.unwrap();
-    let taken = tokio::join!(one.write(write(&Hold::after(&row), "taken")), other.write(write(&Hold::after(&row), "taken")));
+    let taken = tokio::join!(
+        one.write(write(&Hold::after(&row), "taken")),
+        other.write(write(&Hold::after(&row), "taken"))
+    );
     assert_ne!(taken.0.is_ok(), taken.1.is_ok());
     for cursor in [1, 2] {
-        assert!(matches!(one.write(write(&Hold { cursor, ..old.clone() }, "late")).await, Err(Error::Superseded)));
+        assert!(matches!(
+            one.write(write(&Hold { cursor, ..old.clone() }, "late")).await,
+            Err(Error::Superseded)
+        ));
     }
     assert_eq!(texts(&other, &old).await, ["first", "taken"]);
 }
@@ -102,7 +132,9 @@ async fn one_of_two_takers_wins_and_the_old_holder_is_fenced(location: Location)
 async fn a_run_is_an_orphan_once_its_process_has_gone(location: Location) {
     let (one, other) = (open(&location).await, open(&location).await);
     let hold = start(&one).await;
-    assert!(other.orphans(|_| false).await.unwrap().is_empty() && one.orphans(|_| true).await.unwrap().is_empty());
+    assert!(
+        other.orphans(|_| false).await.unwrap().is_empty() && one.orphans(|_| true).await.unwrap().is_empty()
+    );
     assert_eq!(one.orphans(|_| false).await.unwrap().len(), 1);
     one.close().await;
     assert_eq!(other.orphans(|_| true).await.unwrap()[0].id, hold.run_id);
@@ -114,7 +146,10 @@ async fn a_cancel_lapses_when_the_run_stops(location: Location) {
     journal.ask_to_cancel(&hold.run_id, "ci").await.unwrap();
     journal.write(write(&hold, "goes on")).await.unwrap();
     assert_eq!(journal.cancellations().await.unwrap(), [(hold.holder.clone(), "ci".to_owned())]);
-    journal.write(Write { outcome: "cancelled", ..write(&Hold { cursor: 2, ..hold.clone() }, "stops") }).await.unwrap();
+    journal
+        .write(Write { outcome: "cancelled", ..write(&Hold { cursor: 2, ..hold.clone() }, "stops") })
+        .await
+        .unwrap();
     journal.write(write(&Hold::after(&journal.row(&hold.run_id).await.unwrap()), "resumed")).await.unwrap();
     assert_eq!(journal.cancellations().await.unwrap(), []);
 }
@@ -137,23 +172,37 @@ async fn archives_are_claimed_replaced_inherited_and_deleted(location: Location)
     let (journal, output) = (open(&location).await, Journal::output_name("f"));
     let stage = async |data: Vec<u8>| journal.stage(stream::iter([Ok(Bytes::from(data))])).await.unwrap();
     let read = async |hold: &Hold, name: &str| {
-        journal.clone().archive(hold.run_id.clone(), name.to_owned()).map_ok(Vec::from).try_concat().await.unwrap()
+        journal
+            .clone()
+            .archive(hold.run_id.clone(), name.to_owned())
+            .map_ok(Vec::from)
+            .try_concat()
+            .await
+            .unwrap()
     };
     let (hold, large) = (start(&journal).await, vec![7; 600_000]);
-    let claims = vec![(stage(large.clone()).await, "input".to_owned()), (stage(large.clone()).await, output.clone())];
+    let claims =
+        vec![(stage(large.clone()).await, "input".to_owned()), (stage(large.clone()).await, output.clone())];
     journal.write(Write { claims, ..write(&hold, "") }).await.unwrap();
     let claims = vec![(stage(vec![1]).await, output.clone())];
     for _ in 0..2 {
-        journal.write(Write { claims: claims.clone(), outcome: "completed", ..write(&hold, "") }).await.unwrap();
+        journal
+            .write(Write { claims: claims.clone(), outcome: "completed", ..write(&hold, "") })
+            .await
+            .unwrap();
     }
     assert_eq!(read(&hold, &output).await, [1]);
 
-    let (fork, origin) = (Hold::new_run(), Some(Origin { request_key: "fork".into(), parent: Some(hold.run_id.clone()) }));
+    let (fork, origin) =
+        (Hold::new_run(), Some(Origin { request_key: "fork".into(), parent: Some(hold.run_id.clone()) }));
     journal.write(Write { origin, ..write(&fork, "") }).await.unwrap();
     for (run, is_stopped) in [(&fork, false), (&hold, true)] {
         assert_eq!(journal.delete(&journal.row(&run.run_id).await.unwrap()).await.unwrap(), is_stopped);
     }
-    assert_eq!([read(&fork, "input").await, read(&fork, &output).await, read(&hold, "input").await], [large, vec![], vec![]]);
+    assert_eq!(
+        [read(&fork, "input").await, read(&fork, &output).await, read(&hold, "input").await],
+        [large, vec![], vec![]]
+    );
 }
 
 async fn a_newer_journal_is_refused(location: Location) {

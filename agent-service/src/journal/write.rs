@@ -23,12 +23,7 @@ pub struct Hold {
 
 impl Hold {
     pub fn new_run() -> Self {
-        Self {
-            run_id: random_name()[16..].to_owned(),
-            holder: random_name(),
-            epoch: 1,
-            cursor: 0,
-        }
+        Self { run_id: random_name()[16..].to_owned(), holder: random_name(), epoch: 1, cursor: 0 }
     }
 
     /// Fails at its first write if the run has moved on since `row` was read.
@@ -48,6 +43,8 @@ pub struct Origin {
 pub struct Write {
     pub hold: Hold,
     pub origin: Option<Origin>,
+    /// Leaves the run to whichever process first has room for it.
+    pub queues: bool,
     pub entries: Vec<String>,
     /// Staged archives, each with the name that the run keeps it under.
     pub claims: Vec<(String, String)>,
@@ -125,7 +122,10 @@ impl Scribe {
             .bind(epoch)
             .bind(from)
             .bind(from + write.entries.len() as i64);
-        let update = update.bind(&self.owner).bind(i64::from(self.is_shared)).bind(now);
+        let update = update
+            .bind(if write.queues { "" } else { &self.owner })
+            .bind(i64::from(self.is_shared))
+            .bind(now);
         let update = update.bind(write.outcome).bind(&write.pod).bind(&write.overview);
         if update.execute(&mut *database).await?.rows_affected() == 0 {
             return Ok(false);

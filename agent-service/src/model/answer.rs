@@ -25,7 +25,7 @@ pub struct Answer {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub aside: Option<String>,
     pub usage: Usage,
-    /// The output limit ended it.
+    /// The output limit, or a content filter, ended it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_cut_off: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]

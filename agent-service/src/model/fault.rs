@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::{prompt::clip, secrets};
 
 /// Lower-case phrases with which servers say that a request is too long.
-const OVERFLOW: [&str; 14] = [
+const OVERFLOW: [&str; 15] = [
     // OpenAI, OpenRouter, vLLM and SGLang
     "context_length_exceeded",
     "context length",
@@ -21,6 +21,7 @@ const OVERFLOW: [&str; 14] = [
     "max_model_len",
     "maximum allowed length",
     "reduce the length",
+    "input tokens exceed",
     // Anthropic
     "prompt is too long",
     "context limit",
@@ -117,6 +118,12 @@ impl Fault {
 
     /// Gateways that have already sent 200 report a failure in the body.
     pub fn in_body(body: &Value) -> Option<Self> {
+        if let Some(reason) = body["promptFeedback"]["blockReason"].as_str() {
+            return Some(Self::new(
+                FaultKind::BadRequest,
+                &format!("the provider blocked the prompt: {reason}"),
+            ));
+        }
         let error = ["/error", "/choices/0/error"]
             .iter()
             .find_map(|at| body.pointer(at).filter(|error| !error.is_null()))?;

@@ -65,10 +65,15 @@ impl Remote {
 
     fn service(&self) -> ServiceTarget {
         let Target { provider, name, url, key, .. } = &self.target;
+        // genai would take an ending such as `-max` for an effort. The body has the true name, and a URL decodes this.
+        let name = match ReasoningEffort::from_model_name(name) {
+            (Some(_), stem) => format!("{stem}%2D{}", &name[stem.len() + 1..]),
+            (None, _) => name.clone(),
+        };
         ServiceTarget {
             endpoint: Endpoint::from_owned(url.as_str()),
             auth: AuthData::from_single(key.as_deref().unwrap_or(NO_KEY)),
-            model: ModelIden::new(provider.facts().adapter, name.as_str()),
+            model: ModelIden::new(provider.facts().adapter, name),
         }
     }
 
@@ -80,7 +85,6 @@ impl Remote {
         let mut body = Map::new();
         let mut set = |field: &str, value: Value| body.insert(field.to_owned(), value);
         if *provider != Provider::Gemini {
-            // genai would take an ending such as `-high` off the name.
             set("model", json!(name));
         }
         if settings.token_ids && provider.speaks_chat_completions() {
@@ -121,7 +125,10 @@ impl Remote {
             last.options = Some(CacheControl::Ephemeral.into());
         }
         let tool = |tool: &prompt::Tool| {
-            Tool::new(&tool.name).with_description(&tool.description).with_schema(tool.parameters.clone())
+            Tool::new(&tool.name)
+                .with_description(&tool.description)
+                .with_schema(tool.parameters.clone())
+                .with_strict(false)
         };
         let tools = request.offers_tools.then(|| prompt::TOOLS.iter().map(tool).collect());
         ChatRequest { tools, ..ChatRequest::new(messages) }

@@ -3,7 +3,7 @@
 //! OpenAI's two protocols are read from the raw body: genai trims their text, drops token ids, and fails on
 //! a tool call whose arguments are no JSON, which is a reply that the model must be told about.
 
-use genai::chat::{ChatResponse, ContentPart};
+use genai::chat::{ChatResponse, ContentPart, StopReason};
 use serde_json::Value;
 
 use super::{Answer, Call, Fault, FaultKind, Part, Provider, TokenIds, Usage, endpoints::Target};
@@ -27,7 +27,7 @@ pub fn read(
         Provider::OpenAi | Provider::OpenRouter => chat_completion(&body, wants_token_ids),
         Provider::OpenAiResponses => openai_response(&body),
         Provider::Anthropic => read.map(adapted),
-        Provider::Gemini => read.map(adapted).or_else(|cause| gemini_without_content(&body).ok_or(cause)),
+        Provider::Gemini => gemini(&body, read),
     };
     let mut answer = answer.map_err(|cause| {
         Fault::new(FaultKind::Unavailable, &format!("the model's answer cannot be read: {cause}"))
@@ -96,7 +96,7 @@ fn chat_completion(body: &Value, wants_token_ids: bool) -> Result<Answer, String
             &counts["completion_tokens"],
             &counts["prompt_tokens_details"],
         ),
-        is_cut_off: choice["finish_reason"] == "length",
+        is_cut_off: matches!(choice["finish_reason"].as_str(), Some("length" | "content_filter")),
         tokens: wants_token_ids.then(|| token_ids(body, choice)),
         ..Answer::default()
     })
@@ -144,15 +144,24 @@ fn openai_response(body: &Value) -> Result<Answer, String> {
     })
 }
 
-/// A prompt that was blocked, or thinking that used up the output limit. It is paid for all the same.
-fn gemini_without_content(body: &Value) -> Option<Answer> {
-    let counts = body.get("usageMetadata")?;
-    let usage = usage(&counts["promptTokenCount"], &counts["thoughtsTokenCount"], &Value::Null);
-    Some(Answer {
-        usage,
-        is_cut_off: body["candidates"][0]["finishReason"] == "MAX_TOKENS",
-        ..Answer::default()
-    })
+/// Thinking may use up the output limit and leave no content. It is paid for all the same.
+fn gemini(body: &Value, read: Result<ChatResponse, String>) -> Result<Answer, String> {
+    let (counts, is_cut_off) =
+        (&body["usageMetadata"], body["candidates"][0]["finishReason"] == "MAX_TOKENS");
+    let mut answer = read.map(adapted).or_else(|cause| {
+        counts.as_object().map(|_| Answer { is_cut_off, ..Answer::default() }).ok_or(cause)
+    })?;
+    answer.usage.prompt = answer.usage.prompt.max(count(&counts["promptTokenCount"]));
+    answer.usage.completion = count(&counts["candidatesTokenCount"]) + count(&counts["thoughtsTokenCount"]);
+    for part in &mut answer.parts {
+        // genai makes up the same ids in every turn, which another provider would refuse after a resume.
+        if let Part::Call(call) = part
+            && call.id.starts_with("call#")
+        {
+            call.id = format!("call#{}#{}", call.name, fastrand::u32(..));
+        }
+    }
+    Ok(answer)
 }
 
 fn adapted(response: ChatResponse) -> Answer {
@@ -181,7 +190,9 @@ fn adapted(response: ChatResponse) -> Answer {
             cache_write: count(details.cache_creation_tokens),
             cost: None,
         },
-        is_cut_off: response.stop_reason.is_some_and(|reason| reason.is_max_tokens()),
+        is_cut_off: response
+            .stop_reason
+            .is_some_and(|reason| matches!(reason, StopReason::MaxTokens(_) | StopReason::ContentFilter(_))),
         ..Answer::default()
     }
 }

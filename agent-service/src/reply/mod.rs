@@ -85,7 +85,7 @@ impl Parsed {
 pub fn parse(answer: &Answer, dialect: Dialect, profile: Profile) -> Parsed {
     let parsed = match dialect {
         _ if answer.is_cut_off => {
-            Err("It was cut off at the output limit. Write less in one reply.".to_owned())
+            Err("It was cut off by the output limit, or by a filter. Write less in one reply.".to_owned())
         }
         Dialect::Json => json::parse(&answer.text()),
         Dialect::Xml => xml::parse(&answer.text()),

@@ -18,7 +18,12 @@ use crate::{
 };
 
 pub fn sight(text: &str) -> Sight {
-    Sight { text: text.to_owned(), screen: None, status: Status::AtPrompt { exit_code: Some(0) }, read: Read::default() }
+    Sight {
+        text: text.to_owned(),
+        screen: None,
+        status: Status::AtPrompt { exit_code: Some(0) },
+        read: Read::default(),
+    }
 }
 
 /// Everything outside the run. What it does follows from its seed and from what it is asked, so it answers
@@ -37,7 +42,10 @@ impl World {
     }
 
     fn order(&self, message: Option<String>) -> Order {
-        let mut settings = Settings { dialect: [Dialect::Json, Dialect::Tools][self.seed as usize % 2], ..Settings::default() };
+        let mut settings = Settings {
+            dialect: [Dialect::Json, Dialect::Tools][self.seed as usize % 2],
+            ..Settings::default()
+        };
         settings.budgets.steps = 14;
         Order { settings, message, ..Order::default() }
     }
@@ -55,12 +63,19 @@ impl World {
         let keys = |n| json!({"keystrokes": format!("{} {}-{n}\n", ["echo", "echo", "rm -r"][random.usize(..3)], run.steps), "duration": 1});
         let commands: Vec<_> = (0..self.random(run, 1).usize(..3)).map(keys).collect();
         let (claims, is_cut_off) = (random.u8(..4) == 0, random.u8(..8) == 0);
-        let call = |n, name: &str, arguments| Part::Call(Call { id: format!("{}-{n}", run.steps), name: name.into(), arguments });
+        let call = |n, name: &str, arguments| {
+            Part::Call(Call { id: format!("{}-{n}", run.steps), name: name.into(), arguments })
+        };
         let parts = match run.settings().dialect {
-            Dialect::Tools => (commands.into_iter().enumerate().map(|(n, keys)| call(n, tools::COMMAND, keys)))
-                .chain(claims.then(|| call(9, tools::CLAIM, json!({}))))
-                .collect(),
-            _ => vec![Part::Text(json!({"analysis": "a", "plan": "p", "commands": commands, "task_complete": claims}).to_string())],
+            Dialect::Tools => {
+                (commands.into_iter().enumerate().map(|(n, keys)| call(n, tools::COMMAND, keys)))
+                    .chain(claims.then(|| call(9, tools::CLAIM, json!({}))))
+                    .collect()
+            }
+            _ => vec![Part::Text(
+                json!({"analysis": "a", "plan": "p", "commands": commands, "task_complete": claims})
+                    .to_string(),
+            )],
         };
         Answer { parts, is_cut_off, ..Answer::default() }
     }
@@ -93,12 +108,17 @@ impl World {
             if run.stop.as_ref().is_some_and(|stop| stop.outcome == Outcome::AwaitingConfirm) {
                 let approved = self.random(&run, 2).bool();
                 let order = self.order((!approved).then(|| "No.".to_owned()));
-                self.record(&mut run, [Event::Resumed(Box::new(order)), Event::Decided { approved, by: String::new() }]);
+                self.record(
+                    &mut run,
+                    [Event::Resumed(Box::new(order)), Event::Decided { approved, by: String::new() }],
+                );
             } else if run.stop.is_some() {
                 return run;
             }
             let events = match run.next(Duration::ZERO, Some(2500)) {
-                Effect::OpenTerminal => run.opened(Session { secret: "s".into(), ..Session::default() }, sight("$")).to_vec(),
+                Effect::OpenTerminal => {
+                    run.opened(Session { secret: "s".into(), ..Session::default() }, sight("$")).to_vec()
+                }
                 Effect::Ask => vec![self.ask(&run)],
                 Effect::Compact(plan) => {
                     self.requests.push((self.journal.len(), run.summary_request(plan).into()));
@@ -106,22 +126,31 @@ impl World {
                 }
                 Effect::Type { reply, first_sequence } => {
                     for (sequence, command) in (first_sequence..).zip(&reply.parsed.commands) {
-                        assert_eq!(self.typed.entry(sequence).or_insert(command.keystrokes.clone()), &command.keystrokes);
+                        assert_eq!(
+                            self.typed.entry(sequence).or_insert(command.keystrokes.clone()),
+                            &command.keystrokes
+                        );
                     }
                     let mut random = self.random(&run, 3);
-                    let cut = (random.u64(..5) < self.seed % 5).then_some(Cut::TimedOut { command: None, seconds: 1.0 });
+                    let cut = (random.u64(..5) < self.seed % 5)
+                        .then_some(Cut::TimedOut { command: None, seconds: 1.0 });
                     let typed = Typed { sent: reply.parsed.commands.len(), status: None, cut };
                     vec![run.observed(&reply, typed, Some(sight(&"output ".repeat(random.usize(..200)))))]
                 }
                 Effect::Record(event) => vec![event],
-                Effect::Stop(stop) => vec![Event::Stopped { closes_terminal: run.closes_terminal(&stop.outcome), stop }],
+                Effect::Stop(stop) => {
+                    vec![Event::Stopped { closes_terminal: run.closes_terminal(&stop.outcome), stop }]
+                }
             };
             self.record(&mut run, events);
         }
     }
 
     fn unbroken(seed: u64) -> (Self, Run) {
-        let (mut world, mut run) = (Self { seed, journal: Vec::new(), requests: Vec::new(), typed: BTreeMap::new() }, Run::default());
+        let (mut world, mut run) = (
+            Self { seed, journal: Vec::new(), requests: Vec::new(), typed: BTreeMap::new() },
+            Run::default(),
+        );
         let started = Started { order: world.order(None), task: "Do it.".into(), ..Started::default() };
         world.record(&mut run, [Event::Started(Box::new(started))]);
         let run = world.drive(run);
@@ -146,19 +175,37 @@ fn a_run_stopped_after_any_write_goes_on_as_if_unbroken() {
             if matches!(entries[count - 1].event, Event::TerminalOpened(_) | Event::Resumed(_)) {
                 continue;
             }
-            let mut world = World { seed, journal: whole.journal[..count].to_vec(), requests: Vec::new(), typed: whole.typed.clone() };
+            let mut world = World {
+                seed,
+                journal: whole.journal[..count].to_vec(),
+                requests: Vec::new(),
+                typed: whole.typed.clone(),
+            };
             let mut run = Run::fold(&entries);
             if run.stop.is_none() {
-                let lost = Event::Stopped { stop: Incomplete::ConnectionLost.because(""), closes_terminal: false };
+                let lost =
+                    Event::Stopped { stop: Incomplete::ConnectionLost.because(""), closes_terminal: false };
                 world.record(&mut run, [lost, Event::Resumed(Box::new(whole.order(None)))]);
             }
             let run = world.drive(run);
-            let expected: Vec<_> = whole.requests.iter().filter(|(at, _)| *at >= count).map(|(_, request)| request).collect();
-            assert_eq!(world.requests.iter().map(|(_, request)| request).collect::<Vec<_>>(), expected, "seed {seed}, entry {count}");
-            assert_eq!((&run.stop, run.steps, &world.typed), (&ended.stop, ended.steps, &whole.typed), "seed {seed}, entry {count}");
+            let expected: Vec<_> =
+                whole.requests.iter().filter(|(at, _)| *at >= count).map(|(_, request)| request).collect();
+            assert_eq!(
+                world.requests.iter().map(|(_, request)| request).collect::<Vec<_>>(),
+                expected,
+                "seed {seed}, entry {count}"
+            );
+            assert_eq!(
+                (&run.stop, run.steps, &world.typed),
+                (&ended.stop, ended.steps, &whole.typed),
+                "seed {seed}, entry {count}"
+            );
         }
     }
-    assert!(outcomes.len() >= 3 && compactions >= 10, "the runs are too much alike: {outcomes:?}, {compactions}");
+    assert!(
+        outcomes.len() >= 3 && compactions >= 10,
+        "the runs are too much alike: {outcomes:?}, {compactions}"
+    );
 }
 
 #[test]
@@ -166,6 +213,9 @@ fn a_fork_has_the_history_up_to_its_step_and_no_way_into_the_terminal() {
     let (world, ended) = World::unbroken(3);
     for at_step in 0..=ended.steps {
         let fork = Run::fold(&fork::copy(world.entries(world.journal.len()), Some(at_step)));
-        assert_eq!((fork.steps, fork.open.is_none(), fork.session.unwrap().secret), (at_step, true, String::new()));
+        assert_eq!(
+            (fork.steps, fork.open.is_none(), fork.session.unwrap().secret),
+            (at_step, true, String::new())
+        );
     }
 }

@@ -1,6 +1,6 @@
 //! A Kubernetes pod for each run, made from the operator's template.
 
-use std::{collections::BTreeMap, net::SocketAddr, time::Duration};
+use std::{collections::BTreeMap, error::Error, net::SocketAddr, time::Duration};
 
 use anyhow::Context;
 use deckhand_proto::flags;
@@ -66,7 +66,11 @@ fn name(run_id: &str, epoch: u64) -> String {
 }
 
 fn words(error: &kube::Error) -> String {
-    if let kube::Error::Api(status) = error { status.message.clone() } else { error.to_string() }
+    let causes = std::iter::successors(Some(error as &dyn Error), |cause| (*cause).source());
+    match error {
+        kube::Error::Api(status) => status.message.clone(),
+        _ => format!("cannot reach Kubernetes: {}", causes.last().unwrap_or(error)),
+    }
 }
 
 impl Pods {
@@ -77,7 +81,7 @@ impl Pods {
         let port = terminal(&mut template)
             .and_then(|container| u16::try_from(container.ports.as_ref()?.first()?.container_port).ok());
         let port = port.context("the pod template needs a container named `terminal`, with a port")?;
-        let client = kube::Client::try_default().await.context("cannot find the Kubernetes cluster")?;
+        let client = super::cluster::connect().await.context("cannot find the Kubernetes cluster")?;
         let namespace = template.namespace().unwrap_or_else(|| client.default_namespace().to_owned());
         Ok(Some(Self { api: Api::namespaced(client, &namespace), template, port, args }))
     }
@@ -169,7 +173,11 @@ impl Pods {
                     .as_ref()
                     .filter(|why| why.reason.as_deref().is_some_and(|why| !STARTING.contains(&why)))
                 {
-                    return Err(both(&waiting.reason, &waiting.message));
+                    *obstacle = both(&waiting.reason, &waiting.message);
+                    // The kubelet's limit on pulls a second, which a batch soon meets.
+                    if !obstacle.contains("QPS exceeded") {
+                        return Err(obstacle.clone());
+                    }
                 }
                 if let Some(ended) = state.terminated.as_ref().filter(|ended| ended.exit_code != 0) {
                     return Err(both(&ended.reason, &ended.message));
@@ -205,7 +213,12 @@ impl Pods {
     pub async fn sweep(&self, journal: &Journal) -> anyhow::Result<()> {
         let labels = self.template.labels().iter().map(|(name, value)| format!("{name}={value}"));
         let selector = labels.chain([RUN_LABEL.to_owned()]).collect::<Vec<_>>().join(",");
-        for pod in self.api.list(&ListParams::default().labels(&selector)).await? {
+        for pod in self
+            .api
+            .list(&ListParams::default().labels(&selector))
+            .await
+            .map_err(|error| anyhow::anyhow!(words(&error)))?
+        {
             let (pod_name, phase) =
                 (pod.name_any(), pod.status.as_ref().and_then(|status| status.phase.as_deref()));
             let is_needed = match journal.row(pod.labels().get(RUN_LABEL).map_or("", String::as_str)).await {

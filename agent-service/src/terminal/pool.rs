@@ -100,8 +100,15 @@ impl Shared {
     }
 
     async fn keep_surveying(self: Arc<Self>, addresses: Vec<Address>, credentials: Credentials) {
+        let mut were_found = vec![true; addresses.len()];
         loop {
-            let places = join_all(addresses.iter().map(look_up)).await.concat();
+            let found = join_all(addresses.iter().map(look_up)).await;
+            for ((address, places), was_found) in addresses.iter().zip(&found).zip(&mut were_found) {
+                if std::mem::replace(was_found, !places.is_empty()) && places.is_empty() {
+                    tracing::warn!("the name {address} stands for no executor; runs queue until it does");
+                }
+            }
+            let places = found.concat();
             let members = join_all(places.into_iter().map(|place| self.survey(place, &credentials))).await;
             *self.members.lock() =
                 members.into_iter().flatten().map(|member| (member.place.address.clone(), member)).collect();

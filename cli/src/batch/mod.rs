@@ -10,7 +10,10 @@ use std::{
 };
 
 use anyhow::Context;
-use deckhand_proto::{listen, v1};
+use deckhand_proto::{
+    listen,
+    v1::{self, FailureReason as Failure, IncompleteReason as Incomplete},
+};
 use futures::{StreamExt, TryStreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
@@ -125,11 +128,15 @@ fn request(name: &str, settings: &v1::RunSettings, Attempt { task, number }: Att
     }
 }
 
-/// Starts a run or finds it, resumes it if an interruption cut it off, and waits for it to stop.
+/// Starts a run or finds it, resumes it if a fault that was not the model's own had stopped it, and waits for it to stop.
 async fn finish(connection: &Connection, request: v1::StartRunRequest) -> anyhow::Result<v1::Run> {
     let base_url = request.settings.as_ref().and_then(|settings| settings.base_url.clone());
     let run = connection.start(request).await?;
-    if matches!(run.incomplete_reason(), v1::IncompleteReason::ConnectionLost) {
+    let was_cut_off = matches!(
+        run.incomplete_reason(),
+        Incomplete::ConnectionLost | Incomplete::LlmUnavailable | Incomplete::LlmTimeout
+    );
+    if was_cut_off || matches!(run.failure_reason(), Failure::KeyRefused | Failure::NoTerminal) {
         let (run_id, settings) =
             (run.run_id.clone(), Some(v1::RunSettings { base_url, ..Default::default() }));
         connection
