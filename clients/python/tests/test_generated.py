@@ -1,7 +1,9 @@
 """The generated files match proto/ and the asyncio classes."""
 
+import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 from harness import REPOSITORY
@@ -9,7 +11,9 @@ from harness import REPOSITORY
 
 def check(*flags: str | Path) -> subprocess.CompletedProcess[str]:
     command = ["uv", "run", "--quiet", REPOSITORY / "clients/python/generate.py", "--check", *flags]
-    return subprocess.run(command, capture_output=True, text=True)
+    # Where the machine has no uv, or no Python that suits the script, scripts/venv has left them here.
+    path = os.pathsep.join([os.environ["PATH"], f"{sys.prefix}/uv/bin", f"{sys.prefix}/bin"])
+    return subprocess.run(command, capture_output=True, text=True, env={**os.environ, "PATH": path})
 
 
 def test_nothing_has_drifted():

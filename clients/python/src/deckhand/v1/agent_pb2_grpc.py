@@ -9,7 +9,8 @@ class AgentServiceStub(object):
     """Runs tasks: asks the model, types its commands into an executor's terminal, and journals each step.
 
     An error carries a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of:
-    RUN_NOT_FOUND, RUN_IS_ACTIVE, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED, JOURNAL_UNAVAILABLE.
+    RUN_NOT_FOUND, RUN_IS_ACTIVE, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED, JOURNAL_UNAVAILABLE,
+    DRAINING (this replica is stopping; call again).
     """
 
     def __init__(self, channel):
@@ -84,7 +85,8 @@ class AgentServiceServicer(object):
     """Runs tasks: asks the model, types its commands into an executor's terminal, and journals each step.
 
     An error carries a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of:
-    RUN_NOT_FOUND, RUN_IS_ACTIVE, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED, JOURNAL_UNAVAILABLE.
+    RUN_NOT_FOUND, RUN_IS_ACTIVE, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED, JOURNAL_UNAVAILABLE,
+    DRAINING (this replica is stopping; call again).
     """
 
     def StartRun(self, request, context):
@@ -245,7 +247,8 @@ class AgentService(object):
     """Runs tasks: asks the model, types its commands into an executor's terminal, and journals each step.
 
     An error carries a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of:
-    RUN_NOT_FOUND, RUN_IS_ACTIVE, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED, JOURNAL_UNAVAILABLE.
+    RUN_NOT_FOUND, RUN_IS_ACTIVE, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED, JOURNAL_UNAVAILABLE,
+    DRAINING (this replica is stopping; call again).
     """
 
     @staticmethod

@@ -21,7 +21,8 @@ class AgentServiceStub:
     """Runs tasks: asks the model, types its commands into an executor's terminal, and journals each step.
 
     An error carries a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of:
-    RUN_NOT_FOUND, RUN_IS_ACTIVE, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED, JOURNAL_UNAVAILABLE.
+    RUN_NOT_FOUND, RUN_IS_ACTIVE, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED, JOURNAL_UNAVAILABLE,
+    DRAINING (this replica is stopping; call again).
     """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
@@ -101,7 +102,8 @@ class AgentServiceAsyncStub:
     """Runs tasks: asks the model, types its commands into an executor's terminal, and journals each step.
 
     An error carries a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of:
-    RUN_NOT_FOUND, RUN_IS_ACTIVE, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED, JOURNAL_UNAVAILABLE.
+    RUN_NOT_FOUND, RUN_IS_ACTIVE, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED, JOURNAL_UNAVAILABLE,
+    DRAINING (this replica is stopping; call again).
     """
 
     StartRun: grpc.aio.UnaryUnaryMultiCallable[
@@ -180,7 +182,8 @@ class AgentServiceServicer(metaclass=abc.ABCMeta):
     """Runs tasks: asks the model, types its commands into an executor's terminal, and journals each step.
 
     An error carries a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of:
-    RUN_NOT_FOUND, RUN_IS_ACTIVE, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED, JOURNAL_UNAVAILABLE.
+    RUN_NOT_FOUND, RUN_IS_ACTIVE, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED, JOURNAL_UNAVAILABLE,
+    DRAINING (this replica is stopping; call again).
     """
 
     @abc.abstractmethod
