@@ -1,4 +1,4 @@
-"""The manual's examples. A page's `sh` blocks are one shell session, and a `text` block is what one prints."""
+"""The manual's examples. A page's `sh` blocks are one shell session, and `text` is what a block prints."""
 
 import re
 
