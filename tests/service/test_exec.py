@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from harness import Ended, Scratch, is_alive, until
-from scripted_model import DONE, ScriptedModel
+from scripted_model import DONE, ScriptedModel, reply
 
 from .manual import example
 from .scripts import Gate, Held, note, typing
@@ -126,16 +126,19 @@ def test_the_manual_s_sandbox_has_the_project_and_nothing_else_of_the_host(scrat
             "capabilities": "grep '^CapEff.*[1-9a-f]$' /proc/self/status",
         }
         lines = [f"({probe}) && echo {name} >> reached" for name, probe in probes.items()]
-        model = scratch.model(
-            typing(
-                *lines,
-                "setsid flock daemon sh -c 'touch up; sleep 600' &> /dev/null & "
-                "until [ -e up ]; do sleep 0.02; done; disown",
-            ),
-            DONE,
-        )
+        daemon = reply(("setsid flock daemon sh -c 'touch up; sleep 600' &> /dev/null &\n", 0.1))
+        model = scratch.model(daemon, typing("until [ -e up ]; do sleep 0.02; done", *lines), DONE)
         follow_manual(scratch, "A local sandbox", model).ok()
     assert scratch.read("reached").split() == ["project"]
     assert scratch.spawn("flock", "--timeout", 30, "daemon", "true").wait().code == 0, (
         "a daemon outlived the run"
     )
+
+
+def test_a_sandboxed_run_is_resumed_in_a_new_terminal_with_the_same_folder(scratch: Scratch):
+    model = scratch.model(typing("touch before"), typing("mv before after"), DONE)
+    scratch.env |= {"DECKHAND_MAX_STEPS": "1", "DECKHAND_JSON": "true"}
+    run = follow_manual(scratch, "A local sandbox", model).expect("incomplete", "max_steps")["run_id"]
+    scratch.deckhand("resume", run, "--max-steps", 9, cwd=scratch.home).expect("completed")
+    assert "new terminal" in model.requests[1].shown
+    assert scratch.read("after") == ""
