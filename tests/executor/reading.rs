@@ -3,7 +3,7 @@
 use std::{env, fs, time::Duration};
 
 use deckhand_proto::v1::{OpenSessionRequest, ReadOutputRequest};
-use deckhand_tests::{Executor, Terminal, process, until};
+use deckhand_tests::{Executor, LONG, Terminal, process, until};
 use tonic::Code;
 
 use crate::assert_fails;
@@ -50,7 +50,7 @@ async fn a_flood_keeps_its_head_its_tail_and_a_true_count() {
 #[tokio::test]
 async fn the_limit_is_the_readers_to_choose() {
     let mut terminal = Terminal::start().await;
-    terminal.send("seq 30000\n", deckhand_tests::LONG).await;
+    terminal.send("seq 30000\n", LONG).await;
     let request = terminal.reading();
     let within = |max_bytes| ReadOutputRequest { max_bytes, ..request.clone() };
     assert!(terminal.try_read(within(100)).await.unwrap().text.len() <= 100);
@@ -222,6 +222,19 @@ async fn a_heredocs_echo_is_folded_and_its_lookalikes_are_not() {
         .await
         .shows(&["> done", "> x <<E"])
         .lacks("heredoc");
+}
+
+#[tokio::test]
+async fn a_heredoc_is_folded_after_stray_keys_when_typed_in_parts_and_in_a_nested_shell() {
+    let mut terminal = Terminal::start().await;
+    terminal.run("read -n 2\n").await;
+    terminal.run("q'").await.is_at_prompt(0);
+    for keys in ["wc -l <<E", "Enter", &numbers(1..=99)] {
+        terminal.send(keys, LONG).await;
+    }
+    terminal.run("E\n").await.shows(&["> [heredoc: 100 lines as typed]", "99"]);
+    terminal.run("bash --norc\n").await;
+    terminal.run("wc -l <<E\n1\n2\nE\n").await.shows(&["> [heredoc: 3 lines as typed]", "2"]);
 }
 
 #[tokio::test]

@@ -126,6 +126,7 @@ impl Screen {
             b"X" => Mark::Exited(number(0)),
             _ => return None,
         });
+        self.grid.transcript.heredocs.is_continuing = kind == b"M";
         if kind == b"C" {
             self.grid.make_room();
         } else if kind == b"D" {

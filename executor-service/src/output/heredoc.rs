@@ -31,6 +31,8 @@ pub struct Folder {
     terminators: VecDeque<String>,
     expected: VecDeque<Expected>,
     folded: usize,
+    /// The session's shell is asking for the rest of a command.
+    pub is_continuing: bool,
 }
 
 impl Folder {
@@ -43,7 +45,7 @@ impl Folder {
             }
         }
         if self.expected.len() > MAX_EXPECTED || self.typed_line.len() > MAX_TYPED_LINE_BYTES {
-            self.forget();
+            *self = Self { folded: self.folded, ..Self::default() };
         }
     }
 
@@ -63,14 +65,14 @@ impl Folder {
         }
     }
 
-    /// The shell is at its prompt, so no heredoc is being typed.
+    /// The shell has drawn a new prompt, so no line and no heredoc is being typed.
     pub fn close(&mut self) {
-        (self.nesting, self.terminators) = Default::default();
+        (self.typed_line, self.nesting, self.terminators) = Default::default();
     }
 
     /// Every echo that was going to come has been passed.
     pub fn forget(&mut self) {
-        self.close();
+        self.terminators.clear();
         self.expected = VecDeque::new();
     }
 
@@ -93,6 +95,12 @@ impl Folder {
         let opens = |typed: &Expected| matches!(typed, Expected::Opener(opener) if line.ends_with(opener));
         if let Some(index) = self.expected.iter().position(opens) {
             self.expected.drain(..=index);
+            // With no end typed and no shell asking for one, this may be `<<` in a REPL whose prompt is `>`.
+            if !self.is_continuing
+                && !self.expected.iter().any(|typed| matches!(typed, Expected::Terminator(_)))
+            {
+                self.forget();
+            }
         }
     }
 
@@ -154,6 +162,12 @@ mod tests {
     fn other_continuation_lines_stay() {
         let printed = "$ for i in $((1<<2)); do\n> cat <<<x\n> done\n";
         assert_eq!(shown("for i in $((1<<2)); do\ncat <<<x\ndone\n", printed), printed);
+    }
+
+    #[test]
+    fn a_repl_with_the_same_prompt_is_left_alone() {
+        let printed = "> x <<- 5\n> print(x)\n[1] 5\n";
+        assert_eq!(shown("x <<- 5\nprint(x)\n", printed), printed);
     }
 
     #[test]

@@ -249,7 +249,8 @@ impl Terminal {
         let (look, proved) = self.judge.prove(&mut self.pane, horizon).await?;
         if proved && self.typist.is_done() {
             let state = look.state(&self.pane, Duration::ZERO);
-            if matches!(state, State::AtPrompt { .. }) {
+            let is_new_prompt = self.pane.link.emulator.prompts() != self.prompts_answered;
+            if matches!(state, State::AtPrompt { .. }) && is_new_prompt {
                 self.pane.link.emulator.transcript().heredocs.close();
             }
             self.proved = Some((state, self.pane.link.bytes_seen));
