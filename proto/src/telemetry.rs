@@ -70,7 +70,10 @@ pub fn init(service: &'static str, format: LogFormat, default_level: &str) -> an
         let ours = Targets::new().with_target("deckhand", Level::INFO);
         tracing_opentelemetry::layer().with_tracer(provider.tracer("deckhand")).with_filter(ours)
     });
-    tracing_subscriber::registry().with(logs.with_filter(levels)).with(spans).try_init()?;
+    // Not `try_init`: with its bridge from `log`, a filtered record can take the thread's next event with it.
+    tracing::subscriber::set_global_default(
+        tracing_subscriber::registry().with(logs.with_filter(levels)).with(spans),
+    )?;
     Ok(Telemetry { traces, metrics })
 }
 

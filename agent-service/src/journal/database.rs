@@ -2,6 +2,7 @@
 
 use std::{
     fs::{DirBuilder, File},
+    io,
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::Path,
     time::Duration,
@@ -11,7 +12,7 @@ use anyhow::{Context, anyhow, ensure};
 use backon::{ConstantBuilder, Retryable};
 use reqwest::Url;
 use sqlx::{
-    AnyPool, AssertSqlSafe, Executor, SqlSafeStr,
+    AnyConnection, AnyPool, AssertSqlSafe, Connection, Executor, SqlSafeStr,
     any::AnyPoolOptions,
     migrate::{MigrateError, Migration, MigrationType, Migrator},
 };
@@ -27,6 +28,9 @@ const POSTGRES_CONNECTIONS: u32 = 12;
 
 /// How long a server may be away before its runs are given up.
 const LONGEST_OUTAGE: Duration = Duration::from_secs(60);
+/// After a failover, the open connections may neither answer nor close.
+const FIRST_TRY_TIMEOUT: Duration = Duration::from_secs(10);
+const PING_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 pub async fn open(location: &Location) -> anyhow::Result<AnyPool> {
@@ -53,7 +57,13 @@ async fn sqlite(folder: &Path) -> anyhow::Result<AnyPool> {
     }
     let url = Url::from_file_path(&file).map_err(|()| anyhow!("its path cannot be made a URL"))?;
     let set_up = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -512";
-    connect(&format!("sqlite://{}", url.path()), SQLITE_CONNECTIONS, set_up.to_owned(), &SQLITE).await
+    connect(
+        &format!("sqlite://{}", url.path()),
+        AnyPoolOptions::new().max_connections(SQLITE_CONNECTIONS),
+        set_up.to_owned(),
+        &SQLITE,
+    )
+    .await
 }
 
 async fn postgres(url: &str, lease: Duration) -> anyhow::Result<AnyPool> {
@@ -63,17 +73,28 @@ async fn postgres(url: &str, lease: Duration) -> anyhow::Result<AnyPool> {
     );
     // A replica that freezes within a transaction must not keep its runs locked past its lease.
     let set_up = format!("SET idle_in_transaction_session_timeout = {}", lease.as_millis());
-    connect(url, POSTGRES_CONNECTIONS, set_up, &POSTGRES).await
+    let pool = AnyPoolOptions::new()
+        .max_connections(POSTGRES_CONNECTIONS)
+        .after_release(|connection, _| Box::pin(answers(connection)))
+        .before_acquire(|connection, pooled| {
+            Box::pin(async move { Ok(pooled.idle_for < PING_TIMEOUT || answers(connection).await?) })
+        });
+    connect(url, pool, set_up, &POSTGRES).await
+}
+
+/// An error makes the pool drop the connection without a goodbye, which would hang too.
+async fn answers(connection: &mut AnyConnection) -> sqlx::Result<bool> {
+    within(PING_TIMEOUT, connection.ping()).await.map(|()| true)
 }
 
 async fn connect(
     url: &str,
-    connections: u32,
+    pool: AnyPoolOptions,
     set_up: String,
     scripts: &[&'static str],
 ) -> anyhow::Result<AnyPool> {
     // The pool would report any failure as a timeout.
-    let mut first = <sqlx::AnyConnection as sqlx::Connection>::connect(url).await.map_err(cause)?;
+    let mut first = AnyConnection::connect(url).await.map_err(cause)?;
     let migration = |(version, sql): (i64, &&'static str)| {
         Migration::new(version, "journal".into(), MigrationType::Simple, sql.into_sql_str(), false)
     };
@@ -87,16 +108,13 @@ async fn connect(
             other => anyhow!("{other}"),
         },
     )?;
-    let options = AnyPoolOptions::new()
-        .max_connections(connections)
-        .test_before_acquire(false)
-        .after_connect(move |connection, _| {
-            let set_up = AssertSqlSafe(set_up.clone());
-            Box::pin(async move { connection.execute(set_up).await.map(drop) })
-        });
+    let options = pool.test_before_acquire(false).after_connect(move |connection, _| {
+        let set_up = AssertSqlSafe(set_up.clone());
+        Box::pin(async move { connection.execute(set_up).await.map(drop) })
+    });
     let pool = options.acquire_timeout(Duration::from_secs(10)).connect(url).await.map_err(cause)?;
     // Last, so that SQLite does not fold its log away as it does when its only connection closes.
-    sqlx::Connection::close(first).await?;
+    first.close().await?;
     Ok(pool)
 }
 
@@ -108,13 +126,21 @@ fn cause(error: sqlx::Error) -> anyhow::Error {
 }
 
 /// Tries a query again while its server is away. It must be safe to repeat.
-pub async fn patiently<T, F>(query: impl FnMut() -> F) -> Result<T, Error>
+pub async fn patiently<T, F>(mut query: impl FnMut() -> F) -> Result<T, Error>
 where
     F: Future<Output = sqlx::Result<T>>,
 {
     let began = tokio::time::Instant::now();
     let pauses = ConstantBuilder::new().with_delay(RETRY_PAUSE).without_max_times();
-    Ok(query.retry(pauses).when(|error| may_pass(error) && began.elapsed() < LONGEST_OUTAGE).await?)
+    // Each try gets longer than the last, in case the query is slow and the connection is sound.
+    let attempt = || within(FIRST_TRY_TIMEOUT + began.elapsed(), query());
+    Ok(attempt.retry(pauses).when(|error| may_pass(error) && began.elapsed() < LONGEST_OUTAGE).await?)
+}
+
+async fn within<T>(limit: Duration, query: impl Future<Output = sqlx::Result<T>>) -> sqlx::Result<T> {
+    tokio::time::timeout(limit, query)
+        .await
+        .map_err(|_| io::Error::new(io::ErrorKind::TimedOut, "the database does not answer"))?
 }
 
 fn may_pass(error: &sqlx::Error) -> bool {
