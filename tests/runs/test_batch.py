@@ -11,7 +11,7 @@ from scripted_model import DONE
 
 from .readings import assert_refused, listed
 from .screen import Screen
-from .scripts import BLOCK, RISKY, costing, typing
+from .scripts import BLOCK, RISKY, costing, in_order, typing
 
 
 def obey(request):
@@ -103,6 +103,15 @@ def test_an_interrupted_batch_goes_on_and_repeats_nothing(scratch, number):
         runs = batch(scratch, model, "--concurrency", 1).ok().json["runs"]
         assert [run["run_outcome"] for run in runs] == ["completed"] * 3
         assert scratch.read("f") == "a\nb\nc\n" and len(model.requests) == 9 and len(listed(scratch)) == 3
+
+
+def test_a_batch_run_again_resumes_after_an_outage_but_not_after_a_spent_budget(scratch):
+    write(scratch, task("echo a >> f"), task("echo b >> f"), task("echo c >> f"))
+    model = scratch.model(in_order({"status": 401}, {"status": 503}, obey))
+    flags = ["--concurrency", 1, "--llm-retries", 0, "--max-steps", 1]
+    assert [run["steps_used"] for run in batch(scratch, model, *flags).ok().json["runs"]] == [0, 0, 1]
+    assert [run["steps_used"] for run in batch(scratch, model, *flags).ok().json["runs"]] == [1, 1, 1]
+    assert scratch.read("f") == "c\na\nb\n"
 
 
 def test_a_line_added_at_the_top_repeats_no_other(scratch):

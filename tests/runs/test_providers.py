@@ -1,6 +1,7 @@
 """What each provider is sent, and what is made of its answers and errors."""
 
 import json
+from urllib.parse import unquote
 
 import pytest
 from scripted_model import DONE
@@ -94,7 +95,11 @@ def test_a_name_that_ends_like_an_effort_is_sent_whole_and_no_reasoning_is_asked
     model, ended = run(scratch, protocol, [protocol.answer(DONE)], name=f"{protocol.provider}/qwen3-max")
     ended.expect("completed")
     body = model.requests[0].body
-    assert "/qwen3-max:" in model.requests[0].path if protocol is GEMINI else body["model"] == "qwen3-max"
+    assert (
+        "/qwen3-max:" in unquote(model.requests[0].path)
+        if protocol is GEMINI
+        else body["model"] == "qwen3-max"
+    )
     asked = {*body, *body.get("generationConfig", {})}
     assert not asked & {"reasoning", "reasoning_effort", "thinking", "thinkingConfig", "temperature"}
 
@@ -264,10 +269,13 @@ def test_anthropics_blocks_go_back_unchanged_and_in_order(scratch):
     assert model.requests[0].headers["anthropic-version"] == "2023-06-01"
 
 
-def test_anthropics_thinking_budget_is_below_the_output_limit(scratch):
-    flags = ["--reasoning-effort", "high", "--max-output-tokens", 4000]
+def test_a_number_is_anthropics_thinking_budget(scratch):
+    flags = ["--reasoning-effort", 2000, "--max-output-tokens", 4000]
     model, _ = run(scratch, ANTHROPIC, [ANTHROPIC.answer(DONE)], *flags)
-    assert 1024 <= model.requests[0].body["thinking"]["budget_tokens"] < model.requests[0].body["max_tokens"]
+    assert (model.requests[0].body["thinking"]["budget_tokens"], model.requests[0].body["max_tokens"]) == (
+        2000,
+        4000,
+    )
 
 
 @pytest.mark.parametrize("stop", ["model_context_window_exceeded", "refusal"])
