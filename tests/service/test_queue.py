@@ -1,5 +1,7 @@
 """Runs wait when there is no room, and start when there is."""
 
+import signal
+
 import pytest
 from deckhand.v1.agent_pb2 import RUN_STATE_QUEUED, RUN_STATE_RUNNING
 from harness import until
@@ -87,3 +89,34 @@ def test_calls_to_the_model_past_the_limit_wait_their_turn(team: Team):
     thinking.release()
     for run in runs:
         agent.api.expect(run)
+
+
+def test_a_resume_that_had_to_queue_still_gets_a_new_terminal(team: Team, gate: Gate):
+    team.script(typing(f"[ $RUN != blocker ] || {{ {Gate.WAIT}; }}"))
+    api = team.agent("--max-runs", 1).api
+    run = api.start(max_steps=1, grace_seconds=0)
+    first = api.expect(run, "incomplete")
+    until(lambda: team.executors[0].open_sessions == 0, "the terminal to close")
+    api.start("blocker")
+    gate.reached()
+    assert api("ResumeRun", run_id=run, settings={"max_steps": 9}).run.state == RUN_STATE_QUEUED
+    gate.open()
+    assert api.expect(run).session_id != first.session_id
+
+
+def test_a_run_that_is_handed_over_goes_to_one_with_room_and_not_to_a_full_one(team: Team, gate: Gate):
+    thinking = Held(typing("true"))
+    team.script(thinking)
+    victim = team.agent()
+    orphan = victim.api.start("orphan")
+    thinking.reached()
+    team.script(typing(f"[ $RUN = orphan ] || {{ {Gate.WAIT}; }}"))
+    full = team.agent("--max-runs", 1)
+    full.api.start()
+    gate.reached()
+    victim.process.signal(signal.SIGTERM)
+    victim.process.wait().ok()
+    thinking.release()
+    roomy = team.agent()
+    full.api.expect(orphan)
+    assert team.asked_by(roomy) == [0, 1, 2]

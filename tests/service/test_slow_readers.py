@@ -13,7 +13,7 @@ STEPS = 8
 
 
 def test_a_run_completes_while_its_streams_are_not_read_and_the_readers_lose_no_event(team: Team, gate: Gate):
-    # Several times what the service's buffers and both sockets hold.
+    # In all, several times what the service buffers for a stream.
     flood = typing("seq 1 40000")
     team.script(typing(Gate.WAIT), *[flood] * STEPS)
     agent = team.agent()
@@ -41,10 +41,12 @@ def test_a_run_completes_while_its_streams_are_not_read_and_the_readers_lose_no_
 
 
 def test_stalled_streams_use_up_no_connections_to_the_database(team: Team):
-    team.script(*[typing("seq 1 40000")] * 4)
+    team.script(*[{"text": typing(), "message": {"reasoning_content": "x" * 300_000}}] * 4)
     agent = team.agent()
-    big = agent.api.expect(agent.api.start(output_limit=1 << 20, context_window=10_000_000)).run_id
-    streams = [team.connect(agent.address, TOKENS["qa"], **NARROW)("WatchRun", run_id=big) for _ in range(40)]
+    big = agent.api.expect(agent.api.start(context_window=10_000_000)).run_id
+    assert sum(event.ByteSize() for event in agent.api.events(big)) > 1_000_000
+    # More readers than a replica has connections.
+    streams = [team.connect(agent.address, TOKENS["qa"], **NARROW)("WatchRun", run_id=big) for _ in range(16)]
     assert all(next(stream).event.cursor == 1 for stream in streams)
 
     team.script()
