@@ -23,9 +23,9 @@ const START_POLL: Duration = Duration::from_millis(1);
 /// A Unix socket's path ends at 107 bytes; this leaves room for a socket's name.
 const MAX_FOLDER_BYTES: usize = 60;
 
-/// A folder for sockets that is this user's alone.
+/// A folder for sockets that is this user's alone. Its leading dot hides it from `rm -rf /tmp/*`.
 pub fn socket_folder() -> anyhow::Result<PathBuf> {
-    let folder = short_temp_dir().join(format!("deckhand-{}", geteuid().as_raw()));
+    let folder = short_temp_dir().join(format!(".deckhand-{}", geteuid().as_raw()));
     let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
     let found = made.and_then(|()| fs::symlink_metadata(&folder));
     let found = found.with_context(|| format!("cannot make {}", folder.display()))?;

@@ -66,7 +66,7 @@ async fn an_exit_ends_even_a_wait_in_full() {
 #[tokio::test]
 async fn a_shell_is_replaced_when_its_parent_is_killed_or_its_files_are_removed() {
     let mut terminal = Terminal::start().await;
-    for ending in ["kill -9 $PPID; sleep 5\n", "rm -r \"$TMPDIR\"/deckhand-session-*; exit\n"] {
+    for ending in ["kill -9 $PPID; sleep 5\n", "rm -r \"$TMPDIR\"/.deckhand-session-*; exit\n"] {
         assert_eq!(terminal.run(ending).await.state.activity(), Activity::ShellExited, "{ending}");
         terminal.run("(exit 4)\n").await.is_at_prompt(4);
     }

@@ -7,7 +7,7 @@ use deckhand_tests::{Executor, Terminal, connect, executor_binary, process, unti
 use rustix::process::Signal;
 
 #[tokio::test]
-async fn a_terminal_survives_the_pipe_that_opened_it() {
+async fn a_terminal_survives_its_pipe_and_a_clearing_of_the_temporary_folder() {
     // Only its folders are used: the relay starts an executor of its own.
     let scratch = Executor::start(&[]).await;
     let tmux = std::env::var("DECKHAND_TMUX").map_or(String::new(), |tmux| format!("DECKHAND_TMUX='{tmux}'"));
@@ -19,7 +19,7 @@ async fn a_terminal_survives_the_pipe_that_opened_it() {
     ));
     let request = OpenSessionRequest { grace_seconds: Some(60.0), ..Default::default() };
     let mut terminal = Terminal::open(scratch.clone(), connect(&address), request).await.unwrap();
-    terminal.run("kept=81\n").await.is_at_prompt(0);
+    terminal.run("kept=81; rm -rf \"${TMPDIR:?}\"/*; test -e \"$INPUTRC\"\n").await.is_at_prompt(0);
 
     process::signal(terminal.pid_in("relay").await, Signal::KILL);
     until("the channel has run the command again", async || {

@@ -73,7 +73,9 @@ async fn ends_when_a_repl_wants_input() {
 #[tokio::test]
 async fn ends_when_a_repl_with_an_event_loop_wants_input() {
     let mut terminal = Terminal::start().await;
-    assert_eq!(terminal.run("node\n").await.state.activity(), Activity::WaitingForInput);
+    // Its memory reducer would keep a timer going for many seconds.
+    let started = terminal.run("node --no-memory-reducer\n").await;
+    assert_eq!(started.state.activity(), Activity::WaitingForInput);
     terminal.run("void setTimeout(() => console.log(9*9), 300)\n").await.mentions("81");
     terminal.run(".exit\n").await.is_at_prompt(0);
 }

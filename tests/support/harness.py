@@ -211,7 +211,7 @@ class Scratch:
     def detached_executors(self) -> list[int]:
         """The ids of the executors that `deckhand` started by itself, as their sockets give them."""
         pids = []
-        for path in self.tmp.glob(f"deckhand-{os.geteuid()}/*.sock"):
+        for path in self.tmp.glob(f".deckhand-{os.geteuid()}/*.sock"):
             with socket.socket(socket.AF_UNIX) as client, contextlib.suppress(OSError):
                 client.connect(str(path))
                 pids.append(

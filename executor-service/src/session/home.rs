@@ -21,7 +21,8 @@ use tokio::process::Command;
 use super::{Spec, account::Account};
 use crate::programs::Programs;
 
-const FOLDER_PREFIX: &str = "deckhand-session-";
+/// The dot hides it from `rm -rf /tmp/*`.
+const FOLDER_PREFIX: &str = ".deckhand-session-";
 
 const FILES: [(&str, &str); 4] = [
     ("bashrc", include_str!("../../shell/bashrc")),
@@ -89,7 +90,7 @@ impl Home {
         Ok(home)
     }
 
-    /// Writes the start-up files that are missing, as they are after `rm -rf /tmp/*`.
+    /// Writes the start-up files that are missing, as they are once the temporary folder is emptied.
     pub fn write_files(&self) -> io::Result<()> {
         let Some(account) = &self.account else { return self.write_missing_files() };
         // With the user's rights, not the executor's: the user may have put a link in the folder's place.
