@@ -113,7 +113,7 @@ def run_on_executor(release: Release, executor: Json, *flags: str) -> subprocess
 
 @dataclass(frozen=True)
 class CountingRun:
-    """A run that takes steps until it is let go, so that a fault always finds it at work."""
+    """A run that takes steps until its gate is opened, so that a fault always finds it at work."""
 
     release: Release
     id: str
@@ -147,13 +147,9 @@ class CountingRun:
     def host(self) -> str:
         return until("the run prints its host", lambda: self.printed("host"))[-1]
 
-    def let_go(self) -> None:
-        self.release.support.namespace.kubectl("exec", "model", "--", "touch", self.gate)
-
 
 def assert_complete_with_each_command_typed_once(*runs: CountingRun, since_turn: int = 0) -> None:
-    for run in runs:
-        run.let_go()
+    runs[0].release.support.namespace.kubectl("exec", "model", "--", "touch", *(run.gate for run in runs))
     for run in runs:
         result = run.wait_for_stop()
         assert result["run_outcome"] == "completed", result
