@@ -31,7 +31,8 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     // clap tells an optional or repeated flag by the bare name of its type.
     let code = fs::read_to_string(out.join("deckhand.v1.rs"))?;
-    let code = code.replace("::core::option::Option<", "Option<").replace("::prost::alloc::vec::Vec<", "Vec<");
+    let code =
+        code.replace("::core::option::Option<", "Option<").replace("::prost::alloc::vec::Vec<", "Vec<");
     Ok(fs::write(out.join("deckhand.v1.rs"), code)?)
 }
 

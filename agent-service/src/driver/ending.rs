@@ -28,14 +28,14 @@ impl Driver {
         }
         self.collect_outputs().await;
         let closes_terminal = self.ledger.run.closes_terminal(&stop.outcome);
+        events.push(Event::Stopped { stop: stop.clone(), closes_terminal });
+        self.ledger.record(events).await?;
         tracing::info!(
             outcome = stop.outcome.name(),
             steps = self.ledger.run.steps,
             "the run stopped: {}",
             stop.detail
         );
-        events.push(Event::Stopped { stop, closes_terminal });
-        self.ledger.record(events).await?;
         if let Some(terminal) = self.terminal.filter(|_| closes_terminal) {
             self.executors.close(terminal).await;
         }

@@ -125,7 +125,7 @@ async def test_a_failure_raises_harbors_own_exception(scratch, trials, turn, exc
 
 
 async def test_a_lost_terminal_ends_the_run_incomplete(scratch, trials):
-    trial = await trials.run(scratch.model(reply(("rm /tmp/deckhand-0/relay-*.sock\n", 30)), DONE))
+    trial = await trials.run(scratch.model(reply(("rm /tmp/.deckhand-0/relay-*.sock\n", 30)), DONE))
     assert (*trial.verdict, trial.metadata["incomplete_reason"]) == (0, None, "connection_lost")
 
 
