@@ -37,7 +37,7 @@ tools:
 
 packages:
 	@scripts/need cc=build-essential tmux=tmux postgresql openssh-server ssh=openssh-client bwrap=bubblewrap \
-	    chromium=chromium less=less vi=vim-tiny nano=nano gdb=gdb openssl=openssl python3=python3 node=nodejs npm=npm
+	    chromium=chromium less=less vi=vim-tiny nano=nano gdb=gdb openssl=openssl jq=jq python3=python3 node=nodejs npm=npm
 
 $(VENV)/installed: tests/requirements.txt
 	scripts/venv $(VENV) $<
@@ -51,7 +51,7 @@ setup: packages $(VENV)/installed clients/typescript/node_modules/.package-lock.
 test: test-rust test-python test-typescript ## Every test that needs no cluster and no real model
 
 test-rust: setup tools
-	$(VENV)/bin/python tests/support/postgres.py cargo test --locked --profile $(PROFILE) --workspace --all-targets
+	$(VENV)/bin/python tests/support/postgres.py cargo test --locked --profile $(PROFILE) --workspace --all-targets -- --test-threads 6
 
 test-python: setup tools
 	$(PYTEST) --numprocesses 4 tests clients/python/tests --ignore tests/cluster --ignore tests/model
@@ -71,12 +71,13 @@ test-model: setup build ## Against llama.cpp: llama-server on PATH, and a model'
 	$(PYTEST) tests/model
 
 test-cluster: $(VENV)/installed ## Install the chart on the cluster that KUBECONFIG names, and cause faults
-	$(PYTEST) tests/cluster
+	$(PYTEST) --numprocesses 3 --dist loadfile --no-loadscope-reorder tests/cluster
 
-soak: setup build ## 10,000 random batches, a minute's flood and 200 kills
+soak: setup build ## 10,000 random batches, a minute's flood, 200 kills and long outages
 	DECKHAND_TEST_SOAK_BATCHES=10000 DECKHAND_TEST_FLOOD_SECONDS=60 \
 	    cargo test --locked --profile $(PROFILE) --workspace --test executor -- soak flood
 	DECKHAND_KILLS=200 $(PYTEST) --timeout 3600 tests/runs/test_kills.py
+	DECKHAND_TEST_SLOW=1 $(PYTEST) tests/service
 
 release:
 	$(MAKE) tools PROFILE=release

@@ -10,10 +10,11 @@ mod progress;
 mod result;
 mod text;
 
-use std::{env, ffi::OsString, process};
+use std::{env, ffi::OsString, process, thread};
 
 use clap::{FromArgMatches, error::ErrorKind};
 use deckhand_proto::{listen, telemetry};
+use tokio::runtime::{Builder, Runtime};
 use tracing::Instrument;
 
 use self::{
@@ -23,11 +24,10 @@ use self::{
 
 const USAGE_ERROR: i32 = 2;
 
-#[tokio::main]
-async fn main() {
+fn main() {
     let code = match args::command().try_get_matches().and_then(|matches| Command::from_arg_matches(&matches))
     {
-        Ok(command) => run(command).await.unwrap_or_else(|error| {
+        Ok(command) => runtime().and_then(|runtime| runtime.block_on(run(command))).unwrap_or_else(|error| {
             text::complain(&error);
             USAGE_ERROR
         }),
@@ -41,8 +41,14 @@ async fn main() {
             USAGE_ERROR
         }
     };
-    // Returning would wait for a read of standard input that may never end.
     process::exit(code)
+}
+
+/// The agent and the executor share the machine, and a thread each without a core only costs wake-ups. It is
+/// never dropped, which would wait for a read of standard input that may never end.
+fn runtime() -> anyhow::Result<&'static Runtime> {
+    let threads = thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
+    Ok(Box::leak(Box::new(Builder::new_multi_thread().worker_threads(threads).enable_all().build()?)))
 }
 
 /// How this program is run as an executor.

@@ -2,6 +2,8 @@
 
 use genai_prices::{Calculator, PriceRequest, UsageKey};
 
+use tokio::sync::OnceCell;
+
 use super::{Provider, Usage};
 use crate::settings::{ModelSettings, Price};
 
@@ -13,17 +15,38 @@ pub struct Pricing {
     pub window: Option<u64>,
 }
 
-/// The table takes tens of milliseconds to decode, which can pass while the terminal opens.
+/// The table takes tens of milliseconds to decode.
+async fn load() {
+    static LOADED: OnceCell<()> = OnceCell::const_new();
+    let decode = || {
+        let _ = Calculator::bundled();
+        #[cfg(target_env = "gnu")]
+        malloc_trim(0);
+    };
+    LOADED.get_or_init(async || drop(tokio::task::spawn_blocking(decode).await)).await;
+}
+
+#[cfg(target_env = "gnu")]
+#[allow(
+    unsafe_code,
+    reason = "decoding frees 9 MiB, which glibc keeps unless it is told; the call takes any number"
+)]
+unsafe extern "C" {
+    safe fn malloc_trim(keep_bytes: usize) -> std::ffi::c_int;
+}
+
+/// Lets that time pass while the terminal opens.
 pub fn preload() {
-    static BEGUN: std::sync::Once = std::sync::Once::new();
-    BEGUN.call_once(|| drop(std::thread::spawn(Calculator::bundled)));
+    tokio::spawn(load());
 }
 
 impl Pricing {
     pub async fn find(settings: &ModelSettings) -> Self {
-        let (model, url) = (settings.name.clone(), settings.base_url.clone());
-        let listed = tokio::task::spawn_blocking(move || Self::look_up(&model, url.as_deref())).await;
-        Self { own: settings.price, ..listed.ok().flatten().unwrap_or_default() }
+        load().await;
+        Self {
+            own: settings.price,
+            ..Self::look_up(&settings.name, settings.base_url.as_deref()).unwrap_or_default()
+        }
     }
 
     fn look_up(model: &str, url: Option<&str>) -> Option<Self> {

@@ -9,9 +9,12 @@ use std::{
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     process::Command,
+    sync::Arc,
 };
 
 use deckhand_proto::{address::Address, daemon, is_private_variable};
+
+use tokio::sync::Mutex;
 
 use crate::secrets;
 
@@ -24,6 +27,8 @@ pub struct Detached {
     /// A program and its arguments, to which the flags of `serve` are added.
     command: Vec<OsString>,
     socket_name: String,
+    /// Without it, each run of a batch would wait for the start on a thread of its own.
+    turn: Arc<Mutex<()>>,
 }
 
 impl Detached {
@@ -37,13 +42,14 @@ impl Detached {
             .hash(&mut name);
         Self {
             command,
+            turn: Arc::default(),
             socket_name: format!("{}-{:012x}.sock", env!("CARGO_PKG_VERSION"), name.finish() >> 16),
         }
     }
 
     /// Starts it unless it runs.
     pub async fn address(&self) -> anyhow::Result<Address> {
-        let this = self.clone();
+        let (this, _turn) = (self.clone(), self.turn.lock().await);
         Ok(Address::Unix(tokio::task::spawn_blocking(move || this.ensure()).await??))
     }
 
