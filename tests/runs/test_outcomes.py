@@ -146,7 +146,10 @@ def test_a_cancel_cuts_a_setup_script_short(scratch):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP], ids=lambda number: number.name)
 def test_a_run_that_is_told_to_quit_can_go_on(scratch, number):
-    run = scratch.start_run(scratch.model(typing(BLOCK), DONE))
+    # The tests may themselves run under nohup.
+    run = scratch.start_run(
+        scratch.model(typing(BLOCK), DONE), preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)
+    )
     await_file(scratch, "started")
     run.signal(number)
     assert run.wait().code != 0
