@@ -193,6 +193,12 @@ impl Supervisor {
                 Err(error @ Error::Unavailable(_)) => {
                     tracing::warn!(run_id = orphan.id, "cannot take the run: {error}")
                 }
+                // It must not keep the other runs from being listed or taken.
+                Err(error @ Error::Unreadable(_)) => {
+                    if self.unrecorded.lock().insert(orphan.id.clone(), error.to_string()).is_none() {
+                        tracing::warn!("{error}");
+                    }
+                }
                 _ => drop(self.unrecorded.lock().remove(&orphan.id)),
             }
         }
@@ -204,6 +210,9 @@ impl Supervisor {
         let row = self.journal.row(&orphan.id).await?;
         if row.is_stopped || row.holder != orphan.holder {
             return Err(Error::Superseded);
+        }
+        if let Some(by) = &orphan.cancelled_by {
+            return self.end(&row, Stop::cancelled(by)).await;
         }
         let mut ledger = Ledger::load(&self.journal, &row).await?;
         let cause = self.unrecorded.lock().get(&row.id).cloned();

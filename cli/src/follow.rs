@@ -77,7 +77,11 @@ impl Follower<'_> {
             }
             let Some((decision, message)) = self.interrupt.run_until_cancelled(ask(&run)).await.flatten()
             else {
-                return self.connection.run(&run.run_id).await;
+                return if self.interrupt.is_cancelled() {
+                    self.connection.cancel(&run.run_id).await
+                } else {
+                    Ok(run)
+                };
             };
             let (run_id, step) = (run.run_id.clone(), run.steps_used);
             let request = v1::ResumeRunRequest {

@@ -30,6 +30,7 @@ from .readings import assert_refused, listed
         (["--temperature", "NaN"], ["temperature"]),
         (["--reasoning-effort", "heroic"], ["heroic"]),
         (["--extra-body", "[1]"], ["JSON object"]),
+        (["--extra-body", f'{{"a": {"[" * 99}{"]" * 99}}}'], ["nested"]),
         (["--header", "no colon"], ["header"]),
         (["--header", "X-A: one\r\nX-B: two"], ["header"]),
         (["--header", "X-A: env:NOT_SET"], ["NOT_SET"]),

@@ -31,3 +31,10 @@ def test_a_resume_copies_out_again_and_a_fork_does_not(scratch):
 def test_an_output_that_was_never_made_is_named(scratch):
     ended = scratch.run(scratch.model(DONE), "--copy-out", f"absent:{scratch.home}")
     assert ended.json["run_outcome"] == "completed" and "absent" in ended.stderr
+
+
+def test_an_output_from_an_earlier_stop_is_not_passed_off_as_the_last(scratch):
+    model = scratch.model(typing("touch f"), typing("rm f"), DONE)
+    first = scratch.run(model, "--copy-out", f"f:{scratch.home}", "--max-steps", 1).json
+    ended = go_on(scratch, "resume", first, "--max-steps", 9)
+    assert ended.code == 1 and "not collected" in ended.stderr

@@ -201,3 +201,14 @@ def test_a_failed_setup_says_why_and_asks_no_model(scratch):
     model = scratch.model(DONE)
     result = scratch.run(model, "--setup", "echo n$((6*7)) >&2; exit 9").expect("failed", "setup_failed")
     assert "n42" in result["detail"] and not model.requests
+
+
+def test_a_cancel_after_a_crash_drops_the_rest_of_the_batch(scratch):
+    model = scratch.model(typing(BLOCK, "touch rest"), DONE)
+    run = scratch.start_run(model)
+    await_file(scratch, "started")
+    run.kill()
+    (result,) = listed(scratch)
+    assert scratch.deckhand("cancel", result["run_id"], "--json").json["run_outcome"] == "cancelled"
+    go_on(scratch, "resume", result).expect("completed")
+    assert scratch.read("rest") is None and "last command was not typed" in str(model.requests[1].body)

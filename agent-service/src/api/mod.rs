@@ -76,7 +76,11 @@ impl Service {
             overview(&row)?.run_outcome(),
             v1::RunOutcome::Incomplete | v1::RunOutcome::AwaitingConfirm
         ) {
-            self.0.end(&row, Stop::cancelled(by)).await?;
+            match self.0.end(&row, Stop::cancelled(by)).await {
+                // Another call came first, and the run is returned as that left it.
+                Ok(()) | Err(journal::Error::Superseded) => {}
+                Err(error) => return Err(error.into()),
+            }
             row = self.row(run_id).await?;
         }
         Ok(row)

@@ -119,6 +119,9 @@ fn overlay_model(own: &mut ModelSettings, new: &mut v1::RunSettings) -> Result<(
     set(&mut own.retries, within("llm-retries", new.llm_retries, 0..=1000)?);
     let body = new.extra_body.as_deref().map(serde_json::from_str).transpose();
     set(&mut own.extra_body, body.map_err(|error| format!("--extra-body must be a JSON object: {error}"))?);
+    if !own.extra_body.values().all(model::is_storable) {
+        return Err(format!("--extra-body is nested past the limit of {} levels", model::MAX_JSON_DEPTH));
+    }
     if own.extra_body.get("stream").is_some_and(|stream| *stream != false) {
         return Err("--extra-body cannot ask for a stream".to_owned());
     }

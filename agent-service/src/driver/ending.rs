@@ -14,7 +14,7 @@ use crate::{
     },
 };
 
-/// For each of the two calls of a cancel, so that it takes under a second even if the executor is frozen.
+/// For each of the two stages of a cancel, so that it takes under a second even if the executor is frozen.
 const CANCEL_CALL_TIMEOUT: Duration = Duration::from_millis(350);
 
 impl Driver {
@@ -48,18 +48,22 @@ impl Driver {
         let connect = || self.executors.terminal(run.terminal()?, epoch, &run.settings().terminal).ok();
         let mut terminal = self.terminal.take().or_else(connect)?;
         terminal.waits_for_executor = false;
-        let answers = matches!(timeout(CANCEL_CALL_TIMEOUT, terminal.interrupt()).await, Ok(Ok(())));
+        let interrupted = async { terminal.interrupt().await.and(terminal.reattach().await) };
+        let last_sequence = timeout(CANCEL_CALL_TIMEOUT, interrupted).await.ok().and_then(Result::ok);
         let mut observed = None;
-        if let Some((reply, typed)) = self.typing.take() {
-            let sight = timeout(
-                CANCEL_CALL_TIMEOUT,
-                terminal.read(run.position, run.settings().terminal.output_limit),
-            )
-            .await;
-            let typed = Typed { cut: Some(Cut::Cancelled), status: None, ..typed };
-            observed = Some(run.observed(&reply, typed, sight.ok().and_then(Result::ok)));
+        if let Some((reply, first_sequence)) = run.open_batch() {
+            let taken =
+                last_sequence.map_or(usize::MAX, |last| (last + 1).saturating_sub(first_sequence) as usize);
+            let typed = Typed {
+                sent: taken.min(reply.parsed.commands.len()),
+                status: None,
+                cut: Some(Cut::Cancelled),
+            };
+            let read = terminal.read(run.position, run.settings().terminal.output_limit);
+            let sight = timeout(CANCEL_CALL_TIMEOUT, read).await.ok().and_then(Result::ok);
+            observed = Some(run.observed(&reply, typed, sight));
         }
-        self.terminal = answers.then_some(terminal);
+        self.terminal = last_sequence.map(|_| terminal);
         observed
     }
 
@@ -80,10 +84,10 @@ impl Driver {
     async fn collect_outputs(&mut self) {
         let Some(terminal) = &mut self.terminal else { return };
         for path in &self.ledger.run.identity.outputs {
-            match async { self.ledger.journal.stage(terminal.download(path).await?).await }.await {
-                Ok(staged) => self.ledger.claims.push((staged, Journal::output_name(path))),
-                Err(status) => tracing::warn!("cannot collect {path:?}: {}", status.message()),
-            }
+            let staged = async { self.ledger.journal.stage(terminal.download(path).await?).await }.await;
+            let staged =
+                staged.inspect_err(|status| tracing::warn!("cannot collect {path:?}: {}", status.message()));
+            self.ledger.claims.push((staged.unwrap_or_default(), Journal::output_name(path)));
         }
     }
 }

@@ -57,8 +57,6 @@ pub struct Driver {
     executors: Arc<Executors>,
     cancellation: Cancellation,
     terminal: Option<Terminal>,
-    /// The batch that is being typed, and how far it has come.
-    typing: Option<(Arc<Reply>, Typed)>,
 }
 
 /// Ends when the run is cancelled, or has been `active` for as long as it may be.
@@ -91,7 +89,7 @@ impl Driver {
         executors: Arc<Executors>,
         cancellation: Cancellation,
     ) -> Self {
-        Self { ledger, models, executors, cancellation, terminal: None, typing: None }
+        Self { ledger, models, executors, cancellation, terminal: None }
     }
 
     /// Drives the run until it stops. With `is_ordered`, a terminal that is gone may be replaced.
@@ -135,7 +133,7 @@ impl Driver {
     }
 
     async fn perform(&mut self, effect: Effect, model: &Model, policy: &Policy) -> Result<Event, Stop> {
-        let Self { ledger, terminal, typing, .. } = self;
+        let Self { ledger, terminal, .. } = self;
         let run = &ledger.run;
         let work = async {
             match (effect, terminal) {
@@ -143,10 +141,7 @@ impl Driver {
                 (Effect::Ask, _) => ask(run, &ledger.hold.run_id, model, policy).await,
                 (Effect::Compact(plan), _) => compact(run, &ledger.hold.run_id, model, plan).await,
                 (Effect::Type { reply, first_sequence }, Some(terminal)) => {
-                    let (reply, typed) = typing.insert((reply, Typed::default()));
-                    let observed = type_batch(run, terminal, reply, first_sequence, typed).await;
-                    *typing = None;
-                    observed
+                    type_batch(run, terminal, &reply, first_sequence).await
                 }
                 (Effect::Stop(stop), _) => Err(stop),
                 (Effect::OpenTerminal | Effect::Type { .. }, _) => {
@@ -198,9 +193,8 @@ async fn type_batch(
     terminal: &mut Terminal,
     reply: &Reply,
     first_sequence: u64,
-    typed: &mut Typed,
 ) -> Result<Event, Stop> {
-    let settings = run.settings();
+    let (settings, mut typed) = (run.settings(), Typed::default());
     let overran = |status: &Status| match (status, settings.budgets.command_time) {
         (Status::Running { program, seconds }, Some(limit)) if *seconds >= limit.as_secs_f64() => {
             Some(Cut::Overran { program: program.clone(), seconds: *seconds as u64 })
@@ -227,8 +221,8 @@ async fn type_batch(
         Ok(sight) => (overran(&sight.status), Some(sight)),
         Err(trouble) => (Some(cut(trouble, None)?), None),
     };
-    typed.cut = typed.cut.take().or(late_cut);
-    Ok(run.observed(reply, std::mem::take(typed), sight))
+    typed.cut = typed.cut.or(late_cut);
+    Ok(run.observed(reply, typed, sight))
 }
 
 fn cut(trouble: Trouble, command: Option<&str>) -> Result<Cut, Stop> {

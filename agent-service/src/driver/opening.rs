@@ -54,7 +54,7 @@ impl Driver {
         terminal.waits_for_executor = true;
         match reattached {
             // An executor that is slow still has the terminal, and is asked again with the first call.
-            Ok(()) | Err(Trouble::TimedOut(_)) => Ok(true),
+            Ok(_) | Err(Trouble::TimedOut(_)) => Ok(true),
             Err(trouble) => {
                 self.terminal = None;
                 Err(trouble.to_string())

@@ -85,7 +85,7 @@ pub(super) async fn claim(
     name: &str,
 ) -> sqlx::Result<()> {
     let replaced = "DELETE FROM archives WHERE run_id = $2 AND name = $3 \
-                    AND EXISTS (SELECT 1 FROM archives WHERE run_id = '' AND name = $1)";
+                    AND ($1 = '' OR EXISTS (SELECT 1 FROM archives WHERE run_id = '' AND name = $1))";
     for sql in [replaced, "UPDATE archives SET run_id = $2, name = $3 WHERE run_id = '' AND name = $1"] {
         sqlx::query(sql).bind(staged).bind(run_id).bind(name).execute(&mut *database).await?;
     }

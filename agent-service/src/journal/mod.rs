@@ -44,6 +44,8 @@ pub enum Error {
     NoSuchRun(String),
     #[error("the journal cannot be used: {0}")]
     Unavailable(String),
+    #[error("{0}")]
+    Unreadable(String),
 }
 
 impl From<sqlx::Error> for Error {
@@ -60,6 +62,7 @@ impl From<Error> for Status {
             Error::Superseded => Reason::RUN_IS_ACTIVE,
             Error::NoSuchRun(_) => Reason::RUN_NOT_FOUND,
             Error::Unavailable(_) => Reason::JOURNAL_UNAVAILABLE,
+            Error::Unreadable(words) => return Self::data_loss(words),
         };
         reason.status(error.to_string())
     }

@@ -140,7 +140,7 @@ impl Journal {
             return Err(Error::NoSuchRun(run_id.to_owned()));
         }
         let unreadable = |error| {
-            Error::Unavailable(format!(
+            Error::Unreadable(format!(
                 "run {run_id} has an entry that is damaged or of a newer version: {error}"
             ))
         };

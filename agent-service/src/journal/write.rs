@@ -46,7 +46,7 @@ pub struct Write {
     /// Leaves the run to whichever process first has room for it.
     pub queues: bool,
     pub entries: Vec<String>,
-    /// Staged archives, each with the name that the run keeps it under.
+    /// Staged archives, each with the name that the run keeps it under. An empty one removes the old.
     pub claims: Vec<(String, String)>,
     /// Empty unless the run has stopped.
     pub outcome: &'static str,

@@ -3,7 +3,9 @@
 use std::{borrow::Cow, ops::AddAssign};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
+
+pub const MAX_JSON_DEPTH: u32 = 64;
 
 pub enum Message<'a> {
     User(Cow<'a, str>),
@@ -49,6 +51,18 @@ pub struct Call {
     pub name: String,
     /// A string, if the model wrote no valid JSON.
     pub arguments: Value,
+}
+
+/// Whether a value is shallow enough to be read back from within a journal's entry.
+pub fn is_storable(value: &Value) -> bool {
+    fn fits(value: &Value, levels: u32) -> bool {
+        let inner = value.as_array().into_iter().flatten();
+        levels > 0
+            && inner
+                .chain(value.as_object().into_iter().flat_map(Map::values))
+                .all(|inner| fits(inner, levels - 1))
+    }
+    fits(value, MAX_JSON_DEPTH)
 }
 
 impl Answer {

@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use tracing::{Instrument, Span, field::Empty};
 
 pub use self::{
-    answer::{Answer, Call, Message, Part, TokenIds, Usage},
+    answer::{Answer, Call, MAX_JSON_DEPTH, Message, Part, TokenIds, Usage, is_storable},
     endpoints::{Endpoint, Endpoints},
     fault::{Fault, FaultKind},
     price::preload as preload_prices,

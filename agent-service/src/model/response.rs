@@ -6,7 +6,9 @@
 use genai::chat::{ChatResponse, ContentPart, StopReason};
 use serde_json::Value;
 
-use super::{Answer, Call, Fault, FaultKind, Part, Provider, TokenIds, Usage, endpoints::Target};
+use super::{
+    Answer, Call, Fault, FaultKind, Part, Provider, TokenIds, Usage, endpoints::Target, is_storable,
+};
 
 pub fn read(
     target: &Target,
@@ -32,6 +34,14 @@ pub fn read(
     let mut answer = answer.map_err(|cause| {
         Fault::new(FaultKind::Unavailable, &format!("the model's answer cannot be read: {cause}"))
     })?;
+    answer.parts.retain_mut(|part| match part {
+        Part::Call(call) if !is_storable(&call.arguments) => {
+            call.arguments = call.arguments.to_string().into();
+            true
+        }
+        Part::Opaque(block) => is_storable(block),
+        _ => true,
+    });
     answer.model =
         body["model"].as_str().or(body["modelVersion"].as_str()).unwrap_or(&target.name).to_owned();
     answer.usage.cost = body["usage"]["cost"].as_f64().filter(|_| target.provider == Provider::OpenRouter);

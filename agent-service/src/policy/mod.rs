@@ -57,7 +57,7 @@ impl Policy {
 
     fn judge_script(&self, script: &str) -> Verdict {
         let Some(invocations) = shell::invocations(script) else {
-            let words = "the command is nested too deeply to be checked".to_owned();
+            let words = "the command is too large, or nested too deeply, to be checked".to_owned();
             return if self.rules.can_abort() { Verdict::Abort(words) } else { Verdict::Confirm(words) };
         };
         let verdicts = invocations.iter().filter_map(|invocation| {

@@ -10,6 +10,10 @@ use super::wrappers::{self, Inner};
 const MAX_DEPTH: usize = 120;
 const SCRIPT_DEPTH: usize = MAX_DEPTH / 10;
 
+/// These bound the memory: the programs in a script, and the feeders or redirections of one of them.
+const MAX_INVOCATIONS: usize = 20_000;
+const MAX_WIDTH: usize = 64;
+
 #[derive(Clone, Debug, Default)]
 pub struct Invocation {
     /// With their quotes removed.
@@ -30,7 +34,7 @@ impl Invocation {
     }
 }
 
-/// `None` if the script is nested too deeply.
+/// `None` if the script is too large or too deeply nested.
 pub fn invocations(script: &str) -> Option<Vec<Invocation>> {
     let mut found = Vec::new();
     read(script, 0, &mut found).map(|()| found)
@@ -61,7 +65,11 @@ fn children(node: Node) -> Vec<Node> {
 
 impl Reader<'_> {
     fn visit(&mut self, node: Node, depth: usize) -> Option<()> {
-        if depth > MAX_DEPTH {
+        let is_redirect = |child: &Node| child.kind().ends_with("_redirect");
+        if depth > MAX_DEPTH
+            || self.found.len() > MAX_INVOCATIONS
+            || children(node).into_iter().filter(is_redirect).count() > MAX_WIDTH
+        {
             return None;
         }
         match node.kind() {
@@ -86,7 +94,7 @@ impl Reader<'_> {
     fn command(&mut self, node: Node, depth: usize) -> Option<()> {
         let (first, parts) = (self.found.len(), children(node));
         parts.iter().try_for_each(|part| self.visit(*part, depth + 1))?;
-        let (fed_by, own) = (self.programs(first), self.found.len());
+        let (fed_by, own) = (self.programs(first)?, self.found.len());
         let (redirects, words): (Vec<_>, Vec<_>) =
             parts.into_iter().partition(|part| part.kind().ends_with("_redirect"));
         let words = words.into_iter().filter(|part| part.kind() != "variable_assignment");
@@ -116,7 +124,10 @@ impl Reader<'_> {
             self.found[first..]
                 .iter_mut()
                 .for_each(|invocation| invocation.fed_by.extend(upstream.iter().cloned()));
-            upstream.extend(self.programs(first));
+            upstream.extend(self.programs(first)?);
+            if upstream.len() > MAX_WIDTH {
+                return None;
+            }
             let echo = self.found[first..].last().filter(|last| matches!(last.program(), "echo" | "printf"));
             let text = echo.and_then(|echo| echo.arguments().last()).map(|text| text.replace("\\n", "\n"));
             if let Some(input) = std::mem::replace(&mut echoed, text) {
@@ -129,11 +140,11 @@ impl Reader<'_> {
     fn redirected(&mut self, node: Node, depth: usize) -> Option<()> {
         let (first, parts) = (self.found.len(), children(node));
         parts.iter().try_for_each(|part| self.visit(*part, depth + 1))?;
-        let fed_by = self.programs(first);
         for part in parts {
             if part.kind() == "file_redirect"
                 && children(part).iter().any(|file| file.kind() == "process_substitution")
             {
+                let fed_by = self.programs(first)?;
                 self.found[first..]
                     .iter_mut()
                     .for_each(|invocation| invocation.fed_by.extend(fed_by.iter().cloned()));
@@ -177,8 +188,10 @@ impl Reader<'_> {
         if is_run { read(input, depth + SCRIPT_DEPTH, self.found) } else { Some(()) }
     }
 
-    fn programs(&self, first: usize) -> BTreeSet<String> {
-        self.found[first..].iter().map(|invocation| invocation.program().to_owned()).collect()
+    fn programs(&self, first: usize) -> Option<BTreeSet<String>> {
+        let names: BTreeSet<_> =
+            self.found[first..].iter().map(|invocation| invocation.program().to_owned()).collect();
+        (names.len() <= MAX_WIDTH).then_some(names)
     }
 
     fn text(&self, node: Node) -> &str {

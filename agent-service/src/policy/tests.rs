@@ -77,6 +77,7 @@ fn a_mention_is_not_a_command() {
 fn a_line_is_read_as_it_is_typed() {
     assert!(is_risky(&["r", "m -", "r d", "Enter"]));
     assert!(is_risky(&["q", "rm -r d\n"]));
+    assert!(is_risky(&["Space", "q", "rm -r d", "Enter"]));
     assert!(is_risky(&["rmx", "BSpace", " -r d\n"]));
     assert!(is_risky(&["print(\"it's)\n", "rm -r d\n"]));
     assert!(!is_risky(&["rm -r d", "C-c", "ls\n"]));
@@ -115,6 +116,7 @@ fn always_asks_about_whatever_types_something() {
 fn what_is_too_deep_to_read_is_not_allowed() {
     assert!(is_risky(&[&format!("{}true{}\n", "echo $(".repeat(2000), ")".repeat(2000))]));
     assert!(is_risky(&[&format!("{}true\n", "eval ".repeat(2000))]));
+    assert!(is_risky(&[&((0..2000).map(|n| format!("a{n}|")).collect::<String>() + "true\n")]));
 }
 
 #[test]

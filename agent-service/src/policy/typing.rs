@@ -5,6 +5,9 @@ use deckhand_proto::{MAX_KEYSTROKE_BYTES, keys::Keys};
 use super::shell;
 use crate::reply::Command;
 
+/// Of a line that is read apart from what was typed before it.
+const MOST_PIECES: usize = 16;
+
 /// Input as a line editor holds it.
 #[derive(Default)]
 struct Typed {
@@ -16,6 +19,10 @@ struct Typed {
 impl Typed {
     fn line_start(&self) -> usize {
         self.text.rfind('\n').map_or(0, |at| at + 1)
+    }
+
+    fn has_open_line(&self) -> bool {
+        self.line_start() < self.text.len()
     }
 
     fn press(&mut self, keystrokes: &str) {
@@ -51,20 +58,27 @@ impl Typed {
 /// Each reading of the batch as shell input.
 pub fn scripts(open_input: &str, commands: &[Command]) -> Vec<String> {
     let mut whole = Typed { text: open_input.to_owned(), ..Typed::default() };
-    let (mut alone, mut after_a_key) = (Typed::default(), Vec::new());
-    for command in commands {
-        // The `q` that left a pager is not the start of the next command.
-        let line = &whole.text[whole.line_start()..];
-        if !line.is_empty() && !line.contains(' ') {
-            after_a_key.push(command);
+    let mut starts = Vec::new();
+    for (at, command) in commands.iter().enumerate() {
+        // The keys that worked a pager or an editor are not the start of the next command.
+        if whole.has_open_line() {
+            starts.push(at);
         }
         whole.press(&command.keystrokes);
     }
     whole.enter();
     // What was typed into another program may be no bash at all, and must not hide what follows it.
-    let is_muddled = commands.len() > 1 && !whole.earlier.iter().all(|script| shell::is_well_formed(script));
-    for command in if is_muddled { commands.iter().collect() } else { after_a_key } {
-        alone.press(&command.keystrokes);
+    if commands.len() > 1 && !whole.earlier.iter().all(|script| shell::is_well_formed(script)) {
+        starts = (0..commands.len()).collect();
+    }
+    let mut alone = Typed::default();
+    for start in starts {
+        for command in commands[start..].iter().take(MOST_PIECES) {
+            alone.press(&command.keystrokes);
+            if !alone.has_open_line() {
+                break;
+            }
+        }
         alone.enter();
     }
     whole.earlier.into_iter().chain(alone.earlier).filter(|script| !script.is_empty()).collect()

@@ -20,6 +20,8 @@ const SUMMARY_TOKENS: (u64, u64) = (150, 4_000);
 /// What the summary's own instructions take, and the least that is worth summarising.
 const REQUEST_TOKENS: u64 = 250;
 
+const SHORTEST_PART_BYTES: usize = 200;
+
 /// Which steps to summarise, and in how much room.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Plan {
@@ -83,18 +85,30 @@ impl Run {
         };
         let mut longest = turns.iter().map(|turn| turn.tokens as usize * BYTES_PER_TOKEN).max().unwrap_or(0);
         let mut steps = written(longest);
-        while steps.len() > room && longest > 200 {
+        while steps.len() > room && longest > SHORTEST_PART_BYTES {
             longest = longest * 2 / 3;
             steps = written(longest);
         }
         prompt::summary_request(&task, &earlier, &clip(&steps, room), plan.summary_tokens / 3)
     }
 
+    fn excerpt(&self, plan: Plan) -> String {
+        let steps =
+            self.history.turns[..plan.steps].iter().map(|turn| (&turn.reply.parsed, &*turn.observation));
+        format!(
+            "{}\n{}",
+            self.history.summary.as_deref().unwrap_or_default(),
+            prompt::transcript(steps, SHORTEST_PART_BYTES)
+        )
+    }
+
     pub fn summarised(&self, plan: Plan, answer: &Answer) -> Event {
         let text = answer.text();
         let text = text.rsplit_once("</think>").map_or(&*text, |(_, after)| after).trim();
         let room = plan.summary_tokens.saturating_sub(estimate(&prompt::summary(""))) as usize;
-        let summary = prompt::summary(&clip(text, room * BYTES_PER_TOKEN));
+        // A model may spend its whole reply on thinking. An excerpt is then better than nothing.
+        let text = if text.is_empty() { self.excerpt(plan) } else { text.to_owned() };
+        let summary = prompt::summary(&clip(&text, room * BYTES_PER_TOKEN));
         Event::Compacted(Compaction { summary, steps: plan.steps, usage: answer.usage })
     }
 }

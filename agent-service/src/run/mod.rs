@@ -21,7 +21,13 @@ use self::{
     event::{Cut, Entry, Event, Identity, Note, Order, Position, Reply, Session, Started},
     history::History,
 };
-use crate::{model::Usage, policy::Verdict, prompt, reply::Command, settings::Settings};
+use crate::{
+    model::Usage,
+    policy::{self, Verdict},
+    prompt,
+    reply::Command,
+    settings::Settings,
+};
 
 const CLAIMS_TO_COMPLETE: u32 = 2;
 const MAX_UNUSABLE_REPLIES: u32 = 5;
@@ -225,6 +231,10 @@ impl Run {
                 if stop.outcome.incomplete() != Some(Incomplete::ConnectionLost) {
                     self.forgive();
                 }
+                // Ctrl-C has closed any open quote or heredoc.
+                if matches!(stop.outcome, Outcome::Cancelled { .. }) {
+                    self.open_input = policy::open_input(&self.open_input, &[], false);
+                }
                 self.has_terminal &= !closes_terminal;
                 self.stop = Some(stop.clone());
             }
@@ -271,6 +281,13 @@ impl Run {
         let undecided = self.open.as_ref().filter(|step| step.approved.is_none());
         let awaiting = undecided.filter(|step| matches!(step.reply.verdict, Verdict::Confirm(_)));
         awaiting.map_or(&[], |step| &step.reply.parsed.commands)
+    }
+
+    /// A reply whose batch may be partly typed, and the sequence number of its first command.
+    pub fn open_batch(&self) -> Option<(Arc<Reply>, u64)> {
+        let step = self.open.as_ref().filter(|step| step.reply.parsed.error.is_none())?;
+        (step.reply.verdict == Verdict::Allow || step.approved == Some(true))
+            .then(|| (step.reply.clone(), step.first_sequence))
     }
 
     /// Whether stopping in this way closes the terminal.

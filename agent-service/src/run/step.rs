@@ -96,7 +96,7 @@ impl Run {
         }
         let commands = &reply.parsed.commands;
         let open_input = match sight.as_ref().map(|sight| &sight.status) {
-            _ if matches!(cut, Some(Cut::ShellExited | Cut::Cancelled)) => String::new(),
+            _ if cut == Some(Cut::ShellExited) => String::new(),
             status => {
                 let is_unfinished = matches!(status, Some(Status::Waiting { unfinished_command: true, .. }));
                 policy::open_input(&self.open_input, &commands[..sent], is_unfinished)

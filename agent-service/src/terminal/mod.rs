@@ -152,13 +152,13 @@ impl Terminal {
         }
     }
 
-    /// Claims the session, which fences off its earlier drivers.
-    pub async fn reattach(&mut self) -> Result<(), Trouble> {
+    /// Claims the session, which fences off its earlier drivers. Returns the last sequence number that it took.
+    pub async fn reattach(&mut self) -> Result<u64, Trouble> {
         self.call(self.reattach_request(), Duration::ZERO, |mut to, request| async move {
             to.reattach(request).await
         })
         .await
-        .map(drop)
+        .map(|reattached| reattached.last_sequence)
     }
 
     /// Whether the keys were typed, and what the terminal was then doing.
