@@ -35,6 +35,19 @@ fn processes_working_in(executor: &Executor) -> usize {
 }
 
 #[tokio::test]
+async fn a_job_that_starts_as_the_session_closes_ends_with_it() {
+    let executor = Executor::start(&[]).await;
+    let line = "sleep 100 & ".repeat(20) + "sleep 100\n";
+    let close_early = async |number: u32| {
+        let mut terminal = executor.open().await;
+        terminal.send(&line, f64::from(number) / 1000.0).await;
+        terminal.close().await;
+    };
+    futures::stream::iter(0..60).for_each_concurrent(4, close_early).await;
+    until("no orphan is left", async || processes_working_in(&executor) == 1).await;
+}
+
+#[tokio::test]
 async fn five_hundred_sessions_leave_no_process_descriptor_or_file() {
     let executor = Executor::start(&["--grace", "0s"]).await;
     // The first child process brings descriptors that the runtime keeps for good.

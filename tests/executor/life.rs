@@ -96,6 +96,17 @@ async fn closing_hangs_up_and_daemons_live_on() {
 }
 
 #[tokio::test]
+async fn a_disowned_job_lives_on() {
+    let mut terminal = Terminal::start().await;
+    terminal.send("sh -c 'echo $$ > pid; exec sleep 100' & disown\n", 0.0).await;
+    let job = terminal.pid_in("pid").await;
+    terminal.run("true\n").await.is_at_prompt(0);
+    terminal.close().await;
+    assert!(process::is_alive(job));
+    process::signal(job, Signal::KILL);
+}
+
+#[tokio::test]
 async fn with_reap_closing_ends_the_daemons_of_that_session_alone() {
     let executor = Executor::start(&["--reap"]).await;
     let (mut closed, mut other) = (executor.open().await, executor.open().await);

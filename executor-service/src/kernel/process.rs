@@ -27,6 +27,7 @@ pub struct Process {
     pub state: char,
     pub parent: i32,
     pub group: i32,
+    pub session: i32,
     /// The process group in the foreground of its terminal.
     foreground_group: i32,
     thread_count: u32,
@@ -47,6 +48,7 @@ impl Process {
             state: fields.first()?.chars().next()?,
             parent: number(1)?,
             group: number(2)?,
+            session: number(3)?,
             foreground_group: number(5)?,
             thread_count: number(17)?.cast_unsigned(),
             started: fields.get(19)?.parse().ok()?,
@@ -68,6 +70,11 @@ impl Process {
             children.extend(list.split_whitespace().filter_map(|pid| pid.parse::<i32>().ok()));
         }
         Ok(children)
+    }
+
+    /// Running or about to, rather than waiting for something.
+    pub fn is_busy(&self) -> bool {
+        matches!(self.state, 'R' | 'D')
     }
 
     /// By a signal or a debugger.

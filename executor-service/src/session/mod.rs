@@ -3,6 +3,7 @@
 //! [`Session`] is the handle that calls use. [`Life::live`] opens the terminal, serves it, and hangs up.
 
 mod account;
+mod closing;
 pub mod files;
 mod home;
 mod pace;
@@ -15,7 +16,6 @@ mod wait;
 
 use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 
-use rustix::process::{Pid, Signal};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use self::{
@@ -27,15 +27,10 @@ use self::{
 };
 pub use self::{home::sweep, proof::State};
 use crate::{
-    kernel::Tree,
     output::{Recording, UnknownCursor},
     programs::Programs,
     tmux::Server,
 };
-
-/// How long the shell gets to pass a hang-up on to its jobs.
-const HANG_UP_TIMEOUT: Duration = Duration::from_secs(1);
-const HANG_UP_POLL: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -195,39 +190,14 @@ impl Life {
             self.opened.send_modify(|opened| _ = opened.get_or_insert(Err(error.into())));
         }
         if let Some(server) = server {
-            let _ = tokio::time::timeout(
-                HANG_UP_TIMEOUT,
-                hang_up(server.pid, terminal.as_ref().map(Terminal::keeper)),
-            )
-            .await;
+            if let Some(terminal) = &terminal {
+                closing::hang_up(server.pid, terminal.keeper()).await;
+            }
             if reap {
-                let roots = [self.scripts.roots(), vec![server.pid]].concat();
-                let _ = tokio::time::timeout(HANG_UP_TIMEOUT, kill_all_below(&roots)).await;
+                closing::kill_all_below(&[self.scripts.roots(), vec![server.pid]].concat()).await;
             }
             server.stop().await;
         }
         self.scripts.hang_up();
-    }
-}
-
-/// As sshd does: the foreground and the shell get SIGHUP, and the shell passes it on to its jobs.
-async fn hang_up(server: Pid, keeper: Option<i32>) {
-    let Some(keeper) = keeper else { return };
-    let tree = Tree::below(server);
-    let shell = tree.processes.iter().find(|process| process.parent == keeper);
-    tree.foreground(keeper).into_iter().chain(shell).for_each(|process| process.signal(Signal::HUP));
-    while shell.is_some_and(|shell| Tree::below(server).get(shell.pid).is_some()) {
-        tokio::time::sleep(HANG_UP_POLL).await;
-    }
-}
-
-async fn kill_all_below(roots: &[Pid]) {
-    loop {
-        let left: Vec<_> = roots.iter().flat_map(|root| Tree::below(*root).processes).collect();
-        if left.is_empty() {
-            return;
-        }
-        left.iter().for_each(|process| process.signal(Signal::KILL));
-        tokio::time::sleep(HANG_UP_POLL).await;
     }
 }
