@@ -132,6 +132,10 @@ impl ServeArgs {
             !self.local || matches!(self.listen.listen, Address::Unix(_)),
             "--local listens only on unix:PATH"
         );
+        ensure!(
+            !self.local || (self.executor.is_empty() && self.endpoint.is_empty()),
+            "with --local each run names its own executor and endpoint; leave out --executor and --endpoint"
+        );
         let listener = self.listen.clone().bind(Some(self.rate_limit)).await?;
         let agent = self.open(executor_command).await?;
         tracing::info!("listening on {}", listener.address);

@@ -196,8 +196,8 @@ pub struct OrderArgs {
     /// Keep an ATIF trajectory in this file, at most a second behind.
     #[arg(long, env = "DECKHAND_TRAJECTORY", value_name = "FILE")]
     pub trajectory: Option<PathBuf>,
-    /// Copy a file or folder out when the run stops, to this folder or LOCAL.
-    #[arg(long, env = "DECKHAND_COPY_OUT", value_name = "PATH[:LOCAL]")]
+    /// Copy a file or folder out when the run stops, to this folder or LOCAL_FOLDER.
+    #[arg(long, env = "DECKHAND_COPY_OUT", value_name = "PATH[:LOCAL_FOLDER]")]
     pub copy_out: Vec<String>,
     /// The same id again joins the same run instead of starting another.
     #[arg(long, env = "DECKHAND_REQUEST_ID", value_name = "ID")]

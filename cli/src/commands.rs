@@ -120,6 +120,7 @@ async fn resume(connection: &Connection, args: GoOnArgs, decision: Decision) -> 
         message: args.message.unwrap_or_default(),
         decision: decision.into(),
         step: before.steps_used,
+        outputs: follower.destinations.outputs.keys().cloned().collect(),
     };
     let resumed = connection.call(request, async |mut to, request| to.resume_run(request).await).await?;
     follower.follow(resumed.run.unwrap_or_default(), resumed.cursor).await

@@ -44,6 +44,11 @@ enum Service {
     Server(Address),
 }
 
+/// A server that had answered does so no more.
+#[derive(Debug, thiserror::Error)]
+#[error("lost the server at {0}: {1}")]
+pub struct ServerLost(Address, String);
+
 impl Connection {
     pub async fn open(args: ClientArgs, executor_command: Vec<OsString>) -> anyhow::Result<Self> {
         let flag = match (&args.server, &args.state) {
@@ -125,9 +130,7 @@ impl Connection {
     /// Pauses if a fault that `began` then may pass, and otherwise puts it into words.
     pub async fn ride_out(&self, status: Status, began: Instant) -> anyhow::Result<()> {
         let is_rate = Reason::LIMIT_EXCEEDED.is(&status) && status.message().contains("calls a second");
-        let is_away =
-            dial::is_transport_error(&status) || matches!(status.code(), Code::Unavailable | Code::Cancelled);
-        if (is_rate || is_away)
+        if (is_rate || is_away(&status))
             && !self.is_local()
             && self.has_answered.load(Ordering::Relaxed)
             && began.elapsed() < LONGEST_OUTAGE
@@ -140,6 +143,9 @@ impl Connection {
 
     pub fn explain(&self, status: &Status) -> anyhow::Error {
         match &self.service {
+            Service::Server(address) if is_away(status) && self.has_answered.load(Ordering::Relaxed) => {
+                ServerLost(address.clone(), dial::explain(status)).into()
+            }
             Service::Server(address) if dial::is_transport_error(status) => {
                 anyhow!(
                     "cannot reach the server at {address}: {}; check --server and its TLS flags",
@@ -210,6 +216,10 @@ impl Connection {
             }
         }
     }
+}
+
+fn is_away(status: &Status) -> bool {
+    dial::is_transport_error(status) || matches!(status.code(), Code::Unavailable | Code::Cancelled)
 }
 
 /// An id that lets a call be repeated.

@@ -10,6 +10,7 @@ use deckhand_proto::v1;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    LOST_TRACK,
     connection::{Connection, request_id},
     files::{self, Destinations},
     progress::Progress,
@@ -18,9 +19,6 @@ use crate::{
 
 /// With the time that an export takes, under a second.
 const TRAJECTORY_INTERVAL: Duration = Duration::from_millis(600);
-
-/// The run was set going, so this is no usage error.
-const LOST_TRACK: i32 = 1;
 
 pub struct Follower<'a> {
     pub connection: &'a Connection,
@@ -87,10 +85,10 @@ impl Follower<'_> {
             let request = v1::ResumeRunRequest {
                 run_id,
                 request_id: request_id(),
-                settings: None,
                 message,
                 decision: decision.into(),
                 step,
+                ..Default::default()
             };
             cursor = self.connection.resume(request).await?;
         }

@@ -19,9 +19,11 @@ use tracing::Instrument;
 
 use self::{
     args::{Command, Service},
-    connection::Connection,
+    connection::{Connection, ServerLost},
 };
 
+/// The server or a run's files were lost on the way, through no fault of the command.
+const LOST_TRACK: i32 = 1;
 const USAGE_ERROR: i32 = 2;
 
 fn main() {
@@ -29,7 +31,7 @@ fn main() {
     {
         Ok(command) => runtime().and_then(|runtime| runtime.block_on(run(command))).unwrap_or_else(|error| {
             text::complain(&error);
-            USAGE_ERROR
+            if error.is::<ServerLost>() { LOST_TRACK } else { USAGE_ERROR }
         }),
         Err(help)
             if !help.use_stderr() || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>

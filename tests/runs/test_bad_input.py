@@ -147,3 +147,10 @@ def test_a_closed_pipe_is_no_panic(scratch):
         ended = scratch.deckhand(*arguments, stdout=writer)
         os.close(writer)
         assert ended.code != 101 and "panicked" not in ended.stderr, (arguments, ended)
+
+
+@pytest.mark.parametrize(
+    "flags", [("--executor", "unix:pool"), ("--endpoint", "openai=http://127.0.0.1:1/v1")]
+)
+def test_a_local_service_refuses_a_shared_ones_flags(scratch, flags):
+    assert_refused(scratch.deckhand("serve", "agent", "--local", "--listen", "unix:socket", *flags), flags[0])

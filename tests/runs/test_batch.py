@@ -202,3 +202,12 @@ def test_on_a_terminal_there_is_a_bar_and_a_summary(scratch):
     (scratch.work / "go").touch()
     screen.wait()
     assert "2 completed" in screen.text and "50" in screen.text.rpartition("2 completed")[2]
+
+
+def test_a_batch_run_again_takes_a_corrected_executor(scratch):
+    write(scratch, task("echo a >> f", workdir=str(scratch.work)))
+    model = scratch.model(obey)
+    (run,) = batch(scratch, model, "--executor", f"unix:{scratch.root}/absent").ok().json["runs"]
+    assert run["failure_reason"] == "no_terminal"
+    batch(scratch, model, "--executor", scratch.serve("executor").address).ok()
+    assert scratch.read("f") == "a\n"

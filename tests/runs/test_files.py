@@ -38,3 +38,23 @@ def test_an_output_from_an_earlier_stop_is_not_passed_off_as_the_last(scratch):
     first = scratch.run(model, "--copy-out", f"f:{scratch.home}", "--max-steps", 1).json
     ended = go_on(scratch, "resume", first, "--max-steps", 9)
     assert ended.code == 1 and "not collected" in ended.stderr
+
+
+def test_a_resume_can_name_another_output(scratch):
+    model = scratch.model(typing("touch f g"), DONE)
+    first = scratch.run(model, "--copy-out", f"f:{scratch.home}", "--max-steps", 1).json
+    go_on(scratch, "resume", first, "--max-steps", 9, "--copy-out", f"g:{scratch.home}").expect("completed")
+    assert (scratch.home / "g").exists()
+
+
+def test_a_fork_is_prepared_again_only_as_far_as_it_differs(scratch):
+    source, other = scratch.home / "f", scratch.home / "other"
+    source.write_text("given\n")
+    other.mkdir()
+    model = scratch.model(typing("echo work >> f"), DONE)
+    original = scratch.run(model, "--copy-in", source, "--setup", "echo first >> f").json
+    go_on(scratch, "fork", original).expect("completed")
+    go_on(scratch, "fork", original, "--setup", "echo second >> f").expect("completed")
+    go_on(scratch, "fork", original, "--workdir", other).expect("completed")
+    assert scratch.read("f") == "given\nfirst\nwork\nsecond\n"
+    assert (other / "f").read_text() == "given\nfirst\n"

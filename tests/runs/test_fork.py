@@ -100,3 +100,10 @@ def test_a_fork_of_a_fork_keeps_both_histories(scratch):
     assert third["forked_from"] == second["run_id"]
     replies = [message["content"] for message in model.requests[2].body["messages"][1::2]]
     assert replies == [typing("echo first"), typing("echo second")]
+
+
+def test_a_repeated_request_finds_its_fork_when_the_original_is_gone(scratch):
+    original = scratch.run(scratch.model(DONE)).json
+    fork = go_on(scratch, "fork", original, "--request-id", "once").expect("completed")
+    scratch.deckhand("delete", original["run_id"]).ok()
+    assert go_on(scratch, "fork", original, "--request-id", "once").expect("completed") == fork

@@ -125,3 +125,9 @@ def test_a_shared_service_sends_its_key_only_where_its_operator_said(scratch):
     assert_refused(scratch.run(named, *client, "--header", "X-Copy: env:TEAM_KEY", env=env))
     assert not other.requests and len(named.requests) == 3
     assert_nowhere(scratch, result)
+
+
+@pytest.mark.parametrize("flag", ["--env", "--setup", "--check"])
+def test_a_key_meant_for_the_shell_is_refused(scratch, flag):
+    assert_refused(scratch.run(scratch.model(DONE), flag, f"A={KEY}", env={"SHOP_API_KEY": KEY}), flag)
+    assert_nowhere(scratch)

@@ -212,3 +212,9 @@ def test_a_cancel_after_a_crash_drops_the_rest_of_the_batch(scratch):
     assert scratch.deckhand("cancel", result["run_id"], "--json").json["run_outcome"] == "cancelled"
     go_on(scratch, "resume", result).expect("completed")
     assert scratch.read("rest") is None and "last command was not typed" in str(model.requests[1].body)
+
+
+def test_the_check_does_not_count_as_the_runs_time(scratch):
+    began = time.monotonic()
+    result = scratch.run(scratch.model(DONE), "--check", "sleep 2").expect("completed")
+    assert result["active_seconds"] < time.monotonic() - began - 2

@@ -1,7 +1,9 @@
 """`watch --terminal` and `export --format cast`."""
 
 import json
+import os
 
+import pytest
 from harness import Scratch, until
 from scripted_model import DONE
 
@@ -100,3 +102,16 @@ def test_a_cast_goes_on_in_time_when_the_run_gets_a_new_terminal(scratch: Scratc
     scratch.deckhand("resume", run, "--max-steps", 9, "--json").expect("completed")
     _, old, new, *_ = by_step(parse(scratch.deckhand("export", run, "--format", "cast").ok().stdout)[1])
     assert "old-42" in old and "new-42" in new
+
+
+@pytest.mark.skipif(
+    not os.environ.get("DECKHAND_TEST_SLOW"), reason="takes a minute; set DECKHAND_TEST_SLOW=1"
+)
+def test_losing_the_server_is_no_usage_error(team: Team, gate: Gate):
+    team.script(typing(Gate.WAIT))
+    agent = team.agent()
+    watcher = team.start_cli(agent, "watch", agent.api.start())
+    until(lambda: watcher.stderr, "the first step")
+    agent.process.kill()
+    ended = watcher.wait(120)
+    assert ended.code == 1 and "lost the server" in ended.stderr

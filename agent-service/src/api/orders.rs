@@ -108,6 +108,7 @@ impl Service {
             request_id: request_id.clone(),
             settings,
             message,
+            more_outputs: Vec::new(),
             trace: telemetry::current_trace(),
         })
     }
@@ -175,7 +176,8 @@ impl Service {
         by: String,
         request: v1::ResumeRunRequest,
     ) -> Result<v1::ResumeRunResponse, Status> {
-        let v1::ResumeRunRequest { run_id, request_id, settings, message, decision, step } = request;
+        let v1::ResumeRunRequest { run_id, request_id, settings, message, decision, step, mut outputs } =
+            request;
         let row = self.row(&run_id).await?;
         let entries = self.0.journal.all_entries(&row).await?;
         let is_this_call =
@@ -203,7 +205,10 @@ impl Service {
                 "run {run_id} has completed; give it its next instruction with --message"
             )));
         }
+        outputs.retain(|path| !run.identity.outputs.contains(path));
+        check_items("outputs", [&run.identity.outputs[..], &outputs].concat().iter().map(String::len))?;
         let order = self.order(run, Asked { by: by.clone(), request_id, settings, message }).await?;
+        let order = Order { more_outputs: outputs, ..order };
         let decided = approved.map(|approved| Event::Decided { approved, by });
         let entries = ledger.stamp([Event::Resumed(Box::new(order))].into_iter().chain(decided));
         Ok(v1::ResumeRunResponse { run: Some(self.0.launch(ledger, entries).await?), cursor: row.cursor })
@@ -217,6 +222,11 @@ impl Service {
         let v1::ForkRunRequest { run_id, request_id, at_step, settings, message, annotations, outputs } =
             request;
         let (request_key, identity) = (request_key(&by, &request_id), identity(annotations, outputs)?);
+        if let Some(run) = self.created(&request_key).await? {
+            let entries = self.0.journal.all_entries(&self.row(&run.run_id).await?).await?;
+            let cursor = entries.iter().rposition(|entry| matches!(entry.event, Event::Forked(_)));
+            return Ok(v1::ForkRunResponse { run: Some(run), cursor: cursor.unwrap_or(0) as u64 });
+        }
         let entries = self.0.journal.all_entries(&self.row(&run_id).await?).await?;
         let original = Run::fold(&entries);
         if at_step > Some(original.steps) {

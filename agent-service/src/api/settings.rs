@@ -163,6 +163,12 @@ fn price(text: &str) -> Result<Price, String> {
 fn overlay_terminal(own: &mut TerminalSettings, new: &mut v1::RunSettings) -> Result<(), String> {
     set_text(&mut own.executor, new.executor.take());
     own.executor.as_deref().map(str::parse::<Address>).transpose().map_err(|error| error.to_string())?;
+    let mut for_the_shell = new.env.iter().chain(&new.setup).chain(&new.check);
+    if for_the_shell.any(|text| secrets::redact(text) != text.as_str()) {
+        return Err("--env, --setup and --check are stored with the run, so they cannot hold a key; \
+                    put it in a file that the task reads"
+            .to_owned());
+    }
     for line in &new.env {
         let pair = line.split_once('=').filter(|(name, _)| !name.is_empty() && !line.contains('\0'));
         let (name, value) = pair.ok_or_else(|| format!("write --env as NAME=VALUE, not {line:.60?}"))?;

@@ -19,6 +19,7 @@ const CANCEL_CALL_TIMEOUT: Duration = Duration::from_millis(350);
 
 impl Driver {
     pub async fn end(mut self, stop: Stop) -> Result<(), Error> {
+        self.ledger.stop_clock();
         let mut events = Vec::new();
         match stop.outcome {
             Outcome::Incomplete(Incomplete::ConnectionLost) => self.terminal = None,

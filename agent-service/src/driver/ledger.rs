@@ -64,6 +64,11 @@ impl Ledger {
         self.clock.get_or_insert((Instant::now(), self.run.active));
     }
 
+    pub fn stop_clock(&mut self) {
+        self.run.active = self.active();
+        self.clock = None;
+    }
+
     /// How long the run has been running, in all.
     pub fn active(&self) -> Duration {
         self.clock.map_or(self.run.active, |(since, before)| before + since.elapsed())

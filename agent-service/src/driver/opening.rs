@@ -74,16 +74,22 @@ impl Driver {
         };
         let terminal =
             self.terminal.insert(self.executors.open(run, &ledger.hold).await.map_err(no_terminal)?);
-        if run.session.as_ref().is_none_or(|old| old.place != terminal.session.place) {
-            set_up(ledger, terminal).await.map_err(|cause| Failure::SetupFailed.because(cause))?;
+        let (old, new) = (&run.opened_with, &run.settings().terminal);
+        let has_moved = old.workdir != new.workdir
+            || run.session.as_ref().is_none_or(|session| session.place != terminal.session.place);
+        let unprepared = |cause: String| Failure::SetupFailed.because(cause);
+        if has_moved {
+            copy_in(ledger, terminal).await.map_err(unprepared)?;
         }
-        let sight = terminal.read(Position::default(), run.settings().terminal.output_limit).await;
+        if let Some(script) = new.setup.as_ref().filter(|_| has_moved || old.setup != new.setup) {
+            set_up(terminal, script).await.map_err(unprepared)?;
+        }
+        let sight = terminal.read(Position::default(), new.output_limit).await;
         Ok(run.opened(terminal.session.clone(), sight.map_err(|trouble| no_terminal(trouble.to_string()))?))
     }
 }
 
-/// Readies a machine that the run has not been on.
-async fn set_up(ledger: &Ledger, terminal: &mut Terminal) -> Result<(), String> {
+async fn copy_in(ledger: &Ledger, terminal: &mut Terminal) -> Result<(), String> {
     for input in &ledger.run.started.inputs {
         let (failure, mut failed) = tokio::sync::mpsc::unbounded_channel();
         let pieces = ledger.journal.clone().archive(ledger.hold.run_id.clone(), input.archive.clone());
@@ -94,7 +100,10 @@ async fn set_up(ledger: &Ledger, terminal: &mut Terminal) -> Result<(), String> 
         let uploaded = failed.try_recv().map_or(uploaded, |error| Err(error.to_string()));
         uploaded.map_err(|cause| format!("cannot copy the files in: {cause}"))?;
     }
-    let Some(script) = &ledger.run.settings().terminal.setup else { return Ok(()) };
+    Ok(())
+}
+
+async fn set_up(terminal: &mut Terminal, script: &str) -> Result<(), String> {
     let ran = terminal
         .run_script("setup", script)
         .await

@@ -59,6 +59,9 @@ pub struct Order {
     pub request_id: String,
     pub settings: Settings,
     pub message: Option<String>,
+    /// To collect from now on, besides those that the run has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub more_outputs: Vec<String>,
     /// The W3C `traceparent` of the call, so that whichever replica drives the run continues its trace.
     pub trace: Option<String>,
 }

@@ -26,7 +26,7 @@ use crate::{
     policy::{self, Verdict},
     prompt,
     reply::Command,
-    settings::Settings,
+    settings::{Settings, TerminalSettings},
 };
 
 const CLAIMS_TO_COMPLETE: u32 = 2;
@@ -75,11 +75,11 @@ pub struct Run {
 
     /// The latest terminal, open or not.
     pub session: Option<Session>,
+    /// The settings that it was opened with.
+    pub opened_with: TerminalSettings,
     pub terminals_opened: u32,
     pub position: Position,
     pub open_input: String,
-    /// Nothing has happened since the latest order, so a terminal that is gone may be replaced.
-    pub is_freshly_ordered: bool,
     /// Nothing has happened since a batch was approved, so none of it has been typed.
     is_freshly_decided: bool,
     has_terminal: bool,
@@ -160,7 +160,6 @@ impl Run {
     pub fn apply(&mut self, entry: &Entry) {
         self.active = entry.active();
         self.is_freshly_decided = matches!(entry.event, Event::Decided { .. });
-        self.is_freshly_ordered &= self.is_freshly_decided;
         match &entry.event {
             Event::Started(started) => {
                 self.started = (**started).clone();
@@ -177,6 +176,7 @@ impl Run {
             Event::TerminalOpened(session) => {
                 (self.session, self.has_terminal) = (Some((**session).clone()), true);
                 (self.position, self.open_input) = Default::default();
+                self.opened_with = self.settings().terminal.clone();
                 self.terminals_opened += 1;
             }
             Event::Told(note) => {
@@ -251,7 +251,8 @@ impl Run {
         let (old, new) = (&self.settings().terminal, &order.settings.terminal);
         self.has_terminal &= (&old.executor, &old.image) == (&new.executor, &new.image);
         self.messages.extend(order.message.clone());
-        (self.order, self.is_freshly_ordered) = (order.clone(), true);
+        self.identity.outputs.extend(order.more_outputs.clone());
+        self.order = order.clone();
         (self.stop, self.check_passed) = (None, None);
     }
 

@@ -130,7 +130,8 @@ fn request(name: &str, settings: &v1::RunSettings, Attempt { task, number }: Att
 
 /// Starts a run or finds it, resumes it if a fault that was not the model's own had stopped it, and waits for it to stop.
 async fn finish(connection: &Connection, request: v1::StartRunRequest) -> anyhow::Result<v1::Run> {
-    let base_url = request.settings.as_ref().and_then(|settings| settings.base_url.clone());
+    // The fault may have been in one of these, and put right since.
+    let v1::RunSettings { base_url, header, executor, .. } = request.settings.clone().unwrap_or_default();
     let run = connection.start(request).await?;
     let was_cut_off = matches!(
         run.incomplete_reason(),
@@ -138,7 +139,7 @@ async fn finish(connection: &Connection, request: v1::StartRunRequest) -> anyhow
     );
     if was_cut_off || matches!(run.failure_reason(), Failure::KeyRefused | Failure::NoTerminal) {
         let (run_id, settings) =
-            (run.run_id.clone(), Some(v1::RunSettings { base_url, ..Default::default() }));
+            (run.run_id.clone(), Some(v1::RunSettings { base_url, header, executor, ..Default::default() }));
         connection
             .resume(v1::ResumeRunRequest { run_id, request_id: request_id(), settings, ..Default::default() })
             .await?;

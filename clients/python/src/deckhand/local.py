@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -25,7 +26,7 @@ HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 MAX_TEMP_FOLDER_BYTES = 60
 
 # How a shared server is reached or run, which the same environment may describe.
-SERVER_VARIABLES = ("DECKHAND_TOKEN", "DECKHAND_TLS", "DECKHAND_HEALTH_LISTEN", "DECKHAND_DATABASE_URL")
+SERVER_VARIABLE = re.compile("DECKHAND_(TOKEN.*|TLS.*|HEALTH_LISTEN|DATABASE_URL|EXECUTOR|ENDPOINT)")
 
 
 def private_folder() -> Path:
@@ -47,9 +48,7 @@ class LocalService:
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
                 [program, "serve", *arguments, "--listen", self.address],
-                env={
-                    name: value for name, value in variables.items() if not name.startswith(SERVER_VARIABLES)
-                },
+                env={name: value for name, value in variables.items() if not SERVER_VARIABLE.fullmatch(name)},
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,

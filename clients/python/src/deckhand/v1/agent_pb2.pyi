@@ -1547,6 +1547,7 @@ class ResumeRunRequest(google.protobuf.message.Message):
     MESSAGE_FIELD_NUMBER: builtins.int
     DECISION_FIELD_NUMBER: builtins.int
     STEP_FIELD_NUMBER: builtins.int
+    OUTPUTS_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     """The run."""
     request_id: builtins.str
@@ -1561,6 +1562,10 @@ class ResumeRunRequest(google.protobuf.message.Message):
     def settings(self) -> global___RunSettings:
         """What to change, such as new totals for the budgets or another model."""
 
+    @property
+    def outputs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Files or folders to collect from now on, besides those that the run has."""
+
     def __init__(
         self,
         *,
@@ -1570,9 +1575,10 @@ class ResumeRunRequest(google.protobuf.message.Message):
         message: builtins.str = ...,
         decision: global___Decision.ValueType = ...,
         step: builtins.int = ...,
+        outputs: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["settings", b"settings"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["decision", b"decision", "message", b"message", "request_id", b"request_id", "run_id", b"run_id", "settings", b"settings", "step", b"step"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["decision", b"decision", "message", b"message", "outputs", b"outputs", "request_id", b"request_id", "run_id", b"run_id", "settings", b"settings", "step", b"step"]) -> None: ...
 
 global___ResumeRunRequest = ResumeRunRequest
 
