@@ -85,7 +85,9 @@ impl Driver {
             set_up(terminal, script).await.map_err(unprepared)?;
         }
         let sight = terminal.read(Position::default(), new.output_limit).await;
-        Ok(run.opened(terminal.session.clone(), sight.map_err(|trouble| no_terminal(trouble.to_string()))?))
+        // The executor did open a terminal, so it may well do so again.
+        let sight = sight.map_err(|trouble| Incomplete::ConnectionLost.because(trouble.to_string()))?;
+        Ok(run.opened(terminal.session.clone(), sight))
     }
 }
 

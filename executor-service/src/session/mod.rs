@@ -32,6 +32,9 @@ use crate::{
     tmux::Server,
 };
 
+/// Turns at starting a tmux. A spawn holds up its thread, so a crowd of them would stall the open sessions.
+static STARTS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(4);
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("the session has closed")]
@@ -175,9 +178,10 @@ impl Life {
         // Both outlive the serving: if the control client went first, tmux would end before the hang-up.
         let (mut server, mut terminal) = (None, None);
         let serving = async {
-            let tmux = home.command(&home.programs.tmux);
+            let (turn, tmux) = (STARTS.acquire().await, home.command(&home.programs.tmux));
             let server = server.insert(Server::start(tmux, &home.socket(), &home.path("tmux.conf")).await?);
             let pane = Pane::open(&home, &self.spec, server.pid, self.recording.clone()).await?;
+            drop(turn);
             let started =
                 Terminal::start(pane, home.clone(), Judge { use_syscalls }, self.spec.folds_heredocs);
             let terminal = terminal.insert(started.await?);
