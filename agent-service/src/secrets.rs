@@ -26,6 +26,10 @@ pub fn from_variable(name: &str) -> Option<String> {
     Some(secret)
 }
 
+pub fn are_in(text: &str) -> bool {
+    redact(text) != text
+}
+
 pub fn redact(text: &str) -> Cow<'_, str> {
     let known = KNOWN.read();
     let present = known.iter().rev().filter(|secret| text.contains(secret.as_str()));

@@ -135,9 +135,7 @@ fn header(line: &str) -> Result<(String, String), String> {
     let parts = parts
         .filter(|(name, value)| HeaderName::try_from(name).is_ok() && HeaderValue::try_from(value).is_ok());
     let (name, value) = parts.ok_or("write a header on one line, as 'Name: value'")?;
-    if !value.starts_with("env:")
-        && (SECRET_HEADERS.contains(&name.as_str()) || secrets::redact(&value) != value)
-    {
+    if !value.starts_with("env:") && (SECRET_HEADERS.contains(&name.as_str()) || secrets::are_in(&value)) {
         return Err(format!(
             "a header is stored with its run; put the secret in a variable, and write '{name}: env:VARIABLE'"
         ));
@@ -164,7 +162,7 @@ fn overlay_terminal(own: &mut TerminalSettings, new: &mut v1::RunSettings) -> Re
     set_text(&mut own.executor, new.executor.take());
     own.executor.as_deref().map(str::parse::<Address>).transpose().map_err(|error| error.to_string())?;
     let mut for_the_shell = new.env.iter().chain(&new.setup).chain(&new.check);
-    if for_the_shell.any(|text| secrets::redact(text) != text.as_str()) {
+    if for_the_shell.any(|text| secrets::are_in(text)) {
         return Err("--env, --setup and --check are stored with the run, so they cannot hold a key; \
                     put it in a file that the task reads"
             .to_owned());

@@ -75,10 +75,7 @@ impl Detached {
         let variables = env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
         let is_fit = |(name, value): &(String, String)| {
-            !name.is_empty()
-                && !name.contains('=')
-                && !is_private_variable(name)
-                && secrets::redact(value) == **value
+            !name.is_empty() && !name.contains('=') && !is_private_variable(name) && !secrets::are_in(value)
         };
         variables.filter(is_fit).collect()
     }
