@@ -1,6 +1,6 @@
 //! A wait ends early on proof, says why, and otherwise lasts its whole duration.
 
-use std::{os::unix::process::CommandExt, time::Duration};
+use std::time::Duration;
 
 use deckhand_proto::v1::{Activity, InterruptRequest, SendKeysRequest};
 use deckhand_tests::{Executor, LONG, Terminal, process, until};
@@ -297,12 +297,8 @@ async fn an_interrupt_ends_the_wait_and_the_command() {
 
 #[tokio::test]
 async fn ends_for_an_executor_that_is_not_root() {
-    let executor = Executor::start_with(|command| {
-        if is_root() {
-            command.uid(NOBODY).gid(NOBODY);
-        }
-    });
-    let mut terminal = executor.await.open().await;
+    let executor = if is_root() { Executor::start_as(NOBODY).await } else { Executor::start(&[]).await };
+    let mut terminal = executor.open().await;
     terminal.run("sleep 0.2; ((UID))\n").await.is_at_prompt(0);
     terminal.run("head -1\n").await.waits_in("head");
 }

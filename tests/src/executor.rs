@@ -3,8 +3,8 @@
 use std::{
     env,
     fs::{self, File, Permissions},
-    os::unix::{fs::PermissionsExt, net::UnixStream},
-    path::PathBuf,
+    os::unix::{fs::PermissionsExt, net::UnixStream, process::CommandExt},
+    path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
     sync::Arc,
 };
@@ -33,6 +33,16 @@ pub fn connect(address: &Address) -> ExecutorClient {
     dial::executor_client(dial::dial(address, &Credentials::default()).unwrap())
 }
 
+/// Open to all, since some tests work as another user.
+fn scratch() -> TempDir {
+    let root = tempfile::Builder::new().prefix("dh").tempdir().unwrap();
+    for name in ["", "home", "work", "tmp"] {
+        fs::create_dir_all(root.path().join(name)).unwrap();
+        fs::set_permissions(root.path().join(name), Permissions::from_mode(0o777)).unwrap();
+    }
+    root
+}
+
 /// Dropping it ends the executor and all that runs below it.
 pub struct Executor {
     root: TempDir,
@@ -46,14 +56,21 @@ impl Executor {
     }
 
     pub async fn start_with(adjust: impl FnOnce(&mut Command)) -> Arc<Self> {
-        let root = tempfile::Builder::new().prefix("dh").tempdir().unwrap();
-        // Some tests work as another user.
-        for name in ["", "home", "work", "tmp"] {
-            fs::create_dir_all(root.path().join(name)).unwrap();
-            fs::set_permissions(root.path().join(name), Permissions::from_mode(0o777)).unwrap();
-        }
+        Self::spawn(scratch(), &executor_binary(), adjust).await
+    }
+
+    /// Starts a copy of the program, since the build may lie in a home that is closed to that user.
+    pub async fn start_as(id: u32) -> Arc<Self> {
+        let root = scratch();
+        let copy = root.path().join("deckhand-executor");
+        // Were it written by this process, another test's child could inherit it open, and it would not start.
+        assert!(Command::new("install").arg(executor_binary()).arg(&copy).status().unwrap().success());
+        Self::spawn(root, &copy, |command| _ = command.uid(id).gid(id)).await
+    }
+
+    async fn spawn(root: TempDir, program: &Path, adjust: impl FnOnce(&mut Command)) -> Arc<Self> {
         let socket = root.path().join("socket");
-        let mut command = Command::new(executor_binary());
+        let mut command = Command::new(program);
         command.args(["serve", "--listen"]).arg(Address::Unix(socket.clone()).to_string());
         command.env_clear().envs(env::var_os("DECKHAND_TMUX").map(|tmux| ("DECKHAND_TMUX", tmux)));
         command.env("PATH", "/usr/local/bin:/usr/bin:/bin");
