@@ -10,6 +10,7 @@ pub mod relay;
 mod service;
 mod session;
 mod sessions;
+mod spawning;
 mod tmux;
 
 use std::{path::PathBuf, time::Duration};

@@ -130,20 +130,13 @@ impl Home {
         let mut command = Command::new(program);
         command.env_clear().envs(&self.environment).current_dir(&self.workdir);
         command.process_group(0).kill_on_drop(true);
-        let account = self.account.clone();
-        #[allow(
-            unsafe_code,
-            reason = "std has no stable way to set a child's signals or supplementary groups"
-        )]
-        // SAFETY: `signal` and `assume` make only system calls and allocate nothing.
-        unsafe {
-            command.pre_exec(move || {
-                // An executor that was started with `nohup` or `&` would pass on its deafness to them.
-                for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {
-                    libc::signal(signal, libc::SIG_DFL);
-                }
-                account.as_ref().map_or(Ok(()), Account::assume)
-            });
+        // Only where it is needed: with a hook, std copies this whole process to start the program.
+        if let Some(account) = self.account.clone() {
+            #[allow(unsafe_code, reason = "std has no stable way to set a child's supplementary groups")]
+            // SAFETY: `assume` makes only system calls and allocates nothing.
+            unsafe {
+                command.pre_exec(move || account.assume());
+            }
         }
         command
     }

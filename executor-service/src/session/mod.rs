@@ -32,7 +32,7 @@ use crate::{
     tmux::Server,
 };
 
-/// Turns at starting a tmux. A spawn holds up its thread, so a crowd of them would stall the open sessions.
+/// Turns at starting a tmux. A crowd of them at once would take the processors from the open sessions.
 static STARTS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(4);
 
 #[derive(Clone, Debug, thiserror::Error)]

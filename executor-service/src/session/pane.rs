@@ -102,7 +102,7 @@ impl Pane {
     ) -> io::Result<Self> {
         let session = commands::new_session(spec.columns, spec.rows, home.pane_program());
         let mut link = Link {
-            client: Client::start(home.command(&home.programs.tmux), &home.socket(), &session)?,
+            client: Client::start(home.command(&home.programs.tmux), &home.socket(), &session).await?,
             replies: VecDeque::new(),
             recording,
             pane: 0,

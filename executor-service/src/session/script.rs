@@ -20,7 +20,7 @@ use tokio::{
 };
 
 use super::{Error, home::Home};
-use crate::{kernel::Tree, tmux};
+use crate::{kernel::Tree, spawning};
 
 const KEPT_OUTPUT_BYTES: u64 = 10_000;
 
@@ -70,10 +70,11 @@ impl Scripts {
         let mut log = tempfile::tempfile()?;
         let mut command = home.command(&home.programs.bash);
         command.args(["-c", MINDER]).arg(&home.programs.bash).arg(script).kill_on_drop(false);
-        tmux::adopt_orphans(&mut command, None);
+        spawning::host_commands(&mut command, None);
         let mut minder =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.try_clone()?).spawn()?;
-        let (pid, report) = (tmux::pid_of(&minder)?, minder.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?);
+        let (pid, report) =
+            (spawning::pid_of(&minder)?, minder.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?);
         let minders = self.minders.clone();
         minders.lock().insert(pid, minder);
         let running = tokio::spawn(async move {

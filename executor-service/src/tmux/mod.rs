@@ -13,6 +13,7 @@ use tokio::{
 
 pub use self::control::Message;
 use self::control::Parser;
+use crate::spawning::{host_commands, pid_of, spawn};
 
 const READ_BYTES: usize = 32 << 10;
 const SOCKET_POLL: Duration = Duration::from_millis(1);
@@ -28,8 +29,9 @@ impl Server {
     pub async fn start(mut tmux: Command, socket: &Path, configuration: &Path) -> io::Result<Self> {
         tmux.args(["-D", "-u", "-S"]).arg(socket).arg("-f").arg(configuration);
         // At SIGTERM it would wait for ever to hand its last output to an executor that is gone.
-        adopt_orphans(&mut tmux, Some(Signal::KILL));
-        let mut child = tmux.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
+        host_commands(&mut tmux, Some(Signal::KILL));
+        tmux.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+        let mut child = spawn(tmux).await?;
         while UnixStream::connect(socket).is_err() {
             if child.try_wait()?.is_some() {
                 let complaint = child.wait_with_output().await?.stderr;
@@ -46,22 +48,6 @@ impl Server {
     }
 }
 
-pub fn pid_of(child: &Child) -> io::Result<Pid> {
-    child.id().and_then(|id| Pid::from_raw(id.cast_signed())).ok_or(io::ErrorKind::NotFound.into())
-}
-
-/// Makes the process a subreaper, so that the daemons started below it stay its descendants.
-pub fn adopt_orphans(command: &mut Command, when_executor_dies: Option<Signal>) {
-    #[allow(unsafe_code, reason = "these flags can only be set from inside the child")]
-    // SAFETY: the closure makes only system calls and allocates nothing.
-    unsafe {
-        command.pre_exec(move || {
-            rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-            Ok(rustix::process::set_parent_process_death_signal(when_executor_dies)?)
-        });
-    }
-}
-
 /// A control-mode client, attached to the session that it made.
 pub struct Client {
     _child: Child,
@@ -72,9 +58,10 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn start(mut tmux: Command, socket: &Path, first: &commands::Command) -> io::Result<Self> {
+    pub async fn start(mut tmux: Command, socket: &Path, first: &commands::Command) -> io::Result<Self> {
         tmux.args(["-N", "-u", "-C", "-S"]).arg(socket).args(first.to_vec().iter().map(AsRef::<str>::as_ref));
-        let mut child = tmux.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        tmux.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut child = spawn(tmux).await?;
         let (stdin, stdout) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
         Ok(Self { _child: child, stdin, stdout, parser: Parser::default(), buffer: Vec::new() })
     }
