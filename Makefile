@@ -77,7 +77,11 @@ soak: setup build ## 10,000 random batches, a minute's flood, 200 kills and long
 	DECKHAND_TEST_SOAK_BATCHES=10000 DECKHAND_TEST_FLOOD_SECONDS=60 \
 	    cargo test --locked --profile $(PROFILE) --workspace --test executor -- soak flood
 	DECKHAND_KILLS=200 $(PYTEST) --timeout 3600 tests/runs/test_kills.py
-	DECKHAND_TEST_SLOW=1 $(PYTEST) tests/service
+	$(PYTEST) -m slow tests/service
+
+prices: packages ## Take the newest price table of genai-prices
+	cargo update genai-prices
+	scripts/prices > $(PRICES)
 
 release:
 	$(MAKE) tools PROFILE=release

@@ -1,6 +1,5 @@
 """PostgreSQL goes away and comes back."""
 
-import os
 import time
 from collections.abc import Iterator
 
@@ -108,9 +107,7 @@ def test_a_run_goes_on_when_the_open_connections_die_unannounced(team: Team, pos
     assert team.ledger() == list("ab")
 
 
-@pytest.mark.skipif(
-    not os.environ.get("DECKHAND_TEST_SLOW"), reason="takes a minute; set DECKHAND_TEST_SLOW=1"
-)
+@pytest.mark.slow
 def test_a_long_outage_stops_a_run_which_resumes_in_its_shell(team: Team, postgres: Postgres, gate: Gate):
     team.script(typing(note("a"), Gate.WAIT), typing(note("b")))
     agent = team.agent(lease=LEASE)

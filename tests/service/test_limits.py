@@ -1,6 +1,5 @@
 """Each limit admits what is within it, and names itself in the refusal of what is past it."""
 
-import os
 from collections.abc import Iterator
 
 import pytest
@@ -60,7 +59,7 @@ def test_settings_are_limited(shared: Team):
             api.start(**{script: "#" * ((100 << 10) + 1)})
 
 
-@pytest.mark.skipif(not os.environ.get("DECKHAND_TEST_SLOW"), reason="stores 1 GiB; set DECKHAND_TEST_SLOW=1")
+@pytest.mark.slow
 def test_an_archive_is_limited_and_a_refused_one_is_not_kept(team: Team, postgres: Postgres):
     with refused("LIMIT_EXCEEDED", 1024 * MIB):
         team.agent().api("UploadArchive", *[{"data": bytes(MIB)}] * 1025)

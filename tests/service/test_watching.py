@@ -1,7 +1,6 @@
 """`watch --terminal` and `export --format cast`."""
 
 import json
-import os
 
 import pytest
 from harness import Scratch, until
@@ -104,9 +103,7 @@ def test_a_cast_goes_on_in_time_when_the_run_gets_a_new_terminal(scratch: Scratc
     assert "old-42" in old and "new-42" in new
 
 
-@pytest.mark.skipif(
-    not os.environ.get("DECKHAND_TEST_SLOW"), reason="takes a minute; set DECKHAND_TEST_SLOW=1"
-)
+@pytest.mark.slow
 def test_losing_the_server_is_no_usage_error(team: Team, gate: Gate):
     team.script(typing(Gate.WAIT))
     agent = team.agent()
