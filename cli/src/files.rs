@@ -115,6 +115,22 @@ pub async fn export(
     Ok(files)
 }
 
+/// Replaces `path` with each version of a run's trajectory, until the run has stopped.
+pub async fn follow_trajectory(connection: &Connection, run_id: &str, path: &Path) -> anyhow::Result<()> {
+    let request = v1::WatchTrajectoryRequest { run_id: run_id.to_owned() };
+    let mut pieces =
+        connection.call(request, async |mut to, request| to.watch_trajectory(request).await).await?;
+    let mut version = Vec::new();
+    while let Some(piece) = pieces.message().await? {
+        version.extend_from_slice(&piece.data);
+        if piece.is_last {
+            replace(path, &version)?;
+            version.clear();
+        }
+    }
+    Ok(())
+}
+
 /// A temporary file beside `path`.
 fn draft(path: &Path) -> anyhow::Result<NamedTempFile> {
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());

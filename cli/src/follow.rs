@@ -17,8 +17,8 @@ use crate::{
     result, text,
 };
 
-/// With the time that an export takes, under a second.
-const TRAJECTORY_INTERVAL: Duration = Duration::from_millis(600);
+/// How soon the trajectory is followed again after its stream has ended, as it does at a question.
+const TRAJECTORY_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Follower<'a> {
     pub connection: &'a Connection,
@@ -108,14 +108,13 @@ impl Follower<'_> {
     /// Never ends. A failure here is reported by the last write.
     async fn keep_trajectory(&self, run_id: &str) -> anyhow::Result<v1::Run> {
         let Some(path) = &self.destinations.trajectory else { return std::future::pending().await };
-        let (mut written, mut ticks) = (0, tokio::time::interval(TRAJECTORY_INTERVAL));
-        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut written = 0;
         loop {
-            ticks.tick().await;
             let cursor = self.connection.run(run_id).await.map_or(written, |run| run.cursor);
-            if cursor != written && self.write_trajectory(run_id, path).await.is_ok() {
+            if cursor != written && files::follow_trajectory(self.connection, run_id, path).await.is_ok() {
                 written = cursor;
             }
+            tokio::time::sleep(TRAJECTORY_PAUSE).await;
         }
     }
 

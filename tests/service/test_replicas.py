@@ -1,7 +1,9 @@
 """Any replica serves any run."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from deckhand.v1 import agent_pb2
 from harness import until
 
@@ -33,6 +35,35 @@ def test_a_replica_streams_the_events_and_terminal_of_a_run_that_another_drives(
     assert other.api.events(run, seen[2].cursor) == seen[3:]
     assert (raw.count(b"early-42"), raw.count(b"late-42")) == (1, 1)
     assert team.asked_by(other) == []
+
+
+@pytest.mark.parametrize("asked", ["the driver", "another replica"])
+def test_each_version_of_a_watched_trajectory_is_what_an_export_gives(team: Team, gate: Gate, asked: str):
+    # The first reply alone takes several pieces.
+    team.script({"text": typing(Gate.WAIT), "message": {"reasoning_content": "x" * 600_000}}, typing("true"))
+    driver = team.agent()
+    run = driver.api.start(context_window=10_000_000)
+    gate.reached()
+    api = (driver if asked == "the driver" else team.agent()).api
+    pieces = api("WatchTrajectory", run_id=run)
+
+    def versions():
+        version = b""
+        for piece in pieces:
+            version += piece.data
+            if piece.is_last:
+                yield version
+                version = b""
+
+    def export():
+        return b"".join(piece.data for piece in api("ExportRun", run_id=run))
+
+    # The latest step has no observation yet, and must get it in a later version.
+    assert next(versions()) == export()
+    gate.open()
+    *_, last = versions()
+    assert last == export()
+    assert json.loads(last)["extra"]["run_outcome"] == "completed"
 
 
 def test_every_replica_gives_the_same_list_and_export_and_sees_a_deletion(team: Team):

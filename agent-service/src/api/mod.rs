@@ -1,15 +1,14 @@
 //! The gRPC edge of the agent service.
 
 mod events;
+mod exports;
 mod orders;
 mod settings;
 mod watch;
 
 use std::{sync::Arc, time::Duration};
 
-use bytes::Bytes;
 use deckhand_proto::{
-    archive::CHUNK_BYTES,
     auth::Caller,
     flags,
     reason::{Reason, within_limit},
@@ -20,7 +19,7 @@ use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::{
-    export,
+    driver::Ledger,
     journal::{self, Journal, Page, Row},
     run::{Run, Stop},
     supervisor::Supervisor,
@@ -176,25 +175,19 @@ impl AgentService for Service {
         streamed(frames.map_ok(|frame| v1::WatchTerminalResponse { frame: Some(frame) }))
     }
 
+    type WatchTrajectoryStream = Replies<v1::WatchTrajectoryResponse>;
+
+    async fn watch_trajectory(
+        &self,
+        request: Request<v1::WatchTrajectoryRequest>,
+    ) -> Reply<Self::WatchTrajectoryStream> {
+        streamed(self.clone().trajectories(self.row(&request.get_ref().run_id).await?))
+    }
+
     type ExportRunStream = Replies<v1::ExportRunResponse>;
 
     async fn export_run(&self, request: Request<v1::ExportRunRequest>) -> Reply<Self::ExportRunStream> {
-        let v1::ExportRunRequest { run_id, format, raw_content } = request.into_inner();
-        let format = v1::ExportFormat::try_from(format)
-            .map_err(|_| Status::invalid_argument("the format is not a known one"))?;
-        let entries = self.0.journal.all_entries(&self.row(&run_id).await?).await?;
-        let files =
-            tokio::task::spawn_blocking(move || export::files(&run_id, &entries, format, raw_content)).await;
-        let files = files
-            .map_err(anyhow::Error::from)
-            .flatten()
-            .map_err(|error| Status::internal(format!("cannot export the run: {error:#}")))?;
-        let pieces = files.into_iter().flat_map(|(file_name, text)| {
-            let all = Bytes::from(text);
-            let piece = move |data| Ok(v1::ExportRunResponse { file_name: file_name.clone(), data });
-            all.chunks(CHUNK_BYTES).map(|chunk| all.slice_ref(chunk)).map(piece).collect::<Vec<_>>()
-        });
-        streamed(futures::stream::iter(pieces))
+        streamed(futures::stream::iter(self.export(request.into_inner()).await?).map(Ok))
     }
 
     async fn delete_runs(&self, request: Request<v1::DeleteRunsRequest>) -> Reply<v1::DeleteRunsResponse> {

@@ -1,5 +1,6 @@
-//! A run as an ATIF trajectory.
+//! The parts of an ATIF trajectory.
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
@@ -8,7 +9,7 @@ use crate::{
     reply::{Parsed, tools},
     run::{
         Run,
-        event::{Entry, Event, Reply},
+        event::{Entry, Reply},
     },
     settings::Dialect,
 };
@@ -21,59 +22,24 @@ pub fn without_nulls(mut object: Value) -> Value {
     object
 }
 
-fn positive<T: PartialOrd + Default>(number: T) -> Option<T> {
+pub fn positive<T: PartialOrd + Default>(number: T) -> Option<T> {
     (number > T::default()).then_some(number)
 }
 
-fn filled<T>(items: &[T]) -> Option<&[T]> {
+pub fn filled<T>(items: &[T]) -> Option<&[T]> {
     (!items.is_empty()).then_some(items)
 }
 
-pub fn trajectory(run_id: &str, entries: &[Entry], raw_content: Option<bool>) -> Value {
-    let is_raw = raw_content.unwrap_or_else(|| Run::fold(entries).settings().raw_content);
-    let (mut run, mut steps, mut replied_ms) = (Run::default(), Vec::<Value>::new(), 0);
-    for entry in entries {
-        run.apply(entry);
-        let open = steps.iter_mut().rev().take(1).find(|step| step["source"] == "agent");
-        match (&entry.event, open) {
-            (Event::Told(note), _) => {
-                let source = if note.is_instruction || steps.is_empty() { "user" } else { "system" };
-                steps.push(json!({"timestamp": entry.time(), "source": source, "message": note.text}));
-            }
-            (Event::Replied(reply), _) => {
-                let mut step = agent_step(entry, reply, &run.token_ids);
-                if !is_raw && reply.parsed.error.is_none() {
-                    step["message"] = message(&reply.parsed, run.settings().dialect).into();
-                    step["tool_calls"] = json!(filled(&calls(&reply.parsed, run.steps - 1)));
-                }
-                steps.push(without_nulls(step));
-                replied_ms = entry.active_ms;
-            }
-            (Event::Decided { approved, by }, Some(step)) => {
-                step["extra"]["decision"] = json!({"approved": approved, "by": by})
-            }
-            (Event::Observed(observation), Some(step)) => {
-                step["observation"] = json!({"results": [{"content": observation.text}]});
-                step["extra"]["terminal_seconds"] =
-                    json!(entry.active_ms.saturating_sub(replied_ms) as f64 / 1e3);
-                if let Some(cut) = &observation.cut {
-                    step["extra"]["cut"] = json!(cut)["why"].take();
-                }
-            }
-            (Event::Compacted(compaction), _) => {
-                let extra = without_nulls(json!({
-                    "context_management": {"type": "compaction", "boundary": "replace"},
-                    "steps_replaced": compaction.steps,
-                    "prompt_tokens": compaction.usage.prompt,
-                    "completion_tokens": compaction.usage.completion,
-                    "cost_usd": compaction.usage.cost.and_then(positive),
-                }));
-                steps.push(json!({"timestamp": entry.time(), "source": "system", "message": compaction.summary, "extra": extra}));
-            }
-            _ => {}
-        }
-    }
-    document(run_id, &run, steps, run.usage)
+pub fn numbered(mut step: Value, id: usize) -> Value {
+    step.as_object_mut()
+        .into_iter()
+        .for_each(|step| drop(step.shift_insert(0, "step_id".to_owned(), id.into())));
+    step
+}
+
+/// A trajectory needs a step, and a run that never had a terminal has no prompt.
+pub fn task_step(run: &Run) -> Value {
+    json!({"source": "user", "message": run.started.task})
 }
 
 /// A reply as the model wrote it. `token_ids` are those of its prompt and completion.
@@ -102,7 +68,7 @@ pub fn agent_step(entry: &Entry, reply: &Reply, token_ids: &[u32]) -> Value {
     })
 }
 
-fn message(parsed: &Parsed, dialect: Dialect) -> String {
+pub fn message(parsed: &Parsed, dialect: Dialect) -> String {
     if dialect == Dialect::Tools {
         return parsed.analysis.clone();
     }
@@ -116,7 +82,7 @@ pub fn call(id: &str, name: &str, arguments: Value) -> Value {
     json!({"tool_call_id": id, "function_name": name, "arguments": arguments})
 }
 
-fn calls(parsed: &Parsed, episode: u32) -> Vec<Value> {
+pub fn calls(parsed: &Parsed, episode: u32) -> Vec<Value> {
     let commands = (1..)
         .zip(&parsed.commands)
         .map(|(i, command)| call(&format!("call_{episode}_{i}"), tools::COMMAND, json!(command)));
@@ -125,40 +91,38 @@ fn calls(parsed: &Parsed, episode: u32) -> Vec<Value> {
     commands.chain(claim).collect()
 }
 
-/// `usage` is that of these steps.
-pub fn document(run_id: &str, run: &Run, mut steps: Vec<Value>, usage: Usage) -> Value {
-    if steps.is_empty() {
-        // A trajectory needs a step, and a run that never had a terminal has no prompt.
-        steps.push(json!({"source": "user", "message": run.started.task}));
-    }
-    for (id, step) in (1..).zip(&mut steps) {
-        step.as_object_mut()
-            .into_iter()
-            .for_each(|step| drop(step.shift_insert(0, "step_id".to_owned(), id.into())));
-    }
-    let (settings, outcome) = (run.settings(), run.stop.as_ref().map(|stop| &stop.outcome));
-    let tool = |tool: &prompt::Tool| json!({"type": "function", "function": tool});
-    let agent = json!({
-        "name": "deckhand",
-        "version": env!("CARGO_PKG_VERSION"),
-        "model_name": settings.model.name,
-        "tool_definitions": (settings.dialect == Dialect::Tools).then(|| prompt::TOOLS.iter().map(tool).collect::<Vec<_>>()),
-        "extra": {"dialect": settings.dialect, "profile": settings.profile},
-    });
-    let totals = json!({
-        "total_prompt_tokens": usage.prompt,
-        "total_completion_tokens": usage.completion,
-        "total_cached_tokens": usage.cached,
-        "total_cost_usd": usage.cost.and_then(positive),
-        "total_steps": steps.len(),
-    });
-    let mut document = json!({
-        "schema_version": SCHEMA_VERSION,
-        "session_id": run_id,
-        "agent": without_nulls(agent),
-        "steps": null,
-        "final_metrics": without_nulls(totals),
-        "extra": {
+#[derive(Serialize)]
+pub struct Document<Step> {
+    schema_version: &'static str,
+    session_id: String,
+    agent: Value,
+    steps: Vec<Step>,
+    final_metrics: Value,
+    extra: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub continued_trajectory_ref: Option<String>,
+}
+
+impl<Step: Serialize> Document<Step> {
+    /// `usage` is that of these steps.
+    pub fn new(run_id: &str, run: &Run, steps: Vec<Step>, usage: Usage) -> Self {
+        let (settings, outcome) = (run.settings(), run.stop.as_ref().map(|stop| &stop.outcome));
+        let tool = |tool: &prompt::Tool| json!({"type": "function", "function": tool});
+        let agent = json!({
+            "name": "deckhand",
+            "version": env!("CARGO_PKG_VERSION"),
+            "model_name": settings.model.name,
+            "tool_definitions": (settings.dialect == Dialect::Tools).then(|| prompt::TOOLS.iter().map(tool).collect::<Vec<_>>()),
+            "extra": {"dialect": settings.dialect, "profile": settings.profile},
+        });
+        let totals = json!({
+            "total_prompt_tokens": usage.prompt,
+            "total_completion_tokens": usage.completion,
+            "total_cached_tokens": usage.cached,
+            "total_cost_usd": usage.cost.and_then(positive),
+            "total_steps": steps.len(),
+        });
+        let extra = json!({
             "run_id": run_id,
             "run_outcome": outcome.map(|outcome| outcome.name()),
             "incomplete_reason": outcome.and_then(|outcome| outcome.incomplete()),
@@ -171,9 +135,19 @@ pub fn document(run_id: &str, run: &Run, mut steps: Vec<Value>, usage: Usage) ->
             "check_passed": run.check_passed,
             "labels": run.started.labels,
             "forked_from": run.forked_from,
-        },
-    });
-    // The macro would copy them.
-    document["steps"] = steps.into();
-    document
+        });
+        Self {
+            schema_version: SCHEMA_VERSION,
+            session_id: run_id.to_owned(),
+            agent: without_nulls(agent),
+            steps,
+            final_metrics: without_nulls(totals),
+            extra,
+            continued_trajectory_ref: None,
+        }
+    }
+
+    pub fn text(&self) -> serde_json::Result<String> {
+        Ok(serde_json::to_string_pretty(self)? + "\n")
+    }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::atif::{agent_step, call, document, without_nulls};
+use super::atif::{Document, agent_step, call, numbered, task_step, without_nulls};
 use crate::{
     model::{Message, Usage},
     run::{
@@ -11,23 +11,23 @@ use crate::{
     },
 };
 
-fn file_name(index: usize) -> String {
+pub fn file_name(index: usize) -> String {
     if index == 0 { "trajectory.json".to_owned() } else { format!("trajectory.cont-{index}.json") }
 }
 
-pub fn trajectories(run_id: &str, entries: &[Entry]) -> Vec<(String, Value)> {
+pub fn trajectories(run_id: &str, entries: &[Entry]) -> Vec<Document<Value>> {
     let (whole, mut run) = (Run::fold(entries), Run::default());
     let (mut files, mut replies, mut usage) = (Vec::new(), Vec::new(), Usage::default());
     for entry in entries {
         if matches!(entry.event, Event::Compacted(_)) && !replies.is_empty() {
-            let mut file = document(
+            let mut file = Document::new(
                 run_id,
                 &whole,
                 steps(&run, std::mem::take(&mut replies)),
                 std::mem::take(&mut usage),
             );
-            file["continued_trajectory_ref"] = file_name(files.len() + 1).into();
-            files.push((file_name(files.len()), file));
+            file.continued_trajectory_ref = Some(file_name(files.len() + 1));
+            files.push(file);
         }
         run.apply(entry);
         if let Event::Replied(reply) = &entry.event {
@@ -35,7 +35,7 @@ pub fn trajectories(run_id: &str, entries: &[Entry]) -> Vec<(String, Value)> {
             usage += reply.answer.usage;
         }
     }
-    files.push((file_name(files.len()), document(run_id, &whole, steps(&run, replies), usage)));
+    files.push(Document::new(run_id, &whole, steps(&run, replies), usage));
     files
 }
 
@@ -73,5 +73,8 @@ fn steps(run: &Run, replies: Vec<Value>) -> Vec<Value> {
             }
         }
     }
-    steps
+    if steps.is_empty() {
+        steps.push(task_step(run));
+    }
+    (1..).zip(steps).map(|(id, step)| numbered(step, id)).collect()
 }

@@ -1497,6 +1497,46 @@ class WatchTerminalResponse(google.protobuf.message.Message):
 global___WatchTerminalResponse = WatchTerminalResponse
 
 @typing.final
+class WatchTrajectoryRequest(google.protobuf.message.Message):
+    """Asks for a run's trajectory as it grows."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: builtins.int
+    run_id: builtins.str
+    """The run."""
+    def __init__(
+        self,
+        *,
+        run_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["run_id", b"run_id"]) -> None: ...
+
+global___WatchTrajectoryRequest = WatchTrajectoryRequest
+
+@typing.final
+class WatchTrajectoryResponse(google.protobuf.message.Message):
+    """A piece of one version of the trajectory. Each version is the whole file."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DATA_FIELD_NUMBER: builtins.int
+    IS_LAST_FIELD_NUMBER: builtins.int
+    data: builtins.bytes
+    """Its next bytes."""
+    is_last: builtins.bool
+    """The version ends with this piece."""
+    def __init__(
+        self,
+        *,
+        data: builtins.bytes = ...,
+        is_last: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["data", b"data", "is_last", b"is_last"]) -> None: ...
+
+global___WatchTrajectoryResponse = WatchTrajectoryResponse
+
+@typing.final
 class CancelRunRequest(google.protobuf.message.Message):
     """Asks to stop a run."""
 

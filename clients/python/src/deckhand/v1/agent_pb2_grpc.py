@@ -44,6 +44,11 @@ class AgentServiceStub(object):
                 request_serializer=deckhand_dot_v1_dot_agent__pb2.WatchTerminalRequest.SerializeToString,
                 response_deserializer=deckhand_dot_v1_dot_agent__pb2.WatchTerminalResponse.FromString,
                 )
+        self.WatchTrajectory = channel.unary_stream(
+                '/deckhand.v1.AgentService/WatchTrajectory',
+                request_serializer=deckhand_dot_v1_dot_agent__pb2.WatchTrajectoryRequest.SerializeToString,
+                response_deserializer=deckhand_dot_v1_dot_agent__pb2.WatchTrajectoryResponse.FromString,
+                )
         self.CancelRun = channel.unary_unary(
                 '/deckhand.v1.AgentService/CancelRun',
                 request_serializer=deckhand_dot_v1_dot_agent__pb2.CancelRunRequest.SerializeToString,
@@ -119,6 +124,13 @@ class AgentServiceServicer(object):
 
     def WatchTerminal(self, request, context):
         """Streams a run's raw terminal: live while the run goes on, recorded once it has stopped.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WatchTrajectory(self, request, context):
+        """Streams a run's ATIF trajectory, and again as the run moves, up to twice a second, until it has stopped.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -200,6 +212,11 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     servicer.WatchTerminal,
                     request_deserializer=deckhand_dot_v1_dot_agent__pb2.WatchTerminalRequest.FromString,
                     response_serializer=deckhand_dot_v1_dot_agent__pb2.WatchTerminalResponse.SerializeToString,
+            ),
+            'WatchTrajectory': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchTrajectory,
+                    request_deserializer=deckhand_dot_v1_dot_agent__pb2.WatchTrajectoryRequest.FromString,
+                    response_serializer=deckhand_dot_v1_dot_agent__pb2.WatchTrajectoryResponse.SerializeToString,
             ),
             'CancelRun': grpc.unary_unary_rpc_method_handler(
                     servicer.CancelRun,
@@ -333,6 +350,23 @@ class AgentService(object):
         return grpc.experimental.unary_stream(request, target, '/deckhand.v1.AgentService/WatchTerminal',
             deckhand_dot_v1_dot_agent__pb2.WatchTerminalRequest.SerializeToString,
             deckhand_dot_v1_dot_agent__pb2.WatchTerminalResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def WatchTrajectory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/deckhand.v1.AgentService/WatchTrajectory',
+            deckhand_dot_v1_dot_agent__pb2.WatchTrajectoryRequest.SerializeToString,
+            deckhand_dot_v1_dot_agent__pb2.WatchTrajectoryResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -56,6 +56,12 @@ class AgentServiceStub:
     ]
     """Streams a run's raw terminal: live while the run goes on, recorded once it has stopped."""
 
+    WatchTrajectory: grpc.UnaryStreamMultiCallable[
+        deckhand.v1.agent_pb2.WatchTrajectoryRequest,
+        deckhand.v1.agent_pb2.WatchTrajectoryResponse,
+    ]
+    """Streams a run's ATIF trajectory, and again as the run moves, up to twice a second, until it has stopped."""
+
     CancelRun: grpc.UnaryUnaryMultiCallable[
         deckhand.v1.agent_pb2.CancelRunRequest,
         deckhand.v1.agent_pb2.CancelRunResponse,
@@ -135,6 +141,12 @@ class AgentServiceAsyncStub:
         deckhand.v1.agent_pb2.WatchTerminalResponse,
     ]
     """Streams a run's raw terminal: live while the run goes on, recorded once it has stopped."""
+
+    WatchTrajectory: grpc.aio.UnaryStreamMultiCallable[
+        deckhand.v1.agent_pb2.WatchTrajectoryRequest,
+        deckhand.v1.agent_pb2.WatchTrajectoryResponse,
+    ]
+    """Streams a run's ATIF trajectory, and again as the run moves, up to twice a second, until it has stopped."""
 
     CancelRun: grpc.aio.UnaryUnaryMultiCallable[
         deckhand.v1.agent_pb2.CancelRunRequest,
@@ -225,6 +237,14 @@ class AgentServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[deckhand.v1.agent_pb2.WatchTerminalResponse], collections.abc.AsyncIterator[deckhand.v1.agent_pb2.WatchTerminalResponse]]:
         """Streams a run's raw terminal: live while the run goes on, recorded once it has stopped."""
+
+    @abc.abstractmethod
+    def WatchTrajectory(
+        self,
+        request: deckhand.v1.agent_pb2.WatchTrajectoryRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[deckhand.v1.agent_pb2.WatchTrajectoryResponse], collections.abc.AsyncIterator[deckhand.v1.agent_pb2.WatchTrajectoryResponse]]:
+        """Streams a run's ATIF trajectory, and again as the run moves, up to twice a second, until it has stopped."""
 
     @abc.abstractmethod
     def CancelRun(
