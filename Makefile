@@ -5,6 +5,7 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 export DECKHAND_BIN := $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 VENV := $(CURDIR)/.venv
 PYTEST := $(VENV)/bin/python -m pytest --quiet
+PRICES := agent-service/prices/providers.jsonl
 NPM := npm --prefix clients/typescript --silent
 
 # As variables of the environment, so that no shell reads the task.
@@ -12,7 +13,7 @@ override TASK := $(value TASK)
 export TASK MODEL
 
 .PHONY: help run build tools packages setup test test-rust test-python test-typescript lint test-model test-cluster \
-	soak bench images wheel release
+	soak prices bench images wheel release
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -61,6 +62,7 @@ test-typescript: setup tools
 
 lint: setup ## Formats, linters, type checkers, and the protos against their baseline
 	cargo fmt --all --check
+	scripts/prices | cmp - $(PRICES)
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check

@@ -97,7 +97,7 @@ impl Service {
                 settings.model.name
             )));
         }
-        model::preload_prices();
+        model::preload_prices(&settings.model);
         if self.0.executors.is_here(&settings.terminal) && (has_new_workdir || run.terminal().is_none()) {
             settings.terminal.workdir = folder(&settings.terminal.workdir)?;
         }

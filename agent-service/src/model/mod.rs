@@ -7,6 +7,7 @@ mod answer;
 mod endpoints;
 mod fault;
 mod price;
+mod price_table;
 mod provider;
 mod replay;
 mod request;

@@ -1,0 +1,100 @@
+//! The genai-prices table, of which only the providers in use are decoded: all of it would take 9 MiB.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use genai_prices::{Calculator, PriceCalculation, PriceRequest, Usage};
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+
+/// `make prices` writes it.
+const PROVIDERS: &str = include_str!("../../prices/providers.jsonl");
+
+/// A provider without its models.
+#[derive(Deserialize, Serialize)]
+struct Heading {
+    id: String,
+    name: String,
+    api_pattern: String,
+    fallback_model_providers: Vec<String>,
+}
+
+impl Heading {
+    fn serves(&self, url: &str) -> bool {
+        let alone = serde_json::to_vec(&[self]).ok().and_then(|json| Calculator::from_json(json).ok());
+        alone.is_some_and(|alone| matches!(alone.find_provider(None, Some(url)), Ok(Some(_))))
+    }
+}
+
+fn providers() -> Vec<(Heading, &'static str)> {
+    PROVIDERS.lines().filter_map(|line| Some((serde_json::from_str(line).ok()?, line))).collect()
+}
+
+/// One provider's prices, and those of the providers whose models it resells.
+pub struct PriceList {
+    provider: String,
+    calculator: Calculator,
+}
+
+/// A provider's id, and the URL that it is called at.
+type Seller = (&'static str, Option<String>);
+
+impl PriceList {
+    pub async fn of(seller: Seller) -> Option<Arc<Self>> {
+        static DECODED: Mutex<BTreeMap<Seller, Option<Arc<PriceList>>>> = Mutex::const_new(BTreeMap::new());
+        let mut decoded = DECODED.lock().await;
+        if let Some(list) = decoded.get(&seller) {
+            return list.clone();
+        }
+        let (id, url) = seller.clone();
+        let list = tokio::task::spawn_blocking(move || Self::decode(id, url.as_deref())).await.ok()?;
+        decoded.entry(seller).or_insert(list.map(Arc::new)).clone()
+    }
+
+    fn decode(id: &str, url: Option<&str>) -> Option<Self> {
+        let providers = providers();
+        let named = |id: &str| providers.iter().find(|(heading, _)| heading.id == id);
+        // Another company's server may speak this provider's protocol, at prices of its own.
+        let host = url.and_then(|url| providers.iter().find(|(heading, _)| heading.serves(url)));
+        let (heading, own) = host.or_else(|| named(id))?;
+        let resold = heading.fallback_model_providers.iter().filter_map(|id| Some(named(id)?.1));
+        let lines: Vec<_> = [*own].into_iter().chain(resold).collect();
+        let calculator = Calculator::from_json(format!("[{}]", lines.join(","))).ok()?;
+        Some(Self { provider: heading.id.clone(), calculator })
+    }
+
+    pub fn price(&self, model: &str, usage: &Usage) -> Option<PriceCalculation> {
+        self.calculator.calculate(&PriceRequest::new(model, usage).with_provider_id(&self.provider)).ok()
+    }
+
+    pub fn window(&self, model: &str) -> Option<u64> {
+        let id = self.price(model, &Usage::new())?.model_id;
+        let mut models = self.calculator.providers().flat_map(|provider| provider.models());
+        models.find(|model| model.id() == id)?.context_window()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_provider_of_the_table_decodes() {
+        assert_eq!(providers().len(), PROVIDERS.lines().count());
+        for (Heading { id, .. }, _) in providers() {
+            assert!(PriceList::decode(&id, None).is_some(), "{id}");
+        }
+    }
+
+    #[test]
+    fn a_known_host_sets_the_prices_and_has_the_models_that_it_resells() {
+        let at = |url| PriceList::decode("openai", Some(url)).unwrap();
+        assert_eq!(at("http://localhost:8000/v1").provider, "openai");
+        assert_eq!(at("https://api.deepseek.com/v1").provider, "deepseek");
+        let (azure, anthropic) =
+            (at("https://ours.openai.azure.com/openai/v1"), PriceList::decode("anthropic", None).unwrap());
+        assert_eq!(
+            azure.window("claude-sonnet-4-5").unwrap(),
+            anthropic.window("claude-sonnet-4-5").unwrap()
+        );
+    }
+}
