@@ -39,7 +39,7 @@ pub use self::{
 use self::{
     journal::{Journal, Location},
     model::{Endpoints, Models},
-    supervisor::Supervisor,
+    supervisor::{Capacity, Supervisor},
     terminal::{Detached, Executors, Home},
 };
 
@@ -64,7 +64,7 @@ impl Agent {
             journal,
             Models::new(Endpoints::Any, LOCAL_LIMIT, false),
             executors,
-            LOCAL_LIMIT,
+            Capacity { runs: LOCAL_LIMIT, queued: 0 },
         )))
     }
 

@@ -6,7 +6,7 @@ use crate::{
     journal::Hold,
     model::Usage,
     reply::Command,
-    run::{Failure, Incomplete, Outcome, Run, event::rfc3339},
+    run::{Failure, Incomplete, Outcome, Run, Stop, event::rfc3339},
 };
 
 const TASK_CHARACTERS: usize = 500;
@@ -48,6 +48,19 @@ pub fn of(run: &Run, hold: &Hold, is_queued: bool) -> v1::Run {
         check_passed: run.check_passed,
         cursor: hold.cursor,
         tmux_socket: run.terminal().map(|session| session.tmux_socket.clone()).unwrap_or_default(),
+    }
+}
+
+/// A run whose entries cannot be read, once one more says that it has stopped.
+pub fn stopped_unread(last: v1::Run, stop: &Stop) -> v1::Run {
+    v1::Run {
+        state: v1::RunState::Stopped.into(),
+        run_outcome: v1::RunOutcome::from(&stop.outcome).into(),
+        incomplete_reason: incomplete_reason(Some(&stop.outcome)).into(),
+        detail: stop.detail.clone(),
+        resumable: false,
+        cursor: last.cursor + 1,
+        ..last
     }
 }
 

@@ -15,7 +15,7 @@ use crate::{
     Agent,
     journal::{Journal, Location},
     model::{Endpoint, Endpoints, Models},
-    supervisor::Supervisor,
+    supervisor::{Capacity, Supervisor},
     terminal::{Detached, Executors, Home, PodArgs, Pods, Pool},
 };
 
@@ -82,6 +82,9 @@ pub struct ServeArgs {
     /// The most runs that this replica drives at once. Others queue.
     #[arg(long, env = "DECKHAND_MAX_RUNS", value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
     max_runs: u32,
+    /// The most runs that wait for a replica with room. Others are refused.
+    #[arg(long, env = "DECKHAND_MAX_QUEUED", value_name = "N", default_value_t = 10_000)]
+    max_queued: u32,
     /// The most calls to one model endpoint at once.
     #[arg(long, env = "DECKHAND_MAX_MODEL_CALLS", value_name = "N", default_value_t = 1024, value_parser = clap::value_parser!(u32).range(1..))]
     max_model_calls: u32,
@@ -172,7 +175,7 @@ impl ServeArgs {
             journal,
             models,
             Executors { home, credentials, pods },
-            self.max_runs as usize,
+            Capacity { runs: self.max_runs as usize, queued: self.max_queued as usize },
         )))
     }
 }

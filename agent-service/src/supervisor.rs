@@ -2,13 +2,14 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use deckhand_proto::{telemetry, v1};
+use deckhand_proto::{reason::within_limit, telemetry, v1};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, OwnedSemaphorePermit as Room, Semaphore, oneshot, watch},
     time::{sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tonic::Status;
 use tracing::{Instrument, field::Empty};
 
 use crate::{
@@ -30,6 +31,14 @@ const POD_SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 /// How long a stopped run gets to close its terminal when the service ends.
 const LAST_CLOSES: Duration = Duration::from_secs(3);
 
+#[derive(Clone, Copy)]
+pub struct Capacity {
+    /// The runs that this process drives at once.
+    pub runs: usize,
+    /// The runs that may wait in the journal for any process to have room.
+    pub queued: usize,
+}
+
 pub struct Supervisor {
     pub journal: Arc<Journal>,
     pub models: Arc<Models>,
@@ -37,6 +46,7 @@ pub struct Supervisor {
     /// Cancelled when the service ends.
     pub stopping: CancellationToken,
     room: Arc<Semaphore>,
+    max_queued: usize,
     room_freed: Notify,
     /// By holder, from before its first write, so that a run is never taken for an orphan.
     drives: Mutex<HashMap<String, Drive>>,
@@ -60,13 +70,14 @@ impl Drop for Listing {
 }
 
 impl Supervisor {
-    pub fn new(journal: Journal, models: Models, executors: Executors, max_runs: usize) -> Arc<Self> {
+    pub fn new(journal: Journal, models: Models, executors: Executors, capacity: Capacity) -> Arc<Self> {
         Arc::new(Self {
             journal: Arc::new(journal),
             models: Arc::new(models),
             executors: Arc::new(executors),
             stopping: CancellationToken::new(),
-            room: Arc::new(Semaphore::new(max_runs)),
+            room: Arc::new(Semaphore::new(capacity.runs)),
+            max_queued: capacity.queued,
             room_freed: Notify::new(),
             drives: Mutex::default(),
             unrecorded: Mutex::default(),
@@ -76,6 +87,14 @@ impl Supervisor {
 
     pub fn is_shared(&self) -> bool {
         matches!(self.executors.home, Home::Shared(_))
+    }
+
+    /// Refuses one more run if it would wait in a queue that is full.
+    pub async fn check_queue(&self) -> Result<(), Status> {
+        if self.is_shared() && self.room.available_permits() == 0 {
+            within_limit("runs in the queue", self.journal.queued().await? + 1, self.max_queued)?;
+        }
+        Ok(())
     }
 
     /// Writes an order to run, and sees that the run gets a driver. Once begun, this outlives its caller.
@@ -171,8 +190,8 @@ impl Supervisor {
     }
 
     /// Gives a run that has no driver another outcome.
-    pub async fn end(&self, row: &Row, stop: Stop) -> Result<(), Error> {
-        let (ledger, never) = (Ledger::load(&self.journal, row).await?, watch::channel(None).1);
+    pub async fn end(&self, ledger: Ledger, stop: Stop) -> Result<(), Error> {
+        let never = watch::channel(None).1;
         Driver::new(ledger, self.models.clone(), self.executors.clone(), never).end(stop).await
     }
 
@@ -188,7 +207,7 @@ impl Supervisor {
                 waiting += 1;
                 continue;
             }
-            match self.adopt(orphan, room).await {
+            match Box::pin(self.adopt(orphan, room)).await {
                 Err(error @ Error::Unavailable(_)) if !self.is_shared() => return Err(error),
                 Err(error @ Error::Unavailable(_)) => {
                     tracing::warn!(run_id = orphan.id, "cannot take the run: {error}")
@@ -211,10 +230,18 @@ impl Supervisor {
         if row.is_stopped || row.holder != orphan.holder {
             return Err(Error::Superseded);
         }
-        if let Some(by) = &orphan.cancelled_by {
-            return self.end(&row, Stop::cancelled(by)).await;
+        let cancelled = orphan.cancelled_by.as_deref().map(Stop::cancelled);
+        let mut ledger = match Ledger::load(&self.journal, &row).await {
+            // Unless it is cancelled, a shared run is left for a newer replica, which may be able to read it.
+            Err(Error::Unreadable(cause)) if !self.is_shared() || cancelled.is_some() => {
+                let stop = cancelled.unwrap_or_else(|| Incomplete::ConnectionLost.because(cause));
+                return Ledger::stop_unread(&self.journal, &row, stop).await;
+            }
+            loaded => loaded?,
+        };
+        if let Some(stop) = cancelled {
+            return self.end(ledger, stop).await;
         }
-        let mut ledger = Ledger::load(&self.journal, &row).await?;
         let cause = self.unrecorded.lock().get(&row.id).cloned();
         if !self.is_shared() || !row.is_shared || cause.is_some() {
             let stop = Incomplete::ConnectionLost
@@ -240,7 +267,9 @@ impl Supervisor {
         };
         let sweep_pods = async {
             while let Some(pods) = &self.executors.pods {
-                if let Ok(Err(error)) = timeout(POD_SWEEP_INTERVAL * 6, pods.sweep(&self.journal)).await {
+                if let Ok(Err(error)) =
+                    timeout(POD_SWEEP_INTERVAL * 6, Box::pin(pods.sweep(&self.journal))).await
+                {
                     tracing::warn!("cannot sweep the pods: {error}");
                 }
                 sleep(POD_SWEEP_INTERVAL).await;

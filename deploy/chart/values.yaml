@@ -51,6 +51,8 @@ agent:
     annotations: {}
   # The most runs that one replica drives at once; more wait in the queue.
   maxRuns: 1000
+  # The most runs in that queue; more are refused.
+  maxQueued: 10000
   # How long the runs of a dead replica wait for another.
   leaseSeconds: 10
   # More variables, as in a container. Every flag has one, such as DECKHAND_RATE_LIMIT.

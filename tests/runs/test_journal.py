@@ -62,6 +62,25 @@ def test_a_file_that_is_no_journal_is_refused_untouched(scratch):
     assert (scratch.state / "journal.db").read_text() == "my notes\n" * 1000
 
 
+def test_a_dead_run_with_a_damaged_entry_is_listed_as_stopped_and_can_be_deleted(scratch):
+    model = scratch.model(NOOP, held(threading.Event(), DONE))
+    run = scratch.start_run(model)
+    until(lambda: len(model.requests) == 2, "the second call")
+    run.kill()
+    with database(scratch) as journal:
+        journal.execute("UPDATE events SET body = '{' WHERE seq = 4")
+    (result,) = listed(scratch)
+    assert (result["incomplete_reason"], result["resumable"], result["steps_used"]) == (
+        "connection_lost",
+        False,
+        1,
+    )
+    assert "damaged" in result["detail"]
+    assert_refused(go_on(scratch, "resume", result), "damaged")
+    scratch.deckhand("delete", result["run_id"]).ok()
+    assert listed(scratch) == []
+
+
 def test_a_locked_journal_stops_the_run_before_more_keys(scratch):
     release = threading.Event()
     model = scratch.model(typing("echo a >> f"), held(release, typing("echo b >> f")), DONE)

@@ -6,6 +6,7 @@ import pytest
 from deckhand.v1.agent_pb2 import RUN_STATE_QUEUED, RUN_STATE_RUNNING
 from harness import until
 
+from .api import refused
 from .scripts import Gate, Held, note, typing
 from .team import Team
 
@@ -35,6 +36,24 @@ def test_the_queue_is_served_oldest_first(team: Team, gate: Gate):
     for run in runs:
         agent.api.expect(run)
     assert team.scratch.read("order").split() == list("abcde")
+
+
+def test_a_full_queue_refuses_a_run_and_takes_one_again_when_it_has_shrunk(team: Team, gate: Gate):
+    team.script(typing(Gate.WAIT))
+    api = team.agent("--max-runs", 1, "--max-queued", 2).api
+    driven, first, second = (api.start() for _ in range(3))
+    with refused("LIMIT_EXCEEDED", "queue", 2):
+        api.start()
+    with refused("LIMIT_EXCEEDED", "queue", 2):
+        api("ForkRun", run_id=driven)
+    assert len(api("ListRuns").runs) == 3
+
+    api("CancelRun", run_id=first)
+    api.expect(first, "cancelled")
+    third = api.start()
+    gate.open()
+    for run in (driven, second, third):
+        api.expect(run)
 
 
 def test_a_full_replica_s_runs_go_to_one_with_room(team: Team, gate: Gate):

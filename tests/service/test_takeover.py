@@ -4,7 +4,9 @@ import signal
 from urllib.parse import urlsplit
 
 import pytest
+from deckhand.v1.agent_pb2 import RUN_OUTCOME_CANCELLED
 from harness import until
+from postgres import Postgres
 from scripted_model import Request
 
 from .api import kinds
@@ -211,3 +213,23 @@ def gives_up(replica: Service, run: str) -> None:
         )
 
     until(logged, "the old replica to give the run up")
+
+
+def test_a_run_that_no_replica_can_read_holds_up_no_other_and_can_be_cancelled(
+    team: Team, postgres: Postgres, gate: Gate
+):
+    team.script(typing(Gate.WAIT))
+    victim = team.agent()
+    damaged, sound = victim.api.start("damaged"), victim.api.start("sound")
+    gate.reached(2)
+    postgres.query(f"UPDATE events SET body = '{{' WHERE run_id = '{damaged}' AND seq = 4", team.database)
+    victim.process.signal(signal.SIGTERM)
+    victim.process.wait().ok()
+
+    api = team.agent().api
+    gate.open()
+    api.expect(sound)
+    assert not api.get(damaged).run_outcome
+    api("CancelRun", run_id=damaged)
+    until(lambda: api.get(damaged).run_outcome == RUN_OUTCOME_CANCELLED, "the run to be cancelled")
+    assert api("DeleteRuns", run_id=damaged).deleted == 1

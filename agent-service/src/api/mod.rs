@@ -75,7 +75,7 @@ impl Service {
             overview(&row)?.run_outcome(),
             v1::RunOutcome::Incomplete | v1::RunOutcome::AwaitingConfirm
         ) {
-            match self.0.end(&row, Stop::cancelled(by)).await {
+            match self.0.end(Ledger::load(&self.0.journal, &row).await?, Stop::cancelled(by)).await {
                 // Another call came first, and the run is returned as that left it.
                 Ok(()) | Err(journal::Error::Superseded) => {}
                 Err(error) => return Err(error.into()),

@@ -102,6 +102,7 @@ impl Service {
             settings.terminal.workdir = folder(&settings.terminal.workdir)?;
         }
         self.0.executors.check(&settings.terminal).await?;
+        self.0.check_queue().await?;
         let message = Some(message.clone()).filter(|message| !message.trim().is_empty());
         Ok(Order {
             by: by.clone(),

@@ -10,11 +10,15 @@ use crate::{
     journal::{Error, Hold, Journal, Origin, Row, Write, now_ms},
     metrics, overview,
     run::{
-        Run,
+        Run, Stop,
         event::{Entry, Event},
     },
     secrets,
 };
+
+fn unstorable(error: serde_json::Error) -> Error {
+    Error::Unavailable(format!("an entry cannot be stored: {error}"))
+}
 
 /// After an error the state is ahead of the journal, and the ledger must be dropped.
 pub struct Ledger {
@@ -60,6 +64,26 @@ impl Ledger {
         Ok(Self::after(journal, row, &journal.all_entries(row).await?))
     }
 
+    /// Stops a run that cannot be loaded, so that it is not listed as running, and can be deleted.
+    pub async fn stop_unread(journal: &Journal, row: &Row, stop: Stop) -> Result<(), Error> {
+        let overview =
+            overview::stopped_unread(v1::Run::decode(&row.overview[..]).unwrap_or_default(), &stop);
+        let (outcome, active_ms) = (stop.outcome.name(), (overview.active_seconds * 1e3) as u64);
+        let entry =
+            Entry { at_ms: now_ms(), active_ms, event: Event::Stopped { stop, closes_terminal: false } };
+        let write = Write {
+            hold: Hold::after(row),
+            origin: None,
+            queues: false,
+            entries: vec![serde_json::to_string(&entry).map_err(unstorable)?],
+            claims: Vec::new(),
+            outcome,
+            pod: row.pod.clone(),
+            overview: overview.encode_to_vec(),
+        };
+        journal.write(write).await
+    }
+
     pub fn start_clock(&mut self) {
         self.clock.get_or_insert((Instant::now(), self.run.active));
     }
@@ -92,8 +116,7 @@ impl Ledger {
     pub async fn write(&mut self, entries: Vec<Entry>) -> Result<(), Error> {
         let bodies =
             entries.into_iter().map(|entry| self.apply(entry)).collect::<serde_json::Result<Vec<_>>>();
-        let entries =
-            bodies.map_err(|error| Error::Unavailable(format!("an entry cannot be stored: {error}")))?;
+        let entries = bodies.map_err(unstorable)?;
         let hold = self.hold.clone();
         self.hold.cursor += entries.len() as u64;
         let pod = self.run.terminal().and_then(|session| session.place.pod.as_ref());

@@ -96,13 +96,13 @@ impl Driver {
     pub async fn drive(mut self, is_ordered: bool) -> Result<(), journal::Error> {
         match self.take_steps(is_ordered).await {
             Ok(never) => match never {},
-            Err(Halt::Stop(stop)) => self.end(stop).await,
+            Err(Halt::Stop(stop)) => Box::pin(self.end(stop)).await,
             Err(Halt::Journal(error)) => Err(error),
         }
     }
 
     async fn take_steps(&mut self, is_ordered: bool) -> Result<std::convert::Infallible, Halt> {
-        self.find_terminal(is_ordered).await?;
+        Box::pin(self.find_terminal(is_ordered)).await?;
         let Run { order, started, .. } = &self.ledger.run;
         let refused = |cause: String| Failure::BadRequest.because(cause);
         let model = self

@@ -23,7 +23,7 @@ use super::{Error, Location};
 const SQLITE: [&str; 1] = [include_str!("../../migrations/sqlite/1_journal.sql")];
 const POSTGRES: [&str; 1] = [include_str!("../../migrations/postgres/1_journal.sql")];
 
-const SQLITE_CONNECTIONS: u32 = 3;
+const SQLITE_READERS: u32 = 2;
 const POSTGRES_CONNECTIONS: u32 = 12;
 
 /// How long a server may be away before its runs are given up.
@@ -33,19 +33,26 @@ const FIRST_TRY_TIMEOUT: Duration = Duration::from_secs(10);
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
-pub async fn open(location: &Location) -> anyhow::Result<AnyPool> {
+pub struct Pools {
+    pub general: AnyPool,
+    /// For the runs' entries. On SQLite it is one connection, since its cache lasts only while no other writes.
+    pub writing: AnyPool,
+}
+
+pub async fn open(location: &Location) -> anyhow::Result<Pools> {
     sqlx::any::install_default_drivers();
     match location {
         Location::Folder(folder) => {
             sqlite(folder).await.with_context(|| format!("cannot open the journal in {}", folder.display()))
         }
         Location::Postgres { url, lease } => {
-            postgres(url, *lease).await.context("cannot open the journal on PostgreSQL")
+            let pool = postgres(url, *lease).await.context("cannot open the journal on PostgreSQL")?;
+            Ok(Pools { general: pool.clone(), writing: pool })
         }
     }
 }
 
-async fn sqlite(folder: &Path) -> anyhow::Result<AnyPool> {
+async fn sqlite(folder: &Path) -> anyhow::Result<Pools> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     // Neither the switch to WAL nor a migration waits for another process that does the same.
     let turn = File::open(folder)?;
@@ -56,14 +63,13 @@ async fn sqlite(folder: &Path) -> anyhow::Result<AnyPool> {
         File::options().append(true).create(true).mode(0o600).open(&file)?;
     }
     let url = Url::from_file_path(&file).map_err(|()| anyhow!("its path cannot be made a URL"))?;
-    let set_up = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -512";
-    connect(
-        &format!("sqlite://{}", url.path()),
-        AnyPoolOptions::new().max_connections(SQLITE_CONNECTIONS),
-        set_up.to_owned(),
-        &SQLITE,
-    )
-    .await
+    // A short log is soon written over, which syncs faster than growing it does.
+    let set_up = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 200; \
+                  PRAGMA cache_size = -512";
+    let (url, readers) =
+        (format!("sqlite://{}", url.path()), AnyPoolOptions::new().max_connections(SQLITE_READERS));
+    let general = connect(&url, readers, set_up.to_owned(), &SQLITE).await?;
+    Ok(Pools { writing: general.options().clone().max_connections(1).connect_lazy(&url)?, general })
 }
 
 async fn postgres(url: &str, lease: Duration) -> anyhow::Result<AnyPool> {
@@ -133,7 +139,8 @@ where
     let began = tokio::time::Instant::now();
     let pauses = ConstantBuilder::new().with_delay(RETRY_PAUSE).without_max_times();
     // Each try gets longer than the last, in case the query is slow and the connection is sound.
-    let attempt = || within(FIRST_TRY_TIMEOUT + began.elapsed(), query());
+    // The box keeps its many kilobytes out of every run and stream that waits between queries.
+    let attempt = || Box::pin(within(FIRST_TRY_TIMEOUT + began.elapsed(), query()));
     Ok(attempt.retry(pauses).when(|error| may_pass(error) && began.elapsed() < LONGEST_OUTAGE).await?)
 }
 

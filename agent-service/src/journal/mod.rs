@@ -20,7 +20,7 @@ use deckhand_proto::reason::Reason;
 use sqlx::AnyPool;
 use tonic::Status;
 
-use self::{owner::Owner, write::Writer};
+use self::{database::Pools, owner::Owner, write::Writer};
 pub use self::{
     read::{Orphan, Page, Row},
     write::{Hold, Origin, Write},
@@ -70,6 +70,7 @@ impl From<Error> for Status {
 
 pub struct Journal {
     pool: AnyPool,
+    writing: AnyPool,
     writer: Writer,
     owner: Owner,
 }
@@ -77,14 +78,15 @@ pub struct Journal {
 impl Journal {
     /// The runs of a journal that `is_shared` are taken over when their process dies.
     pub async fn open(location: &Location, is_shared: bool) -> anyhow::Result<Self> {
-        let pool = database::open(location).await?;
+        let Pools { general: pool, writing } = database::open(location).await?;
         let owner = Owner::enrol(location, &pool).await?;
-        Ok(Self { writer: Writer::start(location, &pool, &owner.id, is_shared), owner, pool })
+        Ok(Self { writer: Writer::start(location, &writing, &owner.id, is_shared), owner, pool, writing })
     }
 
     /// Gives up every run that this process holds.
     pub async fn close(&self) {
         self.owner.resign().await;
+        self.writing.close().await;
         self.pool.close().await;
     }
 }

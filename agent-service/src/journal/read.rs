@@ -123,6 +123,12 @@ impl Journal {
         Ok(orphans)
     }
 
+    /// How many runs wait for a process with room.
+    pub async fn queued(&self) -> Result<usize, Error> {
+        let sql = "SELECT COUNT(*) FROM runs WHERE outcome = '' AND owner = ''";
+        patiently(|| sqlx::query_scalar(sql).fetch_one(&self.pool)).await.map(|count: i64| count as usize)
+    }
+
     /// The holders that have been asked to cancel, and by whom.
     pub async fn cancellations(&self) -> Result<Vec<(String, String)>, Error> {
         let sql = "SELECT holder, cancelled_by FROM runs WHERE outcome = '' AND cancelled_by <> ''";

@@ -42,6 +42,7 @@ spec:
             - --log-format={{ .Values.logFormat }}
             - --token-file=/etc/deckhand/tokens
             - --max-runs={{ int $agent.maxRuns }}
+            - --max-queued={{ int $agent.maxQueued }}
             - --lease={{ int $agent.leaseSeconds }}s
             {{- if not $postgres.secretName }}
             - --state=/var/lib/deckhand/state
