@@ -89,15 +89,13 @@ impl Service {
             return Err(invalid("a replay takes no model, and any other run needs one as PROVIDER/NAME"));
         }
         self.0.models.check(&settings.model)?;
-        if settings.budgets.cost.is_some()
-            && (run.usage.cost.is_none() || !model::has_price(&settings.model).await)
+        if settings.budgets.cost.is_some() && (run.usage.cost.is_none() || !model::has_price(&settings.model))
         {
             return Err(invalid(format!(
                 "--max-cost needs the price of every step, and that of {} is unknown; start with --price",
                 settings.model.name
             )));
         }
-        model::preload_prices(&settings.model);
         if self.0.executors.is_here(&settings.terminal) && (has_new_workdir || run.terminal().is_none()) {
             settings.terminal.workdir = folder(&settings.terminal.workdir)?;
         }

@@ -24,7 +24,7 @@ fn unstorable(error: serde_json::Error) -> Error {
 pub struct Ledger {
     pub journal: Arc<Journal>,
     pub hold: Hold,
-    pub run: Run,
+    pub run: Box<Run>,
     /// Staged archives that the next write makes the run's own.
     pub claims: Vec<(String, String)>,
     /// Tells this process of each write, and whether the run has stopped with it.
@@ -41,7 +41,7 @@ impl Ledger {
         Self {
             journal: journal.clone(),
             hold,
-            run,
+            run: Box::new(run),
             claims: Vec::new(),
             written: watch::Sender::new(false),
             queues: false,

@@ -103,12 +103,11 @@ impl Driver {
 
     async fn take_steps(&mut self, is_ordered: bool) -> Result<std::convert::Infallible, Halt> {
         Box::pin(self.find_terminal(is_ordered)).await?;
-        let Run { order, started, .. } = &self.ledger.run;
+        let Run { order, started, .. } = &*self.ledger.run;
         let refused = |cause: String| Failure::BadRequest.because(cause);
         let model = self
             .models
             .model(&order.settings.model, &started.replay)
-            .await
             .map_err(|cause| refused(cause.to_string()))?;
         let policy =
             Policy::new(order.settings.confirm, order.settings.policy.as_deref()).map_err(refused)?;

@@ -25,7 +25,6 @@ pub use self::{
     answer::{Answer, Call, MAX_JSON_DEPTH, Message, Part, TokenIds, Usage, is_storable},
     endpoints::{Endpoint, Endpoints},
     fault::{Fault, FaultKind},
-    price::preload as preload_prices,
     provider::Provider,
     request::reasoning_effort,
 };
@@ -82,11 +81,7 @@ impl Models {
         if settings.name == REPLAY { Ok(()) } else { self.endpoints.resolve(settings).map(drop) }
     }
 
-    pub async fn model(
-        &self,
-        settings: &ModelSettings,
-        recording: &[Vec<Command>],
-    ) -> Result<Model, Refusal> {
+    pub fn model(&self, settings: &ModelSettings, recording: &[Vec<Command>]) -> Result<Model, Refusal> {
         let (backend, url): (Box<dyn Backend>, _) = if settings.name == REPLAY {
             (Box::new(Replay(recording.to_vec())), String::new())
         } else {
@@ -94,7 +89,7 @@ impl Models {
             let url = target.url.to_string();
             (Box::new(Remote::new(&self.clients, target, settings)?), url)
         };
-        let pricing = Pricing::find(settings).await;
+        let pricing = Pricing::find(settings);
         let throttle =
             self.throttles.lock().entry(url).or_insert_with(|| Throttle::new(self.max_calls)).clone();
         Ok(Model {
@@ -107,8 +102,8 @@ impl Models {
     }
 }
 
-pub async fn has_price(settings: &ModelSettings) -> bool {
-    Pricing::find(settings).await.cost(&Usage::default()).is_some()
+pub fn has_price(settings: &ModelSettings) -> bool {
+    Pricing::find(settings).cost(&Usage::default()).is_some()
 }
 
 pub struct Model {

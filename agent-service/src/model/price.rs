@@ -15,21 +15,15 @@ pub struct Pricing {
     pub window: Option<u64>,
 }
 
-/// Lets the milliseconds that a provider's prices take to decode pass while the terminal opens.
-pub fn preload(settings: &ModelSettings) {
-    let settings = settings.clone();
-    tokio::spawn(async move { Pricing::find(&settings).await });
-}
-
 impl Pricing {
-    pub async fn find(settings: &ModelSettings) -> Self {
-        let listed = Self::look_up(&settings.name, settings.base_url.clone()).await;
+    pub fn find(settings: &ModelSettings) -> Self {
+        let listed = Self::look_up(&settings.name, settings.base_url.as_deref());
         Self { own: settings.price, ..listed.unwrap_or_default() }
     }
 
-    async fn look_up(model: &str, url: Option<String>) -> Option<Self> {
+    fn look_up(model: &str, url: Option<&str>) -> Option<Self> {
         let (provider, name) = Provider::split(model).ok()?;
-        let list = PriceList::of((provider.facts().prices, url)).await?;
+        let list = PriceList::of(provider.facts().prices, url)?;
         Some(Self { own: None, window: list.window(name), listed: Some((list, name.to_owned())) })
     }
 
@@ -60,9 +54,9 @@ mod tests {
     const USAGE: Usage =
         Usage { prompt: 10_000, completion: 1000, cached: 6000, cache_write: 2000, cost: None };
 
-    #[tokio::test]
-    async fn the_table_and_a_users_price_count_cached_tokens_alike() {
-        let listed = Pricing::look_up("anthropic/claude-sonnet-4-5", None).await.unwrap();
+    #[test]
+    fn the_table_and_a_users_price_count_cached_tokens_alike() {
+        let listed = Pricing::look_up("anthropic/claude-sonnet-4-5", None).unwrap();
         let own = Pricing {
             own: Some(Price { input: 3.0, output: 15.0, cache_read: 0.3, cache_write: 3.75 }),
             ..Pricing::default()
@@ -73,10 +67,9 @@ mod tests {
         assert!(listed.window.unwrap() >= 200_000);
     }
 
-    #[tokio::test]
-    async fn an_unknown_price_is_not_zero() {
-        let unknown =
-            Pricing::look_up("openai/my-own-model", Some("http://localhost:1/v1".into())).await.unwrap();
+    #[test]
+    fn an_unknown_price_is_not_zero() {
+        let unknown = Pricing::look_up("openai/my-own-model", Some("http://localhost:1/v1")).unwrap();
         assert_eq!((unknown.cost(&USAGE), unknown.window), (None, None));
     }
 }

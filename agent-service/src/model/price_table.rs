@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use genai_prices::{Calculator, PriceCalculation, PriceRequest, Usage};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::Mutex;
 
 /// `make prices` writes it.
 const PROVIDERS: &str = include_str!("../../prices/providers.jsonl");
@@ -35,19 +35,13 @@ pub struct PriceList {
     calculator: Calculator,
 }
 
-/// A provider's id, and the URL that it is called at.
-type Seller = (&'static str, Option<String>);
-
 impl PriceList {
-    pub async fn of(seller: Seller) -> Option<Arc<Self>> {
-        static DECODED: Mutex<BTreeMap<Seller, Option<Arc<PriceList>>>> = Mutex::const_new(BTreeMap::new());
-        let mut decoded = DECODED.lock().await;
-        if let Some(list) = decoded.get(&seller) {
-            return list.clone();
-        }
-        let (id, url) = seller.clone();
-        let list = tokio::task::spawn_blocking(move || Self::decode(id, url.as_deref())).await.ok()?;
-        decoded.entry(seller).or_insert(list.map(Arc::new)).clone()
+    /// The first call for a provider and a URL takes some milliseconds.
+    pub fn of(id: &'static str, url: Option<&str>) -> Option<Arc<Self>> {
+        type Seller = (&'static str, Option<String>);
+        static DECODED: Mutex<BTreeMap<Seller, Option<Arc<PriceList>>>> = Mutex::new(BTreeMap::new());
+        let seller = (id, url.map(str::to_owned));
+        DECODED.lock().entry(seller).or_insert_with(|| Self::decode(id, url).map(Arc::new)).clone()
     }
 
     fn decode(id: &str, url: Option<&str>) -> Option<Self> {
