@@ -83,7 +83,7 @@ soak: setup build ## 10,000 random batches, a minute's flood, 200 kills and long
 
 prices: packages ## Take the newest price table of genai-prices
 	cargo update genai-prices
-	scripts/prices > $(PRICES)
+	scripts/prices > $(PRICES).new && mv $(PRICES).new $(PRICES)
 
 release:
 	$(MAKE) tools PROFILE=release

@@ -83,7 +83,7 @@ pub struct ServeArgs {
     #[arg(long, env = "DECKHAND_MAX_RUNS", value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
     max_runs: u32,
     /// The most runs that wait for a replica with room. Others are refused.
-    #[arg(long, env = "DECKHAND_MAX_QUEUED", value_name = "N", default_value_t = 10_000)]
+    #[arg(long, env = "DECKHAND_MAX_QUEUED", value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..))]
     max_queued: u32,
     /// The most calls to one model endpoint at once.
     #[arg(long, env = "DECKHAND_MAX_MODEL_CALLS", value_name = "N", default_value_t = 1024, value_parser = clap::value_parser!(u32).range(1..))]

@@ -18,7 +18,7 @@ use crate::{
     metrics,
     model::Models,
     run::{
-        Incomplete, Stop,
+        Incomplete, Outcome, Stop,
         event::{Entry, Event},
     },
     terminal::{Executors, Home},
@@ -234,7 +234,9 @@ impl Supervisor {
         let mut ledger = match Ledger::load(&self.journal, &row).await {
             // Unless it is cancelled, a shared run is left for a newer replica, which may be able to read it.
             Err(Error::Unreadable(cause)) if !self.is_shared() || cancelled.is_some() => {
-                let stop = cancelled.unwrap_or_else(|| Incomplete::ConnectionLost.because(cause));
+                let outcome =
+                    cancelled.map_or(Outcome::Incomplete(Incomplete::ConnectionLost), |stop| stop.outcome);
+                let stop = outcome.because(format!("{cause}; its terminal was left as it was"));
                 return Ledger::stop_unread(&self.journal, &row, stop).await;
             }
             loaded => loaded?,

@@ -15,8 +15,8 @@ use tokio::{
 
 type Job = (Command, Handle, oneshot::Sender<io::Result<Child>>);
 
-/// A spawn holds up its thread for longer the more sessions there are, so it gets none that serves them. Nor one
-/// of a pool: the signal for a parent's death comes when the spawning thread ends.
+/// A spawn holds up its thread for longer the more sessions there are, so tmux is started from one that serves
+/// none. It is not one of a pool: the signal for a parent's death comes when the spawning thread ends.
 static SPAWNER: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| {
     let (jobs, queue) = mpsc::channel::<Job>();
     thread::spawn(move || {

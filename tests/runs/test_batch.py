@@ -1,7 +1,9 @@
 """`deckhand batch`: many tasks from a file."""
 
+import contextlib
 import json
 import signal
+import sqlite3
 import threading
 from collections import Counter
 
@@ -112,6 +114,18 @@ def test_a_batch_run_again_resumes_after_an_outage_but_not_after_a_spent_budget(
     assert [run["steps_used"] for run in batch(scratch, model, *flags).ok().json["runs"]] == [0, 0, 1]
     assert [run["steps_used"] for run in batch(scratch, model, *flags).ok().json["runs"]] == [1, 1, 1]
     assert scratch.read("f") == "c\na\nb\n"
+
+
+def test_a_damaged_run_does_not_keep_the_rest_of_a_batch_from_going_on(scratch):
+    write(scratch, task(BLOCK), task("echo b >> f"))
+    model = scratch.model(obey)
+    first = scratch.start(*command(model, "--concurrency", 1))
+    until((scratch.work / "started").exists, "the first task")
+    first.kill()
+    with contextlib.closing(sqlite3.connect(scratch.state / "journal.db", isolation_level=None)) as journal:
+        journal.execute("UPDATE events SET body = '{' WHERE seq = 4")
+    runs = batch(scratch, model).ok().json["runs"]
+    assert [run["run_outcome"] for run in runs] == ["incomplete", "completed"]
 
 
 def test_a_line_added_at_the_top_repeats_no_other(scratch):

@@ -56,6 +56,18 @@ def test_a_full_queue_refuses_a_run_and_takes_one_again_when_it_has_shrunk(team:
         api.expect(run)
 
 
+def test_a_full_queue_takes_an_approval(team: Team, gate: Gate):
+    team.script(typing(Gate.WAIT))
+    api = team.agent("--max-runs", 1, "--max-queued", 1).api
+    asking = api.expect(api.start(confirm="CONFIRM_ALWAYS"), "awaiting_confirm").run_id
+    api.start()
+    gate.reached()
+    api.start()
+    with refused("LIMIT_EXCEEDED", "queue"):
+        api("ResumeRun", run_id=asking)
+    assert api("ResumeRun", run_id=asking, decision="DECISION_APPROVE").run.state == RUN_STATE_QUEUED
+
+
 def test_a_full_replica_s_runs_go_to_one_with_room(team: Team, gate: Gate):
     team.script(typing(Gate.WAIT))
     full = team.agent("--max-runs", 1)

@@ -100,7 +100,6 @@ impl Service {
             settings.terminal.workdir = folder(&settings.terminal.workdir)?;
         }
         self.0.executors.check(&settings.terminal).await?;
-        self.0.check_queue().await?;
         let message = Some(message.clone()).filter(|message| !message.trim().is_empty());
         Ok(Order {
             by: by.clone(),
@@ -151,6 +150,7 @@ impl Service {
                 || invalid(format!("there is no unused archive {archive_id:.64?}; upload one for each run"));
             self.0.journal.piece("", archive_id, 0).await?.ok_or_else(missing)?;
         }
+        self.0.check_queue().await?;
         let blank = blank_run(replay);
         let order = self.order(&blank, Asked { by, request_id, settings, message: String::new() }).await?;
         if !blank.started.replay.is_empty() && order.settings.dialect != Dialect::Json {
@@ -204,6 +204,10 @@ impl Service {
                 "run {run_id} has completed; give it its next instruction with --message"
             )));
         }
+        // A person's decision is not turned away.
+        if approved.is_none() {
+            self.0.check_queue().await?;
+        }
         outputs.retain(|path| !run.identity.outputs.contains(path));
         check_items("outputs", [&run.identity.outputs[..], &outputs].concat().iter().map(String::len))?;
         let order = self.order(run, Asked { by: by.clone(), request_id, settings, message }).await?;
@@ -234,6 +238,7 @@ impl Service {
                 original.steps
             )));
         }
+        self.0.check_queue().await?;
         let mut entries = fork::copy(entries, at_step);
         let mut copy = Run::fold(&entries);
         copy.order = original.order;

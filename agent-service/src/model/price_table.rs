@@ -29,6 +29,14 @@ fn providers() -> Vec<(Heading, &'static str)> {
     PROVIDERS.lines().filter_map(|line| Some((serde_json::from_str(line).ok()?, line))).collect()
 }
 
+/// The id of the provider whose server this is.
+fn host_of(url: &str) -> Option<String> {
+    static KNOWN: Mutex<BTreeMap<String, Option<String>>> = Mutex::new(BTreeMap::new());
+    let find =
+        || providers().into_iter().find(|(heading, _)| heading.serves(url)).map(|(heading, _)| heading.id);
+    KNOWN.lock().entry(url.to_owned()).or_insert_with(find).clone()
+}
+
 /// One provider's prices, and those of the providers whose models it resells.
 pub struct PriceList {
     provider: String,
@@ -36,20 +44,18 @@ pub struct PriceList {
 }
 
 impl PriceList {
-    /// The first call for a provider and a URL takes some milliseconds.
-    pub fn of(id: &'static str, url: Option<&str>) -> Option<Arc<Self>> {
-        type Seller = (&'static str, Option<String>);
-        static DECODED: Mutex<BTreeMap<Seller, Option<Arc<PriceList>>>> = Mutex::new(BTreeMap::new());
-        let seller = (id, url.map(str::to_owned));
-        DECODED.lock().entry(seller).or_insert_with(|| Self::decode(id, url).map(Arc::new)).clone()
+    /// The prices of the provider `id`, unless `url` is another company's server that speaks its protocol.
+    /// The first call for each takes some milliseconds.
+    pub fn of(id: &str, url: Option<&str>) -> Option<Arc<Self>> {
+        static DECODED: Mutex<BTreeMap<String, Option<Arc<PriceList>>>> = Mutex::new(BTreeMap::new());
+        let id = url.and_then(host_of).unwrap_or_else(|| id.to_owned());
+        DECODED.lock().entry(id).or_insert_with_key(|id| Self::decode(id).map(Arc::new)).clone()
     }
 
-    fn decode(id: &str, url: Option<&str>) -> Option<Self> {
+    fn decode(id: &str) -> Option<Self> {
         let providers = providers();
         let named = |id: &str| providers.iter().find(|(heading, _)| heading.id == id);
-        // Another company's server may speak this provider's protocol, at prices of its own.
-        let host = url.and_then(|url| providers.iter().find(|(heading, _)| heading.serves(url)));
-        let (heading, own) = host.or_else(|| named(id))?;
+        let (heading, own) = named(id)?;
         let resold = heading.fallback_model_providers.iter().filter_map(|id| Some(named(id)?.1));
         let lines: Vec<_> = [*own].into_iter().chain(resold).collect();
         let calculator = Calculator::from_json(format!("[{}]", lines.join(","))).ok()?;
@@ -75,17 +81,17 @@ mod tests {
     fn every_provider_of_the_table_decodes() {
         assert_eq!(providers().len(), PROVIDERS.lines().count());
         for (Heading { id, .. }, _) in providers() {
-            assert!(PriceList::decode(&id, None).is_some(), "{id}");
+            assert!(PriceList::decode(&id).is_some(), "{id}");
         }
     }
 
     #[test]
     fn a_known_host_sets_the_prices_and_has_the_models_that_it_resells() {
-        let at = |url| PriceList::decode("openai", Some(url)).unwrap();
+        let at = |url| PriceList::of("openai", Some(url)).unwrap();
         assert_eq!(at("http://localhost:8000/v1").provider, "openai");
         assert_eq!(at("https://api.deepseek.com/v1").provider, "deepseek");
         let (azure, anthropic) =
-            (at("https://ours.openai.azure.com/openai/v1"), PriceList::decode("anthropic", None).unwrap());
+            (at("https://ours.openai.azure.com/openai/v1"), PriceList::of("anthropic", None).unwrap());
         assert_eq!(
             azure.window("claude-sonnet-4-5").unwrap(),
             anthropic.window("claude-sonnet-4-5").unwrap()

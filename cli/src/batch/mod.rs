@@ -137,7 +137,8 @@ async fn finish(connection: &Connection, request: v1::StartRunRequest) -> anyhow
         run.incomplete_reason(),
         Incomplete::ConnectionLost | Incomplete::LlmUnavailable | Incomplete::LlmTimeout
     );
-    if was_cut_off || matches!(run.failure_reason(), Failure::KeyRefused | Failure::NoTerminal) {
+    let was_unable = matches!(run.failure_reason(), Failure::KeyRefused | Failure::NoTerminal);
+    if run.resumable && (was_cut_off || was_unable) {
         let (run_id, settings) =
             (run.run_id.clone(), Some(v1::RunSettings { base_url, header, executor, ..Default::default() }));
         connection
