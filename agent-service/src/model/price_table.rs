@@ -1,13 +1,16 @@
 //! The genai-prices table, of which only the providers in use are decoded: all of it would take 9 MiB.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+};
 
 use genai_prices::{Calculator, PriceCalculation, PriceRequest, Usage};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 /// `make prices` writes it.
-const PROVIDERS: &str = include_str!("../../prices/providers.jsonl");
+const TABLE: &str = include_str!("../../prices/providers.jsonl");
 
 /// A provider without its models.
 #[derive(Deserialize, Serialize)]
@@ -25,16 +28,16 @@ impl Heading {
     }
 }
 
-fn providers() -> Vec<(Heading, &'static str)> {
-    PROVIDERS.lines().filter_map(|line| Some((serde_json::from_str(line).ok()?, line))).collect()
-}
+/// Each with its line of the table.
+static PROVIDERS: LazyLock<Vec<(Heading, &str)>> = LazyLock::new(|| {
+    TABLE.lines().filter_map(|line| Some((serde_json::from_str(line).ok()?, line))).collect()
+});
 
 /// The id of the provider whose server this is.
-fn host_of(url: &str) -> Option<String> {
-    static KNOWN: Mutex<BTreeMap<String, Option<String>>> = Mutex::new(BTreeMap::new());
-    let find =
-        || providers().into_iter().find(|(heading, _)| heading.serves(url)).map(|(heading, _)| heading.id);
-    KNOWN.lock().entry(url.to_owned()).or_insert_with(find).clone()
+fn host_of(url: &str) -> Option<&'static str> {
+    static KNOWN: Mutex<BTreeMap<String, Option<&str>>> = Mutex::new(BTreeMap::new());
+    let find = || PROVIDERS.iter().find(|(heading, _)| heading.serves(url)).map(|(heading, _)| &*heading.id);
+    *KNOWN.lock().entry(url.to_owned()).or_insert_with(find)
 }
 
 /// One provider's prices, and those of the providers whose models it resells.
@@ -48,13 +51,12 @@ impl PriceList {
     /// The first call for each takes some milliseconds.
     pub fn of(id: &str, url: Option<&str>) -> Option<Arc<Self>> {
         static DECODED: Mutex<BTreeMap<String, Option<Arc<PriceList>>>> = Mutex::new(BTreeMap::new());
-        let id = url.and_then(host_of).unwrap_or_else(|| id.to_owned());
-        DECODED.lock().entry(id).or_insert_with_key(|id| Self::decode(id).map(Arc::new)).clone()
+        let id = url.and_then(host_of).unwrap_or(id);
+        DECODED.lock().entry(id.to_owned()).or_insert_with(|| Self::decode(id).map(Arc::new)).clone()
     }
 
     fn decode(id: &str) -> Option<Self> {
-        let providers = providers();
-        let named = |id: &str| providers.iter().find(|(heading, _)| heading.id == id);
+        let named = |id: &str| PROVIDERS.iter().find(|(heading, _)| heading.id == id);
         let (heading, own) = named(id)?;
         let resold = heading.fallback_model_providers.iter().filter_map(|id| Some(named(id)?.1));
         let lines: Vec<_> = [*own].into_iter().chain(resold).collect();
@@ -79,9 +81,9 @@ mod tests {
 
     #[test]
     fn every_provider_of_the_table_decodes() {
-        assert_eq!(providers().len(), PROVIDERS.lines().count());
-        for (Heading { id, .. }, _) in providers() {
-            assert!(PriceList::decode(&id).is_some(), "{id}");
+        assert_eq!(PROVIDERS.len(), TABLE.lines().count());
+        for (Heading { id, .. }, _) in PROVIDERS.iter() {
+            assert!(PriceList::decode(id).is_some(), "{id}");
         }
     }
 
