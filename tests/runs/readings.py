@@ -1,11 +1,18 @@
 """Reading what a run left: what the model was told, the journal's exports, and refusals."""
 
+import contextlib
 import json
+import sqlite3
 from pathlib import Path
 
 from atif import Trajectory
 from harness import Ended, Scratch, until
 from scripted_model import Json, Request, ScriptedModel
+
+
+def database(scratch: Scratch) -> contextlib.closing[sqlite3.Connection]:
+    """The journal itself, where each statement commits."""
+    return contextlib.closing(sqlite3.connect(scratch.state / "journal.db", isolation_level=None, timeout=30))
 
 
 def news(request: Request) -> str:

@@ -1,9 +1,7 @@
 """`deckhand batch`: many tasks from a file."""
 
-import contextlib
 import json
 import signal
-import sqlite3
 import threading
 from collections import Counter
 
@@ -11,7 +9,7 @@ import pytest
 from harness import is_alive, until
 from scripted_model import DONE
 
-from .readings import assert_refused, listed
+from .readings import assert_refused, database, listed
 from .screen import Screen
 from .scripts import BLOCK, RISKY, costing, in_order, typing
 
@@ -122,7 +120,7 @@ def test_a_damaged_run_does_not_keep_the_rest_of_a_batch_from_going_on(scratch):
     first = scratch.start(*command(model, "--concurrency", 1))
     until((scratch.work / "started").exists, "the first task")
     first.kill()
-    with contextlib.closing(sqlite3.connect(scratch.state / "journal.db", isolation_level=None)) as journal:
+    with database(scratch) as journal:
         journal.execute("UPDATE events SET body = '{' WHERE seq = 4")
     runs = batch(scratch, model).ok().json["runs"]
     assert [run["run_outcome"] for run in runs] == ["incomplete", "completed"]

@@ -1,20 +1,14 @@
 """The journal: its privacy, its faults, and listing and deleting what it holds."""
 
-import contextlib
 import json
-import sqlite3
 import threading
 
 import pytest
 from harness import BIN, is_alive, until
 from scripted_model import DONE
 
-from .readings import assert_refused, go_on, listed, shown
+from .readings import assert_refused, database, go_on, listed, shown
 from .scripts import NOOP, held, typing
-
-
-def database(scratch):
-    return contextlib.closing(sqlite3.connect(scratch.state / "journal.db", isolation_level=None, timeout=30))
 
 
 def test_the_state_folder_is_its_owners_alone(scratch):

@@ -3,21 +3,15 @@
 `journals/VERSION.sql` is a dump of one, and is never changed.
 """
 
-import contextlib
-import sqlite3
 from pathlib import Path
 
 import pytest
 from scripted_model import DONE
 
-from .readings import agent_steps, assert_calls_are_answered, compactions, exported, go_on, listed
+from .readings import agent_steps, assert_calls_are_answered, compactions, database, exported, go_on, listed
 from .scripts import RISKY, in_order, tools, typing, with_ids
 
 JOURNALS = Path(__file__).with_name("journals")
-
-
-def database(scratch):
-    return contextlib.closing(sqlite3.connect(scratch.state / "journal.db"))
 
 
 def record(scratch, path):
