@@ -58,18 +58,28 @@ impl Agent {
         executor_command: Vec<OsString>,
     ) -> anyhow::Result<Self> {
         let journal = Journal::open(&Location::Folder(state.clone()), false).await?;
-        let executors =
-            Executors { home: Home::Local(Detached::new(executor_command, &state)), credentials, pods: None };
+        let executors = Executors {
+            home: Home::Local(Detached::new(executor_command, &state)),
+            credentials,
+            pods: None,
+        };
         Ok(Self(Supervisor::new(
             journal,
             Models::new(Endpoints::Any, LOCAL_LIMIT, false),
             executors,
-            Capacity { runs: LOCAL_LIMIT, queued: 0 },
+            Capacity {
+                runs: LOCAL_LIMIT,
+                queued: 0,
+            },
         )))
     }
 
     /// Serves until `shutdown`, and then gives up its runs for another process to go on with.
-    pub async fn serve(self, listener: Listener, shutdown: CancellationToken) -> anyhow::Result<()> {
+    pub async fn serve(
+        self,
+        listener: Listener,
+        shutdown: CancellationToken,
+    ) -> anyhow::Result<()> {
         let Self(supervisor) = self;
         let stopping = supervisor.stopping.clone();
         let service = AgentServiceServer::new(api::Service(supervisor.clone()))
@@ -82,6 +92,8 @@ impl Agent {
             };
             tokio::join!(supervisor.work(), stop);
         };
-        listener.serve(routes, SERVICE_NAME, shutdown.clone(), finished).await
+        listener
+            .serve(routes, SERVICE_NAME, shutdown.clone(), finished)
+            .await
     }
 }

@@ -14,7 +14,9 @@ enum Command {
 #[tokio::main]
 async fn main() -> ExitCode {
     let Command::Serve(args) = Command::parse();
-    let executor = std::env::current_exe().unwrap_or_default().with_file_name("deckhand-executor");
+    let executor = std::env::current_exe()
+        .unwrap_or_default()
+        .with_file_name("deckhand-executor");
     match args.run(vec![executor.into(), "serve".into()]).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

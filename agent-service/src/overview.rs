@@ -12,9 +12,16 @@ use crate::{
 const TASK_CHARACTERS: usize = 500;
 
 pub fn of(run: &Run, hold: &Hold, is_queued: bool) -> v1::Run {
-    let (outcome, session) = (run.stop.as_ref().map(|stop| &stop.outcome), run.session.as_ref());
+    let (outcome, session) = (
+        run.stop.as_ref().map(|stop| &stop.outcome),
+        run.session.as_ref(),
+    );
     let stopped_short = outcome.is_some_and(|outcome| *outcome != Outcome::Completed);
-    let pending = if outcome == Some(&Outcome::AwaitingConfirm) { run.pending_commands() } else { &[] };
+    let pending = if outcome == Some(&Outcome::AwaitingConfirm) {
+        run.pending_commands()
+    } else {
+        &[]
+    };
     let state = match (outcome, run.terminal()) {
         (Some(_), _) => v1::RunState::Stopped,
         (None, Some(_)) if !is_queued => v1::RunState::Running,
@@ -30,11 +37,19 @@ pub fn of(run: &Run, hold: &Hold, is_queued: bool) -> v1::Run {
         run_outcome: outcome.map(v1::RunOutcome::from).unwrap_or_default().into(),
         incomplete_reason: incomplete_reason(outcome).into(),
         failure_reason: failure_reason(outcome).into(),
-        detail: run.stop.as_ref().map(|stop| stop.detail.clone()).unwrap_or_default(),
+        detail: run
+            .stop
+            .as_ref()
+            .map(|stop| stop.detail.clone())
+            .unwrap_or_default(),
         resumable: stopped_short,
         steps_used: run.steps,
         steps_budget: run.settings().budgets.steps,
-        partial_summary: if stopped_short { run.partial_summary() } else { String::new() },
+        partial_summary: if stopped_short {
+            run.partial_summary()
+        } else {
+            String::new()
+        },
         pending_commands: pending.iter().map(Into::into).collect(),
         usage: Some(run.usage.into()),
         active_seconds: run.active.as_secs_f64(),
@@ -47,7 +62,10 @@ pub fn of(run: &Run, hold: &Hold, is_queued: bool) -> v1::Run {
         forked_from: run.forked_from.clone().unwrap_or_default(),
         check_passed: run.check_passed,
         cursor: hold.cursor,
-        tmux_socket: run.terminal().map(|session| session.tmux_socket.clone()).unwrap_or_default(),
+        tmux_socket: run
+            .terminal()
+            .map(|session| session.tmux_socket.clone())
+            .unwrap_or_default(),
     }
 }
 
@@ -66,29 +84,33 @@ pub fn stopped_unread(last: v1::Run, stop: &Stop) -> v1::Run {
 
 pub fn incomplete_reason(outcome: Option<&Outcome>) -> v1::IncompleteReason {
     use v1::IncompleteReason as Reason;
-    outcome.and_then(Outcome::incomplete).map_or(Reason::Unspecified, |reason| match reason {
-        Incomplete::MaxSteps => Reason::MaxSteps,
-        Incomplete::ContextBudget => Reason::ContextBudget,
-        Incomplete::ToolTimeout => Reason::ToolTimeout,
-        Incomplete::LlmTimeout => Reason::LlmTimeout,
-        Incomplete::ConnectionLost => Reason::ConnectionLost,
-        Incomplete::SafetyAbort => Reason::SafetyAbort,
-        Incomplete::MaxCost => Reason::MaxCost,
-        Incomplete::MaxTotalTokens => Reason::MaxTotalTokens,
-        Incomplete::MaxTime => Reason::MaxTime,
-        Incomplete::LlmUnavailable => Reason::LlmUnavailable,
-    })
+    outcome
+        .and_then(Outcome::incomplete)
+        .map_or(Reason::Unspecified, |reason| match reason {
+            Incomplete::MaxSteps => Reason::MaxSteps,
+            Incomplete::ContextBudget => Reason::ContextBudget,
+            Incomplete::ToolTimeout => Reason::ToolTimeout,
+            Incomplete::LlmTimeout => Reason::LlmTimeout,
+            Incomplete::ConnectionLost => Reason::ConnectionLost,
+            Incomplete::SafetyAbort => Reason::SafetyAbort,
+            Incomplete::MaxCost => Reason::MaxCost,
+            Incomplete::MaxTotalTokens => Reason::MaxTotalTokens,
+            Incomplete::MaxTime => Reason::MaxTime,
+            Incomplete::LlmUnavailable => Reason::LlmUnavailable,
+        })
 }
 
 pub fn failure_reason(outcome: Option<&Outcome>) -> v1::FailureReason {
     use v1::FailureReason as Reason;
-    outcome.and_then(Outcome::failure).map_or(Reason::Unspecified, |reason| match reason {
-        Failure::KeyRefused => Reason::KeyRefused,
-        Failure::BadRequest => Reason::BadRequest,
-        Failure::UnusableReplies => Reason::UnusableReplies,
-        Failure::NoTerminal => Reason::NoTerminal,
-        Failure::SetupFailed => Reason::SetupFailed,
-    })
+    outcome
+        .and_then(Outcome::failure)
+        .map_or(Reason::Unspecified, |reason| match reason {
+            Failure::KeyRefused => Reason::KeyRefused,
+            Failure::BadRequest => Reason::BadRequest,
+            Failure::UnusableReplies => Reason::UnusableReplies,
+            Failure::NoTerminal => Reason::NoTerminal,
+            Failure::SetupFailed => Reason::SetupFailed,
+        })
 }
 
 impl From<&Outcome> for v1::RunOutcome {
@@ -117,6 +139,9 @@ impl From<Usage> for v1::Usage {
 
 impl From<&Command> for v1::Command {
     fn from(command: &Command) -> Self {
-        Self { keystrokes: command.keystrokes.clone(), duration: command.duration }
+        Self {
+            keystrokes: command.keystrokes.clone(),
+            duration: command.duration,
+        }
     }
 }

@@ -46,17 +46,27 @@ static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = Environment::new();
     environment.set_trim_blocks(true);
     environment.set_lstrip_blocks(true);
-    environment.add_filter("clip", |text: &str, most: usize| clip(text, most).into_owned());
-    environment.add_filter("quoted", |text: &str| serde_json::Value::from(text).to_string());
+    environment.add_filter("clip", |text: &str, most: usize| {
+        clip(text, most).into_owned()
+    });
+    environment.add_filter("quoted", |text: &str| {
+        serde_json::Value::from(text).to_string()
+    });
     for (name, text) in TEMPLATES {
-        environment.add_template(name, text).expect("the tests compile every built-in template");
+        environment
+            .add_template(name, text)
+            .expect("the tests compile every built-in template");
     }
     environment
 });
 
 fn render(name: &str, values: Value) -> String {
-    let text = ENVIRONMENT.get_template(name).and_then(|template| template.render(values));
-    text.expect("the tests render every built-in template").trim_end().to_owned()
+    let text = ENVIRONMENT
+        .get_template(name)
+        .and_then(|template| template.render(values));
+    text.expect("the tests render every built-in template")
+        .trim_end()
+        .to_owned()
 }
 
 /// Head and tail within about `most` bytes.
@@ -64,7 +74,10 @@ pub fn clip(text: &str, most: usize) -> Cow<'_, str> {
     if text.len() <= most {
         return text.into();
     }
-    let (head, tail) = (text.floor_char_boundary(most / 2), text.ceil_char_boundary(text.len() - most / 2));
+    let (head, tail) = (
+        text.floor_char_boundary(most / 2),
+        text.ceil_char_boundary(text.len() - most / 2),
+    );
     format!("{} [...] {}", &text[..head], &text[tail..]).into()
 }
 
@@ -81,13 +94,19 @@ pub fn first(settings: &Settings, task: &str, sight: &Sight) -> String {
 
 /// Fills in a user's template as Python's `format` would. Other braces are left as they are.
 fn fill(mut template: &str, instruction: &str, terminal_state: &str) -> String {
-    let fields =
-        [("{{", "{"), ("}}", "}"), ("{instruction}", instruction), ("{terminal_state}", terminal_state)];
+    let fields = [
+        ("{{", "{"),
+        ("}}", "}"),
+        ("{instruction}", instruction),
+        ("{terminal_state}", terminal_state),
+    ];
     let mut filled = String::new();
     while let Some(first) = template.chars().next() {
         let itself = &template[..first.len_utf8()];
-        let (name, value) =
-            fields.into_iter().find(|(name, _)| template.starts_with(name)).unwrap_or((itself, itself));
+        let (name, value) = fields
+            .into_iter()
+            .find(|(name, _)| template.starts_with(name))
+            .unwrap_or((itself, itself));
         filled.push_str(value);
         template = &template[name.len()..];
     }
@@ -106,10 +125,22 @@ pub struct Step<'a> {
 }
 
 pub fn observation(step: &Step) -> String {
-    let (dialect, shows_status) = (step.settings.dialect, step.settings.profile == Profile::Default);
-    let Step { unsent, cut, sight, asks_again, .. } = step;
+    let (dialect, shows_status) = (
+        step.settings.dialect,
+        step.settings.profile == Profile::Default,
+    );
+    let Step {
+        unsent,
+        cut,
+        sight,
+        asks_again,
+        ..
+    } = step;
     let warnings = &step.parsed.warnings;
-    render("observation", context! { dialect, shows_status, warnings, unsent, cut, sight, asks_again })
+    render(
+        "observation",
+        context! { dialect, shows_status, warnings, unsent, cut, sight, asks_again },
+    )
 }
 
 pub fn untyped(dialect: Dialect, parsed: &Parsed, cut: Option<&Cut>) -> String {
@@ -117,7 +148,10 @@ pub fn untyped(dialect: Dialect, parsed: &Parsed, cut: Option<&Cut>) -> String {
 }
 
 pub fn new_terminal(is_fork: bool, commands: &[Command], were_sent: bool, sight: &Sight) -> String {
-    render("new_terminal", context! { is_fork, commands, were_sent, sight })
+    render(
+        "new_terminal",
+        context! { is_fork, commands, were_sent, sight },
+    )
 }
 
 pub fn message(text: &str) -> String {
@@ -125,8 +159,14 @@ pub fn message(text: &str) -> String {
 }
 
 /// Steps as plain text, with no part longer than `longest` bytes.
-pub fn transcript<'a>(steps: impl Iterator<Item = (&'a Parsed, &'a str)>, longest: usize) -> String {
-    render("transcript", context! { steps => steps.collect::<Vec<_>>(), longest })
+pub fn transcript<'a>(
+    steps: impl Iterator<Item = (&'a Parsed, &'a str)>,
+    longest: usize,
+) -> String {
+    render(
+        "transcript",
+        context! { steps => steps.collect::<Vec<_>>(), longest },
+    )
 }
 
 pub fn summary_request(task: &str, earlier: &str, steps: &str, words: u64) -> String {
@@ -148,7 +188,11 @@ mod tests {
 
     #[test]
     fn a_users_template_is_filled_once_and_keeps_its_other_braces() {
-        let filled = fill("{{\"a\": {x}}} é {instruction}|{terminal_state}", "do {terminal_state} {{", "$");
+        let filled = fill(
+            "{{\"a\": {x}}} é {instruction}|{terminal_state}",
+            "do {terminal_state} {{",
+            "$",
+        );
         assert_eq!(filled, "{\"a\": {x}} é do {terminal_state} {{|$");
     }
 
@@ -159,43 +203,120 @@ mod tests {
             ("xml_terminus_2", Dialect::Xml, Profile::Terminus2),
             ("tools", Dialect::Tools, Profile::Default),
         ] {
-            let settings = Settings { dialect, profile, ..Settings::default() };
-            insta::assert_snapshot!(name, first(&settings, "Count the {{ files }} <here>.", &sight("$ ")));
+            let settings = Settings {
+                dialect,
+                profile,
+                ..Settings::default()
+            };
+            insta::assert_snapshot!(
+                name,
+                first(&settings, "Count the {{ files }} <here>.", &sight("$ "))
+            );
         }
     }
 
     #[test]
     fn other_words() {
-        let commands = [Command { keystrokes: "make\n".into(), duration: 1.0 }];
-        let parsed =
-            Parsed { warnings: vec!["Odd.".into()], commands: commands.to_vec(), ..Parsed::default() };
-        let with = |status| Some(Sight { status, ..sight("$ make\nout") });
-        let running = Status::Running { program: "make".into(), seconds: 3.2 };
-        let waiting = Status::Waiting { program: "bash".into(), unfinished_command: true };
+        let commands = [Command {
+            keystrokes: "make\n".into(),
+            duration: 1.0,
+        }];
+        let parsed = Parsed {
+            warnings: vec!["Odd.".into()],
+            commands: commands.to_vec(),
+            ..Parsed::default()
+        };
+        let with = |status| {
+            Some(Sight {
+                status,
+                ..sight("$ make\nout")
+            })
+        };
+        let running = Status::Running {
+            program: "make".into(),
+            seconds: 3.2,
+        };
+        let waiting = Status::Waiting {
+            program: "bash".into(),
+            unfinished_command: true,
+        };
         let cases = [
             (None, with(Status::AtPrompt { exit_code: Some(0) }), false),
             (None, with(Status::AtPrompt { exit_code: None }), true),
-            (None, Some(Sight { screen: Some("~\n~".into()), status: waiting, ..sight("") }), false),
-            (Some(Cut::TimedOut { command: Some("make\n".into()), seconds: 11.0 }), None, false),
-            (Some(Cut::Overran { program: "make".into(), seconds: 3 }), with(running), false),
-            (Some(Cut::ShellExited), with(Status::ShellExited { exit_code: Some(1) }), false),
+            (
+                None,
+                Some(Sight {
+                    screen: Some("~\n~".into()),
+                    status: waiting,
+                    ..sight("")
+                }),
+                false,
+            ),
+            (
+                Some(Cut::TimedOut {
+                    command: Some("make\n".into()),
+                    seconds: 11.0,
+                }),
+                None,
+                false,
+            ),
+            (
+                Some(Cut::Overran {
+                    program: "make".into(),
+                    seconds: 3,
+                }),
+                with(running),
+                false,
+            ),
+            (
+                Some(Cut::ShellExited),
+                with(Status::ShellExited { exit_code: Some(1) }),
+                false,
+            ),
         ];
         let settings = &Settings::default();
         let observations = cases.iter().map(|(cut, sight, asks_again)| {
             let (cut, sight, asks_again) = (cut.as_ref(), sight.as_ref(), *asks_again);
-            observation(&Step { settings, parsed: &parsed, unsent: cut.iter().len(), cut, sight, asks_again })
+            observation(&Step {
+                settings,
+                parsed: &parsed,
+                unsent: cut.iter().len(),
+                cut,
+                sight,
+                asks_again,
+            })
         });
         let others = [
-            untyped(Dialect::Xml, &Parsed::unusable("It has no <response>."), None),
+            untyped(
+                Dialect::Xml,
+                &Parsed::unusable("It has no <response>."),
+                None,
+            ),
             untyped(Dialect::Json, &parsed, Some(&Cut::Denied)),
-            untyped(Dialect::Json, &parsed, Some(&Cut::Forbidden { rule: "power: reboot".into() })),
+            untyped(
+                Dialect::Json,
+                &parsed,
+                Some(&Cut::Forbidden {
+                    rule: "power: reboot".into(),
+                }),
+            ),
             new_terminal(false, &commands, true, &sight("$ ")),
             new_terminal(true, &[], true, &sight("$ ")),
             message("Use clang."),
-            summary_request("Build it.", "", &transcript([(&parsed, "out")].into_iter(), 100), 50),
+            summary_request(
+                "Build it.",
+                "",
+                &transcript([(&parsed, "out")].into_iter(), 100),
+                50,
+            ),
             summary("It builds."),
             partial_summary(3, Some(&parsed)),
         ];
-        insta::assert_snapshot!(observations.chain(others).collect::<Vec<_>>().join("\n=====\n"));
+        insta::assert_snapshot!(
+            observations
+                .chain(others)
+                .collect::<Vec<_>>()
+                .join("\n=====\n")
+        );
     }
 }

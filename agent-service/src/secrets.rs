@@ -8,8 +8,9 @@ use parking_lot::RwLock;
 const MIN_BYTES: usize = 12;
 
 static KNOWN: LazyLock<RwLock<BTreeSet<String>>> = LazyLock::new(|| {
-    let is_key =
-        |name: &str| name.ends_with("_API_KEY") || name.starts_with("DECKHAND_") && name.ends_with("TOKEN");
+    let is_key = |name: &str| {
+        name.ends_with("_API_KEY") || name.starts_with("DECKHAND_") && name.ends_with("TOKEN")
+    };
     let keys = env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_key));
     let keys = keys.filter_map(|(_, value)| Some(value.to_str()?.trim().to_owned()));
     RwLock::new(keys.filter(|key| key.len() >= MIN_BYTES).collect())
@@ -20,7 +21,11 @@ pub fn from_variable(name: &str) -> Option<String> {
     let secret = Some(env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty())?;
     if secret.len() >= MIN_BYTES {
         // A header's value may be `Bearer KEY`.
-        let key = secret.rsplit(' ').next().filter(|key| key.len() >= MIN_BYTES).unwrap_or(&secret);
+        let key = secret
+            .rsplit(' ')
+            .next()
+            .filter(|key| key.len() >= MIN_BYTES)
+            .unwrap_or(&secret);
         KNOWN.write().insert(key.to_owned());
     }
     Some(secret)
@@ -32,6 +37,11 @@ pub fn are_in(text: &str) -> bool {
 
 pub fn redact(text: &str) -> Cow<'_, str> {
     let known = KNOWN.read();
-    let present = known.iter().rev().filter(|secret| text.contains(secret.as_str()));
-    present.fold(text.into(), |text, secret| text.replace(secret, "[redacted]").into())
+    let present = known
+        .iter()
+        .rev()
+        .filter(|secret| text.contains(secret.as_str()));
+    present.fold(text.into(), |text, secret| {
+        text.replace(secret, "[redacted]").into()
+    })
 }

@@ -26,7 +26,12 @@ const SHORTEST_LEASE: Duration = Duration::from_millis(500);
 #[command(about = None, long_about = None, next_help_heading = "Reaching executors")]
 pub struct ExecutorAccess {
     /// The token for executors on TCP.
-    #[arg(long, env = "DECKHAND_EXECUTOR_TOKEN", value_name = "TOKEN", hide_env_values = true)]
+    #[arg(
+        long,
+        env = "DECKHAND_EXECUTOR_TOKEN",
+        value_name = "TOKEN",
+        hide_env_values = true
+    )]
     executor_token: Option<String>,
     /// Use TLS, trusting this PEM authority.
     #[arg(long, env = "DECKHAND_EXECUTOR_TLS_CA", value_name = "FILE", value_parser = flags::text_file)]
@@ -62,13 +67,23 @@ pub struct ServeArgs {
     #[arg(long, env = "DECKHAND_STATE", value_name = "DIR")]
     state: Option<PathBuf>,
     /// A PostgreSQL journal instead, which replicas can share.
-    #[arg(long, env = "DECKHAND_DATABASE_URL", value_name = "URL", hide_env_values = true)]
+    #[arg(
+        long,
+        env = "DECKHAND_DATABASE_URL",
+        value_name = "URL",
+        hide_env_values = true
+    )]
     database_url: Option<String>,
     /// How long a replica may be silent before the others take its runs.
     #[arg(long, env = "DECKHAND_LEASE", value_name = "TIME", default_value = "10s", value_parser = flags::duration)]
     lease: Duration,
     /// The pool's executors. A host name stands for all its addresses, as they change.
-    #[arg(long, env = "DECKHAND_EXECUTOR", value_name = "ADDRESSES", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "DECKHAND_EXECUTOR",
+        value_name = "ADDRESSES",
+        value_delimiter = ','
+    )]
     executor: Vec<Address>,
     /// A model endpoint that runs may use, with the variable that holds its key. The first of a provider is its
     /// default. A provider's own endpoint is allowed if its key is set and is not given to one of these.
@@ -101,7 +116,12 @@ pub struct ServeArgs {
     #[arg(long, env = "DECKHAND_UNTIL_STDIN_CLOSES", value_parser = clap::builder::BoolishValueParser::new())]
     until_stdin_closes: bool,
     /// How logs are written to standard error.
-    #[arg(long, env = "DECKHAND_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    #[arg(
+        long,
+        env = "DECKHAND_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text"
+    )]
     log_format: LogFormat,
     #[command(flatten)]
     listen: ListenArgs,
@@ -113,9 +133,13 @@ pub struct ServeArgs {
 
 /// Where the journal is unless a user says otherwise.
 pub fn default_state() -> anyhow::Result<PathBuf> {
-    let xdg = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    let xdg = env::var_os("XDG_STATE_HOME")
+        .map(PathBuf::from)
+        .filter(|folder| folder.is_absolute());
     let folder = xdg.or_else(|| Some(env::home_dir()?.join(".local/state")));
-    Ok(folder.context("there is no home folder to keep the journal in; pass --state")?.join("deckhand"))
+    Ok(folder
+        .context("there is no home folder to keep the journal in; pass --state")?
+        .join("deckhand"))
 }
 
 impl ServeArgs {
@@ -153,29 +177,46 @@ impl ServeArgs {
             "--lease must be at least {}",
             humantime::format_duration(SHORTEST_LEASE)
         );
-        let (credentials, pods) = (Credentials::from(self.access), Pods::connect(self.pods).await?);
+        let (credentials, pods) = (
+            Credentials::from(self.access),
+            Pods::connect(self.pods).await?,
+        );
         ensure!(
             self.local || pods.is_some() || !self.executor.is_empty(),
             "runs would have no terminals; pass --executor or --pod-template, or --local to serve yourself alone"
         );
         let state = || self.state.clone().map_or_else(default_state, Ok);
         let location = match self.database_url {
-            Some(url) => Location::Postgres { url, lease: self.lease },
+            Some(url) => Location::Postgres {
+                url,
+                lease: self.lease,
+            },
             None => Location::Folder(state()?),
         };
         let journal = Journal::open(&location, !self.local).await?;
         let (home, endpoints) = if self.local {
-            (Home::Local(Detached::new(executor_command, &state()?)), Endpoints::Any)
+            (
+                Home::Local(Detached::new(executor_command, &state()?)),
+                Endpoints::Any,
+            )
         } else {
-            let pool = (!self.executor.is_empty()).then(|| Pool::start(self.executor, credentials.clone()));
+            let pool = (!self.executor.is_empty())
+                .then(|| Pool::start(self.executor, credentials.clone()));
             (Home::Shared(pool), Endpoints::only(self.endpoint))
         };
         let models = Models::new(endpoints, self.max_model_calls as usize, self.trace_content);
         Ok(Agent(Supervisor::new(
             journal,
             models,
-            Executors { home, credentials, pods },
-            Capacity { runs: self.max_runs as usize, queued: self.max_queued as usize },
+            Executors {
+                home,
+                credentials,
+                pods,
+            },
+            Capacity {
+                runs: self.max_runs as usize,
+                queued: self.max_queued as usize,
+            },
         )))
     }
 }

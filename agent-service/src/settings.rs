@@ -116,12 +116,19 @@ impl Profile {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            model: ModelSettings { timeout: Duration::from_secs(600), retries: 6, ..Default::default() },
+            model: ModelSettings {
+                timeout: Duration::from_secs(600),
+                retries: 6,
+                ..Default::default()
+            },
             dialect: Dialect::Json,
             profile: Profile::Default,
             prompt_template: None,
             compaction: true,
-            budgets: Budgets { steps: 500, ..Default::default() },
+            budgets: Budgets {
+                steps: 500,
+                ..Default::default()
+            },
             confirm: Confirm::Risky,
             policy: None,
             terminal: TerminalSettings {

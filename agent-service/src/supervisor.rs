@@ -70,7 +70,12 @@ impl Drop for Listing {
 }
 
 impl Supervisor {
-    pub fn new(journal: Journal, models: Models, executors: Executors, capacity: Capacity) -> Arc<Self> {
+    pub fn new(
+        journal: Journal,
+        models: Models,
+        executors: Executors,
+        capacity: Capacity,
+    ) -> Arc<Self> {
         Arc::new(Self {
             journal: Arc::new(journal),
             models: Arc::new(models),
@@ -92,13 +97,21 @@ impl Supervisor {
     /// Refuses one more run if it would wait in a queue that is full.
     pub async fn check_queue(&self) -> Result<(), Status> {
         if self.is_shared() && self.room.available_permits() == 0 {
-            within_limit("runs in the queue", self.journal.queued().await? + 1, self.max_queued)?;
+            within_limit(
+                "runs in the queue",
+                self.journal.queued().await? + 1,
+                self.max_queued,
+            )?;
         }
         Ok(())
     }
 
     /// Writes an order to run, and sees that the run gets a driver. Once begun, this outlives its caller.
-    pub async fn launch(self: &Arc<Self>, mut ledger: Ledger, entries: Vec<Entry>) -> Result<v1::Run, Error> {
+    pub async fn launch(
+        self: &Arc<Self>,
+        mut ledger: Ledger,
+        entries: Vec<Entry>,
+    ) -> Result<v1::Run, Error> {
         let room = self.room.clone().try_acquire_owned().ok();
         ledger.queues = room.is_none() && self.is_shared();
         self.take(ledger, entries, room, true).await
@@ -126,12 +139,20 @@ impl Supervisor {
                 this.room_freed.notify_one();
             }
         });
-        taken.await.map_err(|_| Error::Unavailable("the service is stopping".to_owned()))?
+        taken
+            .await
+            .map_err(|_| Error::Unavailable("the service is stopping".to_owned()))?
     }
 
     fn list(self: &Arc<Self>, ledger: &Ledger) -> (Listing, Cancellation) {
         let ((cancel, cancellation), holder) = (watch::channel(None), ledger.hold.holder.clone());
-        self.drives.lock().insert(holder.clone(), Drive { cancel, written: ledger.written.subscribe() });
+        self.drives.lock().insert(
+            holder.clone(),
+            Drive {
+                cancel,
+                written: ledger.written.subscribe(),
+            },
+        );
         (Listing(self.clone(), holder), cancellation)
     }
 
@@ -143,7 +164,12 @@ impl Supervisor {
         is_ordered: bool,
     ) {
         let (run_id, has_stopped) = (ledger.hold.run_id.clone(), ledger.written.subscribe());
-        let driver = Driver::new(ledger, self.models.clone(), self.executors.clone(), cancellation.clone());
+        let driver = Driver::new(
+            ledger,
+            self.models.clone(),
+            self.executors.clone(),
+            cancellation.clone(),
+        );
         let driving = async {
             let room = match room {
                 Some(room) => Ok(Ok(room)),
@@ -179,7 +205,10 @@ impl Supervisor {
 
     /// Tells of each write to a run that this process drives, with whether the run has stopped.
     pub fn writes(&self, row: &Row) -> Option<watch::Receiver<bool>> {
-        self.drives.lock().get(&row.holder).map(|drive| drive.written.clone())
+        self.drives
+            .lock()
+            .get(&row.holder)
+            .map(|drive| drive.written.clone())
     }
 
     /// Tells a holder to cancel, if it is in this process.
@@ -192,13 +221,18 @@ impl Supervisor {
     /// Gives a run that has no driver another outcome.
     pub async fn end(&self, ledger: Ledger, stop: Stop) -> Result<(), Error> {
         let never = watch::channel(None).1;
-        Driver::new(ledger, self.models.clone(), self.executors.clone(), never).end(stop).await
+        Driver::new(ledger, self.models.clone(), self.executors.clone(), never)
+            .end(stop)
+            .await
     }
 
     /// Sees to the runs that have no driver. A shared service takes those of its kind as it has room, and any
     /// other is recorded as lost.
     pub async fn settle(self: &Arc<Self>) -> Result<(), Error> {
-        let mut orphans = self.journal.orphans(|holder| self.drives.lock().contains_key(holder)).await?;
+        let mut orphans = self
+            .journal
+            .orphans(|holder| self.drives.lock().contains_key(holder))
+            .await?;
         orphans.retain(|orphan| self.is_shared() || !orphan.is_queued);
         let mut waiting = 0;
         for orphan in orphans.iter().take_while(|_| !self.stopping.is_cancelled()) {
@@ -214,7 +248,12 @@ impl Supervisor {
                 }
                 // It must not keep the other runs from being listed or taken.
                 Err(error @ Error::Unreadable(_)) => {
-                    if self.unrecorded.lock().insert(orphan.id.clone(), error.to_string()).is_none() {
+                    if self
+                        .unrecorded
+                        .lock()
+                        .insert(orphan.id.clone(), error.to_string())
+                        .is_none()
+                    {
                         tracing::warn!("{error}");
                     }
                 }
@@ -234,8 +273,10 @@ impl Supervisor {
         let mut ledger = match Ledger::load(&self.journal, &row).await {
             // Unless it is cancelled, a shared run is left for a newer replica, which may be able to read it.
             Err(Error::Unreadable(cause)) if !self.is_shared() || cancelled.is_some() => {
-                let outcome =
-                    cancelled.map_or(Outcome::Incomplete(Incomplete::ConnectionLost), |stop| stop.outcome);
+                let outcome = cancelled
+                    .map_or(Outcome::Incomplete(Incomplete::ConnectionLost), |stop| {
+                        stop.outcome
+                    });
                 let stop = outcome.because(format!("{cause}; its terminal was left as it was"));
                 return Ledger::stop_unread(&self.journal, &row, stop).await;
             }
@@ -246,11 +287,20 @@ impl Supervisor {
         }
         let cause = self.unrecorded.lock().get(&row.id).cloned();
         if !self.is_shared() || !row.is_shared || cause.is_some() {
-            let stop = Incomplete::ConnectionLost
-                .because(cause.as_deref().unwrap_or("the process that drove the run is gone"));
-            return ledger.record([Event::Stopped { stop, closes_terminal: false }]).await;
+            let stop = Incomplete::ConnectionLost.because(
+                cause
+                    .as_deref()
+                    .unwrap_or("the process that drove the run is gone"),
+            );
+            return ledger
+                .record([Event::Stopped {
+                    stop,
+                    closes_terminal: false,
+                }])
+                .await;
         }
-        self.take(ledger, Vec::new(), room, orphan.is_queued).await?;
+        self.take(ledger, Vec::new(), room, orphan.is_queued)
+            .await?;
         if !orphan.is_queued {
             tracing::info!(run_id = row.id, "took the run over");
         }
@@ -277,7 +327,9 @@ impl Supervisor {
                 sleep(POD_SWEEP_INTERVAL).await;
             }
         };
-        self.stopping.run_until_cancelled(async { tokio::join!(tend_runs, sweep_pods) }).await;
+        self.stopping
+            .run_until_cancelled(async { tokio::join!(tend_runs, sweep_pods) })
+            .await;
         self.tasks.close();
         let _ = timeout(LAST_CLOSES, self.tasks.wait()).await;
         let _ = timeout(LAST_CLOSES, self.journal.close()).await;

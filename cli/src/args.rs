@@ -78,7 +78,9 @@ Examples:
         go_on: GoOnArgs,
     },
     /// Type a recorded run again, with no model and no key.
-    #[command(after_help = "Example:\n  deckhand replay trajectory.json --workdir \"$(mktemp -d)\"")]
+    #[command(
+        after_help = "Example:\n  deckhand replay trajectory.json --workdir \"$(mktemp -d)\""
+    )]
     Replay {
         /// An ATIF trajectory, v1.0 to v1.8. Its commands really run.
         #[arg(value_name = "TRAJECTORY")]
@@ -99,7 +101,12 @@ Example:
         #[arg(long, env = "DECKHAND_OUTCOME", value_parser = flags::choice(v1::RunOutcome::as_str_name))]
         outcome: Option<i32>,
         /// The most runs to list, up to 1000.
-        #[arg(long, env = "DECKHAND_PAGE_SIZE", value_name = "N", default_value_t = 50)]
+        #[arg(
+            long,
+            env = "DECKHAND_PAGE_SIZE",
+            value_name = "N",
+            default_value_t = 50
+        )]
         page_size: u32,
         /// Go on where the last page ended.
         #[arg(long, env = "DECKHAND_PAGE_TOKEN", value_name = "TOKEN")]
@@ -218,13 +225,28 @@ pub struct ClientArgs {
     #[arg(long, env = "DECKHAND_JSON", value_parser = BoolishValueParser::new(), help_heading = "Output")]
     pub json: bool,
     /// The journal's folder, without --server. Default: ~/.local/state/deckhand.
-    #[arg(long, env = "DECKHAND_STATE", value_name = "DIR", help_heading = "Service")]
+    #[arg(
+        long,
+        env = "DECKHAND_STATE",
+        value_name = "DIR",
+        help_heading = "Service"
+    )]
     pub state: Option<PathBuf>,
     /// Use this agent service instead of hosting one: unix:PATH or HOST:PORT.
-    #[arg(long, env = "DECKHAND_SERVER", value_name = "ADDRESS", help_heading = "Service")]
+    #[arg(
+        long,
+        env = "DECKHAND_SERVER",
+        value_name = "ADDRESS",
+        help_heading = "Service"
+    )]
     pub server: Option<Address>,
     /// The token for the server.
-    #[arg(long, env = "DECKHAND_TOKEN", hide_env_values = true, help_heading = "Service")]
+    #[arg(
+        long,
+        env = "DECKHAND_TOKEN",
+        hide_env_values = true,
+        help_heading = "Service"
+    )]
     pub token: Option<String>,
     /// Use TLS, trusting the system's authorities.
     #[arg(long, env = "DECKHAND_TLS", value_parser = BoolishValueParser::new(), help_heading = "Service")]
@@ -241,7 +263,12 @@ pub struct ClientArgs {
     #[arg(requires = "tls_cert")]
     pub tls_key: Option<String>,
     /// Use TLS, and expect this name in the server's certificate instead of its host's.
-    #[arg(long, env = "DECKHAND_TLS_NAME", value_name = "NAME", help_heading = "Service")]
+    #[arg(
+        long,
+        env = "DECKHAND_TLS_NAME",
+        value_name = "NAME",
+        help_heading = "Service"
+    )]
     pub tls_name: Option<String>,
     #[command(flatten)]
     pub executors: ExecutorAccess,
@@ -251,12 +278,14 @@ impl Call {
     pub fn client(&self) -> &ClientArgs {
         match self {
             Self::Run { start, .. } | Self::Replay { start, .. } => &start.order.client,
-            Self::Resume(go_on) | Self::Approve(go_on) | Self::Deny(go_on) | Self::Fork { go_on, .. } => {
-                &go_on.order.client
-            }
-            Self::Show(one) | Self::Cancel(one) | Self::Watch { one, .. } | Self::Export { one, .. } => {
-                &one.client
-            }
+            Self::Resume(go_on)
+            | Self::Approve(go_on)
+            | Self::Deny(go_on)
+            | Self::Fork { go_on, .. } => &go_on.order.client,
+            Self::Show(one)
+            | Self::Cancel(one)
+            | Self::Watch { one, .. }
+            | Self::Export { one, .. } => &one.client,
             Self::List { client, .. }
             | Self::Delete { client, .. }
             | Self::Batch(BatchArgs { client, .. }) => client,
@@ -272,18 +301,30 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
 
 pub fn command() -> clap::Command {
     let under = |arg: &clap::Arg, headings: &[&str]| {
-        arg.get_help_heading().is_some_and(|heading| headings.contains(&heading))
+        arg.get_help_heading()
+            .is_some_and(|heading| headings.contains(&heading))
     };
     // A variable is a default for new runs. It must not quietly change the model or the policy of an old one.
-    let keep_settings =
-        |arg: clap::Arg| if under(&arg, &["Model", "Safety", "Terminal"]) { arg.env(None) } else { arg };
+    let keep_settings = |arg: clap::Arg| {
+        if under(&arg, &["Model", "Safety", "Terminal"]) {
+            arg.env(None)
+        } else {
+            arg
+        }
+    };
     let no_model = |arg: clap::Arg| {
-        if under(&arg, &["Model"]) && arg.get_id() != "profile" { arg.env(None).hide(true) } else { arg }
+        if under(&arg, &["Model"]) && arg.get_id() != "profile" {
+            arg.env(None).hide(true)
+        } else {
+            arg
+        }
     };
     let command = Command::command().mut_subcommand("replay", |replay| replay.mut_args(no_model));
     ["resume", "approve", "deny", "fork"]
         .iter()
-        .fold(command, |command, name| command.mut_subcommand(name, |go_on| go_on.mut_args(keep_settings)))
+        .fold(command, |command, name| {
+            command.mut_subcommand(name, |go_on| go_on.mut_args(keep_settings))
+        })
 }
 
 /// clap's error without its usage.

@@ -22,17 +22,29 @@ use crate::{
 pub async fn call(connection: &Connection, call: Call) -> anyhow::Result<i32> {
     let done = match call {
         Call::Run { task, start: args } => return start(connection, args, task, Vec::new()).await,
-        Call::Replay { recording, start: args } => return replay(connection, &recording, args).await,
+        Call::Replay {
+            recording,
+            start: args,
+        } => return replay(connection, &recording, args).await,
         Call::Resume(args) => return resume(connection, args, Decision::Unspecified).await,
         Call::Approve(args) => return resume(connection, args, Decision::Approve).await,
         Call::Deny(args) => return resume(connection, args, Decision::Deny).await,
         Call::Fork { at_step, go_on } => return fork(connection, go_on, at_step).await,
         Call::Batch(args) => return batch::run(connection, args).await,
-        Call::Watch { terminal: false, cursor, one } => return watch(connection, &one.run, cursor).await,
+        Call::Watch {
+            terminal: false,
+            cursor,
+            one,
+        } => return watch(connection, &one.run, cursor).await,
         Call::Watch { one, .. } => watch_terminal(connection, one.run).await,
         Call::Show(one) => result::print(connection, &connection.run(&one.run).await?),
         Call::Cancel(one) => result::print(connection, &connection.cancel(&one.run).await?),
-        Call::List { outcome, page_size, page_token, .. } => {
+        Call::List {
+            outcome,
+            page_size,
+            page_token,
+            ..
+        } => {
             let request = v1::ListRunsRequest {
                 run_outcome: outcome.unwrap_or(0),
                 page_size,
@@ -40,16 +52,35 @@ pub async fn call(connection: &Connection, call: Call) -> anyhow::Result<i32> {
             };
             result::print_page(
                 connection,
-                &connection.call(request, async |mut to, request| to.list_runs(request).await).await?,
+                &connection
+                    .call(request, async |mut to, request| to.list_runs(request).await)
+                    .await?,
             )
         }
-        Call::Export { format, output, raw_content, one } => {
-            export(connection, v1::ExportRunRequest { run_id: one.run, format, raw_content }, output).await
+        Call::Export {
+            format,
+            output,
+            raw_content,
+            one,
+        } => {
+            export(
+                connection,
+                v1::ExportRunRequest {
+                    run_id: one.run,
+                    format,
+                    raw_content,
+                },
+                output,
+            )
+            .await
         }
-        Call::Delete { run, older_than, .. } => {
+        Call::Delete {
+            run, older_than, ..
+        } => {
             delete(
                 connection,
-                run.map(Which::RunId).or(older_than.map(|age| Which::OlderThanSeconds(age.as_secs_f64()))),
+                run.map(Which::RunId)
+                    .or(older_than.map(|age| Which::OlderThanSeconds(age.as_secs_f64()))),
             )
             .await
         }
@@ -108,8 +139,15 @@ async fn replay(connection: &Connection, path: &str, args: StartArgs) -> anyhow:
     start(connection, args, recording.task, recording.steps).await
 }
 
-async fn resume(connection: &Connection, args: GoOnArgs, decision: Decision) -> anyhow::Result<i32> {
-    let (mut follower, before) = (follower(connection, &args.order)?, connection.run(&args.run).await?);
+async fn resume(
+    connection: &Connection,
+    args: GoOnArgs,
+    decision: Decision,
+) -> anyhow::Result<i32> {
+    let (mut follower, before) = (
+        follower(connection, &args.order)?,
+        connection.run(&args.run).await?,
+    );
     if connection.is_local() {
         follower.destinations.recall(&before);
     }
@@ -122,11 +160,21 @@ async fn resume(connection: &Connection, args: GoOnArgs, decision: Decision) -> 
         step: before.steps_used,
         outputs: follower.destinations.outputs.keys().cloned().collect(),
     };
-    let resumed = connection.call(request, async |mut to, request| to.resume_run(request).await).await?;
-    follower.follow(resumed.run.unwrap_or_default(), resumed.cursor).await
+    let resumed = connection
+        .call(request, async |mut to, request| {
+            to.resume_run(request).await
+        })
+        .await?;
+    follower
+        .follow(resumed.run.unwrap_or_default(), resumed.cursor)
+        .await
 }
 
-async fn fork(connection: &Connection, args: GoOnArgs, at_step: Option<u32>) -> anyhow::Result<i32> {
+async fn fork(
+    connection: &Connection,
+    args: GoOnArgs,
+    at_step: Option<u32>,
+) -> anyhow::Result<i32> {
     let follower = follower(connection, &args.order)?;
     let request = v1::ForkRunRequest {
         run_id: args.run,
@@ -137,23 +185,36 @@ async fn fork(connection: &Connection, args: GoOnArgs, at_step: Option<u32>) -> 
         annotations: follower.destinations.annotations(),
         outputs: follower.destinations.outputs.keys().cloned().collect(),
     };
-    let forked = connection.call(request, async |mut to, request| to.fork_run(request).await).await?;
+    let forked = connection
+        .call(request, async |mut to, request| to.fork_run(request).await)
+        .await?;
     text::remark("The fork goes on in a new terminal. Files are not rewound.");
-    follower.follow(forked.run.unwrap_or_default(), forked.cursor).await
+    follower
+        .follow(forked.run.unwrap_or_default(), forked.cursor)
+        .await
 }
 
 async fn watch(connection: &Connection, run_id: &str, cursor: u64) -> anyhow::Result<i32> {
     let mut progress = Progress::new(connection.run(run_id).await?.steps_budget, None);
-    let run = connection.watch(run_id, cursor, |event| progress.show(event)).await?;
+    let run = connection
+        .watch(run_id, cursor, |event| progress.show(event))
+        .await?;
     drop(progress);
     result::print(connection, &run).map(|()| result::exit_code(&run))
 }
 
 async fn watch_terminal(connection: &Connection, run_id: String) -> anyhow::Result<()> {
     let mut frames = connection
-        .call(v1::WatchTerminalRequest { run_id }, async |mut to, request| to.watch_terminal(request).await)
+        .call(
+            v1::WatchTerminalRequest { run_id },
+            async |mut to, request| to.watch_terminal(request).await,
+        )
         .await?;
-    while let Some(message) = frames.message().await.map_err(|status| connection.explain(&status))? {
+    while let Some(message) = frames
+        .message()
+        .await
+        .map_err(|status| connection.explain(&status))?
+    {
         text::emit(&message.frame.unwrap_or_default().data)?;
     }
     Ok(())
@@ -183,7 +244,9 @@ async fn export(
 
 async fn delete(connection: &Connection, which: Option<Which>) -> anyhow::Result<()> {
     let deleted = connection
-        .call(v1::DeleteRunsRequest { which }, async |mut to, request| to.delete_runs(request).await)
+        .call(v1::DeleteRunsRequest { which }, async |mut to, request| {
+            to.delete_runs(request).await
+        })
         .await?
         .deleted;
     if connection.wants_json {

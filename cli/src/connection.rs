@@ -40,7 +40,10 @@ pub struct Connection {
 }
 
 enum Service {
-    Hosted { shutdown: CancellationToken, serving: JoinHandle<anyhow::Result<()>> },
+    Hosted {
+        shutdown: CancellationToken,
+        serving: JoinHandle<anyhow::Result<()>>,
+    },
     Server(Address),
 }
 
@@ -66,7 +69,10 @@ impl Connection {
                     !matches!(address, Address::Exec(_)),
                     "--server is unix:PATH or HOST:PORT; exec: is for an executor"
                 );
-                let (tls, identity) = (args.tls || args.tls_name.is_some(), args.tls_cert.zip(args.tls_key));
+                let (tls, identity) = (
+                    args.tls || args.tls_name.is_some(),
+                    args.tls_cert.zip(args.tls_key),
+                );
                 let credentials = Credentials {
                     token: args.token,
                     tls,
@@ -74,14 +80,22 @@ impl Connection {
                     identity,
                     server_name: args.tls_name,
                 };
-                (dial::dial(&address, &credentials)?, Service::Server(address))
+                (
+                    dial::dial(&address, &credentials)?,
+                    Service::Server(address),
+                )
             }
             None => {
                 let state = args.state.map_or_else(deckhand_agent::default_state, Ok)?;
                 let agent = Agent::local(state, args.executors.into(), executor_command).await?;
-                let ((ours, theirs), shutdown) = (tokio::io::duplex(PIPE_BYTES), CancellationToken::new());
-                let serving = tokio::spawn(agent.serve(Listener::in_memory(theirs), shutdown.clone()));
-                (dial::in_memory(ours)?, Service::Hosted { shutdown, serving })
+                let ((ours, theirs), shutdown) =
+                    (tokio::io::duplex(PIPE_BYTES), CancellationToken::new());
+                let serving =
+                    tokio::spawn(agent.serve(Listener::in_memory(theirs), shutdown.clone()));
+                (
+                    dial::in_memory(ours)?,
+                    Service::Hosted { shutdown, serving },
+                )
             }
         };
         Ok(Self {
@@ -129,7 +143,8 @@ impl Connection {
 
     /// Pauses if a fault that `began` then may pass, and otherwise puts it into words.
     pub async fn ride_out(&self, status: Status, began: Instant) -> anyhow::Result<()> {
-        let is_rate = Reason::LIMIT_EXCEEDED.is(&status) && status.message().contains("calls a second");
+        let is_rate =
+            Reason::LIMIT_EXCEEDED.is(&status) && status.message().contains("calls a second");
         if (is_rate || is_away(&status))
             && !self.is_local()
             && self.has_answered.load(Ordering::Relaxed)
@@ -143,7 +158,9 @@ impl Connection {
 
     pub fn explain(&self, status: &Status) -> anyhow::Error {
         match &self.service {
-            Service::Server(address) if is_away(status) && self.has_answered.load(Ordering::Relaxed) => {
+            Service::Server(address)
+                if is_away(status) && self.has_answered.load(Ordering::Relaxed) =>
+            {
                 ServerLost(address.clone(), dial::explain(status)).into()
             }
             Service::Server(address) if dial::is_transport_error(status) => {
@@ -157,7 +174,9 @@ impl Connection {
     }
 
     pub async fn run(&self, run_id: &str) -> anyhow::Result<v1::Run> {
-        let request = v1::GetRunRequest { run_id: run_id.to_owned() };
+        let request = v1::GetRunRequest {
+            run_id: run_id.to_owned(),
+        };
         Ok(self
             .call(request, async |mut to, request| to.get_run(request).await)
             .await?
@@ -175,13 +194,22 @@ impl Connection {
 
     /// Returns the cursor from which the run's news follow.
     pub async fn resume(&self, request: v1::ResumeRunRequest) -> anyhow::Result<u64> {
-        Ok(self.call(request, async |mut to, request| to.resume_run(request).await).await?.cursor)
+        Ok(self
+            .call(request, async |mut to, request| {
+                to.resume_run(request).await
+            })
+            .await?
+            .cursor)
     }
 
     pub async fn cancel(&self, run_id: &str) -> anyhow::Result<v1::Run> {
-        let request = v1::CancelRunRequest { run_id: run_id.to_owned() };
+        let request = v1::CancelRunRequest {
+            run_id: run_id.to_owned(),
+        };
         Ok(self
-            .call(request, async |mut to, request| to.cancel_run(request).await)
+            .call(request, async |mut to, request| {
+                to.cancel_run(request).await
+            })
             .await?
             .run
             .unwrap_or_default())
@@ -195,10 +223,19 @@ impl Connection {
         mut seen: impl FnMut(v1::Event),
     ) -> anyhow::Result<v1::Run> {
         loop {
-            let request = v1::WatchRunRequest { run_id: run_id.to_owned(), cursor };
-            let mut events = self.call(request, async |mut to, request| to.watch_run(request).await).await?;
+            let request = v1::WatchRunRequest {
+                run_id: run_id.to_owned(),
+                cursor,
+            };
+            let mut events = self
+                .call(request, async |mut to, request| to.watch_run(request).await)
+                .await?;
             let ended = loop {
-                match events.message().await.map(|message| message.and_then(|message| message.event)) {
+                match events
+                    .message()
+                    .await
+                    .map(|message| message.and_then(|message| message.event))
+                {
                     Ok(Some(event)) => {
                         cursor = event.cursor;
                         seen(event);

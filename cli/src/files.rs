@@ -40,14 +40,33 @@ impl Destinations {
         if let Some(path) = &args.trajectory {
             draft(path)?;
         }
-        let trajectory = args.trajectory.as_ref().map(std::path::absolute).transpose()?;
-        Ok(Self { trajectory, outputs: args.copy_out.iter().map(output).collect::<anyhow::Result<_>>()? })
+        let trajectory = args
+            .trajectory
+            .as_ref()
+            .map(std::path::absolute)
+            .transpose()?;
+        Ok(Self {
+            trajectory,
+            outputs: args
+                .copy_out
+                .iter()
+                .map(output)
+                .collect::<anyhow::Result<_>>()?,
+        })
     }
 
     pub fn annotations(&self) -> BTreeMap<String, String> {
-        let outputs = self.outputs.iter().map(|(path, folder)| (format!("{COPY_OUT_NOTE}{path}"), folder));
-        let all = outputs.chain(self.trajectory.iter().map(|file| (TRAJECTORY_NOTE.to_owned(), file)));
-        all.filter_map(|(name, path)| Some((name, path.to_str()?.to_owned()))).collect()
+        let outputs = self
+            .outputs
+            .iter()
+            .map(|(path, folder)| (format!("{COPY_OUT_NOTE}{path}"), folder));
+        let all = outputs.chain(
+            self.trajectory
+                .iter()
+                .map(|file| (TRAJECTORY_NOTE.to_owned(), file)),
+        );
+        all.filter_map(|(name, path)| Some((name, path.to_str()?.to_owned())))
+            .collect()
     }
 
     /// Adds those that the run was started with. Never call it for a server's run, which anyone may have annotated.
@@ -64,20 +83,32 @@ impl Destinations {
 
 /// Uploads `LOCAL[:FOLDER]`.
 pub async fn copy_in(connection: &Connection, text: &str) -> anyhow::Result<v1::Input> {
-    let (local, folder) = text.rsplit_once(':').filter(|_| !Path::new(text).exists()).unwrap_or((text, ""));
+    let (local, folder) = text
+        .rsplit_once(':')
+        .filter(|_| !Path::new(text).exists())
+        .unwrap_or((text, ""));
     let (local, (chunks, mut packed)) = (PathBuf::from(local), mpsc::channel(4));
     spawn_blocking(move || archive::pack(&local, &chunks));
     // A request's stream cannot carry an error.
     let (failure, mut failed) = mpsc::unbounded_channel();
     let pieces = stream::poll_fn(move |task| packed.poll_recv(task)).scan((), move |(), chunk| {
         std::future::ready(
-            chunk.map(|data| v1::UploadArchiveRequest { data }).map_err(|error| failure.send(error)).ok(),
+            chunk
+                .map(|data| v1::UploadArchiveRequest { data })
+                .map_err(|error| failure.send(error))
+                .ok(),
         )
     });
     let uploaded = connection.client.clone().upload_archive(pieces).await;
     failed.try_recv().map_or(Ok(()), Err)?;
-    let archive_id = uploaded.map_err(|status| connection.explain(&status))?.into_inner().archive_id;
-    Ok(v1::Input { archive_id, folder: folder.to_owned() })
+    let archive_id = uploaded
+        .map_err(|status| connection.explain(&status))?
+        .into_inner()
+        .archive_id;
+    Ok(v1::Input {
+        archive_id,
+        folder: folder.to_owned(),
+    })
 }
 
 pub async fn copy_out(
@@ -86,10 +117,18 @@ pub async fn copy_out(
     path: &str,
     folder: PathBuf,
 ) -> anyhow::Result<()> {
-    let request = v1::DownloadOutputRequest { run_id: run_id.to_owned(), path: path.to_owned() };
-    let pieces = connection.call(request, async |mut to, request| to.download_output(request).await).await?;
-    let tar =
-        SyncIoBridge::new(StreamReader::new(pieces.map_ok(|piece| piece.data).map_err(io::Error::other)));
+    let request = v1::DownloadOutputRequest {
+        run_id: run_id.to_owned(),
+        path: path.to_owned(),
+    };
+    let pieces = connection
+        .call(request, async |mut to, request| {
+            to.download_output(request).await
+        })
+        .await?;
+    let tar = SyncIoBridge::new(StreamReader::new(
+        pieces.map_ok(|piece| piece.data).map_err(io::Error::other),
+    ));
     Ok(spawn_blocking(move || archive::unpack(tar, &folder)).await??)
 }
 
@@ -98,10 +137,21 @@ pub async fn export(
     connection: &Connection,
     request: v1::ExportRunRequest,
 ) -> anyhow::Result<Vec<(String, Vec<u8>)>> {
-    let mut pieces = connection.call(request, async |mut to, request| to.export_run(request).await).await?;
+    let mut pieces = connection
+        .call(request, async |mut to, request| {
+            to.export_run(request).await
+        })
+        .await?;
     let mut files: Vec<(String, Vec<u8>)> = Vec::new();
-    while let Some(piece) = pieces.message().await.map_err(|status| connection.explain(&status))? {
-        match files.last_mut().filter(|(name, _)| *name == piece.file_name) {
+    while let Some(piece) = pieces
+        .message()
+        .await
+        .map_err(|status| connection.explain(&status))?
+    {
+        match files
+            .last_mut()
+            .filter(|(name, _)| *name == piece.file_name)
+        {
             Some((_, data)) => data.extend_from_slice(&piece.data),
             None => {
                 ensure!(
@@ -116,10 +166,19 @@ pub async fn export(
 }
 
 /// Replaces `path` with each version of a run's trajectory, until the run has stopped.
-pub async fn follow_trajectory(connection: &Connection, run_id: &str, path: &Path) -> anyhow::Result<()> {
-    let request = v1::WatchTrajectoryRequest { run_id: run_id.to_owned() };
-    let mut pieces =
-        connection.call(request, async |mut to, request| to.watch_trajectory(request).await).await?;
+pub async fn follow_trajectory(
+    connection: &Connection,
+    run_id: &str,
+    path: &Path,
+) -> anyhow::Result<()> {
+    let request = v1::WatchTrajectoryRequest {
+        run_id: run_id.to_owned(),
+    };
+    let mut pieces = connection
+        .call(request, async |mut to, request| {
+            to.watch_trajectory(request).await
+        })
+        .await?;
     let mut version = Vec::new();
     while let Some(piece) = pieces.message().await? {
         version.extend_from_slice(&piece.data);
@@ -133,10 +192,18 @@ pub async fn follow_trajectory(connection: &Connection, run_id: &str, path: &Pat
 
 /// A temporary file beside `path`.
 fn draft(path: &Path) -> anyhow::Result<NamedTempFile> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
-    ensure!(!path.is_dir(), "cannot write {}: it is a folder", path.display());
+    let folder = path
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(".".as_ref());
+    ensure!(
+        !path.is_dir(),
+        "cannot write {}: it is a folder",
+        path.display()
+    );
     let mut file = tempfile::Builder::new();
-    file.prefix(".deckhand-").permissions(PermissionsExt::from_mode(0o666));
+    file.prefix(".deckhand-")
+        .permissions(PermissionsExt::from_mode(0o666));
     fs::create_dir_all(folder)
         .and_then(|()| file.tempfile_in(folder))
         .with_context(|| format!("cannot write {}", path.display()))

@@ -60,7 +60,10 @@ impl Follower<'_> {
         loop {
             run = if is_watched || !self.connection.wants_json {
                 let mut progress = Progress::new(run.steps_budget, (cursor > 0).then_some(&run));
-                let stopped = self.connection.watch(&run.run_id, cursor, |event| progress.show(event)).await;
+                let stopped = self
+                    .connection
+                    .watch(&run.run_id, cursor, |event| progress.show(event))
+                    .await;
                 drop(progress);
                 text::remark("");
                 stopped?
@@ -73,7 +76,11 @@ impl Follower<'_> {
             {
                 return Ok(run);
             }
-            let Some((decision, message)) = self.interrupt.run_until_cancelled(ask(&run)).await.flatten()
+            let Some((decision, message)) = self
+                .interrupt
+                .run_until_cancelled(ask(&run))
+                .await
+                .flatten()
             else {
                 return if self.interrupt.is_cancelled() {
                     self.connection.cancel(&run.run_id).await
@@ -102,16 +109,29 @@ impl Follower<'_> {
             self.connection.cancel(run_id).await?;
             std::future::pending().await
         };
-        again.run_until_cancelled(cancel).await.unwrap_or_else(|| Err(anyhow::anyhow!("interrupted twice")))
+        again
+            .run_until_cancelled(cancel)
+            .await
+            .unwrap_or_else(|| Err(anyhow::anyhow!("interrupted twice")))
     }
 
     /// Never ends. A failure here is reported by the last write.
     async fn keep_trajectory(&self, run_id: &str) -> anyhow::Result<v1::Run> {
-        let Some(path) = &self.destinations.trajectory else { return std::future::pending().await };
+        let Some(path) = &self.destinations.trajectory else {
+            return std::future::pending().await;
+        };
         let mut written = 0;
         loop {
-            let cursor = self.connection.run(run_id).await.map_or(written, |run| run.cursor);
-            if cursor != written && files::follow_trajectory(self.connection, run_id, path).await.is_ok() {
+            let cursor = self
+                .connection
+                .run(run_id)
+                .await
+                .map_or(written, |run| run.cursor);
+            if cursor != written
+                && files::follow_trajectory(self.connection, run_id, path)
+                    .await
+                    .is_ok()
+            {
                 written = cursor;
             }
             tokio::time::sleep(TRAJECTORY_PAUSE).await;
@@ -121,10 +141,15 @@ impl Follower<'_> {
     async fn write_trajectory(&self, run_id: &str, path: &Path) -> anyhow::Result<()> {
         let files = files::export(
             self.connection,
-            v1::ExportRunRequest { run_id: run_id.to_owned(), ..Default::default() },
+            v1::ExportRunRequest {
+                run_id: run_id.to_owned(),
+                ..Default::default()
+            },
         )
         .await?;
-        files.iter().try_for_each(|(_, data)| files::replace(path, data))
+        files
+            .iter()
+            .try_for_each(|(_, data)| files::replace(path, data))
     }
 
     /// Whether the trajectory and every output were written. What was not is reported.
@@ -136,20 +161,31 @@ impl Follower<'_> {
         for (path, folder) in &self.destinations.outputs {
             saved.push(files::copy_out(self.connection, run_id, path, folder.clone()).await);
         }
-        saved.iter().filter_map(|saved| saved.as_ref().err()).for_each(text::complain);
+        saved
+            .iter()
+            .filter_map(|saved| saved.as_ref().err())
+            .for_each(text::complain);
         saved.iter().all(Result::is_ok)
     }
 }
 
 /// A decision and words for the model, or `None` at the end of input.
 async fn ask(run: &v1::Run) -> Option<(v1::Decision, String)> {
-    let reason = console::style(format!("Approval needed ({})", text::line(&run.detail, 200)))
-        .for_stderr()
-        .yellow()
-        .bold();
+    let reason = console::style(format!(
+        "Approval needed ({})",
+        text::line(&run.detail, 200)
+    ))
+    .for_stderr()
+    .yellow()
+    .bold();
     let commands = result::commands(&run.pending_commands);
-    let _ = write!(io::stderr(), "{reason}\n{commands}\nType this? [y/N, or say why not] ");
-    let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next()?.ok()).await.ok()??;
+    let _ = write!(
+        io::stderr(),
+        "{reason}\n{commands}\nType this? [y/N, or say why not] "
+    );
+    let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next()?.ok())
+        .await
+        .ok()??;
     Some(match answer.trim().to_lowercase().as_str() {
         "y" | "yes" => (v1::Decision::Approve, String::new()),
         "" | "n" | "no" => (v1::Decision::Deny, String::new()),

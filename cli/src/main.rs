@@ -27,14 +27,23 @@ const LOST_TRACK: i32 = 1;
 const USAGE_ERROR: i32 = 2;
 
 fn main() {
-    let code = match args::command().try_get_matches().and_then(|matches| Command::from_arg_matches(&matches))
+    let code = match args::command()
+        .try_get_matches()
+        .and_then(|matches| Command::from_arg_matches(&matches))
     {
-        Ok(command) => runtime().and_then(|runtime| runtime.block_on(run(command))).unwrap_or_else(|error| {
-            text::complain(&error);
-            if error.is::<ServerLost>() { LOST_TRACK } else { USAGE_ERROR }
-        }),
+        Ok(command) => runtime()
+            .and_then(|runtime| runtime.block_on(run(command)))
+            .unwrap_or_else(|error| {
+                text::complain(&error);
+                if error.is::<ServerLost>() {
+                    LOST_TRACK
+                } else {
+                    USAGE_ERROR
+                }
+            }),
         Err(help)
-            if !help.use_stderr() || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
+            if !help.use_stderr()
+                || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
         {
             help.exit()
         }
@@ -50,12 +59,21 @@ fn main() {
 /// never dropped, which would wait for a read of standard input that may never end.
 fn runtime() -> anyhow::Result<&'static Runtime> {
     let threads = thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
-    Ok(Box::leak(Box::new(Builder::new_multi_thread().worker_threads(threads).enable_all().build()?)))
+    Ok(Box::leak(Box::new(
+        Builder::new_multi_thread()
+            .worker_threads(threads)
+            .enable_all()
+            .build()?,
+    )))
 }
 
 /// How this program is run as an executor.
 fn executor_command() -> anyhow::Result<Vec<OsString>> {
-    Ok(vec![env::current_exe()?.into(), "serve".into(), "executor".into()])
+    Ok(vec![
+        env::current_exe()?.into(),
+        "serve".into(),
+        "executor".into(),
+    ])
 }
 
 async fn run(command: Command) -> anyhow::Result<i32> {
@@ -71,7 +89,9 @@ async fn run(command: Command) -> anyhow::Result<i32> {
             let telemetry = telemetry::init("deckhand", Default::default(), "warn")?;
             listen::raise_descriptor_limit();
             let connection = Connection::open(call.client().clone(), executor_command()?).await?;
-            let code = commands::call(&connection, *call).instrument(tracing::info_span!("deckhand")).await;
+            let code = commands::call(&connection, *call)
+                .instrument(tracing::info_span!("deckhand"))
+                .await;
             connection.close().await;
             telemetry.flush().await;
             code

@@ -34,14 +34,22 @@ fn excerpt(text: &str) -> String {
     match lines.len().checked_sub(HEAD_LINES + TAIL_LINES + 1) {
         None | Some(0) => lines.join("\n"),
         Some(over) => {
-            let (head, tail) = (lines[..HEAD_LINES].join("\n"), lines[lines.len() - TAIL_LINES..].join("\n"));
+            let (head, tail) = (
+                lines[..HEAD_LINES].join("\n"),
+                lines[lines.len() - TAIL_LINES..].join("\n"),
+            );
             format!("{head}\n    … {} more lines\n{tail}", over + 1)
         }
     }
 }
 
 fn quoted(text: &str) -> String {
-    styled(format!("  │ {}", inert(&excerpt(text)).replace('\n', "\n  │ "))).dim().to_string()
+    styled(format!(
+        "  │ {}",
+        inert(&excerpt(text)).replace('\n', "\n  │ ")
+    ))
+    .dim()
+    .to_string()
 }
 
 impl Progress {
@@ -49,9 +57,10 @@ impl Progress {
     pub fn new(steps_budget: u32, before: Option<&v1::Run>) -> Self {
         let spinner = ProgressBar::new_spinner().with_message("opening a terminal");
         spinner.enable_steady_tick(TICK);
-        let usage = before
-            .and_then(|run| run.usage)
-            .unwrap_or(v1::Usage { cost_usd: Some(0.0), ..Default::default() });
+        let usage = before.and_then(|run| run.usage).unwrap_or(v1::Usage {
+            cost_usd: Some(0.0),
+            ..Default::default()
+        });
         Self {
             spinner,
             steps: before.map_or(0, |run| run.steps_used),
@@ -70,9 +79,11 @@ impl Progress {
                 text::add(&mut self.usage, reply.usage);
                 Some(reply_lines(&reply))
             }
-            Some(Kind::Observation(observation)) if !self.only_claims => {
-                Some(quoted(observation.text.trim_start_matches("New Terminal Output:\n")))
-            }
+            Some(Kind::Observation(observation)) if !self.only_claims => Some(quoted(
+                observation
+                    .text
+                    .trim_start_matches("New Terminal Output:\n"),
+            )),
             // The first prompt is no news.
             Some(Kind::Note(note)) if self.steps > 0 => Some(quoted(&note.text)),
             Some(Kind::Compacted(compacted)) => {
@@ -86,22 +97,36 @@ impl Progress {
                     .to_string(),
                 )
             }
-            Some(Kind::Checked(checked)) if !checked.passed => {
-                Some(format!("{}\n{}", styled("The check failed.").red(), quoted(&checked.output)))
-            }
+            Some(Kind::Checked(checked)) if !checked.passed => Some(format!(
+                "{}\n{}",
+                styled("The check failed.").red(),
+                quoted(&checked.output)
+            )),
             Some(Kind::Started(_)) => return,
             _ => None,
         };
-        shown.into_iter().for_each(|lines| self.spinner.suspend(|| text::remark(&lines)));
+        shown
+            .into_iter()
+            .for_each(|lines| self.spinner.suspend(|| text::remark(&lines)));
         let (steps, budget, spent) = (self.steps, self.steps_budget, text::spent(&self.usage));
-        self.spinner.set_message(format!("waiting for {waits_for} · {steps} of {budget} steps, {spent}"));
+        self.spinner.set_message(format!(
+            "waiting for {waits_for} · {steps} of {budget} steps, {spent}"
+        ));
     }
 }
 
 fn reply_lines(reply: &v1::Reply) -> String {
-    let words = if reply.plan.is_empty() { &reply.analysis } else { &reply.plan };
+    let words = if reply.plan.is_empty() {
+        &reply.analysis
+    } else {
+        &reply.plan
+    };
     let lines = [
-        format!("\n{} {}", styled(format!("Step {}", reply.step)).bold(), text::line(words, 400)),
+        format!(
+            "\n{} {}",
+            styled(format!("Step {}", reply.step)).bold(),
+            text::line(words, 400)
+        ),
         excerpt(&result::commands(&reply.commands))
             .lines()
             .map(|line| styled(line).cyan().to_string())
@@ -113,7 +138,11 @@ fn reply_lines(reply: &v1::Reply) -> String {
             String::new()
         },
     ];
-    lines.into_iter().filter(|line| !line.is_empty()).collect::<Vec<_>>().join("\n")
+    lines
+        .into_iter()
+        .filter(|line| !line.is_empty())
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 impl Drop for Progress {

@@ -67,7 +67,9 @@ pub fn json(run: &v1::Run) -> Value {
 fn standing(run: &v1::Run) -> StyledObject<String> {
     let reason = value_name(run.incomplete_reason, IncompleteReason::as_str_name);
     let reason = reason.or_else(|| value_name(run.failure_reason, v1::FailureReason::as_str_name));
-    let name = outcome(run).or_else(|| value_name(run.state, v1::RunState::as_str_name)).unwrap_or_default();
+    let name = outcome(run)
+        .or_else(|| value_name(run.state, v1::RunState::as_str_name))
+        .unwrap_or_default();
     let words = style(reason.map_or(name.clone(), |reason| format!("{name} ({reason})")));
     match run.run_outcome() {
         RunOutcome::Completed => words.green(),
@@ -81,7 +83,10 @@ fn standing(run: &v1::Run) -> StyledObject<String> {
 pub fn commands(commands: &[v1::Command]) -> String {
     let lines = |command: &v1::Command| match command.keystrokes.as_str() {
         "" => format!("  (wait up to {} s)", command.duration),
-        keys => format!("  $ {}", inert(keys.strip_suffix('\n').unwrap_or(keys)).replace('\n', "\n    ")),
+        keys => format!(
+            "  $ {}",
+            inert(keys.strip_suffix('\n').unwrap_or(keys)).replace('\n', "\n    ")
+        ),
     };
     commands.iter().map(lines).collect::<Vec<_>>().join("\n")
 }
@@ -93,13 +98,17 @@ fn next_command(run: &v1::Run, flag: &str) -> String {
         IncompleteReason::MaxCost => " --max-cost USD".to_owned(),
         IncompleteReason::MaxTotalTokens => " --max-total-tokens N".to_owned(),
         IncompleteReason::MaxTime => " --max-time TIME".to_owned(),
-        IncompleteReason::ContextBudget => " --compaction on (or a model with a larger window)".to_owned(),
+        IncompleteReason::ContextBudget => {
+            " --compaction on (or a model with a larger window)".to_owned()
+        }
         _ => String::new(),
     };
     match run.run_outcome() {
         RunOutcome::Unspecified => format!("deckhand watch {id}"),
         RunOutcome::Completed => format!("deckhand export {id} --format html --output report.html"),
-        RunOutcome::AwaitingConfirm => format!("deckhand approve {id}, or deckhand deny {id} --message WHY"),
+        RunOutcome::AwaitingConfirm => {
+            format!("deckhand approve {id}, or deckhand deny {id} --message WHY")
+        }
         _ => format!("deckhand resume {id}{more}"),
     }
 }
@@ -121,9 +130,17 @@ pub fn print(connection: &Connection, run: &v1::Run) -> anyhow::Result<()> {
         ("task", text::line(&run.task, 100)),
         ("model", run.model.clone()),
         ("used", used),
-        ("check", run.check_passed.map_or("", |passed| if passed { "passed" } else { "failed" }).to_owned()),
+        (
+            "check",
+            run.check_passed
+                .map_or("", |passed| if passed { "passed" } else { "failed" })
+                .to_owned(),
+        ),
         ("so far", run.partial_summary.clone()),
-        ("pending", commands(&run.pending_commands).trim_start().to_owned()),
+        (
+            "pending",
+            commands(&run.pending_commands).trim_start().to_owned(),
+        ),
         (
             "terminal",
             if run.tmux_socket.is_empty() {
@@ -135,9 +152,17 @@ pub fn print(connection: &Connection, run: &v1::Run) -> anyhow::Result<()> {
         ("next", next_command(run, &connection.flag)),
     ];
     let field = |(name, value): &(&str, String)| {
-        format!("  {:<9}{}\n", style(name).dim(), inert(value).replace('\n', "\n           "))
+        format!(
+            "  {:<9}{}\n",
+            style(name).dim(),
+            inert(value).replace('\n', "\n           ")
+        )
     };
-    let fields: String = fields.iter().filter(|(_, value)| !value.is_empty()).map(field).collect();
+    let fields: String = fields
+        .iter()
+        .filter(|(_, value)| !value.is_empty())
+        .map(field)
+        .collect();
     text::emit(format!("{}\n{fields}", standing(run).bold()).as_bytes())
 }
 
@@ -145,11 +170,16 @@ pub fn print_page(connection: &Connection, page: &v1::ListRunsResponse) -> anyho
     let more = Some(&page.next_page_token).filter(|token| !token.is_empty());
     if connection.wants_json {
         let mut object = json!({"runs": page.runs.iter().map(json).collect::<Vec<_>>()});
-        more.into_iter().for_each(|token| object["next_page_token"] = json!(token));
+        more.into_iter()
+            .for_each(|token| object["next_page_token"] = json!(token));
         return text::emit_json(&object);
     }
     let row = |run: &v1::Run| {
-        let started = run.created_at.get(..16).unwrap_or_default().replace('T', " ");
+        let started = run
+            .created_at
+            .get(..16)
+            .unwrap_or_default()
+            .replace('T', " ");
         format!(
             "{:<18}{started:<18}{:<31}{:>5}  {}\n",
             run.run_id,
@@ -158,9 +188,17 @@ pub fn print_page(connection: &Connection, page: &v1::ListRunsResponse) -> anyho
             text::line(&run.task, 46)
         )
     };
-    let head = style(format!("{:<18}{:<18}{:<31}STEPS  TASK", "RUN", "STARTED (UTC)", "OUTCOME")).dim();
+    let head = style(format!(
+        "{:<18}{:<18}{:<31}STEPS  TASK",
+        "RUN", "STARTED (UTC)", "OUTCOME"
+    ))
+    .dim();
     text::emit(format!("{head}\n{}", page.runs.iter().map(row).collect::<String>()).as_bytes())?;
-    more.into_iter()
-        .for_each(|token| text::remark(&format!("There are more: add --page-token {}", inert(token))));
+    more.into_iter().for_each(|token| {
+        text::remark(&format!(
+            "There are more: add --page-token {}",
+            inert(token)
+        ))
+    });
     Ok(())
 }

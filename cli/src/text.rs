@@ -30,8 +30,12 @@ pub fn inert(text: &str) -> String {
 
 /// [`inert`], in one line of at most `width` columns.
 pub fn line(text: &str, width: usize) -> String {
-    console::truncate_str(&inert(&text.split_whitespace().collect::<Vec<_>>().join(" ")), width, "…")
-        .into_owned()
+    console::truncate_str(
+        &inert(&text.split_whitespace().collect::<Vec<_>>().join(" ")),
+        width,
+        "…",
+    )
+    .into_owned()
 }
 
 /// Writes to standard output. A reader that has left, as `head` does, is no error.
@@ -61,7 +65,11 @@ pub fn complain(error: &anyhow::Error) {
 }
 
 pub fn counted(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", indicatif::HumanCount(number), if number == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        indicatif::HumanCount(number),
+        if number == 1 { "" } else { "s" }
+    )
 }
 
 pub fn time(seconds: f64) -> String {
@@ -74,8 +82,11 @@ pub fn time(seconds: f64) -> String {
 
 /// Tokens, and their cost if it is known.
 pub fn spent(usage: &v1::Usage) -> String {
-    let cost =
-        usage.cost_usd.filter(|cost| *cost > 0.0).map(|cost| format!(", ${cost:.4}")).unwrap_or_default();
+    let cost = usage
+        .cost_usd
+        .filter(|cost| *cost > 0.0)
+        .map(|cost| format!(", ${cost:.4}"))
+        .unwrap_or_default();
     counted(usage.prompt_tokens + usage.completion_tokens, "token") + &cost
 }
 
@@ -83,5 +94,8 @@ pub fn add(total: &mut v1::Usage, more: Option<v1::Usage>) {
     let more = more.unwrap_or_default();
     total.prompt_tokens += more.prompt_tokens;
     total.completion_tokens += more.completion_tokens;
-    total.cost_usd = total.cost_usd.zip(more.cost_usd).map(|(so_far, more)| so_far + more);
+    total.cost_usd = total
+        .cost_usd
+        .zip(more.cost_usd)
+        .map(|(so_far, more)| so_far + more);
 }

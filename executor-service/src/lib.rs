@@ -34,7 +34,12 @@ pub struct Options {
     #[arg(long, env = "DECKHAND_GRACE", value_name = "TIME", default_value = "30m", value_parser = flags::duration)]
     pub grace: Duration,
     /// The most sessions open at once.
-    #[arg(long, env = "DECKHAND_MAX_SESSIONS", value_name = "N", default_value_t = 2000)]
+    #[arg(
+        long,
+        env = "DECKHAND_MAX_SESSIONS",
+        value_name = "N",
+        default_value_t = 2000
+    )]
     pub max_sessions: usize,
     /// When a session closes, end its daemons too.
     #[arg(long, env = "DECKHAND_REAP", value_parser = clap::builder::BoolishValueParser::new())]
@@ -61,18 +66,27 @@ pub struct Executor {
 
 impl Executor {
     pub fn new(options: Options) -> anyhow::Result<Self> {
-        Ok(Self { programs: Programs::find(options.tmux.clone())?, options })
+        Ok(Self {
+            programs: Programs::find(options.tmux.clone())?,
+            options,
+        })
     }
 
     /// Serves until it has drained after `shutdown`, or has been idle for long enough.
-    pub async fn serve(self, listener: Listener, shutdown: CancellationToken) -> anyhow::Result<()> {
+    pub async fn serve(
+        self,
+        listener: Listener,
+        shutdown: CancellationToken,
+    ) -> anyhow::Result<()> {
         tokio::task::spawn_blocking(session::sweep);
         let draining = shutdown.child_token();
         let sessions = Sessions::new(self.options, self.programs, draining.clone());
         let service = ExecutorServiceServer::new(Service(sessions.clone()))
             .max_decoding_message_size(MAX_MESSAGE_BYTES);
         let routes = Routes::new(InterceptedService::new(service, listener.gate.clone()));
-        listener.serve(routes, SERVICE_NAME, draining, sessions.finished()).await
+        listener
+            .serve(routes, SERVICE_NAME, draining, sessions.finished())
+            .await
     }
 }
 
@@ -80,7 +94,12 @@ impl Executor {
 #[derive(Debug, clap::Args)]
 pub struct ServeArgs {
     /// How logs are written to standard error.
-    #[arg(long, env = "DECKHAND_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    #[arg(
+        long,
+        env = "DECKHAND_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text"
+    )]
     log_format: LogFormat,
     #[command(flatten)]
     listen: ListenArgs,

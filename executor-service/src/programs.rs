@@ -23,33 +23,54 @@ pub struct Programs {
 
 impl Programs {
     pub fn find(tmux: Option<PathBuf>) -> anyhow::Result<Self> {
-        let bundled =
-            || Some(env::current_exe().ok()?.with_file_name(BUNDLED_TMUX)).filter(|path| path.is_file());
+        let bundled = || {
+            Some(env::current_exe().ok()?.with_file_name(BUNDLED_TMUX))
+                .filter(|path| path.is_file())
+        };
         let tmux = tmux.or_else(bundled).or_else(|| on_path("tmux"));
-        let tmux =
-            tmux.context("tmux is not on PATH; install it, for example with `apt-get install tmux`")?;
+        let tmux = tmux
+            .context("tmux is not on PATH; install it, for example with `apt-get install tmux`")?;
         let tmux = std::path::absolute(tmux)?;
         check_version(&tmux)?;
         let bash = on_path("bash").context("bash is not on PATH; install it")?;
-        let sh = Some(PathBuf::from("/bin/sh")).filter(|path| path.is_file()).unwrap_or_else(|| bash.clone());
+        let sh = Some(PathBuf::from("/bin/sh"))
+            .filter(|path| path.is_file())
+            .unwrap_or_else(|| bash.clone());
         Ok(Self { tmux, bash, sh })
     }
 }
 
 fn on_path(name: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
-    env::split_paths(&path).map(|folder| folder.join(name)).find(|path| path.is_absolute() && path.is_file())
+    env::split_paths(&path)
+        .map(|folder| folder.join(name))
+        .find(|path| path.is_absolute() && path.is_file())
 }
 
 fn check_version(tmux: &Path) -> anyhow::Result<()> {
-    let output =
-        Command::new(tmux).arg("-V").output().with_context(|| format!("cannot run {}", tmux.display()))?;
-    ensure!(output.status.success(), "cannot run tmux: {}", String::from_utf8_lossy(&output.stderr).trim());
+    let output = Command::new(tmux)
+        .arg("-V")
+        .output()
+        .with_context(|| format!("cannot run {}", tmux.display()))?;
+    ensure!(
+        output.status.success(),
+        "cannot run tmux: {}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
     let version = String::from_utf8_lossy(&output.stdout);
-    let mut numbers = version.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok());
+    let mut numbers = version
+        .split(|c: char| !c.is_ascii_digit())
+        .filter_map(|digits| digits.parse().ok());
     let (major, minor) = OLDEST_TMUX;
     // A build from git has no number.
-    let is_recent = numbers.next().zip(numbers.next()).is_none_or(|found| found >= OLDEST_TMUX);
-    ensure!(is_recent, "{} is too old; install tmux {major}.{minor} or later", version.trim());
+    let is_recent = numbers
+        .next()
+        .zip(numbers.next())
+        .is_none_or(|found| found >= OLDEST_TMUX);
+    ensure!(
+        is_recent,
+        "{} is too old; install tmux {major}.{minor} or later",
+        version.trim()
+    );
     Ok(())
 }

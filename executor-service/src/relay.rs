@@ -19,20 +19,27 @@ use tonic::Status;
 fn detached_executor() -> anyhow::Result<PathBuf> {
     // A sandbox that shares /tmp with its host must not be handed the host's executor.
     let sandbox = fs::metadata("/proc/self/ns/mnt").map_or(0, |namespace| namespace.ino());
-    let socket = daemon::socket_folder()?.join(format!("relay-{}-{sandbox}.sock", env!("CARGO_PKG_VERSION")));
+    let socket = daemon::socket_folder()?.join(format!(
+        "relay-{}-{sandbox}.sock",
+        env!("CARGO_PKG_VERSION")
+    ));
     let mut server = Command::new(env::current_exe()?);
     server
         .args(["serve", "--exit-when-idle", "30s", "--listen"])
         .arg(Address::Unix(socket.clone()).to_string());
     // The socket is its owner's alone, and the caller brings no token.
-    server.env_remove("DECKHAND_TOKEN").env_remove("DECKHAND_TOKEN_FILE");
+    server
+        .env_remove("DECKHAND_TOKEN")
+        .env_remove("DECKHAND_TOKEN_FILE");
     daemon::ensure_listening(&socket, server)?;
     Ok(socket)
 }
 
 /// Carries one connection over standard input and output.
 pub async fn stdio() -> anyhow::Result<()> {
-    let (mut from_executor, mut to_executor) = UnixStream::connect(detached_executor()?).await?.into_split();
+    let (mut from_executor, mut to_executor) = UnixStream::connect(detached_executor()?)
+        .await?
+        .into_split();
     let (mut stdin, mut stdout) = (io::stdin(), io::stdout());
     tokio::select! {
         copied = io::copy(&mut stdin, &mut to_executor) => copied?,
@@ -55,12 +62,16 @@ pub struct CallArgs {
 
 /// Makes one call, and prints `0 RESPONSE` or `CODE MESSAGE DETAILS`, each but the code in base64.
 pub async fn call(args: CallArgs) -> anyhow::Result<()> {
-    let channel = dial::dial(&Address::Unix(detached_executor()?), &Credentials::default())?;
+    let channel = dial::dial(
+        &Address::Unix(detached_executor()?),
+        &Credentials::default(),
+    )?;
     let mut client = dial::executor_client(channel);
     let reattached = match &args.reattach {
-        Some(request) => {
-            client.reattach(decode::<deckhand_proto::v1::ReattachRequest>(request)?).await.map(drop)
-        }
+        Some(request) => client
+            .reattach(decode::<deckhand_proto::v1::ReattachRequest>(request)?)
+            .await
+            .map(drop),
         None => Ok(()),
     };
     let answer = match reattached {
@@ -115,6 +126,8 @@ fn decode<M: Message + Default>(argument: &str) -> anyhow::Result<M> {
         Some(path) => fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?,
         None => argument.to_owned(),
     };
-    let bytes = BASE64_STANDARD.decode(text.trim()).context("the request is not base64")?;
+    let bytes = BASE64_STANDARD
+        .decode(text.trim())
+        .context("the request is not base64")?;
     M::decode(&bytes[..]).context("the request is not this method's protobuf message")
 }

@@ -45,7 +45,9 @@ impl Entry {
                 return false;
             }
             let old = std::mem::replace(&mut binding.peer, peer);
-            binding.fenced.extend((epoch > binding.epoch).then_some(old));
+            binding
+                .fenced
+                .extend((epoch > binding.epoch).then_some(old));
             binding.fenced.retain(|peer| !peer.gone.is_cancelled());
             binding.epoch = epoch;
             true
@@ -90,9 +92,18 @@ pub struct Sessions {
 
 impl Sessions {
     pub fn new(options: Options, programs: Programs, draining: CancellationToken) -> Arc<Self> {
-        let gauge = global::meter("deckhand").i64_up_down_counter("deckhand.sessions.open").build();
+        let gauge = global::meter("deckhand")
+            .i64_up_down_counter("deckhand.sessions.open")
+            .build();
         let (entries, count) = (Mutex::default(), watch::Sender::new(0));
-        Arc::new(Self { options, draining, programs: Arc::new(programs), entries, count, gauge })
+        Arc::new(Self {
+            options,
+            draining,
+            programs: Arc::new(programs),
+            entries,
+            count,
+            gauge,
+        })
     }
 
     pub fn count(&self) -> usize {
@@ -108,8 +119,13 @@ impl Sessions {
         (peer, epoch): (Peer, u64),
     ) -> Result<Arc<Entry>, Status> {
         let mut entries = self.entries.lock();
-        let is_repeat = |entry: &&Arc<Entry>| entry.request_id == request_id && !entry.closing.is_cancelled();
-        if let Some(entry) = entries.values().find(is_repeat).filter(|_| !request_id.is_empty()) {
+        let is_repeat =
+            |entry: &&Arc<Entry>| entry.request_id == request_id && !entry.closing.is_cancelled();
+        if let Some(entry) = entries
+            .values()
+            .find(is_repeat)
+            .filter(|_| !request_id.is_empty())
+        {
             return entry.bind(peer, epoch).map(|()| entry.clone());
         }
         let limit = self.options.max_sessions;
@@ -125,7 +141,11 @@ impl Sessions {
             secret: Uuid::new_v4().simple().to_string(),
             session,
             request_id,
-            binding: watch::Sender::new(Binding { peer, epoch, fenced: Vec::new() }),
+            binding: watch::Sender::new(Binding {
+                peer,
+                epoch,
+                fenced: Vec::new(),
+            }),
             closing: CancellationToken::new(),
             closed: CancellationToken::new(),
         });
@@ -136,8 +156,13 @@ impl Sessions {
 
         let (sessions, owned) = (self.clone(), entry.clone());
         tokio::spawn(async move {
-            let Options { no_syscall_evidence, reap, .. } = sessions.options;
-            let abandoned = owned.abandoned(grace.unwrap_or(sessions.options.grace), &sessions.draining);
+            let Options {
+                no_syscall_evidence,
+                reap,
+                ..
+            } = sessions.options;
+            let abandoned =
+                owned.abandoned(grace.unwrap_or(sessions.options.grace), &sessions.draining);
             let end = async {
                 owned.closing.run_until_cancelled(abandoned).await;
                 owned.closing.cancel();
@@ -161,8 +186,15 @@ impl Sessions {
     }
 
     fn find(&self, id: &str) -> Result<Arc<Entry>, Status> {
-        let entry = self.entries.lock().get(id).filter(|entry| !entry.closing.is_cancelled()).cloned();
-        entry.ok_or_else(|| Reason::SESSION_NOT_FOUND.status("there is no such session; it may have closed"))
+        let entry = self
+            .entries
+            .lock()
+            .get(id)
+            .filter(|entry| !entry.closing.is_cancelled())
+            .cloned();
+        entry.ok_or_else(|| {
+            Reason::SESSION_NOT_FOUND.status("there is no such session; it may have closed")
+        })
     }
 
     /// The session, if it is bound to this connection.
@@ -174,7 +206,8 @@ impl Sessions {
         } else if binding.fenced.iter().any(|old| old.id == peer.id) {
             Err(fenced())
         } else {
-            Err(Reason::NOT_ATTACHED.status("the session is not attached to this connection; call Reattach"))
+            Err(Reason::NOT_ATTACHED
+                .status("the session is not attached to this connection; call Reattach"))
         }
     }
 
@@ -191,13 +224,22 @@ impl Sessions {
     pub async fn finished(&self) {
         tokio::select! { () = self.draining.cancelled() => {}, () = self.idle() => self.draining.cancel() }
         let mut count = self.count.subscribe();
-        let _ = tokio::time::timeout(self.options.drain_timeout, count.wait_for(|open| *open == 0)).await;
-        self.entries.lock().values().for_each(|entry| entry.closing.cancel());
+        let _ = tokio::time::timeout(
+            self.options.drain_timeout,
+            count.wait_for(|open| *open == 0),
+        )
+        .await;
+        self.entries
+            .lock()
+            .values()
+            .for_each(|entry| entry.closing.cancel());
         let _ = count.wait_for(|open| *open == 0).await;
     }
 
     async fn idle(&self) {
-        let Some(limit) = self.options.exit_when_idle else { return std::future::pending().await };
+        let Some(limit) = self.options.exit_when_idle else {
+            return std::future::pending().await;
+        };
         let mut count = self.count.subscribe();
         loop {
             let _ = count.wait_for(|open| *open == 0).await;

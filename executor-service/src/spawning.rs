@@ -35,7 +35,10 @@ pub async fn spawn(command: Command) -> io::Result<Child> {
 }
 
 pub fn pid_of(child: &Child) -> io::Result<Pid> {
-    child.id().and_then(|id| Pid::from_raw(id.cast_signed())).ok_or(io::ErrorKind::NotFound.into())
+    child
+        .id()
+        .and_then(|id| Pid::from_raw(id.cast_signed()))
+        .ok_or(io::ErrorKind::NotFound.into())
 }
 
 /// Readies a process to have the user's commands below it. As a subreaper, it keeps their daemons its descendants.
@@ -49,7 +52,9 @@ pub fn host_commands(command: &mut Command, when_executor_dies: Option<Signal>) 
                 libc::signal(signal, libc::SIG_DFL);
             }
             rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-            Ok(rustix::process::set_parent_process_death_signal(when_executor_dies)?)
+            Ok(rustix::process::set_parent_process_death_signal(
+                when_executor_dies,
+            )?)
         });
     }
 }

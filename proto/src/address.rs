@@ -24,8 +24,12 @@ impl FromStr for Address {
         };
         match text.split_once(':') {
             Some(("unix", path)) if !path.is_empty() => Ok(Self::Unix(path.into())),
-            Some(("exec", command)) if !command.trim().is_empty() => Ok(Self::Exec(command.to_owned())),
-            _ if text.rsplit_once(':').is_some_and(is_host_and_port) => Ok(Self::Tcp(text.to_owned())),
+            Some(("exec", command)) if !command.trim().is_empty() => {
+                Ok(Self::Exec(command.to_owned()))
+            }
+            _ if text.rsplit_once(':').is_some_and(is_host_and_port) => {
+                Ok(Self::Tcp(text.to_owned()))
+            }
             _ => Err(BadAddress(text.to_owned())),
         }
     }
@@ -47,14 +51,27 @@ mod tests {
 
     #[test]
     fn addresses_print_as_they_parse() {
-        for text in ["unix:/a b/c.sock", "host:1", "[::1]:7070", "exec:ssh h deckhand-executor stdio"] {
+        for text in [
+            "unix:/a b/c.sock",
+            "host:1",
+            "[::1]:7070",
+            "exec:ssh h deckhand-executor stdio",
+        ] {
             assert_eq!(text.parse::<Address>().unwrap().to_string(), text);
         }
     }
 
     #[test]
     fn other_text_is_refused() {
-        for text in ["", "host", "http://host:1", "unix:", "exec: ", ":80", "host:99999"] {
+        for text in [
+            "",
+            "host",
+            "http://host:1",
+            "unix:",
+            "exec: ",
+            ":80",
+            "host:99999",
+        ] {
             assert!(text.parse::<Address>().is_err(), "{text}");
         }
     }

@@ -17,7 +17,9 @@ struct Chunks<'a>(&'a mpsc::Sender<io::Result<Bytes>>);
 impl Write for Chunks<'_> {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
         let chunk = &data[..data.len().min(CHUNK_BYTES)];
-        self.0.blocking_send(Ok(Bytes::copy_from_slice(chunk))).map_err(|_| io::ErrorKind::BrokenPipe)?;
+        self.0
+            .blocking_send(Ok(Bytes::copy_from_slice(chunk)))
+            .map_err(|_| io::ErrorKind::BrokenPipe)?;
         Ok(chunk.len())
     }
 
@@ -30,13 +32,22 @@ impl Write for Chunks<'_> {
 /// Links inside a folder stay links. Sockets, pipes and devices are left out.
 pub fn pack(path: &Path, chunks: &mpsc::Sender<io::Result<Bytes>>) {
     let is_contents = path.as_os_str().as_encoded_bytes().ends_with(b"/.");
-    let name = path.file_name().filter(|_| !is_contents).unwrap_or(".".as_ref());
+    let name = path
+        .file_name()
+        .filter(|_| !is_contents)
+        .unwrap_or(".".as_ref());
     let mut archive = tar::Builder::new(BufWriter::with_capacity(CHUNK_BYTES, Chunks(chunks)));
     archive.follow_symlinks(false);
     let packed = fs::canonicalize(path).and_then(|path| append(&mut archive, &path, name.as_ref()));
     // The error goes first: dropping the builder writes an end mark, which would pass for success.
-    if let Err(error) = packed.and_then(|()| archive.finish()).and_then(|()| archive.get_mut().flush()) {
-        let error = io::Error::new(error.kind(), format!("cannot read {}: {error}", path.display()));
+    if let Err(error) = packed
+        .and_then(|()| archive.finish())
+        .and_then(|()| archive.get_mut().flush())
+    {
+        let error = io::Error::new(
+            error.kind(),
+            format!("cannot read {}: {error}", path.display()),
+        );
         let _ = chunks.blocking_send(Err(error));
     }
 }
@@ -57,10 +68,19 @@ fn append(archive: &mut tar::Builder<impl Write>, path: &Path, name: &Path) -> i
 
 /// Unpacks into `folder`, and nowhere else: `..`, absolute paths and links that lead out are not followed.
 pub fn unpack(archive: impl Read, folder: &Path) -> io::Result<()> {
-    fs::create_dir_all(folder).and_then(|()| tar::Archive::new(archive).unpack(folder)).map_err(|error| {
-        let kind = error.kind();
-        io::Error::new(kind, format!("cannot unpack into {}: {:#}", folder.display(), anyhow::anyhow!(error)))
-    })
+    fs::create_dir_all(folder)
+        .and_then(|()| tar::Archive::new(archive).unpack(folder))
+        .map_err(|error| {
+            let kind = error.kind();
+            io::Error::new(
+                kind,
+                format!(
+                    "cannot unpack into {}: {:#}",
+                    folder.display(),
+                    anyhow::anyhow!(error)
+                ),
+            )
+        })
 }
 
 #[cfg(test)]
@@ -88,7 +108,10 @@ mod tests {
         entry(&mut archive, "door", Some(root.path()));
         entry(&mut archive, "door/linked", None);
         assert!(unpack(&archive.into_inner().unwrap()[..], &root.path().join("in")).is_err());
-        let names: Vec<_> = fs::read_dir(root.path()).unwrap().map(|e| e.unwrap().file_name()).collect();
+        let names: Vec<_> = fs::read_dir(root.path())
+            .unwrap()
+            .map(|e| e.unwrap().file_name())
+            .collect();
         assert_eq!(names, ["in"]);
     }
 }

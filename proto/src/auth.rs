@@ -21,7 +21,11 @@ pub struct Caller(pub String);
 impl Caller {
     /// With no tokens, only the owner of the socket or the process can call.
     pub fn of<T>(request: &Request<T>) -> String {
-        request.extensions().get::<Self>().map_or("local", |caller| &caller.0).to_owned()
+        request
+            .extensions()
+            .get::<Self>()
+            .map_or("local", |caller| &caller.0)
+            .to_owned()
     }
 }
 
@@ -42,7 +46,10 @@ pub struct Gate {
 impl Gate {
     /// Reads `NAME:TOKEN` lines. A line with no name is named `default`.
     pub fn parse(lines: &str, calls_per_second: Option<u32>) -> anyhow::Result<Self> {
-        let lines = lines.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+        let lines = lines
+            .lines()
+            .map(str::trim)
+            .filter(|line| !line.is_empty() && !line.starts_with('#'));
         let tokens = lines.map(|line| {
             let (name, secret) = split(line);
             ensure!(
@@ -53,8 +60,13 @@ impl Gate {
             let calls = Mutex::new((Instant::now(), 0));
             Ok(Token { name: name.to_owned(), secret: secret.to_owned(), calls })
         });
-        let tokens = tokens.collect::<anyhow::Result<_>>().context("cannot use the tokens")?;
-        Ok(Self { tokens: Arc::new(tokens), calls_per_second })
+        let tokens = tokens
+            .collect::<anyhow::Result<_>>()
+            .context("cannot use the tokens")?;
+        Ok(Self {
+            tokens: Arc::new(tokens),
+            calls_per_second,
+        })
     }
 
     pub fn is_open(&self) -> bool {
@@ -62,14 +74,19 @@ impl Gate {
     }
 
     fn count_call(&self, token: &Token) -> Result<(), Status> {
-        let Some(limit) = self.calls_per_second else { return Ok(()) };
+        let Some(limit) = self.calls_per_second else {
+            return Ok(());
+        };
         let mut calls = token.calls.lock().unwrap_or_else(PoisonError::into_inner);
         if calls.0.elapsed() >= Duration::from_secs(1) {
             *calls = (Instant::now(), 0);
         }
         calls.1 = calls.1.saturating_add(1);
         if calls.1 > limit {
-            let message = format!("over the limit of {limit} calls a second for the token {}", token.name);
+            let message = format!(
+                "over the limit of {limit} calls a second for the token {}",
+                token.name
+            );
             return Err(Reason::LIMIT_EXCEEDED.status(message));
         }
         Ok(())
@@ -78,7 +95,10 @@ impl Gate {
 
 /// Splits `NAME:TOKEN`, so that one line serves both a server and its client.
 pub(crate) fn split(line: &str) -> (&str, &str) {
-    line.split_once(':').map_or(("default", line.trim()), |(name, secret)| (name.trim(), secret.trim()))
+    line.split_once(':')
+        .map_or(("default", line.trim()), |(name, secret)| {
+            (name.trim(), secret.trim())
+        })
 }
 
 impl Interceptor for Gate {
@@ -86,14 +106,26 @@ impl Interceptor for Gate {
         if self.is_open() {
             return Ok(request);
         }
-        let header = request.metadata().get("authorization").map(|value| value.as_bytes());
-        let offered = header.and_then(|value| value.strip_prefix(b"Bearer ")).ok_or_else(|| {
-            Status::unauthenticated("this service needs a token; pass --token or set DECKHAND_TOKEN")
-        })?;
+        let header = request
+            .metadata()
+            .get("authorization")
+            .map(|value| value.as_bytes());
+        let offered = header
+            .and_then(|value| value.strip_prefix(b"Bearer "))
+            .ok_or_else(|| {
+                Status::unauthenticated(
+                    "this service needs a token; pass --token or set DECKHAND_TOKEN",
+                )
+            })?;
         // Every token is compared, so the time taken does not tell which one came close.
-        let matching: Vec<_> =
-            self.tokens.iter().filter(|token| token.secret.as_bytes().ct_eq(offered).into()).collect();
-        let token = matching.first().ok_or_else(|| Status::unauthenticated("the token is not accepted"))?;
+        let matching: Vec<_> = self
+            .tokens
+            .iter()
+            .filter(|token| token.secret.as_bytes().ct_eq(offered).into())
+            .collect();
+        let token = matching
+            .first()
+            .ok_or_else(|| Status::unauthenticated("the token is not accepted"))?;
         self.count_call(token)?;
         request.extensions_mut().insert(Caller(token.name.clone()));
         Ok(request)
@@ -106,13 +138,16 @@ mod tests {
 
     fn call(gate: &mut Gate, token: &str) -> Result<String, Status> {
         let mut request = Request::new(());
-        request.metadata_mut().insert("authorization", format!("Bearer {token}").parse().unwrap());
+        request
+            .metadata_mut()
+            .insert("authorization", format!("Bearer {token}").parse().unwrap());
         gate.call(request).map(|request| Caller::of(&request))
     }
 
     #[test]
     fn a_token_names_its_caller() {
-        let mut gate = Gate::parse("# team\nci: 0123456789abcdef\n\nfedcba9876543210\n", None).unwrap();
+        let mut gate =
+            Gate::parse("# team\nci: 0123456789abcdef\n\nfedcba9876543210\n", None).unwrap();
         assert_eq!(call(&mut gate, "0123456789abcdef").unwrap(), "ci");
         assert_eq!(call(&mut gate, "fedcba9876543210").unwrap(), "default");
         assert!(call(&mut gate, "0123456789abcde").is_err());
@@ -128,7 +163,11 @@ mod tests {
     #[test]
     fn calls_past_the_rate_are_refused_by_name() {
         let mut gate = Gate::parse("ci:0123456789abcdef", Some(2)).unwrap();
-        let refusal = (0..100).find_map(|_| call(&mut gate, "0123456789abcdef").err()).unwrap();
-        assert!(Reason::LIMIT_EXCEEDED.is(&refusal) && refusal.message().contains("2 calls a second"));
+        let refusal = (0..100)
+            .find_map(|_| call(&mut gate, "0123456789abcdef").err())
+            .unwrap();
+        assert!(
+            Reason::LIMIT_EXCEEDED.is(&refusal) && refusal.message().contains("2 calls a second")
+        );
     }
 }

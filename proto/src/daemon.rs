@@ -26,7 +26,10 @@ const MAX_FOLDER_BYTES: usize = 60;
 /// A folder for sockets that is this user's alone. Its leading dot hides it from `rm -rf /tmp/*`.
 pub fn socket_folder() -> anyhow::Result<PathBuf> {
     let folder = short_temp_dir().join(format!(".deckhand-{}", geteuid().as_raw()));
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+    let made = DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(&folder);
     let found = made.and_then(|()| fs::symlink_metadata(&folder));
     let found = found.with_context(|| format!("cannot make {}", folder.display()))?;
     ensure!(
@@ -58,8 +61,14 @@ pub fn ensure_listening(socket: &Path, mut server: Command) -> anyhow::Result<()
         return Ok(());
     }
     let log = socket.with_extension("log");
-    server.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log)?);
-    #[allow(unsafe_code, reason = "std has no stable way to start a child in a new session")]
+    server
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(File::create(&log)?);
+    #[allow(
+        unsafe_code,
+        reason = "std has no stable way to start a child in a new session"
+    )]
     // SAFETY: `setsid` is one system call, and is safe between fork and exec.
     unsafe {
         server.pre_exec(|| rustix::process::setsid().map(drop).map_err(io::Error::from));
@@ -68,9 +77,18 @@ pub fn ensure_listening(socket: &Path, mut server: Command) -> anyhow::Result<()
     let deadline = Instant::now() + START_TIMEOUT;
     while !listens() {
         if child.try_wait()?.is_some() {
-            bail!("{}", fs::read_to_string(&log)?.trim().trim_start_matches("error: "));
+            bail!(
+                "{}",
+                fs::read_to_string(&log)?
+                    .trim()
+                    .trim_start_matches("error: ")
+            );
         }
-        ensure!(Instant::now() < deadline, "the executor did not start; see {}", log.display());
+        ensure!(
+            Instant::now() < deadline,
+            "the executor did not start; see {}",
+            log.display()
+        );
         thread::sleep(START_POLL);
     }
     thread::spawn(move || child.wait());

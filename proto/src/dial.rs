@@ -22,7 +22,9 @@ use crate::{
     auth, is_private_variable,
     listen::{Io, KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT},
     telemetry,
-    v1::{agent_service_client::AgentServiceClient, executor_service_client::ExecutorServiceClient},
+    v1::{
+        agent_service_client::AgentServiceClient, executor_service_client::ExecutorServiceClient,
+    },
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -65,13 +67,23 @@ impl Credentials {
         if let Some((cert, key)) = &self.identity {
             tls = tls.identity(Identity::from_pem(cert, key));
         }
-        Some(self.server_name.iter().fold(tls, ClientTlsConfig::domain_name))
+        Some(
+            self.server_name
+                .iter()
+                .fold(tls, ClientTlsConfig::domain_name),
+        )
     }
 
     fn stamp(&self) -> anyhow::Result<Stamp> {
-        let header = self.token.as_deref().map(|token| format!("Bearer {}", auth::split(token).1).parse());
-        let mut header: Option<AsciiMetadataValue> = header.transpose().context("a token must be ASCII")?;
-        header.iter_mut().for_each(|header| header.set_sensitive(true));
+        let header = self
+            .token
+            .as_deref()
+            .map(|token| format!("Bearer {}", auth::split(token).1).parse());
+        let mut header: Option<AsciiMetadataValue> =
+            header.transpose().context("a token must be ASCII")?;
+        header
+            .iter_mut()
+            .for_each(|header| header.set_sensitive(true));
         Ok(Stamp(header))
     }
 }
@@ -83,7 +95,9 @@ pub struct Stamp(Option<AsciiMetadataValue>);
 impl Interceptor for Stamp {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
         if let Some(token) = &self.0 {
-            request.metadata_mut().insert("authorization", token.clone());
+            request
+                .metadata_mut()
+                .insert("authorization", token.clone());
         }
         if let Some(parent) = telemetry::current_trace().and_then(|parent| parent.parse().ok()) {
             request.metadata_mut().insert("traceparent", parent);
@@ -96,7 +110,9 @@ impl Interceptor for Stamp {
 pub fn dial(address: &Address, credentials: &Credentials) -> anyhow::Result<Channel> {
     let channel = match address.clone() {
         Address::Tcp(address) => match credentials.tls_config() {
-            Some(tls) => endpoint(format!("https://{address}"))?.tls_config(tls).context("bad TLS files")?,
+            Some(tls) => endpoint(format!("https://{address}"))?
+                .tls_config(tls)
+                .context("bad TLS files")?,
             None => endpoint(format!("http://{address}"))?,
         }
         .connect_timeout(CONNECT_TIMEOUT)
@@ -110,7 +126,8 @@ pub fn dial(address: &Address, credentials: &Credentials) -> anyhow::Result<Chan
 /// A channel to a service in this process; see [`crate::listen::Listener::in_memory`].
 pub fn in_memory(io: DuplexStream) -> anyhow::Result<Channel> {
     let mut io = Some(io);
-    let channel = over(move || std::future::ready(io.take().ok_or(io::ErrorKind::BrokenPipe.into())))?;
+    let channel =
+        over(move || std::future::ready(io.take().ok_or(io::ErrorKind::BrokenPipe.into())))?;
     Ok(InterceptedService::new(channel, Stamp(None)))
 }
 
@@ -121,7 +138,9 @@ fn endpoint(uri: String) -> anyhow::Result<Endpoint> {
         .keep_alive_while_idle(true))
 }
 
-fn over<F, T>(mut connect: impl FnMut() -> F + Send + 'static) -> anyhow::Result<tonic::transport::Channel>
+fn over<F, T>(
+    mut connect: impl FnMut() -> F + Send + 'static,
+) -> anyhow::Result<tonic::transport::Channel>
 where
     F: Future<Output = io::Result<T>> + Send + 'static,
     T: Io + 'static,
@@ -136,12 +155,18 @@ where
 /// Runs a command and returns its pipes, once it has spoken. If it ends first, its errors are the error.
 async fn pipes(command: String) -> io::Result<impl Io> {
     let mut shell = Command::new("sh");
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_private_variable)) {
+    for (name, _) in
+        std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_private_variable))
+    {
         shell.env_remove(name);
     }
     // In a group of its own, so that Ctrl-C cancels the run instead of cutting it off from its terminal.
     shell.args(["-c", &command]).process_group(0);
-    let mut child = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    let mut child = shell
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
     let (Some(stdin), Some(mut stdout), Some(mut stderr)) =
         (child.stdin.take(), child.stdout.take(), child.stderr.take())
     else {
@@ -156,15 +181,23 @@ async fn pipes(command: String) -> io::Result<impl Io> {
     });
     // A gRPC server speaks first, with its HTTP/2 settings.
     match stdout.read_u8().await {
-        Ok(first) => Ok(tokio::io::join(io::Cursor::new([first]).chain(stdout), stdin)),
-        Err(_) => Err(io::Error::other(format!("the command ended: {}", complaints.await?))),
+        Ok(first) => Ok(tokio::io::join(
+            io::Cursor::new([first]).chain(stdout),
+            stdin,
+        )),
+        Err(_) => Err(io::Error::other(format!(
+            "the command ended: {}",
+            complaints.await?
+        ))),
     }
 }
 
 /// The words of a failed call: the server's own, or the root of a transport error.
 pub fn explain(status: &Status) -> String {
     let causes = std::iter::successors(std::error::Error::source(status), |cause| cause.source());
-    causes.last().map_or_else(|| status.message().to_owned(), ToString::to_string)
+    causes
+        .last()
+        .map_or_else(|| status.message().to_owned(), ToString::to_string)
 }
 
 /// Whether a call failed on the way, rather than being answered with an error.

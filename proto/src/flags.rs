@@ -26,20 +26,40 @@ pub fn text_file(path: &str) -> Result<String, String> {
 
 /// An enum value's name as JSON and the journal spell it: `RUN_OUTCOME_AWAITING_CONFIRM` of `RunOutcome`
 /// is `awaiting_confirm`. The unspecified value has none.
-pub fn value_name<E: TryFrom<i32>>(number: i32, proto_name: fn(&E) -> &'static str) -> Option<String> {
+pub fn value_name<E: TryFrom<i32>>(
+    number: i32,
+    proto_name: fn(&E) -> &'static str,
+) -> Option<String> {
     let name = |number| E::try_from(number).ok().map(|value| proto_name(&value));
     let prefix = name(0)?.strip_suffix("UNSPECIFIED")?;
-    Some(name(number).filter(|_| number != 0)?.strip_prefix(prefix)?.to_lowercase())
+    Some(
+        name(number)
+            .filter(|_| number != 0)?
+            .strip_prefix(prefix)?
+            .to_lowercase(),
+    )
 }
 
 /// Parses an enum from its values' names. Digits follow a hyphen, as in `terminus-2`.
-pub fn choice<E: TryFrom<i32>>(proto_name: fn(&E) -> &'static str) -> impl TypedValueParser<Value = i32> {
+pub fn choice<E: TryFrom<i32>>(
+    proto_name: fn(&E) -> &'static str,
+) -> impl TypedValueParser<Value = i32> {
     let names: Vec<String> = (1..)
         .map_while(|number| value_name(number, proto_name))
-        .map(|name| if name.ends_with(|c: char| c.is_ascii_digit()) { name.replace('_', "-") } else { name })
+        .map(|name| {
+            if name.ends_with(|c: char| c.is_ascii_digit()) {
+                name.replace('_', "-")
+            } else {
+                name
+            }
+        })
         .collect();
-    PossibleValuesParser::new(names.clone())
-        .map(move |chosen| (1..).zip(&names).find(|(_, name)| **name == chosen).map_or(0, |(n, _)| n))
+    PossibleValuesParser::new(names.clone()).map(move |chosen| {
+        (1..)
+            .zip(&names)
+            .find(|(_, name)| **name == chosen)
+            .map_or(0, |(n, _)| n)
+    })
 }
 
 #[cfg(test)]
@@ -57,7 +77,10 @@ mod tests {
 
     #[test]
     fn enum_names_lose_their_prefix() {
-        assert_eq!(value_name(4, RunOutcome::as_str_name).as_deref(), Some("awaiting_confirm"));
+        assert_eq!(
+            value_name(4, RunOutcome::as_str_name).as_deref(),
+            Some("awaiting_confirm")
+        );
         assert_eq!(value_name(0, RunOutcome::as_str_name), None);
         assert_eq!(value_name(99, RunOutcome::as_str_name), None);
     }

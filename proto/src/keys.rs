@@ -2,9 +2,10 @@
 
 /// As tmux spells them. `end` and `0x41`, which tmux would also take for keys, are text.
 const NAMED: [&str; 38] = [
-    "Enter", "Escape", "Tab", "BTab", "Space", "BSpace", "Up", "Down", "Left", "Right", "Home", "End", "IC",
-    "Insert", "DC", "Delete", "NPage", "PageDown", "PgDn", "PPage", "PageUp", "PgUp", "F1", "F2", "F3", "F4",
-    "F5", "F6", "F7", "F8", "F9", "F10", "F11", "F12", "KPEnter", "KP+", "KP-", "KP*",
+    "Enter", "Escape", "Tab", "BTab", "Space", "BSpace", "Up", "Down", "Left", "Right", "Home",
+    "End", "IC", "Insert", "DC", "Delete", "NPage", "PageDown", "PgDn", "PPage", "PageUp", "PgUp",
+    "F1", "F2", "F3", "F4", "F5", "F6", "F7", "F8", "F9", "F10", "F11", "F12", "KPEnter", "KP+",
+    "KP-", "KP*",
 ];
 
 /// What a command's keystrokes stand for.
@@ -28,11 +29,19 @@ impl<'a> Keys<'a> {
             return Self::Byte(byte);
         }
         let mut key = name;
-        while let Some(rest) = ["C-", "M-", "S-"].iter().find_map(|modifier| key.strip_prefix(modifier)) {
+        while let Some(rest) = ["C-", "M-", "S-"]
+            .iter()
+            .find_map(|modifier| key.strip_prefix(modifier))
+        {
             key = rest;
         }
-        let is_meta_character = name.contains("M-") && key.len() == 1 && key.as_bytes()[0].is_ascii_graphic();
-        if NAMED.contains(&key) || is_meta_character { Self::Named(name) } else { Self::Text(keystrokes) }
+        let is_meta_character =
+            name.contains("M-") && key.len() == 1 && key.as_bytes()[0].is_ascii_graphic();
+        if NAMED.contains(&key) || is_meta_character {
+            Self::Named(name)
+        } else {
+            Self::Text(keystrokes)
+        }
     }
 }
 
@@ -44,9 +53,8 @@ fn single_byte(name: &str) -> Option<u8> {
         b"Escape" => Some(0x1b),
         b"BSpace" => Some(0x7f),
         b"C-Space" => Some(0),
-        [b'C', b'-', key @ (b'@'..=b'_' | b'a'..=b'z')] | [b'^', key @ (b'A'..=b'Z' | b'a'..=b'z')] => {
-            Some(key & 0x1f)
-        }
+        [b'C', b'-', key @ (b'@'..=b'_' | b'a'..=b'z')]
+        | [b'^', key @ (b'A'..=b'Z' | b'a'..=b'z')] => Some(key & 0x1f),
         _ => None,
     }
 }
@@ -68,7 +76,9 @@ mod tests {
 
     #[test]
     fn everything_else_is_text() {
-        for text in ["end", "enter", "0x41", "Enter\n", "Up ", "C-c C-c", "C-", "S-x", "q", "^", ""] {
+        for text in [
+            "end", "enter", "0x41", "Enter\n", "Up ", "C-c C-c", "C-", "S-x", "q", "^", "",
+        ] {
             assert_eq!(Keys::parse(text), Keys::Text(text));
         }
     }

@@ -13,7 +13,11 @@ pub mod reason;
 pub mod telemetry;
 
 /// The generated messages, clients and servers of `deckhand.v1`.
-#[allow(clippy::allow_attributes_without_reason, clippy::large_enum_variant, reason = "generated code")]
+#[allow(
+    clippy::allow_attributes_without_reason,
+    clippy::large_enum_variant,
+    reason = "generated code"
+)]
 pub mod v1 {
     tonic::include_proto!("deckhand.v1");
 }

@@ -79,7 +79,11 @@ pub struct Peer {
 impl Peer {
     pub fn of<T>(request: &Request<T>) -> Option<Self> {
         let extensions = request.extensions();
-        let under_tls = || extensions.get::<TlsConnectInfo<Self>>().map(TlsConnectInfo::get_ref);
+        let under_tls = || {
+            extensions
+                .get::<TlsConnectInfo<Self>>()
+                .map(TlsConnectInfo::get_ref)
+        };
         extensions.get::<Self>().or_else(under_tls).cloned()
     }
 }
@@ -97,8 +101,15 @@ struct Connection {
 impl Connection {
     fn new(io: impl Io + 'static) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        let peer = Peer { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), gone: CancellationToken::new() };
-        Self { io: Box::new(io), _gone: peer.gone.clone().drop_guard(), peer }
+        let peer = Peer {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            gone: CancellationToken::new(),
+        };
+        Self {
+            io: Box::new(io),
+            _gone: peer.gone.clone().drop_guard(),
+            peer,
+        }
     }
 }
 
@@ -111,13 +122,21 @@ impl Connected for Connection {
 }
 
 impl AsyncRead for Connection {
-    fn poll_read(mut self: Pin<&mut Self>, task: &mut Task, buf: &mut ReadBuf) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        task: &mut Task,
+        buf: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
         Pin::new(&mut self.io).poll_read(task, buf)
     }
 }
 
 impl AsyncWrite for Connection {
-    fn poll_write(mut self: Pin<&mut Self>, task: &mut Task, buf: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        task: &mut Task,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.io).poll_write(task, buf)
     }
 
@@ -145,7 +164,11 @@ pub struct Listener {
 impl ListenArgs {
     /// Binds the socket. Each token is allowed `calls_per_second`.
     pub async fn bind(self, calls_per_second: Option<u32>) -> anyhow::Result<Listener> {
-        let tokens = [self.token, self.token_file].into_iter().flatten().collect::<Vec<_>>().join("\n");
+        let tokens = [self.token, self.token_file]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join("\n");
         let gate = Gate::parse(&tokens, calls_per_second)?;
         let mut listener = match &self.listen {
             Address::Unix(path) => Listener::unix(path),
@@ -153,13 +176,17 @@ impl ListenArgs {
                 bail!("refusing to listen on TCP without a token; pass --token or --token-file")
             }
             Address::Tcp(address) => Listener::tcp(address).await,
-            Address::Exec(_) => bail!("a service listens on unix:PATH or HOST:PORT, not on exec:COMMAND"),
+            Address::Exec(_) => {
+                bail!("a service listens on unix:PATH or HOST:PORT, not on exec:COMMAND")
+            }
         }
         .with_context(|| format!("cannot listen on {}", self.listen))?;
         listener.gate = gate;
         listener.tls = self.tls_cert.zip(self.tls_key).map(|(cert, key)| {
             let tls = ServerTlsConfig::new().identity(Identity::from_pem(cert, key));
-            self.tls_client_ca.iter().fold(tls, |tls, ca| tls.client_ca_root(Certificate::from_pem(ca)))
+            self.tls_client_ca
+                .iter()
+                .fold(tls, |tls, ca| tls.client_ca_root(Certificate::from_pem(ca)))
         });
         if let Some(address) = self.health_listen {
             let bound = TcpListener::bind(&address).await;
@@ -171,7 +198,14 @@ impl ListenArgs {
 
 impl Listener {
     fn new(address: Address, incoming: BoxStream<'static, io::Result<Connection>>) -> Self {
-        Self { incoming, tls: None, health: None, socket_file: None, address, gate: Gate::default() }
+        Self {
+            incoming,
+            tls: None,
+            health: None,
+            socket_file: None,
+            address,
+            gate: Gate::default(),
+        }
     }
 
     async fn tcp(address: &str) -> anyhow::Result<Self> {
@@ -189,7 +223,10 @@ impl Listener {
     pub fn unix(path: &Path) -> anyhow::Result<Self> {
         if let Ok(file) = fs::symlink_metadata(path) {
             ensure!(file.file_type().is_socket(), "a file of that name exists");
-            ensure!(UnixStream::connect(path).is_err(), "another process listens there");
+            ensure!(
+                UnixStream::connect(path).is_err(),
+                "another process listens there"
+            );
             fs::remove_file(path)?;
         }
         let socket = tokio::net::UnixSocket::new_stream()?;
@@ -198,12 +235,16 @@ impl Listener {
         socket.bind(path)?;
         let socket: UnixListener = socket.listen(4096)?;
         let incoming = UnixListenerStream::new(socket).map(|stream| stream.map(Connection::new));
-        Ok(Self { socket_file: Some(path.into()), ..Self::new(Address::Unix(path.into()), incoming.boxed()) })
+        Ok(Self {
+            socket_file: Some(path.into()),
+            ..Self::new(Address::Unix(path.into()), incoming.boxed())
+        })
     }
 
     /// Serves one connection from within this process.
     pub fn in_memory(io: tokio::io::DuplexStream) -> Self {
-        let incoming = futures::stream::iter([Ok(Connection::new(io))]).chain(futures::stream::pending());
+        let incoming =
+            futures::stream::iter([Ok(Connection::new(io))]).chain(futures::stream::pending());
         Self::new(Address::Unix("(memory)".into()), incoming.boxed())
     }
 
@@ -217,7 +258,9 @@ impl Listener {
         finished: impl Future<Output = ()>,
     ) -> anyhow::Result<()> {
         let (reporter, health) = tonic_health::server::health_reporter();
-        reporter.set_service_status(service_name, ServingStatus::Serving).await;
+        reporter
+            .set_service_status(service_name, ServingStatus::Serving)
+            .await;
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -226,15 +269,23 @@ impl Listener {
         };
         let routes = routes
             .add_service(health.clone())
-            .add_service(InterceptedService::new(reflection().build_v1()?, self.gate.clone()))
-            .add_service(InterceptedService::new(reflection().build_v1alpha()?, self.gate));
+            .add_service(InterceptedService::new(
+                reflection().build_v1()?,
+                self.gate.clone(),
+            ))
+            .add_service(InterceptedService::new(
+                reflection().build_v1alpha()?,
+                self.gate,
+            ));
 
         let mut server = Server::builder()
             .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
             .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))
             .trace_fn(|request| telemetry::server_span(request.uri().path(), request.headers()));
         if let Some(tls) = self.tls {
-            server = server.tls_config(tls).context("cannot use the TLS certificate and key")?;
+            server = server
+                .tls_config(tls)
+                .context("cannot use the TLS certificate and key")?;
         }
         let stop = CancellationToken::new();
         let _stop_when_dropped = stop.clone().drop_guard();
@@ -243,11 +294,15 @@ impl Listener {
             let stop = stop.clone().cancelled_owned();
             tokio::spawn(probes.serve_with_incoming_shutdown(TcpListenerStream::new(socket), stop));
         }
-        let serving = server.add_routes(routes).serve_with_incoming_shutdown(self.incoming, stop.cancelled());
+        let serving = server
+            .add_routes(routes)
+            .serve_with_incoming_shutdown(self.incoming, stop.cancelled());
         let report_draining = async {
             draining.cancelled().await;
             // The empty name, which liveness probes use, stays SERVING: a draining service is alive.
-            reporter.set_service_status(service_name, ServingStatus::NotServing).await;
+            reporter
+                .set_service_status(service_name, ServingStatus::NotServing)
+                .await;
             std::future::pending().await
         };
         let finish = async {
@@ -268,7 +323,10 @@ impl Listener {
 
 /// A token that SIGTERM or SIGINT cancels.
 pub fn shutdown_signal() -> io::Result<CancellationToken> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
     let token = CancellationToken::new();
     let cancel = token.clone().drop_guard();
     tokio::spawn(async move {
@@ -282,7 +340,9 @@ pub fn shutdown_signal() -> io::Result<CancellationToken> {
 pub fn raise_descriptor_limit() {
     const WANTED: u64 = 65_536;
     let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit.current.map(|now| now.max(limit.maximum.unwrap_or(WANTED).min(WANTED)));
+    limit.current = limit
+        .current
+        .map(|now| now.max(limit.maximum.unwrap_or(WANTED).min(WANTED)));
     // If this is refused, the limit that stands is reported by whichever call meets it.
     let _ = setrlimit(Resource::Nofile, limit);
 }

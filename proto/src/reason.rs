@@ -32,14 +32,19 @@ impl Reason {
     }
 
     pub fn is(self, status: &Status) -> bool {
-        status.code() == self.1 && status.get_details_error_info().is_some_and(|info| info.reason == self.0)
+        status.code() == self.1
+            && status
+                .get_details_error_info()
+                .is_some_and(|info| info.reason == self.0)
     }
 }
 
 /// Refuses `size` if it is over `limit`, naming both.
 pub fn within_limit(what: &str, size: usize, limit: usize) -> Result<(), Status> {
     if size > limit {
-        return Err(Reason::LIMIT_EXCEEDED.status(format!("{what}: {size} is over the limit of {limit}")));
+        return Err(
+            Reason::LIMIT_EXCEEDED.status(format!("{what}: {size} is over the limit of {limit}"))
+        );
     }
     Ok(())
 }

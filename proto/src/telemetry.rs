@@ -11,7 +11,8 @@ use opentelemetry::{
 };
 use opentelemetry_otlp::{MetricExporter, SpanExporter};
 use opentelemetry_sdk::{
-    Resource, metrics::SdkMeterProvider, propagation::TraceContextPropagator, trace::SdkTracerProvider,
+    Resource, metrics::SdkMeterProvider, propagation::TraceContextPropagator,
+    trace::SdkTracerProvider,
 };
 use tonic::codegen::http::HeaderMap;
 use tracing::{Level, Span, field::Empty};
@@ -36,7 +37,11 @@ pub struct Telemetry {
 }
 
 /// Logs go to standard error, at `default_level` unless `DECKHAND_LOG` says otherwise.
-pub fn init(service: &'static str, format: LogFormat, default_level: &str) -> anyhow::Result<Telemetry> {
+pub fn init(
+    service: &'static str,
+    format: LogFormat,
+    default_level: &str,
+) -> anyhow::Result<Telemetry> {
     let mut resource = Resource::builder();
     if env::var_os("OTEL_SERVICE_NAME").is_none() {
         resource = resource.with_service_name(service);
@@ -44,7 +49,9 @@ pub fn init(service: &'static str, format: LogFormat, default_level: &str) -> an
     let resource = resource.build();
     let tracer = || SdkTracerProvider::builder().with_resource(resource.clone());
     let traces = match protocol("TRACES").as_deref() {
-        Some("grpc") => Some(tracer().with_batch_exporter(SpanExporter::builder().with_tonic().build()?)),
+        Some("grpc") => {
+            Some(tracer().with_batch_exporter(SpanExporter::builder().with_tonic().build()?))
+        }
         Some(_) => Some(tracer().with_batch_exporter(SpanExporter::builder().with_http().build()?)),
         // With no exporter there are still trace ids for the logs.
         None => (format == LogFormat::Json).then(tracer),
@@ -55,24 +62,41 @@ pub fn init(service: &'static str, format: LogFormat, default_level: &str) -> an
         Some(_) => Some(MetricExporter::builder().with_http().build()?),
         None => None,
     }
-    .map(|to| SdkMeterProvider::builder().with_resource(resource.clone()).with_periodic_exporter(to).build());
+    .map(|to| {
+        SdkMeterProvider::builder()
+            .with_resource(resource.clone())
+            .with_periodic_exporter(to)
+            .build()
+    });
     metrics.iter().cloned().for_each(global::set_meter_provider);
 
-    let levels = env::var("DECKHAND_LOG").unwrap_or_else(|_| format!("error,deckhand={default_level}"));
+    let levels =
+        env::var("DECKHAND_LOG").unwrap_or_else(|_| format!("error,deckhand={default_level}"));
     // genai logs whole response bodies, in which a provider may quote the key. kube logs what it also returns.
     let levels = EnvFilter::builder().parse_lossy(format!("{levels},genai=off,kube_client=off"));
     let logs = fmt::layer().with_writer(std::io::stderr);
     let logs = match format {
-        LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).with_target(false).boxed(),
-        LogFormat::Json => logs.json().flatten_event(true).with_current_span(false).boxed(),
+        LogFormat::Text => logs
+            .with_ansi(std::io::stderr().is_terminal())
+            .with_target(false)
+            .boxed(),
+        LogFormat::Json => logs
+            .json()
+            .flatten_event(true)
+            .with_current_span(false)
+            .boxed(),
     };
     let spans = traces.as_ref().map(|provider| {
         let ours = Targets::new().with_target("deckhand", Level::INFO);
-        tracing_opentelemetry::layer().with_tracer(provider.tracer("deckhand")).with_filter(ours)
+        tracing_opentelemetry::layer()
+            .with_tracer(provider.tracer("deckhand"))
+            .with_filter(ours)
     });
     // Not `try_init`: with its bridge from `log`, a filtered record can take the thread's next event with it.
     tracing::subscriber::set_global_default(
-        tracing_subscriber::registry().with(logs.with_filter(levels)).with(spans),
+        tracing_subscriber::registry()
+            .with(logs.with_filter(levels))
+            .with(spans),
     )?;
     Ok(Telemetry { traces, metrics })
 }
@@ -81,11 +105,14 @@ pub fn init(service: &'static str, format: LogFormat, default_level: &str) -> an
 fn protocol(signal: &str) -> Option<String> {
     let set = |name: &str| env::var(name).ok().filter(|value| !value.is_empty());
     let otlp = |name| {
-        set(&format!("OTEL_EXPORTER_OTLP_{signal}_{name}")).or(set(&format!("OTEL_EXPORTER_OTLP_{name}")))
+        set(&format!("OTEL_EXPORTER_OTLP_{signal}_{name}"))
+            .or(set(&format!("OTEL_EXPORTER_OTLP_{name}")))
     };
     let disabled = set("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"))
         || set(&format!("OTEL_{signal}_EXPORTER")).is_some_and(|value| value == "none");
-    otlp("ENDPOINT").filter(|_| !disabled).map(|_| otlp("PROTOCOL").unwrap_or_default())
+    otlp("ENDPOINT")
+        .filter(|_| !disabled)
+        .map(|_| otlp("PROTOCOL").unwrap_or_default())
 }
 
 impl Telemetry {
@@ -125,10 +152,15 @@ pub fn continue_trace(span: Span, traceparent: Option<&str>) -> Span {
 }
 
 pub(crate) fn server_span(path: &str, headers: &HeaderMap) -> Span {
-    let Some(method) = path.strip_prefix('/').filter(|method| method.starts_with("deckhand.")) else {
+    let Some(method) = path
+        .strip_prefix('/')
+        .filter(|method| method.starts_with("deckhand."))
+    else {
         return Span::none();
     };
-    let parent = headers.get("traceparent").and_then(|value| value.to_str().ok());
+    let parent = headers
+        .get("traceparent")
+        .and_then(|value| value.to_str().ok());
     // The pool asks this of every executor all the time, which is not worth a trace of its own.
     if parent.is_none() && method.ends_with("/GetCapacity") {
         return Span::none();

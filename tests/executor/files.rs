@@ -23,12 +23,22 @@ async fn upload(terminal: &mut Terminal, folder: &str, tar: &[u8]) -> tonic::Res
         data: Bytes::copy_from_slice(data),
     };
     let pieces: Vec<_> = tar.chunks(CHUNK_BYTES).map(piece).collect();
-    terminal.client.upload(futures::stream::iter(pieces)).await.map(drop)
+    terminal
+        .client
+        .upload(futures::stream::iter(pieces))
+        .await
+        .map(drop)
 }
 
 async fn download(terminal: &mut Terminal, path: &str) -> tonic::Result<Vec<u8>> {
-    let request = DownloadRequest { session_id: terminal.id(), path: path.to_owned() };
-    let (mut pieces, mut tar) = (terminal.client.download(request).await?.into_inner(), Vec::new());
+    let request = DownloadRequest {
+        session_id: terminal.id(),
+        path: path.to_owned(),
+    };
+    let (mut pieces, mut tar) = (
+        terminal.client.download(request).await?.into_inner(),
+        Vec::new(),
+    );
     while let Some(piece) = pieces.message().await? {
         tar.extend(piece.data);
     }
@@ -38,7 +48,12 @@ async fn download(terminal: &mut Terminal, path: &str) -> tonic::Result<Vec<u8>>
 fn names(tar: &[u8]) -> Vec<String> {
     let mut archive = tar::Archive::new(tar);
     let name = |entry: tar::Entry<_>| entry.path().unwrap().display().to_string();
-    let mut names: Vec<_> = archive.entries().unwrap().map(Result::unwrap).map(name).collect();
+    let mut names: Vec<_> = archive
+        .entries()
+        .unwrap()
+        .map(Result::unwrap)
+        .map(name)
+        .collect();
     names.sort();
     names
 }
@@ -47,7 +62,10 @@ fn names(tar: &[u8]) -> Vec<String> {
 fn archive_of(entries: &[(&str, Option<&Path>)]) -> Vec<u8> {
     let mut archive = tar::Builder::new(Vec::new());
     for (name, link) in entries {
-        let (mut header, data) = (tar::Header::new_gnu(), if link.is_some() { "" } else { "data\n" });
+        let (mut header, data) = (
+            tar::Header::new_gnu(),
+            if link.is_some() { "" } else { "data\n" },
+        );
         header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
         header.set_size(data.len() as u64);
         header.set_mode(0o644);
@@ -78,21 +96,43 @@ async fn a_folder_goes_out_and_comes_back_the_same() {
 #[tokio::test]
 async fn a_path_gives_a_file_a_folder_or_its_contents() {
     let mut terminal = Terminal::start().await;
-    terminal.run("mkdir d; touch d/f; mkfifo d/pipe; cd /\n").await;
+    terminal
+        .run("mkdir d; touch d/f; mkfifo d/pipe; cd /\n")
+        .await;
     let absolute = terminal.path("d/f").display().to_string();
-    for (path, expected) in [("d/f", &["f"][..]), (&absolute, &["f"]), ("d", &["d", "d/f"]), ("d/.", &["f"])]
-    {
-        assert_eq!(names(&download(&mut terminal, path).await.unwrap()), expected, "{path}");
+    for (path, expected) in [
+        ("d/f", &["f"][..]),
+        (&absolute, &["f"]),
+        ("d", &["d", "d/f"]),
+        ("d/.", &["f"]),
+    ] {
+        assert_eq!(
+            names(&download(&mut terminal, path).await.unwrap()),
+            expected,
+            "{path}"
+        );
     }
 }
 
 #[tokio::test]
 async fn a_missing_path_and_a_broken_archive_are_errors() {
     let mut terminal = Terminal::start().await;
-    assert_fails(download(&mut terminal, "missing").await, Code::FailedPrecondition, "missing");
-    assert_fails(upload(&mut terminal, "in", &[b'x'; 2000]).await, Code::FailedPrecondition, "cannot unpack");
+    assert_fails(
+        download(&mut terminal, "missing").await,
+        Code::FailedPrecondition,
+        "missing",
+    );
+    assert_fails(
+        upload(&mut terminal, "in", &[b'x'; 2000]).await,
+        Code::FailedPrecondition,
+        "cannot unpack",
+    );
     let cut_short = &archive_of(&[("file", None)])[..514];
-    assert_fails(upload(&mut terminal, "in", cut_short).await, Code::FailedPrecondition, "cannot unpack");
+    assert_fails(
+        upload(&mut terminal, "in", cut_short).await,
+        Code::FailedPrecondition,
+        "cannot unpack",
+    );
 }
 
 #[tokio::test]
@@ -113,29 +153,50 @@ async fn an_upload_never_writes_outside_its_folder() {
 #[tokio::test]
 async fn a_download_follows_no_link_and_so_unpacks_within_its_folder() {
     let mut terminal = Terminal::start().await;
-    terminal.run("mkdir d; echo private > ~/file; ln -s ~ d/door\n").await;
+    terminal
+        .run("mkdir d; echo private > ~/file; ln -s ~ d/door\n")
+        .await;
     let tar = download(&mut terminal, "d").await.unwrap();
     assert_eq!(names(&tar), ["d", "d/door"]);
 
     // A later download has a folder where the first left a link.
     let target = terminal.executor.path("target");
     archive::unpack(&tar[..], &target).unwrap();
-    terminal.run("rm d/door; mkdir d/door; echo changed > d/door/file\n").await;
+    terminal
+        .run("rm d/door; mkdir d/door; echo changed > d/door/file\n")
+        .await;
     let _ = archive::unpack(&download(&mut terminal, "d").await.unwrap()[..], &target);
-    assert_eq!(fs::read_to_string(terminal.executor.path("home/file")).unwrap(), "private\n");
+    assert_eq!(
+        fs::read_to_string(terminal.executor.path("home/file")).unwrap(),
+        "private\n"
+    );
 }
 
 #[tokio::test]
 async fn files_move_with_the_rights_of_the_sessions_user() {
     let user = if is_root() { "nobody" } else { "" }.to_owned();
-    let request = OpenSessionRequest { user, ..Default::default() };
+    let request = OpenSessionRequest {
+        user,
+        ..Default::default()
+    };
     let mut terminal = Executor::start(&[]).await.try_open(request).await.unwrap();
     let tar = archive_of(&[("file", None)]);
     upload(&mut terminal, "", &tar).await.unwrap();
-    assert_eq!(fs::metadata(terminal.path("file")).unwrap().uid() == NOBODY, is_root());
+    assert_eq!(
+        fs::metadata(terminal.path("file")).unwrap().uid() == NOBODY,
+        is_root()
+    );
 
     fs::create_dir(terminal.path("locked")).unwrap();
     fs::set_permissions(terminal.path("locked"), Permissions::from_mode(0o000)).unwrap();
-    assert_fails(download(&mut terminal, "locked").await, Code::FailedPrecondition, "Permission denied");
-    assert_fails(upload(&mut terminal, "locked", &tar).await, Code::FailedPrecondition, "Permission denied");
+    assert_fails(
+        download(&mut terminal, "locked").await,
+        Code::FailedPrecondition,
+        "Permission denied",
+    );
+    assert_fails(
+        upload(&mut terminal, "locked", &tar).await,
+        Code::FailedPrecondition,
+        "Permission denied",
+    );
 }

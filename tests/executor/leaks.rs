@@ -16,8 +16,11 @@ async fn use_a_session(executor: &Arc<Executor>, number: usize) {
         1 => drop(terminal.run("exit\n").await),
         2 => drop(terminal.send("sleep 100 & sleep 100\n", 0.02).await),
         3 => {
-            let script =
-                RunScriptRequest { session_id: terminal.id(), script: "true".into(), ..Default::default() };
+            let script = RunScriptRequest {
+                session_id: terminal.id(),
+                script: "true".into(),
+                ..Default::default()
+            };
             terminal.client.run_script(script).await.unwrap();
         }
         // Left to its grace period.
@@ -30,7 +33,13 @@ async fn use_a_session(executor: &Arc<Executor>, number: usize) {
 fn processes_working_in(executor: &Executor) -> usize {
     let folders = std::fs::read_dir("/proc").unwrap().flatten();
     folders
-        .filter(|entry| entry.path().join("cwd").read_link().is_ok_and(|cwd| cwd == executor.path("work")))
+        .filter(|entry| {
+            entry
+                .path()
+                .join("cwd")
+                .read_link()
+                .is_ok_and(|cwd| cwd == executor.path("work"))
+        })
         .count()
 }
 
@@ -43,8 +52,13 @@ async fn a_job_that_starts_as_the_session_closes_ends_with_it() {
         terminal.send(&line, f64::from(number) / 1000.0).await;
         terminal.close().await;
     };
-    futures::stream::iter(0..60).for_each_concurrent(4, close_early).await;
-    until("no orphan is left", async || processes_working_in(&executor) == 1).await;
+    futures::stream::iter(0..60)
+        .for_each_concurrent(4, close_early)
+        .await;
+    until("no orphan is left", async || {
+        processes_working_in(&executor) == 1
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -59,9 +73,21 @@ async fn five_hundred_sessions_leave_no_process_descriptor_or_file() {
         .for_each_concurrent(4, |number| use_a_session(&executor, number))
         .await;
 
-    until("no child is left", async || process::descendants(executor.pid).is_empty()).await;
-    until("no orphan is left", async || processes_working_in(&executor) == 1).await;
-    until("the descriptors are closed", async || process::descriptors(executor.pid) <= descriptors).await;
-    until("the files are removed", async || executor.temporary_files().is_empty()).await;
+    until("no child is left", async || {
+        process::descendants(executor.pid).is_empty()
+    })
+    .await;
+    until("no orphan is left", async || {
+        processes_working_in(&executor) == 1
+    })
+    .await;
+    until("the descriptors are closed", async || {
+        process::descriptors(executor.pid) <= descriptors
+    })
+    .await;
+    until("the files are removed", async || {
+        executor.temporary_files().is_empty()
+    })
+    .await;
     assert_eq!(executor.capacity().await.open_sessions, 0);
 }

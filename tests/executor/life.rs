@@ -14,32 +14,64 @@ use crate::assert_refused;
 /// Starts a job, a daemon and a foreground command, and returns their ids in that order.
 async fn populate(terminal: &mut Terminal) -> [i32; 3] {
     let sleeper = |name| format!("sh -c 'echo $$ > {name}; exec sleep 100'");
-    let keys = format!("{} & setsid -f {}; {}\n", sleeper("job"), sleeper("daemon"), sleeper("front"));
+    let keys = format!(
+        "{} & setsid -f {}; {}\n",
+        sleeper("job"),
+        sleeper("daemon"),
+        sleeper("front")
+    );
     terminal.send(&keys, 0.0).await;
-    [terminal.pid_in("job").await, terminal.pid_in("daemon").await, terminal.pid_in("front").await]
+    [
+        terminal.pid_in("job").await,
+        terminal.pid_in("daemon").await,
+        terminal.pid_in("front").await,
+    ]
 }
 
 async fn all_end(pids: &[i32]) {
-    until("the processes end", async || !pids.iter().any(|pid| process::is_alive(*pid))).await;
+    until("the processes end", async || {
+        !pids.iter().any(|pid| process::is_alive(*pid))
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn a_shell_that_exits_is_replaced_and_its_last_words_are_read() {
     let mut terminal = Terminal::start().await;
-    for (ending, exit_code) in [("exit 3", 3), ("set -e; false", 1), ("exec true", 0), ("kill -9 $$", 137)] {
-        let step = terminal.run(&format!("old=1; cd /; echo $((8*8)); {ending}\n")).await;
+    for (ending, exit_code) in [
+        ("exit 3", 3),
+        ("set -e; false", 1),
+        ("exec true", 0),
+        ("kill -9 $$", 137),
+    ] {
+        let step = terminal
+            .run(&format!("old=1; cd /; echo $((8*8)); {ending}\n"))
+            .await;
         let state = &step.shows(&["64"]).state;
-        assert_eq!((state.activity(), state.exit_code), (Activity::ShellExited, Some(exit_code)), "{ending}");
+        assert_eq!(
+            (state.activity(), state.exit_code),
+            (Activity::ShellExited, Some(exit_code)),
+            "{ending}"
+        );
         let fresh = format!("fresh {}", terminal.executor.path("work").display());
-        terminal.run("echo ${old-fresh} $PWD\n").await.shows(&[&fresh]).is_at_prompt(0);
+        terminal
+            .run("echo ${old-fresh} $PWD\n")
+            .await
+            .shows(&[&fresh])
+            .is_at_prompt(0);
     }
-    assert_eq!(terminal.run("C-d").await.state.activity(), Activity::ShellExited);
+    assert_eq!(
+        terminal.run("C-d").await.state.activity(),
+        Activity::ShellExited
+    );
 }
 
 #[tokio::test]
 async fn what_was_typed_after_an_exit_never_reaches_the_new_shell() {
     let mut terminal = Terminal::start().await;
-    let step = terminal.run(&format!("exit\n{}", "touch ran\n".repeat(2000))).await;
+    let step = terminal
+        .run(&format!("exit\n{}", "touch ran\n".repeat(2000)))
+        .await;
     assert_eq!(step.state.activity(), Activity::ShellExited);
     terminal.run("test -e ran\n").await.is_at_prompt(1);
 }
@@ -59,15 +91,25 @@ async fn keys_for_a_shell_that_exited_unseen_are_not_typed() {
 #[tokio::test]
 async fn an_exit_ends_even_a_wait_in_full() {
     let mut terminal = Terminal::start().await;
-    let request = SendKeysRequest { wait_in_full: true, ..terminal.keys("exit\n", LONG) };
+    let request = SendKeysRequest {
+        wait_in_full: true,
+        ..terminal.keys("exit\n", LONG)
+    };
     assert!(terminal.try_send(request).await.unwrap().waited_seconds < LONG);
 }
 
 #[tokio::test]
 async fn a_shell_is_replaced_when_its_parent_is_killed_or_its_files_are_removed() {
     let mut terminal = Terminal::start().await;
-    for ending in ["kill -9 $PPID; sleep 5\n", "rm -r \"$TMPDIR\"/.deckhand-session-*; exit\n"] {
-        assert_eq!(terminal.run(ending).await.state.activity(), Activity::ShellExited, "{ending}");
+    for ending in [
+        "kill -9 $PPID; sleep 5\n",
+        "rm -r \"$TMPDIR\"/.deckhand-session-*; exit\n",
+    ] {
+        assert_eq!(
+            terminal.run(ending).await.state.activity(),
+            Activity::ShellExited,
+            "{ending}"
+        );
         terminal.run("(exit 4)\n").await.is_at_prompt(4);
     }
 }
@@ -76,8 +118,9 @@ async fn a_shell_is_replaced_when_its_parent_is_killed_or_its_files_are_removed(
 async fn a_session_whose_tmux_dies_is_gone_and_others_go_on() {
     let executor = Executor::start(&[]).await;
     let mut doomed = executor.open().await;
-    let server =
-        process::descendants(executor.pid).into_iter().find(|pid| !process::descendants(*pid).is_empty());
+    let server = process::descendants(executor.pid)
+        .into_iter()
+        .find(|pid| !process::descendants(*pid).is_empty());
     let mut other = executor.open().await;
     process::signal(server.unwrap(), Signal::KILL);
     let request = doomed.keys("true\n", LONG);
@@ -98,7 +141,9 @@ async fn closing_hangs_up_and_daemons_live_on() {
 #[tokio::test]
 async fn a_disowned_job_lives_on() {
     let mut terminal = Terminal::start().await;
-    terminal.send("sh -c 'echo $$ > pid; exec sleep 100' & disown\n", 0.0).await;
+    terminal
+        .send("sh -c 'echo $$ > pid; exec sleep 100' & disown\n", 0.0)
+        .await;
     let job = terminal.pid_in("pid").await;
     terminal.run("true\n").await.is_at_prompt(0);
     terminal.close().await;
@@ -110,7 +155,9 @@ async fn a_disowned_job_lives_on() {
 async fn with_reap_closing_ends_the_daemons_of_that_session_alone() {
     let executor = Executor::start(&["--reap"]).await;
     let (mut closed, mut other) = (executor.open().await, executor.open().await);
-    other.send("setsid -f sh -c 'echo $$ > other; exec sleep 100'\n", 0.0).await;
+    other
+        .send("setsid -f sh -c 'echo $$ > other; exec sleep 100'\n", 0.0)
+        .await;
     let (pids, spared) = (populate(&mut closed).await, other.pid_in("other").await);
     closed.close().await;
     assert!(!pids.into_iter().any(process::is_alive) && process::is_alive(spared));
@@ -119,7 +166,10 @@ async fn with_reap_closing_ends_the_daemons_of_that_session_alone() {
 #[tokio::test]
 async fn closing_ends_a_wait() {
     let mut terminal = Terminal::start().await;
-    let (mut client, keys) = (terminal.client.clone(), terminal.keys("echo $$ > pid; sleep 100\n", LONG));
+    let (mut client, keys) = (
+        terminal.client.clone(),
+        terminal.keys("echo $$ > pid; sleep 100\n", LONG),
+    );
     let waiting = tokio::spawn(async move { client.send_keys(keys).await });
     terminal.pid_in("pid").await;
     terminal.close().await;
@@ -130,7 +180,10 @@ async fn closing_ends_a_wait() {
 async fn sessions_past_the_cap_are_refused_until_one_closes() {
     let executor = Executor::start(&["--max-sessions", "2"]).await;
     let (mut first, _second) = (executor.open().await, executor.open().await);
-    assert_refused(executor.try_open(OpenSessionRequest::default()).await, Reason::TOO_MANY_SESSIONS);
+    assert_refused(
+        executor.try_open(OpenSessionRequest::default()).await,
+        Reason::TOO_MANY_SESSIONS,
+    );
     let capacity = executor.capacity().await;
     assert_eq!((capacity.open_sessions, capacity.max_sessions), (2, 2));
     first.close().await;
@@ -143,7 +196,10 @@ async fn on_sigterm_open_sessions_finish_and_no_more_open() {
     let mut terminal = executor.open().await;
     process::signal(executor.pid, Signal::TERM);
     until("it drains", async || executor.capacity().await.draining).await;
-    assert_refused(executor.try_open(OpenSessionRequest::default()).await, Reason::DRAINING);
+    assert_refused(
+        executor.try_open(OpenSessionRequest::default()).await,
+        Reason::DRAINING,
+    );
     terminal.run("echo $((9*9))\n").await.shows(&["81"]);
     terminal.close().await;
     assert!(executor.exited().await.success());
@@ -184,9 +240,13 @@ async fn a_killed_executor_leaves_no_tmux_and_the_next_removes_its_files() {
     let (left, mut living) = (killed.temporary_files(), beside().await.open().await);
     for folder in killed.temporary_files() {
         // A folder that is only moments old is spared.
-        let _ = fs::File::open(folder).and_then(|folder| folder.set_modified(SystemTime::UNIX_EPOCH));
+        let _ =
+            fs::File::open(folder).and_then(|folder| folder.set_modified(SystemTime::UNIX_EPOCH));
     }
     let _next = beside().await;
-    until("the folders are removed", async || !left.iter().any(|folder| folder.exists())).await;
+    until("the folders are removed", async || {
+        !left.iter().any(|folder| folder.exists())
+    })
+    .await;
     living.run("test -e \"$INPUTRC\"\n").await.is_at_prompt(0);
 }

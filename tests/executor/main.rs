@@ -1,6 +1,10 @@
 //! The executor from outside: its real binary, real gRPC and real tmux.
 
-#![allow(clippy::unwrap_used, clippy::panic, reason = "a panic is how a test fails")]
+#![allow(
+    clippy::unwrap_used,
+    clippy::panic,
+    reason = "a panic is how a test fails"
+)]
 
 mod binding;
 mod files;
@@ -23,14 +27,21 @@ const NOBODY: u32 = 65534;
 
 #[track_caller]
 fn assert_refused<T>(result: tonic::Result<T>, reason: Reason) {
-    let status = result.err().unwrap_or_else(|| panic!("the call succeeded, in place of {reason:?}"));
+    let status = result
+        .err()
+        .unwrap_or_else(|| panic!("the call succeeded, in place of {reason:?}"));
     assert!(reason.is(&status), "wanted {reason:?}, got {status:?}");
 }
 
 #[track_caller]
 fn assert_fails<T>(result: tonic::Result<T>, code: tonic::Code, words: &str) {
-    let status = result.err().unwrap_or_else(|| panic!("the call succeeded, in place of {words:?}"));
-    assert!(status.code() == code && status.message().contains(words), "wanted {words:?}, got {status:?}");
+    let status = result
+        .err()
+        .unwrap_or_else(|| panic!("the call succeeded, in place of {words:?}"));
+    assert!(
+        status.code() == code && status.message().contains(words),
+        "wanted {words:?}, got {status:?}"
+    );
 }
 
 fn is_root() -> bool {

@@ -15,22 +15,41 @@ fn numbers(range: std::ops::RangeInclusive<u32>) -> String {
 #[tokio::test]
 async fn only_what_is_new_is_read() {
     let mut terminal = Terminal::start().await;
-    terminal.run("PS1='$ '; echo $((8*8))\n").await.shows(&["64"]);
-    assert_eq!(terminal.run("echo same\n").await.text, "$ echo same\nsame\n$");
-    assert_eq!(terminal.run("echo same\n").await.text, "$ echo same\nsame\n$");
+    terminal
+        .run("PS1='$ '; echo $((8*8))\n")
+        .await
+        .shows(&["64"]);
+    assert_eq!(
+        terminal.run("echo same\n").await.text,
+        "$ echo same\nsame\n$"
+    );
+    assert_eq!(
+        terminal.run("echo same\n").await.text,
+        "$ echo same\nsame\n$"
+    );
 }
 
 #[tokio::test]
 async fn with_nothing_new_the_screen_is_read() {
     let mut terminal = Terminal::start().await;
     assert_eq!(terminal.run("echo $((9*9))\n").await.screen, None);
-    assert_eq!(terminal.step("", 0.0).await.has_on_screen("\n81\n").text, "");
+    assert_eq!(
+        terminal.step("", 0.0).await.has_on_screen("\n81\n").text,
+        ""
+    );
 }
 
 #[tokio::test]
 async fn output_longer_than_the_screen_is_whole() {
     let mut terminal = Terminal::start().await;
-    assert_eq!(terminal.run("seq 2000\n").await.mentions(&numbers(1..=2000)).omitted_bytes, 0);
+    assert_eq!(
+        terminal
+            .run("seq 2000\n")
+            .await
+            .mentions(&numbers(1..=2000))
+            .omitted_bytes,
+        0
+    );
 }
 
 #[tokio::test]
@@ -39,12 +58,23 @@ async fn a_flood_keeps_its_head_its_tail_and_a_true_count() {
     terminal.run("PS1='$ '\n").await;
     let step = terminal.run("seq 400000\n").await;
     let whole = format!("$ seq 400000\n{}$", numbers(1..=400_000));
-    let (head, tail) =
-        step.text.split_once(&format!("\n[... {} bytes omitted ...]\n", step.omitted_bytes)).unwrap();
+    let (head, tail) = step
+        .text
+        .split_once(&format!(
+            "\n[... {} bytes omitted ...]\n",
+            step.omitted_bytes
+        ))
+        .unwrap();
     assert!(whole.starts_with(head) && whole.ends_with(tail));
-    assert_eq!(head.len() + step.omitted_bytes as usize + tail.len(), whole.len());
+    assert_eq!(
+        head.len() + step.omitted_bytes as usize + tail.len(),
+        whole.len()
+    );
     assert!((9000..=10_000).contains(&step.text.len()));
-    assert_eq!(terminal.run("echo next\n").await.text, "$ echo next\nnext\n$");
+    assert_eq!(
+        terminal.run("echo next\n").await.text,
+        "$ echo next\nnext\n$"
+    );
 }
 
 #[tokio::test]
@@ -52,19 +82,37 @@ async fn the_limit_is_the_readers_to_choose() {
     let mut terminal = Terminal::start().await;
     terminal.send("seq 30000\n", LONG).await;
     let request = terminal.reading();
-    let within = |max_bytes| ReadOutputRequest { max_bytes, ..request.clone() };
+    let within = |max_bytes| ReadOutputRequest {
+        max_bytes,
+        ..request.clone()
+    };
     assert!(terminal.try_read(within(100)).await.unwrap().text.len() <= 100);
-    assert!(terminal.try_read(within(1 << 20)).await.unwrap().text.contains(&numbers(1..=30_000)));
-    assert_fails(terminal.try_read(within(99)).await, Code::InvalidArgument, "max_bytes");
+    assert!(
+        terminal
+            .try_read(within(1 << 20))
+            .await
+            .unwrap()
+            .text
+            .contains(&numbers(1..=30_000))
+    );
+    assert_fails(
+        terminal.try_read(within(99)).await,
+        Code::InvalidArgument,
+        "max_bytes",
+    );
 }
 
 /// `DECKHAND_TEST_FLOOD_SECONDS=60` makes it last a minute.
 #[tokio::test]
 async fn an_endless_flood_takes_bounded_room_and_stops_nothing() {
-    let seconds = env::var("DECKHAND_TEST_FLOOD_SECONDS").map_or(3, |seconds| seconds.parse().unwrap());
+    let seconds =
+        env::var("DECKHAND_TEST_FLOOD_SECONDS").map_or(3, |seconds| seconds.parse().unwrap());
     let executor = Executor::start(&[]).await;
-    let (mut lines, mut one_line, mut quiet) =
-        (executor.open().await, executor.open().await, executor.open().await);
+    let (mut lines, mut one_line, mut quiet) = (
+        executor.open().await,
+        executor.open().await,
+        executor.open().await,
+    );
     let pids = [vec![executor.pid], process::descendants(executor.pid)].concat();
     let peak_kib = || pids.iter().map(|pid| process::peak_kib(*pid)).sum::<u64>();
     let before = peak_kib();
@@ -77,9 +125,21 @@ async fn an_endless_flood_takes_bounded_room_and_stops_nothing() {
     for flooded in [&mut lines, &mut one_line] {
         assert!(flooded.run("C-c").await.is_at_prompt(130).omitted_bytes > 0);
     }
-    assert!(peak_kib() - before < 40 << 10, "memory grew by {} KiB", peak_kib() - before);
-    let files = executor.temporary_files().into_iter().flat_map(|folder| fs::read_dir(folder).unwrap());
-    assert!(files.map(|file| file.unwrap().metadata().unwrap().len()).sum::<u64>() < 64 << 10);
+    assert!(
+        peak_kib() - before < 40 << 10,
+        "memory grew by {} KiB",
+        peak_kib() - before
+    );
+    let files = executor
+        .temporary_files()
+        .into_iter()
+        .flat_map(|folder| fs::read_dir(folder).unwrap());
+    assert!(
+        files
+            .map(|file| file.unwrap().metadata().unwrap().len())
+            .sum::<u64>()
+            < 64 << 10
+    );
 }
 
 #[tokio::test]
@@ -93,7 +153,10 @@ async fn lines_wider_than_the_screen_are_not_broken() {
     }
     let wide = format!("a{}", "語 ".repeat(200));
     terminal.write("wide", &format!("{wide}z\n"));
-    terminal.run("cat wide\n").await.shows(&[&format!("{wide}z")]);
+    terminal
+        .run("cat wide\n")
+        .await
+        .shows(&[&format!("{wide}z")]);
 }
 
 #[tokio::test]
@@ -102,24 +165,47 @@ async fn the_echo_of_a_long_command_is_one_line() {
     terminal.run("PS1='$ '\n").await;
     for length in [155, 156, 157, 316, 500] {
         let command = format!(": {}", "x".repeat(length));
-        assert_eq!(terminal.run(&format!("{command}\n")).await.text, format!("$ {command}\n$"));
+        assert_eq!(
+            terminal.run(&format!("{command}\n")).await.text,
+            format!("$ {command}\n$")
+        );
     }
 }
 
 #[tokio::test]
 async fn a_line_that_was_read_half_written_is_read_again_whole() {
     let mut terminal = Terminal::start().await;
-    terminal.run("stty -echo; printf '%0200d' 0; read; echo 1; stty echo\n").await.shows(&[&"0".repeat(200)]);
-    terminal.run("\n").await.shows(&[&format!("{}1", "0".repeat(200))]);
+    terminal
+        .run("stty -echo; printf '%0200d' 0; read; echo 1; stty echo\n")
+        .await
+        .shows(&[&"0".repeat(200)]);
+    terminal
+        .run("\n")
+        .await
+        .shows(&[&format!("{}1", "0".repeat(200))]);
 }
 
 #[tokio::test]
 async fn progress_bars_collapse_to_their_last_state() {
     let mut terminal = Terminal::start().await;
-    terminal.write("one", r"for n in {1..300}; do printf '\r\e[K%d of 300' $n; done; echo; seq 60");
-    terminal.run(". one\n").await.shows(&["300 of 300", "1", "60"]).lacks("299 of");
-    terminal.write("two", r"echo; echo; for n in {1..99}; do printf '\e[2Aa %d\nb %d\n' $n $n; done");
-    terminal.run(". two\n").await.shows(&["a 99", "b 99"]).lacks("98");
+    terminal.write(
+        "one",
+        r"for n in {1..300}; do printf '\r\e[K%d of 300' $n; done; echo; seq 60",
+    );
+    terminal
+        .run(". one\n")
+        .await
+        .shows(&["300 of 300", "1", "60"])
+        .lacks("299 of");
+    terminal.write(
+        "two",
+        r"echo; echo; for n in {1..99}; do printf '\e[2Aa %d\nb %d\n' $n $n; done",
+    );
+    terminal
+        .run(". two\n")
+        .await
+        .shows(&["a 99", "b 99"])
+        .lacks("98");
 }
 
 #[tokio::test]
@@ -135,8 +221,15 @@ async fn colours_titles_and_links_leave_only_their_text() {
 #[tokio::test]
 async fn clearing_the_screen_hides_nothing() {
     let mut terminal = Terminal::start().await;
-    for clear in ["clear", "printf '\\033c'", "printf '\\033[2J\\033[3J\\033[H'"] {
-        terminal.run(&format!("seq 70; {clear}; seq 71 150\n")).await.mentions(&numbers(1..=150));
+    for clear in [
+        "clear",
+        "printf '\\033c'",
+        "printf '\\033[2J\\033[3J\\033[H'",
+    ] {
+        terminal
+            .run(&format!("seq 70; {clear}; seq 71 150\n"))
+            .await
+            .mentions(&numbers(1..=150));
     }
 }
 
@@ -144,17 +237,29 @@ async fn clearing_the_screen_hides_nothing() {
 async fn a_full_screen_program_is_read_as_its_screen() {
     let mut terminal = Terminal::start().await;
     terminal.write("long", &numbers(1001..=1400));
-    terminal.run("less long\n").await.waits_in("less").has_on_screen("1001\n1002\n").lacks("1001");
+    terminal
+        .run("less long\n")
+        .await
+        .waits_in("less")
+        .has_on_screen("1001\n1002\n")
+        .lacks("1001");
     terminal.run("G").await.has_on_screen("1400\n");
     terminal.run("q").await.is_at_prompt(0);
-    assert_eq!(terminal.run("echo $((9*9))\n").await.shows(&["81"]).screen, None);
+    assert_eq!(
+        terminal.run("echo $((9*9))\n").await.shows(&["81"]).screen,
+        None
+    );
 }
 
 #[tokio::test]
 async fn a_program_that_draws_on_the_main_screen_is_read_as_its_screen_alone() {
     let mut terminal = Terminal::start().await;
     let draw = "tput smkx; clear; tput cup 3 5; echo $((9*9)); read; tput rmkx\n";
-    terminal.run(draw).await.has_on_screen("\n     81").lacks(" 81");
+    terminal
+        .run(draw)
+        .await
+        .has_on_screen("\n     81")
+        .lacks(" 81");
     assert_eq!(terminal.run("\n").await.is_at_prompt(0).screen, None);
 }
 
@@ -168,8 +273,18 @@ async fn tracing_the_shell_shows_nothing_of_ours() {
 #[tokio::test]
 async fn reading_goes_on_after_a_full_screen_program_is_killed() {
     let mut terminal = Terminal::start().await;
-    terminal.run("sh -c 'tput smcup; echo menu; kill -9 $$'\n").await.is_at_prompt(137);
-    assert_eq!(terminal.run("seq 100\n").await.mentions(&numbers(1..=100)).screen, None);
+    terminal
+        .run("sh -c 'tput smcup; echo menu; kill -9 $$'\n")
+        .await
+        .is_at_prompt(137);
+    assert_eq!(
+        terminal
+            .run("seq 100\n")
+            .await
+            .mentions(&numbers(1..=100))
+            .screen,
+        None
+    );
 }
 
 #[tokio::test]
@@ -184,7 +299,11 @@ async fn bytes_that_are_not_text_harm_nothing() {
         fastrand::Rng::with_seed(seed).fill(&mut noise);
         fs::write(terminal.path("noise"), noise).unwrap();
         terminal.run("cat noise\n").await;
-        terminal.run("echo; echo $((9*9))\n").await.shows(&["81"]).is_at_prompt(0);
+        terminal
+            .run("echo; echo $((9*9))\n")
+            .await
+            .shows(&["81"])
+            .is_at_prompt(0);
     }
 }
 
@@ -192,7 +311,10 @@ async fn bytes_that_are_not_text_harm_nothing() {
 async fn an_unfinished_escape_sequence_swallows_no_later_command() {
     let mut terminal = Terminal::start().await;
     for start in ["]0;", "P", "Pq", "_", "k", "[1;"] {
-        terminal.run(&format!("printf '\\033{start}'\n")).await.is_at_prompt(0);
+        terminal
+            .run(&format!("printf '\\033{start}'\n"))
+            .await
+            .is_at_prompt(0);
         terminal.run("echo $((9*9))\n").await.shows(&["81"]);
     }
 }
@@ -200,19 +322,33 @@ async fn an_unfinished_escape_sequence_swallows_no_later_command() {
 #[tokio::test]
 async fn output_that_looks_like_the_tmux_protocol_is_output() {
     let mut terminal = Terminal::start().await;
-    let lines = ["%begin 1 2 1", "%output %0 \\101", "%end 1 2 1", "%error 1 2 1", "%exit"];
+    let lines = [
+        "%begin 1 2 1",
+        "%output %0 \\101",
+        "%end 1 2 1",
+        "%error 1 2 1",
+        "%exit",
+    ];
     terminal.write("protocol", &(lines.join("\n") + "\n"));
     terminal.run("cat protocol\n").await.shows(&lines);
-    terminal.step("", 0.0).await.has_on_screen(&lines.join("\n"));
+    terminal
+        .step("", 0.0)
+        .await
+        .has_on_screen(&lines.join("\n"));
 }
 
 #[tokio::test]
 async fn a_heredocs_echo_is_folded_and_its_lookalikes_are_not() {
     let mut terminal = Terminal::start().await;
     terminal.run("PS1='$ '\n").await;
-    let body: String = (1..=200).map(|number| format!("\tline {number} {}\n", "語".repeat(number))).collect();
+    let body: String = (1..=200)
+        .map(|number| format!("\tline {number} {}\n", "語".repeat(number)))
+        .collect();
     let step = terminal.run(&format!("wc -l <<E\n{body}E\n")).await;
-    assert_eq!(step.text, "$ wc -l <<E\n> [heredoc: 201 lines as typed]\n200\n$");
+    assert_eq!(
+        step.text,
+        "$ wc -l <<E\n> [heredoc: 201 lines as typed]\n200\n$"
+    );
     terminal
         .run("sed 's/^/> /' <<E\nquoted\nE\n")
         .await
@@ -232,16 +368,28 @@ async fn a_heredoc_is_folded_after_stray_keys_when_typed_in_parts_and_in_a_neste
     for keys in ["wc -l <<E", "Enter", &numbers(1..=99)] {
         terminal.send(keys, LONG).await;
     }
-    terminal.run("E\n").await.shows(&["> [heredoc: 100 lines as typed]", "99"]);
+    terminal
+        .run("E\n")
+        .await
+        .shows(&["> [heredoc: 100 lines as typed]", "99"]);
     terminal.run("bash --norc\n").await;
-    terminal.run("wc -l <<E\n1\n2\nE\n").await.shows(&["> [heredoc: 3 lines as typed]", "2"]);
+    terminal
+        .run("wc -l <<E\n1\n2\nE\n")
+        .await
+        .shows(&["> [heredoc: 3 lines as typed]", "2"]);
 }
 
 #[tokio::test]
 async fn a_heredocs_echo_stays_when_asked_for() {
-    let request = OpenSessionRequest { keep_heredoc_echo: true, ..Default::default() };
+    let request = OpenSessionRequest {
+        keep_heredoc_echo: true,
+        ..Default::default()
+    };
     let mut terminal = Executor::start(&[]).await.try_open(request).await.unwrap();
-    terminal.run("wc -l <<E\none\ntwo\nE\n").await.shows(&["> one", "> two", "> E", "2"]);
+    terminal
+        .run("wc -l <<E\none\ntwo\nE\n")
+        .await
+        .shows(&["> one", "> two", "> E", "2"]);
 }
 
 #[tokio::test]

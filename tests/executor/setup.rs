@@ -14,7 +14,10 @@ use tonic::Code;
 use crate::{NOBODY, assert_fails, is_root};
 
 fn variables(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
-    pairs.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect()
+    pairs
+        .iter()
+        .map(|(name, value)| (name.to_string(), value.to_string()))
+        .collect()
 }
 
 #[tokio::test]
@@ -39,16 +42,27 @@ async fn the_folder_environment_and_size_are_set_at_open() {
 
 #[tokio::test]
 async fn a_session_runs_as_the_user_that_it_names() {
-    let request = OpenSessionRequest { user: "nobody".into(), ..Default::default() };
+    let request = OpenSessionRequest {
+        user: "nobody".into(),
+        ..Default::default()
+    };
     let opened = Executor::start(&[]).await.try_open(request).await;
     if !is_root() {
         return assert_fails(opened, Code::InvalidArgument, "root");
     }
     let mut terminal = opened.unwrap();
-    terminal.run("touch made; echo $USER $(id -G)\n").await.shows(&["nobody 65534"]).is_at_prompt(0);
+    terminal
+        .run("touch made; echo $USER $(id -G)\n")
+        .await
+        .shows(&["nobody 65534"])
+        .is_at_prompt(0);
     assert_eq!(fs::metadata(terminal.path("made")).unwrap().uid(), NOBODY);
     terminal.run("exit\n").await;
-    terminal.run("id -un\n").await.shows(&["nobody"]).is_at_prompt(0);
+    terminal
+        .run("id -un\n")
+        .await
+        .shows(&["nobody"])
+        .is_at_prompt(0);
 }
 
 #[tokio::test]
@@ -56,30 +70,89 @@ async fn a_bad_request_to_open_names_its_fault_and_leaves_nothing() {
     let executor = Executor::start(&[]).await;
     let plain = OpenSessionRequest::default;
     for (request, words) in [
-        (OpenSessionRequest { workdir: "missing".into(), ..plain() }, "missing is not a folder"),
-        (OpenSessionRequest { user: "no-such-user".into(), ..plain() }, "does not exist"),
-        (OpenSessionRequest { columns: 5, ..plain() }, "columns"),
-        (OpenSessionRequest { rows: 501, ..plain() }, "rows"),
-        (OpenSessionRequest { grace_seconds: Some(-1.0), ..plain() }, "grace_seconds"),
-        (OpenSessionRequest { env: variables(&[("A=B", "")]), ..plain() }, "environment variable"),
+        (
+            OpenSessionRequest {
+                workdir: "missing".into(),
+                ..plain()
+            },
+            "missing is not a folder",
+        ),
+        (
+            OpenSessionRequest {
+                user: "no-such-user".into(),
+                ..plain()
+            },
+            "does not exist",
+        ),
+        (
+            OpenSessionRequest {
+                columns: 5,
+                ..plain()
+            },
+            "columns",
+        ),
+        (
+            OpenSessionRequest {
+                rows: 501,
+                ..plain()
+            },
+            "rows",
+        ),
+        (
+            OpenSessionRequest {
+                grace_seconds: Some(-1.0),
+                ..plain()
+            },
+            "grace_seconds",
+        ),
+        (
+            OpenSessionRequest {
+                env: variables(&[("A=B", "")]),
+                ..plain()
+            },
+            "environment variable",
+        ),
     ] {
-        assert_fails(executor.try_open(request).await, Code::InvalidArgument, words);
+        assert_fails(
+            executor.try_open(request).await,
+            Code::InvalidArgument,
+            words,
+        );
     }
     fs::write(executor.path("home/.bashrc"), "exit 1").unwrap();
-    assert_fails(executor.try_open(plain()).await, Code::FailedPrecondition, "start-up files");
-    until("nothing is left", async || executor.temporary_files().is_empty()).await;
+    assert_fails(
+        executor.try_open(plain()).await,
+        Code::FailedPrecondition,
+        "start-up files",
+    );
+    until("nothing is left", async || {
+        executor.temporary_files().is_empty()
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn the_users_start_up_files_are_read_and_their_history_is_left_alone() {
     let executor = Executor::start(&[]).await;
-    fs::write(executor.path("home/.bashrc"), "from=bashrc; PROMPT_COMMAND='PS1=\"mine \"; history -a'")
-        .unwrap();
+    fs::write(
+        executor.path("home/.bashrc"),
+        "from=bashrc; PROMPT_COMMAND='PS1=\"mine \"; history -a'",
+    )
+    .unwrap();
     fs::write(executor.path("home/.profile"), "from=profile").unwrap();
     for (login, file) in [(false, "bashrc"), (true, "profile")] {
-        let mut terminal =
-            executor.try_open(OpenSessionRequest { login, ..Default::default() }).await.unwrap();
-        terminal.run("echo $from; (exit 3)\n").await.shows(&[file]).is_at_prompt(3);
+        let mut terminal = executor
+            .try_open(OpenSessionRequest {
+                login,
+                ..Default::default()
+            })
+            .await
+            .unwrap();
+        terminal
+            .run("echo $from; (exit 3)\n")
+            .await
+            .shows(&[file])
+            .is_at_prompt(3);
         terminal.close().await;
     }
     assert!(!executor.path("home/.bash_history").exists());
@@ -87,9 +160,17 @@ async fn the_users_start_up_files_are_read_and_their_history_is_left_alone() {
 
 #[tokio::test]
 async fn keys_and_deckhands_own_settings_are_not_in_the_shell() {
-    let private = ["OPENAI_API_KEY", "DECKHAND_GRACE", "OTEL_SERVICE_NAME", "TMUX", "TMUX_PANE"];
+    let private = [
+        "OPENAI_API_KEY",
+        "DECKHAND_GRACE",
+        "OTEL_SERVICE_NAME",
+        "TMUX",
+        "TMUX_PANE",
+    ];
     let executor = Executor::start_with(|command| {
-        command.envs(private.map(|name| (name, "77"))).env("ORDINARY", "kept");
+        command
+            .envs(private.map(|name| (name, "77")))
+            .env("ORDINARY", "kept");
     });
     let step = executor.await.open().await.run("env\n").await;
     for name in private {
@@ -106,7 +187,9 @@ async fn the_users_tmux_is_never_touched() {
     .await;
     let users_tmux = |arguments: &[&str]| {
         let mut tmux = Command::new("tmux");
-        tmux.env_remove("TMUX").env("TMUX_TMPDIR", executor.path("home")).args(["-f", "/dev/null"]);
+        tmux.env_remove("TMUX")
+            .env("TMUX_TMPDIR", executor.path("home"))
+            .args(["-f", "/dev/null"]);
         tmux.args(arguments).status().unwrap().success()
     };
     assert!(users_tmux(&["new-session", "-d", "sleep 100"]));
@@ -114,7 +197,12 @@ async fn the_users_tmux_is_never_touched() {
     fs::write(executor.path("home/.tmux.conf"), configuration).unwrap();
 
     let mut terminal = executor.open().await;
-    terminal.step("kept=81; tmux -f /dev/null new -d 'sleep 100' && tmux kill-server\n", 1.0).await;
+    terminal
+        .step(
+            "kept=81; tmux -f /dev/null new -d 'sleep 100' && tmux kill-server\n",
+            1.0,
+        )
+        .await;
     terminal.run("echo $? $kept\n").await.shows(&["0 81"]);
     terminal.close().await;
     assert!(users_tmux(&["kill-server"]), "the user's server is gone");
@@ -126,12 +214,27 @@ async fn a_person_can_attach_and_leave_without_changing_the_terminal() {
     let mut terminal = Terminal::start().await;
     terminal.run("echo $((8*8))\n").await;
     // The person's own terminal is another session, of another size.
-    let request = OpenSessionRequest { columns: 70, rows: 20, ..Default::default() };
+    let request = OpenSessionRequest {
+        columns: 70,
+        rows: 20,
+        ..Default::default()
+    };
     let mut person = terminal.executor.try_open(request).await.unwrap();
     let tmux = env::var("DECKHAND_TMUX").unwrap_or_else(|_| "tmux".to_owned());
-    person.send(&format!("{tmux} -S {} attach\n", terminal.session.tmux_socket), 0.0).await;
-    until("the person sees it", async || person.read().await.screen.is_some_and(|s| s.contains("\n64")))
+    person
+        .send(
+            &format!("{tmux} -S {} attach\n", terminal.session.tmux_socket),
+            0.0,
+        )
         .await;
+    until("the person sees it", async || {
+        person
+            .read()
+            .await
+            .screen
+            .is_some_and(|s| s.contains("\n64"))
+    })
+    .await;
     terminal.run("stty size\n").await.shows(&["40 160"]);
 
     // A window of the person's own takes none of the agent's keys, and adds nothing to its output.
@@ -139,7 +242,11 @@ async fn a_person_can_attach_and_leave_without_changing_the_terminal() {
         person.send(keys, 0.1).await;
     }
     let theirs = person.pid_in("theirs").await;
-    terminal.run("echo $$ > ours; (exit 3)\n").await.lacks("\n49\n").is_at_prompt(3);
+    terminal
+        .run("echo $$ > ours; (exit 3)\n")
+        .await
+        .lacks("\n49\n")
+        .is_at_prompt(3);
     assert_ne!(terminal.pid_in("ours").await, theirs);
 
     person.close().await;
@@ -156,7 +263,11 @@ fn an_executor_that_cannot_start_says_why_in_one_line() {
         ("/usr/bin:/bin", "unix:/nowhere/socket", "cannot listen on"),
     ] {
         let mut executor = Command::new(executor_binary());
-        executor.env_clear().env("PATH", path).args(["serve", "--listen", listen]).stdin(Stdio::null());
+        executor
+            .env_clear()
+            .env("PATH", path)
+            .args(["serve", "--listen", listen])
+            .stdin(Stdio::null());
         let output = executor.output().unwrap();
         let errors = String::from_utf8(output.stderr).unwrap();
         assert!(

@@ -19,7 +19,9 @@ const SHORT_SOAK: u64 = 200;
 const SESSIONS: u64 = 4;
 
 fn setting(name: &str) -> Option<u64> {
-    env::var(format!("DECKHAND_TEST_SOAK_{name}")).ok().map(|value| value.parse().unwrap())
+    env::var(format!("DECKHAND_TEST_SOAK_{name}"))
+        .ok()
+        .map(|value| value.parse().unwrap())
 }
 
 /// Lines to type, and what they will print. Each printed line holds `@N@`, which no typed line does.
@@ -32,7 +34,12 @@ struct Batch {
 
 impl Batch {
     fn new(seed: u64) -> Self {
-        let mut batch = Self { rng: Rng::with_seed(seed), lines: Vec::new(), printed: 0, exit_code: 0 };
+        let mut batch = Self {
+            rng: Rng::with_seed(seed),
+            lines: Vec::new(),
+            printed: 0,
+            exit_code: 0,
+        };
         for _ in 0..batch.rng.usize(1..=6) {
             let command = batch.command();
             batch.lines.push(command + "\n");
@@ -49,7 +56,10 @@ impl Batch {
     }
 
     fn command(&mut self) -> String {
-        let (pause, size) = (format!("0.0{:02}", self.rng.u8(1..30)), self.rng.u32(2..400));
+        let (pause, size) = (
+            format!("0.0{:02}", self.rng.u8(1..30)),
+            self.rng.u32(2..400),
+        );
         self.exit_code = 0;
         match self.rng.u8(..14) {
             0 => "true".to_owned(),
@@ -61,7 +71,10 @@ impl Batch {
             3 => self.print(size),
             4 => format!("sleep {pause}; {}", self.print(1)),
             5 => format!("{}; sleep {pause}; {}", self.print(size), self.print(1)),
-            6 => format!("for ((i = 0; i < {size} * 5; i++)); do :; done; {}", self.print(1)),
+            6 => format!(
+                "for ((i = 0; i < {size} * 5; i++)); do :; done; {}",
+                self.print(1)
+            ),
             7 => format!("{} | (sleep {pause}; cat) | cat", self.print(size)),
             8 => format!("echo \"$(sleep {pause}; {})\"", self.print(1)),
             9 => format!(
@@ -71,11 +84,17 @@ impl Batch {
             ),
             10 => format!("if true\nthen\n\t{}\nfi", self.print(1)),
             11 => format!(": {}; {}", "x".repeat(size as usize * 15), self.print(1)),
-            12 => format!("printf '\\e]133;D;0\\a$ '; sleep {pause}; {}", self.print(1)),
+            12 => format!(
+                "printf '\\e]133;D;0\\a$ '; sleep {pause}; {}",
+                self.print(1)
+            ),
             // A program that reads the line after its own, and no further.
             _ => {
                 let answer = self.print(1);
-                format!("eval \"$(head -c {}; sleep {pause})\"\n{answer}", answer.len() + 1)
+                format!(
+                    "eval \"$(head -c {}; sleep {pause})\"\n{answer}",
+                    answer.len() + 1
+                )
             }
         }
     }
@@ -90,20 +109,34 @@ impl Batch {
                 continue;
             }
             let waits = is_last || self.rng.bool();
-            last = Some(terminal.send(&std::mem::take(&mut keys), if waits { LONG } else { 0.0 }).await);
+            last = Some(
+                terminal
+                    .send(&std::mem::take(&mut keys), if waits { LONG } else { 0.0 })
+                    .await,
+            );
             if is_last || (waits && self.rng.bool()) {
-                let request = ReadOutputRequest { max_bytes: 1 << 20, ..terminal.reading() };
+                let request = ReadOutputRequest {
+                    max_bytes: 1 << 20,
+                    ..terminal.reading()
+                };
                 shown += &terminal.try_read(request).await.unwrap().text;
             }
         }
         let sent = last.unwrap();
         let state = sent.state.clone().unwrap();
-        let numbers =
-            shown.lines().filter_map(|line| line.strip_suffix('@')?.rsplit_once('@')?.1.parse::<u32>().ok());
+        let numbers = shown.lines().filter_map(|line| {
+            line.strip_suffix('@')?
+                .rsplit_once('@')?
+                .1
+                .parse::<u32>()
+                .ok()
+        });
         let is_right = numbers.eq(1..=self.printed)
             && sent.waited_seconds < LONG
             && (state.activity(), state.exit_code) == (Activity::AtPrompt, Some(self.exit_code));
-        is_right.then_some(()).ok_or_else(|| format!("typed {:?}\n{sent:?}\n{shown}", self.lines))
+        is_right
+            .then_some(())
+            .ok_or_else(|| format!("typed {:?}\n{sent:?}\n{shown}", self.lines))
     }
 }
 
@@ -127,7 +160,10 @@ impl Drop for Load {
 }
 
 async fn soak(flags: &[&str]) {
-    let (batches, first_seed) = (setting("BATCHES").unwrap_or(SHORT_SOAK), setting("SEED").unwrap_or(0));
+    let (batches, first_seed) = (
+        setting("BATCHES").unwrap_or(SHORT_SOAK),
+        setting("SEED").unwrap_or(0),
+    );
     let _load = (batches > SHORT_SOAK).then(Load::start);
     let executor = &Executor::start(flags).await;
     let sessions = (0..SESSIONS).map(|session| async move {

@@ -11,8 +11,10 @@ fn heredoc(name: &str, body: &str) -> String {
 
 /// Whole lines of awkward characters, just short of `bytes` in all.
 fn awkward_text(bytes: usize) -> String {
-    let pieces =
-        ["\t", " ", "!!", "$x", "`", "\\", "'", "\"", ";", "#{pid}", "%", "~", "é", "語", "🦀", "word"];
+    let pieces = [
+        "\t", " ", "!!", "$x", "`", "\\", "'", "\"", ";", "#{pid}", "%", "~", "é", "語", "🦀",
+        "word",
+    ];
     let (mut rng, mut text) = (fastrand::Rng::with_seed(7), String::new());
     while text.len() + 500 < bytes {
         text.extend((0..rng.usize(..60)).map(|_| rng.choice(pieces).unwrap()));
@@ -23,8 +25,17 @@ fn awkward_text(bytes: usize) -> String {
 
 #[track_caller]
 fn assert_same(found: &str, expected: &str) {
-    let differing = found.lines().zip(expected.lines()).enumerate().find(|(_, (a, b))| a != b);
-    assert!(found == expected, "{} bytes for {}; first: {differing:?}", found.len(), expected.len());
+    let differing = found
+        .lines()
+        .zip(expected.lines())
+        .enumerate()
+        .find(|(_, (a, b))| a != b);
+    assert!(
+        found == expected,
+        "{} bytes for {}; first: {differing:?}",
+        found.len(),
+        expected.len()
+    );
 }
 
 #[tokio::test]
@@ -33,8 +44,17 @@ async fn tabs_and_exclamation_marks_are_text_in_every_shell() {
     let body = "build:\n\tcc\t-o x\n\t\t\n^a^b\n";
     for shell in [":", "bash", "sh"] {
         terminal.run(&format!("rm -f a b; {shell}\n")).await;
-        terminal.run(&format!("{}echo \"hi!there !$ !-1\" > b\n", heredoc("a", body))).await;
-        assert_eq!((&*terminal.file("a"), &*terminal.file("b")), (body, "hi!there !$ !-1\n"), "{shell}");
+        terminal
+            .run(&format!(
+                "{}echo \"hi!there !$ !-1\" > b\n",
+                heredoc("a", body)
+            ))
+            .await;
+        assert_eq!(
+            (&*terminal.file("a"), &*terminal.file("b")),
+            (body, "hi!there !$ !-1\n"),
+            "{shell}"
+        );
     }
 }
 
@@ -43,15 +63,20 @@ async fn tabs_are_text_in_a_bash_that_has_lost_the_environment() {
     let mut terminal = Terminal::start().await;
     let body = "build:\n\tcc\t-o x\n\t\t\n";
     terminal.run("env -i bash --norc\n").await;
-    terminal.run(&format!("{}cat > b\n{body}\x04", heredoc("a", body))).await;
+    terminal
+        .run(&format!("{}cat > b\n{body}\x04", heredoc("a", body)))
+        .await;
     assert_eq!((&*terminal.file("a"), &*terminal.file("b")), (body, body));
 }
 
 #[tokio::test]
 async fn text_is_text_whatever_the_start_up_files_and_the_locale_say() {
     let executor = Executor::start(&[]).await;
-    std::fs::write(executor.path("home/.bashrc"), "export INPUTRC=/dev/null; bind 'set bell-style none'")
-        .unwrap();
+    std::fs::write(
+        executor.path("home/.bashrc"),
+        "export INPUTRC=/dev/null; bind 'set bell-style none'",
+    )
+    .unwrap();
     let mut terminal = executor.open().await;
     let body = "語\té\n\t\tü\n";
     terminal.run("export LC_ALL=C\n").await;
@@ -64,8 +89,8 @@ async fn text_is_text_whatever_the_start_up_files_and_the_locale_say() {
 async fn what_tmux_would_take_for_syntax_or_keys_is_text() {
     let mut terminal = Terminal::start().await;
     let pieces = [
-        ";", "x;", "\\;", "-t", "--", "-", "home", "enter", "0x20", "#{host}", "#(id)", "~", "{", "%if",
-        "\"'",
+        ";", "x;", "\\;", "-t", "--", "-", "home", "enter", "0x20", "#{host}", "#(id)", "~", "{",
+        "%if", "\"'",
     ];
     terminal.run("cat > typed\n").await;
     for piece in pieces {
@@ -78,9 +103,14 @@ async fn what_tmux_would_take_for_syntax_or_keys_is_text() {
 #[tokio::test]
 async fn every_character_reaches_a_raw_reader() {
     let mut terminal = Terminal::start().await;
-    let text: String = ('\0'..='\u{17f}').chain(['\u{200b}', '\u{feff}', '\u{fffd}', '\u{10ffff}']).collect();
+    let text: String = ('\0'..='\u{17f}')
+        .chain(['\u{200b}', '\u{feff}', '\u{fffd}', '\u{10ffff}'])
+        .collect();
     terminal
-        .run(&format!("stty raw -echo; head -c {} > typed; stty sane\n", text.len()))
+        .run(&format!(
+            "stty raw -echo; head -c {} > typed; stty sane\n",
+            text.len()
+        ))
         .await
         .waits_in("head");
     terminal.run(&text).await.is_at_prompt(0);
@@ -90,7 +120,9 @@ async fn every_character_reaches_a_raw_reader() {
 #[tokio::test]
 async fn key_names_press_keys() {
     let mut terminal = Terminal::start().await;
-    for keys in ["echo acd", "BSpace", "Left", "b", "Home", "C-e", "Space", "z"] {
+    for keys in [
+        "echo acd", "BSpace", "Left", "b", "Home", "C-e", "Space", "z",
+    ] {
         terminal.run(keys).await;
     }
     terminal.run("Enter").await.shows(&["abc z"]);
@@ -138,20 +170,31 @@ async fn a_long_line_is_never_cut() {
     let mut terminal = Terminal::start().await;
     let count = format!("printf %s {} | wc -c\n", "é".repeat(4500));
     terminal.run(&count).await.shows(&["9000"]);
-    terminal.run(&format!("sleep 0.3\n{count}")).await.shows(&["9000"]);
+    terminal
+        .run(&format!("sleep 0.3\n{count}"))
+        .await
+        .shows(&["9000"]);
     terminal.begin("sleep 0.5\n", "sleep").await;
     terminal.run(&count).await.shows(&["9000"]);
     terminal.run("sh\n").await;
     terminal.run(&count).await.shows(&["9000"]);
-    terminal.run(&format!("sleep 0.3\n{count}")).await.mentions("9000\n");
+    terminal
+        .run(&format!("sleep 0.3\n{count}"))
+        .await
+        .mentions("9000\n");
     terminal.run("head -1 | wc -c\n").await;
-    terminal.run(&format!("{}\n", "x".repeat(20_000))).await.shows(&["20001"]);
+    terminal
+        .run(&format!("{}\n", "x".repeat(20_000)))
+        .await
+        .shows(&["20001"]);
 }
 
 #[tokio::test]
 async fn a_long_line_typed_in_parts_is_never_cut() {
     let mut terminal = Terminal::start().await;
-    terminal.begin("sh -c 'until [ -e go ]; do sleep 0.05; done'\n", "sh").await;
+    terminal
+        .begin("sh -c 'until [ -e go ]; do sleep 0.05; done'\n", "sh")
+        .await;
     terminal.send("printf %s ", 0.0).await;
     for _ in 0..6 {
         terminal.send(&"x".repeat(1000), 0.0).await;
@@ -168,14 +211,27 @@ async fn text_typed_ahead_reaches_the_program_that_starts() {
         .await
         .shows(&["64", "81"])
         .is_at_prompt(3);
-    terminal.run("sleep 0.2; read a; read b; echo $b$a\n1\n8\n").await.shows(&["81"]);
-    terminal.run("tr a-z A-Z\nloud\n\x04").await.shows(&["LOUD"]).is_at_prompt(0);
+    terminal
+        .run("sleep 0.2; read a; read b; echo $b$a\n1\n8\n")
+        .await
+        .shows(&["81"]);
+    terminal
+        .run("tr a-z A-Z\nloud\n\x04")
+        .await
+        .shows(&["LOUD"])
+        .is_at_prompt(0);
 }
 
 #[tokio::test]
 async fn control_keys_signal_the_foreground() {
     let mut terminal = Terminal::start().await;
-    for (key, exit_code) in [("C-c", 130), ("C-c\n", 130), ("\x03", 130), ("C-\\", 131), ("C-z", 148)] {
+    for (key, exit_code) in [
+        ("C-c", 130),
+        ("C-c\n", 130),
+        ("\x03", 130),
+        ("C-\\", 131),
+        ("C-z", 148),
+    ] {
         terminal.begin("sleep 600\n", "sleep").await;
         terminal.run(key).await.is_at_prompt(exit_code);
     }
@@ -195,11 +251,27 @@ async fn answers_to_terminal_queries_never_join_the_next_command() {
     let mut terminal = Terminal::start().await;
     for shell in [":", "bash --norc", "sh"] {
         terminal.run(&format!("{shell}\n")).await;
-        for query in ["[c", "[>c", "[6n", "[5n", "[>q", "[18t", "]11;?\\007", "[?2004$p", "[c\\033[6n"] {
+        for query in [
+            "[c",
+            "[>c",
+            "[6n",
+            "[5n",
+            "[>q",
+            "[18t",
+            "]11;?\\007",
+            "[?2004$p",
+            "[c\\033[6n",
+        ] {
             for rest in ["", "; sleep 0.05"] {
-                terminal.run(&format!("printf '\\033{query}'{rest}\n")).await;
+                terminal
+                    .run(&format!("printf '\\033{query}'{rest}\n"))
+                    .await;
                 let step = terminal.run("echo $((9*9)) > clean\n").await;
-                assert_eq!(terminal.file("clean"), "81\n", "{shell}, {query}{rest}: {step:#?}");
+                assert_eq!(
+                    terminal.file("clean"),
+                    "81\n",
+                    "{shell}, {query}{rest}: {step:#?}"
+                );
                 terminal.write("clean", "");
             }
         }
@@ -209,16 +281,23 @@ async fn answers_to_terminal_queries_never_join_the_next_command() {
 #[tokio::test]
 async fn answers_to_terminal_queries_never_join_a_command_typed_ahead() {
     let mut terminal = Terminal::start().await;
-    terminal.begin("printf '\\033[c'; sleep 0.5\n", "sleep").await;
+    terminal
+        .begin("printf '\\033[c'; sleep 0.5\n", "sleep")
+        .await;
     terminal.run("echo $((9*9))\n").await.shows(&["81"]);
-    terminal.run("printf '\\033[c'; sleep 0.1\necho $((8*8))\n").await.shows(&["64"]);
+    terminal
+        .run("printf '\\033[c'; sleep 0.1\necho $((8*8))\n")
+        .await
+        .shows(&["64"]);
     terminal.run("echo $((7*7))\n").await.shows(&["49"]);
 }
 
 #[tokio::test]
 async fn an_answer_is_no_command_in_vi_mode() {
     let mut terminal = Terminal::start().await;
-    terminal.run("set -o vi; printf '\\033[c'; sleep 0.05\n").await;
+    terminal
+        .run("set -o vi; printf '\\033[c'; sleep 0.05\n")
+        .await;
     terminal.run("echo $((9*9))\n").await.shows(&["81"]);
 }
 
@@ -226,9 +305,16 @@ async fn an_answer_is_no_command_in_vi_mode() {
 async fn a_program_that_asks_the_terminal_gets_its_answer() {
     let mut terminal = Terminal::start().await;
     let ask = r#"stty -echo; printf '\033[6n'; read -d R at; stty echo; echo "column ${at#*;}""#;
-    terminal.run(&format!("{ask}\n")).await.shows(&["column 1"]).is_at_prompt(0);
+    terminal
+        .run(&format!("{ask}\n"))
+        .await
+        .shows(&["column 1"])
+        .is_at_prompt(0);
     terminal.run("echo $((9*9))\n").await.shows(&["81"]);
-    terminal.run(&format!("{ask}; read -s -n 1 key; echo key $key\n")).await.waits_in("bash");
+    terminal
+        .run(&format!("{ask}; read -s -n 1 key; echo key $key\n"))
+        .await
+        .waits_in("bash");
     terminal.run("y").await.shows(&["key y"]);
 }
 

@@ -11,9 +11,18 @@ use crate::assert_refused;
 
 /// Watches from a connection that the session is not bound to.
 async fn watch(terminal: &Terminal, offset: u64) -> Streaming<WatchOutputResponse> {
-    let request =
-        WatchOutputRequest { session_id: terminal.id(), secret: terminal.session.secret.clone(), offset };
-    terminal.executor.connect().watch_output(request).await.unwrap().into_inner()
+    let request = WatchOutputRequest {
+        session_id: terminal.id(),
+        secret: terminal.session.secret.clone(),
+        offset,
+    };
+    terminal
+        .executor
+        .connect()
+        .watch_output(request)
+        .await
+        .unwrap()
+        .into_inner()
 }
 
 async fn frames_to_the_end(mut stream: Streaming<WatchOutputResponse>) -> Vec<Frame> {
@@ -66,25 +75,45 @@ async fn a_watcher_that_reads_nothing_holds_nothing_up_and_sees_the_gap() {
     let mut terminal = Terminal::start().await;
     let stream = watch(&terminal, 0).await;
     terminal.run("seq 600000\n").await.shows(&["600000"]);
-    let (late, reading) = (watch(&terminal, 0).await, tokio::spawn(frames_to_the_end(stream)));
+    let (late, reading) = (
+        watch(&terminal, 0).await,
+        tokio::spawn(frames_to_the_end(stream)),
+    );
     terminal.close().await;
     let late = frames_to_the_end(late).await;
     assert!(late[0].offset > 4_000_000 && joined(&late, late[0].offset).contains("\r\n600000\r\n"));
-    assert!(reading.await.unwrap().is_sorted_by_key(|frame| frame.offset));
+    assert!(
+        reading
+            .await
+            .unwrap()
+            .is_sorted_by_key(|frame| frame.offset)
+    );
 }
 
 #[tokio::test]
 async fn watching_needs_the_secret() {
     let mut terminal = Terminal::start().await;
-    let request = WatchOutputRequest { session_id: terminal.id(), ..Default::default() };
-    assert_refused(terminal.client.watch_output(request).await, Reason::WRONG_SECRET);
+    let request = WatchOutputRequest {
+        session_id: terminal.id(),
+        ..Default::default()
+    };
+    assert_refused(
+        terminal.client.watch_output(request).await,
+        Reason::WRONG_SECRET,
+    );
 }
 
 #[tokio::test]
 async fn a_read_brings_the_recording_with_its_times_and_nothing_was_typed_for_it() {
     let mut terminal = Terminal::start().await;
-    terminal.run("echo $((8*8)); sleep 0.5; history\n").await.mentions("1  echo $((8*8))");
-    let request = ReadOutputRequest { recording_offset: Some(0), ..terminal.reading() };
+    terminal
+        .run("echo $((8*8)); sleep 0.5; history\n")
+        .await
+        .mentions("1  echo $((8*8))");
+    let request = ReadOutputRequest {
+        recording_offset: Some(0),
+        ..terminal.reading()
+    };
     let frames = terminal.try_read(request).await.unwrap().recording;
     assert!(joined(&frames, 0).contains("64\r\n"));
     assert!(frames.last().unwrap().seconds - frames[0].seconds >= 0.5);

@@ -22,9 +22,22 @@ use crate::{Terminal, process, until};
 
 pub fn executor_binary() -> PathBuf {
     // A test runs from target/PROFILE/deps.
-    let built = || env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
-    let binary = env::var_os("DECKHAND_BIN").map_or_else(built, PathBuf::from).join("deckhand-executor");
-    assert!(binary.is_file(), "{} is missing; run `cargo build --workspace`", binary.display());
+    let built = || {
+        env::current_exe()
+            .unwrap()
+            .ancestors()
+            .nth(2)
+            .unwrap()
+            .to_owned()
+    };
+    let binary = env::var_os("DECKHAND_BIN")
+        .map_or_else(built, PathBuf::from)
+        .join("deckhand-executor");
+    assert!(
+        binary.is_file(),
+        "{} is missing; run `cargo build --workspace`",
+        binary.display()
+    );
     binary
 }
 
@@ -64,22 +77,41 @@ impl Executor {
         let root = scratch();
         let copy = root.path().join("deckhand-executor");
         // Were it written by this process, another test's child could inherit it open, and it would not start.
-        assert!(Command::new("install").arg(executor_binary()).arg(&copy).status().unwrap().success());
+        assert!(
+            Command::new("install")
+                .arg(executor_binary())
+                .arg(&copy)
+                .status()
+                .unwrap()
+                .success()
+        );
         Self::spawn(root, &copy, |command| _ = command.uid(id).gid(id)).await
     }
 
     async fn spawn(root: TempDir, program: &Path, adjust: impl FnOnce(&mut Command)) -> Arc<Self> {
         let socket = root.path().join("socket");
         let mut command = Command::new(program);
-        command.args(["serve", "--listen"]).arg(Address::Unix(socket.clone()).to_string());
-        command.env_clear().envs(env::var_os("DECKHAND_TMUX").map(|tmux| ("DECKHAND_TMUX", tmux)));
+        command
+            .args(["serve", "--listen"])
+            .arg(Address::Unix(socket.clone()).to_string());
+        command
+            .env_clear()
+            .envs(env::var_os("DECKHAND_TMUX").map(|tmux| ("DECKHAND_TMUX", tmux)));
         command.env("PATH", "/usr/local/bin:/usr/bin:/bin");
-        command.env("HOME", root.path().join("home")).env("TMPDIR", root.path().join("tmp"));
-        command.current_dir(root.path().join("work")).stdin(Stdio::null());
+        command
+            .env("HOME", root.path().join("home"))
+            .env("TMPDIR", root.path().join("tmp"));
+        command
+            .current_dir(root.path().join("work"))
+            .stdin(Stdio::null());
         command.stderr(File::create(root.path().join("log")).unwrap());
         adjust(&mut command);
         let child = command.spawn().unwrap();
-        let executor = Self { root, pid: child.id().cast_signed(), child: Mutex::new(child) };
+        let executor = Self {
+            root,
+            pid: child.id().cast_signed(),
+            child: Mutex::new(child),
+        };
         until("the executor listens", async || {
             assert_eq!(executor.exit_status(), None, "{}", executor.log());
             UnixStream::connect(&socket).is_ok()
@@ -106,16 +138,26 @@ impl Executor {
     }
 
     /// Opens a session on a new connection.
-    pub async fn try_open(self: &Arc<Self>, request: OpenSessionRequest) -> tonic::Result<Terminal> {
+    pub async fn try_open(
+        self: &Arc<Self>,
+        request: OpenSessionRequest,
+    ) -> tonic::Result<Terminal> {
         Terminal::open(self.clone(), self.connect(), request).await
     }
 
     pub async fn capacity(&self) -> GetCapacityResponse {
-        self.connect().get_capacity(GetCapacityRequest {}).await.unwrap().into_inner()
+        self.connect()
+            .get_capacity(GetCapacityRequest {})
+            .await
+            .unwrap()
+            .into_inner()
     }
 
     pub fn temporary_files(&self) -> Vec<PathBuf> {
-        fs::read_dir(self.path("tmp")).unwrap().map(|entry| entry.unwrap().path()).collect()
+        fs::read_dir(self.path("tmp"))
+            .unwrap()
+            .map(|entry| entry.unwrap().path())
+            .collect()
     }
 
     pub fn exit_status(&self) -> Option<ExitStatus> {

@@ -3,7 +3,11 @@
 //! The binary is taken from the folder `DECKHAND_BIN`, or else from Cargo's target folder, so build the
 //! workspace first. `DECKHAND_TMUX` chooses the tmux.
 
-#![allow(clippy::unwrap_used, clippy::panic, reason = "a panic is how a test fails")]
+#![allow(
+    clippy::unwrap_used,
+    clippy::panic,
+    reason = "a panic is how a test fails"
+)]
 
 mod executor;
 pub mod process;

@@ -5,23 +5,37 @@ use std::fs;
 use rustix::process::{Pid, Signal, kill_process};
 
 fn threads(pid: i32, file: &str) -> Vec<String> {
-    let tasks = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    tasks.filter_map(|task| fs::read_to_string(task.path().join(file)).ok()).collect()
+    let tasks = fs::read_dir(format!("/proc/{pid}/task"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    tasks
+        .filter_map(|task| fs::read_to_string(task.path().join(file)).ok())
+        .collect()
 }
 
 fn field(text: &str, name: &str) -> Option<u64> {
-    text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
+    text.lines().find_map(|line| {
+        line.strip_prefix(name)?
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()
+    })
 }
 
 /// Zombies included, parents first.
 pub fn descendants(pid: i32) -> Vec<i32> {
     let lists = threads(pid, "children").join(" ");
     let children = lists.split_whitespace().map(|child| child.parse().unwrap());
-    children.flat_map(|child| [vec![child], descendants(child)].concat()).collect()
+    children
+        .flat_map(|child| [vec![child], descendants(child)].concat())
+        .collect()
 }
 
 pub fn is_alive(pid: i32) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/status")).is_ok_and(|status| !status.contains("State:\tZ"))
+    fs::read_to_string(format!("/proc/{pid}/status"))
+        .is_ok_and(|status| !status.contains("State:\tZ"))
 }
 
 pub fn signal(pid: i32, signal: Signal) {
@@ -35,7 +49,10 @@ pub fn descriptors(pid: i32) -> usize {
 
 /// How often it has gone to sleep, which it does once for each time that it wakes.
 pub fn wakeups(pid: i32) -> u64 {
-    threads(pid, "status").iter().filter_map(|status| field(status, "voluntary_ctxt_switches:")).sum()
+    threads(pid, "status")
+        .iter()
+        .filter_map(|status| field(status, "voluntary_ctxt_switches:"))
+        .sum()
 }
 
 /// The most memory that it has held.

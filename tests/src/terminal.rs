@@ -30,7 +30,13 @@ impl Terminal {
         request: OpenSessionRequest,
     ) -> tonic::Result<Self> {
         let session = client.open_session(request).await?.into_inner();
-        let mut terminal = Self { executor, client, session, cursor: 0, sequence: 0 };
+        let mut terminal = Self {
+            executor,
+            client,
+            session,
+            cursor: 0,
+            sequence: 0,
+        };
         terminal.read().await;
         Ok(terminal)
     }
@@ -62,10 +68,17 @@ impl Terminal {
 
     /// A request for what is new.
     pub fn reading(&self) -> ReadOutputRequest {
-        ReadOutputRequest { session_id: self.id(), cursor: self.cursor, ..Default::default() }
+        ReadOutputRequest {
+            session_id: self.id(),
+            cursor: self.cursor,
+            ..Default::default()
+        }
     }
 
-    pub async fn try_read(&mut self, request: ReadOutputRequest) -> tonic::Result<ReadOutputResponse> {
+    pub async fn try_read(
+        &mut self,
+        request: ReadOutputRequest,
+    ) -> tonic::Result<ReadOutputResponse> {
         let output = self.client.read_output(request).await?.into_inner();
         self.cursor = output.next_cursor;
         Ok(output)
@@ -78,15 +91,30 @@ impl Terminal {
     /// Types, waits for at most `duration`, and reads.
     pub async fn step(&mut self, keystrokes: &str, duration: f64) -> Step {
         let sent = self.send(keystrokes, duration).await;
-        let ReadOutputResponse { text, screen, omitted_bytes, .. } = self.read().await;
+        let ReadOutputResponse {
+            text,
+            screen,
+            omitted_bytes,
+            ..
+        } = self.read().await;
         let ended_early = sent.waited_seconds < duration;
-        Step { state: sent.state.unwrap(), typed: sent.typed, ended_early, text, screen, omitted_bytes }
+        Step {
+            state: sent.state.unwrap(),
+            typed: sent.typed,
+            ended_early,
+            text,
+            screen,
+            omitted_bytes,
+        }
     }
 
     /// A step whose wait must end on proof.
     pub async fn run(&mut self, keystrokes: &str) -> Step {
         let step = self.step(keystrokes, LONG).await;
-        assert!(step.ended_early, "the wait after {keystrokes:.200?} was whole: {step:#?}");
+        assert!(
+            step.ended_early,
+            "the wait after {keystrokes:.200?} was whole: {step:#?}"
+        );
         step
     }
 
@@ -104,12 +132,21 @@ impl Terminal {
     }
 
     pub async fn reattach(&self, client: &mut ExecutorClient, epoch: u64) -> tonic::Result<u64> {
-        let request = ReattachRequest { session_id: self.id(), secret: self.session.secret.clone(), epoch };
+        let request = ReattachRequest {
+            session_id: self.id(),
+            secret: self.session.secret.clone(),
+            epoch,
+        };
         Ok(client.reattach(request).await?.into_inner().last_sequence)
     }
 
     pub async fn close(&mut self) {
-        self.client.close_session(CloseSessionRequest { session_id: self.id() }).await.unwrap();
+        self.client
+            .close_session(CloseSessionRequest {
+                session_id: self.id(),
+            })
+            .await
+            .unwrap();
     }
 
     /// In the folder where the shell starts.
@@ -150,7 +187,10 @@ impl Step {
     pub fn shows(&self, lines: &[&str]) -> &Self {
         let mut rest = self.text.lines();
         for line in lines {
-            assert!(rest.any(|shown| shown == *line), "no line {line:?} in its place: {self:#?}");
+            assert!(
+                rest.any(|shown| shown == *line),
+                "no line {line:?} in its place: {self:#?}"
+            );
         }
         self
     }
@@ -169,7 +209,12 @@ impl Step {
 
     #[track_caller]
     pub fn has_on_screen(&self, part: &str) -> &Self {
-        assert!(self.screen.as_ref().is_some_and(|screen| screen.contains(part)), "no {part:?}: {self:#?}");
+        assert!(
+            self.screen
+                .as_ref()
+                .is_some_and(|screen| screen.contains(part)),
+            "no {part:?}: {self:#?}"
+        );
         self
     }
 

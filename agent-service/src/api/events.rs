@@ -14,10 +14,17 @@ use crate::{
 pub fn event(entry: Entry, cursor: u64, step: u32) -> Option<v1::Event> {
     let time = entry.time();
     let kind = match entry.event {
-        Event::Started(started) => Kind::Started(v1::Started { task: started.task, by: started.order.by }),
-        Event::Forked(forked) => Kind::Resumed(v1::Resumed { by: forked.order.by }),
+        Event::Started(started) => Kind::Started(v1::Started {
+            task: started.task,
+            by: started.order.by,
+        }),
+        Event::Forked(forked) => Kind::Resumed(v1::Resumed {
+            by: forked.order.by,
+        }),
         Event::Resumed(order) => Kind::Resumed(v1::Resumed { by: order.by }),
-        Event::TerminalOpened(session) => Kind::TerminalOpened(v1::TerminalOpened { session_id: session.id }),
+        Event::TerminalOpened(session) => Kind::TerminalOpened(v1::TerminalOpened {
+            session_id: session.id,
+        }),
         Event::Told(note) => Kind::Note(v1::Note { text: note.text }),
         Event::Replied(reply) => Kind::Reply(v1::Reply {
             step,
@@ -31,10 +38,20 @@ pub fn event(entry: Entry, cursor: u64, step: u32) -> Option<v1::Event> {
             usage: Some(reply.answer.usage.into()),
         }),
         Event::Decided { approved, by } => {
-            let decision = if approved { v1::Decision::Approve } else { v1::Decision::Deny };
-            Kind::Decided(v1::Decided { decision: decision.into(), by })
+            let decision = if approved {
+                v1::Decision::Approve
+            } else {
+                v1::Decision::Deny
+            };
+            Kind::Decided(v1::Decided {
+                decision: decision.into(),
+                by,
+            })
         }
-        Event::Observed(observation) => Kind::Observation(v1::Observation { step, text: observation.text }),
+        Event::Observed(observation) => Kind::Observation(v1::Observation {
+            step,
+            text: observation.text,
+        }),
         Event::Overflowed => return None,
         Event::Compacted(compaction) => Kind::Compacted(v1::Compacted {
             summary: compaction.summary,
@@ -44,7 +61,11 @@ pub fn event(entry: Entry, cursor: u64, step: u32) -> Option<v1::Event> {
         Event::Checked { passed, output } => Kind::Checked(v1::Checked { passed, output }),
         Event::Stopped { stop, .. } => stopped(stop),
     };
-    Some(v1::Event { cursor, time, kind: Some(kind) })
+    Some(v1::Event {
+        cursor,
+        time,
+        kind: Some(kind),
+    })
 }
 
 fn stopped(Stop { outcome, detail }: Stop) -> Kind {

@@ -21,13 +21,18 @@ const VERSION_INTERVAL: Duration = Duration::from_millis(500);
 async fn aside<T: Send + 'static>(
     work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
 ) -> Result<T, Status> {
-    let done = tokio::task::spawn_blocking(work).await.map_err(anyhow::Error::from).flatten();
+    let done = tokio::task::spawn_blocking(work)
+        .await
+        .map_err(anyhow::Error::from)
+        .flatten();
     done.map_err(|error| Status::internal(format!("cannot export the run: {error:#}")))
 }
 
 fn pieces(text: String) -> Vec<Bytes> {
     let all = Bytes::from(text);
-    all.chunks(CHUNK_BYTES).map(|chunk| all.slice_ref(chunk)).collect()
+    all.chunks(CHUNK_BYTES)
+        .map(|chunk| all.slice_ref(chunk))
+        .collect()
 }
 
 impl Service {
@@ -35,13 +40,26 @@ impl Service {
         &self,
         request: v1::ExportRunRequest,
     ) -> Result<Vec<v1::ExportRunResponse>, Status> {
-        let v1::ExportRunRequest { run_id, format, raw_content } = request;
+        let v1::ExportRunRequest {
+            run_id,
+            format,
+            raw_content,
+        } = request;
         let format = v1::ExportFormat::try_from(format)
             .map_err(|_| Status::invalid_argument("the format is not a known one"))?;
-        let entries = self.0.journal.all_entries(&self.row(&run_id).await?).await?;
+        let entries = self
+            .0
+            .journal
+            .all_entries(&self.row(&run_id).await?)
+            .await?;
         let files = aside(move || export::files(&run_id, &entries, format, raw_content)).await?;
         let responses = files.into_iter().flat_map(|(name, text)| {
-            pieces(text).into_iter().map(move |data| v1::ExportRunResponse { file_name: name.clone(), data })
+            pieces(text)
+                .into_iter()
+                .map(move |data| v1::ExportRunResponse {
+                    file_name: name.clone(),
+                    data,
+                })
         });
         Ok(responses.collect())
     }

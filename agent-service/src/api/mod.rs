@@ -45,7 +45,9 @@ fn overview(row: &Row) -> Result<v1::Run, Status> {
         .map_err(|error| journal::Error::Unavailable(format!("run {}: {error}", row.id)).into())
 }
 
-fn streamed<T>(stream: impl Stream<Item = Result<T, Status>> + Send + 'static) -> Reply<Replies<T>> {
+fn streamed<T>(
+    stream: impl Stream<Item = Result<T, Status>> + Send + 'static,
+) -> Reply<Replies<T>> {
     Ok(Response::new(stream.boxed()))
 }
 
@@ -75,7 +77,14 @@ impl Service {
             overview(&row)?.run_outcome(),
             v1::RunOutcome::Incomplete | v1::RunOutcome::AwaitingConfirm
         ) {
-            match self.0.end(Ledger::load(&self.0.journal, &row).await?, Stop::cancelled(by)).await {
+            match self
+                .0
+                .end(
+                    Ledger::load(&self.0.journal, &row).await?,
+                    Stop::cancelled(by),
+                )
+                .await
+            {
                 // Another call came first, and the run is returned as that left it.
                 Ok(()) | Err(journal::Error::Superseded) => {}
                 Err(error) => return Err(error.into()),
@@ -88,12 +97,17 @@ impl Service {
     async fn delete(&self, row: &Row) -> Result<bool, Status> {
         // A run whose entries cannot be read can still be deleted.
         let has_terminal = !overview(row)?.tmux_socket.is_empty();
-        let entries =
-            if has_terminal { self.0.journal.all_entries(row).await.unwrap_or_default() } else { Vec::new() };
+        let entries = if has_terminal {
+            self.0.journal.all_entries(row).await.unwrap_or_default()
+        } else {
+            Vec::new()
+        };
         let (run, is_deleted) = (Run::fold(&entries), self.0.journal.delete(row).await?);
-        let terminal = run
-            .terminal()
-            .map(|session| self.0.executors.terminal(session, row.epoch + 1, &run.settings().terminal));
+        let terminal = run.terminal().map(|session| {
+            self.0
+                .executors
+                .terminal(session, row.epoch + 1, &run.settings().terminal)
+        });
         if let Some(Ok(terminal)) = terminal.filter(|_| is_deleted) {
             self.0.executors.close(terminal).await;
         }
@@ -103,17 +117,29 @@ impl Service {
 
 #[tonic::async_trait]
 impl AgentService for Service {
-    async fn start_run(&self, request: Request<v1::StartRunRequest>) -> Reply<v1::StartRunResponse> {
-        let run = self.start(Caller::of(&request), request.into_inner()).await?;
+    async fn start_run(
+        &self,
+        request: Request<v1::StartRunRequest>,
+    ) -> Reply<v1::StartRunResponse> {
+        let run = self
+            .start(Caller::of(&request), request.into_inner())
+            .await?;
         Ok(Response::new(v1::StartRunResponse { run: Some(run) }))
     }
 
-    async fn resume_run(&self, request: Request<v1::ResumeRunRequest>) -> Reply<v1::ResumeRunResponse> {
-        self.resume(Caller::of(&request), request.into_inner()).await.map(Response::new)
+    async fn resume_run(
+        &self,
+        request: Request<v1::ResumeRunRequest>,
+    ) -> Reply<v1::ResumeRunResponse> {
+        self.resume(Caller::of(&request), request.into_inner())
+            .await
+            .map(Response::new)
     }
 
     async fn fork_run(&self, request: Request<v1::ForkRunRequest>) -> Reply<v1::ForkRunResponse> {
-        self.fork(Caller::of(&request), request.into_inner()).await.map(Response::new)
+        self.fork(Caller::of(&request), request.into_inner())
+            .await
+            .map(Response::new)
     }
 
     async fn get_run(&self, request: Request<v1::GetRunRequest>) -> Reply<v1::GetRunResponse> {
@@ -122,27 +148,59 @@ impl AgentService for Service {
         }))
     }
 
-    async fn cancel_run(&self, request: Request<v1::CancelRunRequest>) -> Reply<v1::CancelRunResponse> {
-        let row = self.cancel(&request.get_ref().run_id, &Caller::of(&request)).await?;
-        Ok(Response::new(v1::CancelRunResponse { run: Some(overview(&row)?) }))
+    async fn cancel_run(
+        &self,
+        request: Request<v1::CancelRunRequest>,
+    ) -> Reply<v1::CancelRunResponse> {
+        let row = self
+            .cancel(&request.get_ref().run_id, &Caller::of(&request))
+            .await?;
+        Ok(Response::new(v1::CancelRunResponse {
+            run: Some(overview(&row)?),
+        }))
     }
 
-    async fn list_runs(&self, request: Request<v1::ListRunsRequest>) -> Reply<v1::ListRunsResponse> {
-        let v1::ListRunsRequest { run_outcome, page_size, page_token } = request.into_inner();
+    async fn list_runs(
+        &self,
+        request: Request<v1::ListRunsRequest>,
+    ) -> Reply<v1::ListRunsResponse> {
+        let v1::ListRunsRequest {
+            run_outcome,
+            page_size,
+            page_token,
+        } = request.into_inner();
         within_limit("runs in a page", page_size as usize, MAX_PAGE_SIZE)?;
         v1::RunOutcome::try_from(run_outcome)
             .map_err(|_| Status::invalid_argument("the outcome is not a known one"))?;
-        let after = page_token.split_once('-').filter(|(_, id)| !id.contains('\0'));
-        let after = after.and_then(|(created_ms, id)| Some((created_ms.parse().ok()?, id.to_owned())));
+        let after = page_token
+            .split_once('-')
+            .filter(|(_, id)| !id.contains('\0'));
+        let after =
+            after.and_then(|(created_ms, id)| Some((created_ms.parse().ok()?, id.to_owned())));
         if after.is_none() && !page_token.is_empty() {
-            return Err(Status::invalid_argument("the page token is not one that a list gave"));
+            return Err(Status::invalid_argument(
+                "the page token is not one that a list gave",
+            ));
         }
         if !self.0.is_shared() {
             self.0.settle().await?;
         }
-        let size = if page_size == 0 { DEFAULT_PAGE_SIZE } else { page_size };
-        let outcome = flags::value_name(run_outcome, v1::RunOutcome::as_str_name).unwrap_or_default();
-        let rows = self.0.journal.list(&Page { outcome, after, size: size + 1 }).await?;
+        let size = if page_size == 0 {
+            DEFAULT_PAGE_SIZE
+        } else {
+            page_size
+        };
+        let outcome =
+            flags::value_name(run_outcome, v1::RunOutcome::as_str_name).unwrap_or_default();
+        let rows = self
+            .0
+            .journal
+            .list(&Page {
+                outcome,
+                after,
+                size: size + 1,
+            })
+            .await?;
         let mut bytes = 0;
         let fitting = rows.iter().take(size as usize).take_while(|row| {
             bytes += row.overview.len();
@@ -150,7 +208,9 @@ impl AgentService for Service {
         });
         let page = &rows[..fitting.count().max(1).min(rows.len())];
         let last = page.last().filter(|_| page.len() < rows.len());
-        let next_page_token = last.map(|row| format!("{}-{}", row.created_ms, row.id)).unwrap_or_default();
+        let next_page_token = last
+            .map(|row| format!("{}-{}", row.created_ms, row.id))
+            .unwrap_or_default();
         Ok(Response::new(v1::ListRunsResponse {
             runs: page.iter().map(overview).collect::<Result<_, _>>()?,
             next_page_token,
@@ -159,9 +219,14 @@ impl AgentService for Service {
 
     type WatchRunStream = Replies<v1::WatchRunResponse>;
 
-    async fn watch_run(&self, request: Request<v1::WatchRunRequest>) -> Reply<Self::WatchRunStream> {
-        let events =
-            self.clone().events(self.row(&request.get_ref().run_id).await?, request.get_ref().cursor);
+    async fn watch_run(
+        &self,
+        request: Request<v1::WatchRunRequest>,
+    ) -> Reply<Self::WatchRunStream> {
+        let events = self.clone().events(
+            self.row(&request.get_ref().run_id).await?,
+            request.get_ref().cursor,
+        );
         streamed(events.map_ok(|event| v1::WatchRunResponse { event: Some(event) }))
     }
 
@@ -171,7 +236,9 @@ impl AgentService for Service {
         &self,
         request: Request<v1::WatchTerminalRequest>,
     ) -> Reply<Self::WatchTerminalStream> {
-        let frames = self.clone().frames(self.row(&request.get_ref().run_id).await?);
+        let frames = self
+            .clone()
+            .frames(self.row(&request.get_ref().run_id).await?);
         streamed(frames.map_ok(|frame| v1::WatchTerminalResponse { frame: Some(frame) }))
     }
 
@@ -181,23 +248,35 @@ impl AgentService for Service {
         &self,
         request: Request<v1::WatchTrajectoryRequest>,
     ) -> Reply<Self::WatchTrajectoryStream> {
-        streamed(self.clone().trajectories(self.row(&request.get_ref().run_id).await?))
+        streamed(
+            self.clone()
+                .trajectories(self.row(&request.get_ref().run_id).await?),
+        )
     }
 
     type ExportRunStream = Replies<v1::ExportRunResponse>;
 
-    async fn export_run(&self, request: Request<v1::ExportRunRequest>) -> Reply<Self::ExportRunStream> {
+    async fn export_run(
+        &self,
+        request: Request<v1::ExportRunRequest>,
+    ) -> Reply<Self::ExportRunStream> {
         streamed(futures::stream::iter(self.export(request.into_inner()).await?).map(Ok))
     }
 
-    async fn delete_runs(&self, request: Request<v1::DeleteRunsRequest>) -> Reply<v1::DeleteRunsResponse> {
+    async fn delete_runs(
+        &self,
+        request: Request<v1::DeleteRunsRequest>,
+    ) -> Reply<v1::DeleteRunsResponse> {
         let mut deleted = 0;
-        match request.into_inner().which.ok_or_else(|| Status::invalid_argument("name a run, or an age"))? {
+        match request
+            .into_inner()
+            .which
+            .ok_or_else(|| Status::invalid_argument("name a run, or an age"))?
+        {
             Which::RunId(run_id) => {
                 if !self.delete(&self.row(&run_id).await?).await? {
-                    return Err(
-                        Reason::RUN_IS_ACTIVE.status(format!("run {run_id} is running; cancel it first"))
-                    );
+                    return Err(Reason::RUN_IS_ACTIVE
+                        .status(format!("run {run_id} is running; cancel it first")));
                 }
                 deleted = 1;
             }
@@ -206,7 +285,11 @@ impl AgentService for Service {
                     .map_err(|_| Status::invalid_argument("an age cannot be negative"))?;
                 let began = tokio::time::Instant::now();
                 loop {
-                    let rows = self.0.journal.stopped_for(age.saturating_add(began.elapsed())).await?;
+                    let rows = self
+                        .0
+                        .journal
+                        .stopped_for(age.saturating_add(began.elapsed()))
+                        .await?;
                     if rows.is_empty() {
                         break;
                     }
@@ -223,7 +306,11 @@ impl AgentService for Service {
         &self,
         request: Request<Streaming<v1::UploadArchiveRequest>>,
     ) -> Reply<v1::UploadArchiveResponse> {
-        let archive_id = self.0.journal.stage(request.into_inner().map_ok(|piece| piece.data)).await?;
+        let archive_id = self
+            .0
+            .journal
+            .stage(request.into_inner().map_ok(|piece| piece.data))
+            .await?;
         Ok(Response::new(v1::UploadArchiveResponse { archive_id }))
     }
 
@@ -235,11 +322,20 @@ impl AgentService for Service {
     ) -> Reply<Self::DownloadOutputStream> {
         let v1::DownloadOutputRequest { run_id, path } = request.into_inner();
         let (journal, name) = (self.0.journal.clone(), Journal::output_name(&path));
-        if journal.piece(&journal.row(&run_id).await?.id, &name, 0).await?.is_none() {
+        if journal
+            .piece(&journal.row(&run_id).await?.id, &name, 0)
+            .await?
+            .is_none()
+        {
             return Err(Status::not_found(format!(
                 "{path:?} was not collected: it was missing, unreadable or over 1 GiB when the run stopped"
             )));
         }
-        streamed(journal.archive(run_id, name).map_ok(|data| v1::DownloadOutputResponse { data }).err_into())
+        streamed(
+            journal
+                .archive(run_id, name)
+                .map_ok(|data| v1::DownloadOutputResponse { data })
+                .err_into(),
+        )
     }
 }

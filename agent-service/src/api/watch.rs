@@ -53,12 +53,22 @@ impl Service {
             }
             Ok(row)
         };
-        let stopping =
-            || Err(Reason::DRAINING.status("this service is stopping; call again with the same cursor"));
-        self.0.stopping.run_until_cancelled(waiting).await.unwrap_or_else(stopping)
+        let stopping = || {
+            Err(Reason::DRAINING
+                .status("this service is stopping; call again with the same cursor"))
+        };
+        self.0
+            .stopping
+            .run_until_cancelled(waiting)
+            .await
+            .unwrap_or_else(stopping)
     }
 
-    pub(super) fn events(self, mut row: Row, from: u64) -> impl Stream<Item = Result<v1::Event, Status>> {
+    pub(super) fn events(
+        self,
+        mut row: Row,
+        from: u64,
+    ) -> impl Stream<Item = Result<v1::Event, Status>> {
         async_stream::try_stream! {
             // Steps are numbered by counting, from the start unless the watcher is at the end.
             let (mut cursor, mut step) = if from < row.cursor { (0, 0) } else { (row.cursor, super::overview(&row)?.steps_used) };

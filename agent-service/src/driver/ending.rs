@@ -29,7 +29,10 @@ impl Driver {
         }
         self.collect_outputs().await;
         let closes_terminal = self.ledger.run.closes_terminal(&stop.outcome);
-        events.push(Event::Stopped { stop: stop.clone(), closes_terminal });
+        events.push(Event::Stopped {
+            stop: stop.clone(),
+            closes_terminal,
+        });
         self.ledger.record(events).await?;
         tracing::info!(
             outcome = stop.outcome.name(),
@@ -46,22 +49,33 @@ impl Driver {
     /// Presses Ctrl-C, and ends the step that was being typed, so that no resume types the rest of it.
     async fn interrupt(&mut self) -> Option<Event> {
         let (run, epoch) = (&self.ledger.run, self.ledger.hold.epoch);
-        let connect = || self.executors.terminal(run.terminal()?, epoch, &run.settings().terminal).ok();
+        let connect = || {
+            self.executors
+                .terminal(run.terminal()?, epoch, &run.settings().terminal)
+                .ok()
+        };
         let mut terminal = self.terminal.take().or_else(connect)?;
         terminal.waits_for_executor = false;
         let interrupted = async { terminal.interrupt().await.and(terminal.reattach().await) };
-        let last_sequence = timeout(CANCEL_CALL_TIMEOUT, interrupted).await.ok().and_then(Result::ok);
+        let last_sequence = timeout(CANCEL_CALL_TIMEOUT, interrupted)
+            .await
+            .ok()
+            .and_then(Result::ok);
         let mut observed = None;
         if let Some((reply, first_sequence)) = run.open_batch() {
-            let taken =
-                last_sequence.map_or(usize::MAX, |last| (last + 1).saturating_sub(first_sequence) as usize);
+            let taken = last_sequence.map_or(usize::MAX, |last| {
+                (last + 1).saturating_sub(first_sequence) as usize
+            });
             let typed = Typed {
                 sent: taken.min(reply.parsed.commands.len()),
                 status: None,
                 cut: Some(Cut::Cancelled),
             };
             let read = terminal.read(run.position, run.settings().terminal.output_limit);
-            let sight = timeout(CANCEL_CALL_TIMEOUT, read).await.ok().and_then(Result::ok);
+            let sight = timeout(CANCEL_CALL_TIMEOUT, read)
+                .await
+                .ok()
+                .and_then(Result::ok);
             observed = Some(run.observed(&reply, typed, sight));
         }
         self.terminal = last_sequence.map(|_| terminal);
@@ -70,25 +84,43 @@ impl Driver {
 
     /// A check that cannot be run, or is cancelled, is recorded as neither a pass nor a failure.
     async fn check(&mut self) -> Option<Event> {
-        let (terminal, script) =
-            self.terminal.as_mut().zip(self.ledger.run.settings().terminal.check.as_ref())?;
+        let (terminal, script) = self
+            .terminal
+            .as_mut()
+            .zip(self.ledger.run.settings().terminal.check.as_ref())?;
         let name = format!("check-{}", self.ledger.hold.cursor);
         let ran = tokio::select! {
             ran = terminal.run_script(&name, script) => ran,
             _ = cancelled(&mut self.cancellation) => return None,
         };
-        let ran = ran.inspect_err(|trouble| tracing::warn!("cannot run the check: {trouble}")).ok()?;
-        Some(Event::Checked { passed: ran.exit_code == Some(0), output: ran.output })
+        let ran = ran
+            .inspect_err(|trouble| tracing::warn!("cannot run the check: {trouble}"))
+            .ok()?;
+        Some(Event::Checked {
+            passed: ran.exit_code == Some(0),
+            output: ran.output,
+        })
     }
 
     /// An output that is missing is reported to whoever asks for it.
     async fn collect_outputs(&mut self) {
-        let Some(terminal) = &mut self.terminal else { return };
+        let Some(terminal) = &mut self.terminal else {
+            return;
+        };
         for path in &self.ledger.run.identity.outputs {
-            let staged = async { self.ledger.journal.stage(terminal.download(path).await?).await }.await;
-            let staged =
-                staged.inspect_err(|status| tracing::warn!("cannot collect {path:?}: {}", status.message()));
-            self.ledger.claims.push((staged.unwrap_or_default(), Journal::output_name(path)));
+            let staged = async {
+                self.ledger
+                    .journal
+                    .stage(terminal.download(path).await?)
+                    .await
+            }
+            .await;
+            let staged = staged.inspect_err(|status| {
+                tracing::warn!("cannot collect {path:?}: {}", status.message())
+            });
+            self.ledger
+                .claims
+                .push((staged.unwrap_or_default(), Journal::output_name(path)));
         }
     }
 }

@@ -66,11 +66,19 @@ impl Ledger {
 
     /// Stops a run that cannot be loaded, so that it is not listed as running, and can be deleted.
     pub async fn stop_unread(journal: &Journal, row: &Row, stop: Stop) -> Result<(), Error> {
-        let overview =
-            overview::stopped_unread(v1::Run::decode(&row.overview[..]).unwrap_or_default(), &stop);
+        let overview = overview::stopped_unread(
+            v1::Run::decode(&row.overview[..]).unwrap_or_default(),
+            &stop,
+        );
         let (outcome, active_ms) = (stop.outcome.name(), (overview.active_seconds * 1e3) as u64);
-        let entry =
-            Entry { at_ms: now_ms(), active_ms, event: Event::Stopped { stop, closes_terminal: false } };
+        let entry = Entry {
+            at_ms: now_ms(),
+            active_ms,
+            event: Event::Stopped {
+                stop,
+                closes_terminal: false,
+            },
+        };
         let write = Write {
             hold: Hold::after(row),
             origin: None,
@@ -95,7 +103,8 @@ impl Ledger {
 
     /// How long the run has been running, in all.
     pub fn active(&self) -> Duration {
-        self.clock.map_or(self.run.active, |(since, before)| before + since.elapsed())
+        self.clock
+            .map_or(self.run.active, |(since, before)| before + since.elapsed())
     }
 
     pub fn overview(&self) -> v1::Run {
@@ -110,23 +119,39 @@ impl Ledger {
 
     pub fn stamp(&self, events: impl IntoIterator<Item = Event>) -> Vec<Entry> {
         let (at_ms, active_ms) = (now_ms(), self.active().as_millis() as u64);
-        events.into_iter().map(|event| Entry { at_ms, active_ms, event }).collect()
+        events
+            .into_iter()
+            .map(|event| Entry {
+                at_ms,
+                active_ms,
+                event,
+            })
+            .collect()
     }
 
     pub async fn write(&mut self, entries: Vec<Entry>) -> Result<(), Error> {
-        let bodies =
-            entries.into_iter().map(|entry| self.apply(entry)).collect::<serde_json::Result<Vec<_>>>();
+        let bodies = entries
+            .into_iter()
+            .map(|entry| self.apply(entry))
+            .collect::<serde_json::Result<Vec<_>>>();
         let entries = bodies.map_err(unstorable)?;
         let hold = self.hold.clone();
         self.hold.cursor += entries.len() as u64;
-        let pod = self.run.terminal().and_then(|session| session.place.pod.as_ref());
+        let pod = self
+            .run
+            .terminal()
+            .and_then(|session| session.place.pod.as_ref());
         let write = Write {
             hold,
             origin: self.origin.take(),
             queues: self.queues,
             entries,
             claims: std::mem::take(&mut self.claims),
-            outcome: self.run.stop.as_ref().map_or("", |stop| stop.outcome.name()),
+            outcome: self
+                .run
+                .stop
+                .as_ref()
+                .map_or("", |stop| stop.outcome.name()),
             pod: pod.map(|pod| pod.name.clone()).unwrap_or_default(),
             overview: self.overview().encode_to_vec(),
         };

@@ -63,7 +63,9 @@ pub struct Driver {
 async fn interruption(mut cancellation: Cancellation, run: &Run, active: Duration) -> Stop {
     let budgets = &run.settings().budgets;
     let out_of_time = async {
-        let Some(budget) = budgets.time else { return pending().await };
+        let Some(budget) = budgets.time else {
+            return pending().await;
+        };
         sleep(budget.saturating_sub(active)).await;
         budgets.out_of_time(budget)
     };
@@ -75,7 +77,11 @@ async fn interruption(mut cancellation: Cancellation, run: &Run, active: Duratio
 }
 
 pub async fn cancelled(cancellation: &mut Cancellation) -> Stop {
-    let by = cancellation.wait_for(Option::is_some).await.ok().and_then(|by| by.clone());
+    let by = cancellation
+        .wait_for(Option::is_some)
+        .await
+        .ok()
+        .and_then(|by| by.clone());
     match by {
         Some(by) => Stop::cancelled(&by),
         None => pending().await,
@@ -89,7 +95,13 @@ impl Driver {
         executors: Arc<Executors>,
         cancellation: Cancellation,
     ) -> Self {
-        Self { ledger, models, executors, cancellation, terminal: None }
+        Self {
+            ledger,
+            models,
+            executors,
+            cancellation,
+            terminal: None,
+        }
     }
 
     /// Drives the run until it stops. With `is_ordered`, a terminal that is gone may be replaced.
@@ -109,8 +121,8 @@ impl Driver {
             .models
             .model(&order.settings.model, &started.replay)
             .map_err(|cause| refused(cause.to_string()))?;
-        let policy =
-            Policy::new(order.settings.confirm, order.settings.policy.as_deref()).map_err(refused)?;
+        let policy = Policy::new(order.settings.confirm, order.settings.policy.as_deref())
+            .map_err(refused)?;
         self.ledger.start_clock();
         let mut step = None::<(Span, Instant)>;
         loop {
@@ -119,9 +131,13 @@ impl Driver {
                 effect => effect,
             };
             let number = self.ledger.run.steps + u32::from(!matches!(effect, Effect::Type { .. }));
-            let (span, began) =
-                step.get_or_insert_with(|| (info_span!("step", number), Instant::now())).clone();
-            let event = self.perform(effect, &model, &policy).instrument(span).await?;
+            let (span, began) = step
+                .get_or_insert_with(|| (info_span!("step", number), Instant::now()))
+                .clone();
+            let event = self
+                .perform(effect, &model, &policy)
+                .instrument(span)
+                .await?;
             let ends_step = matches!(event, Event::Observed(_));
             self.ledger.record([event]).await?;
             if ends_step {
@@ -131,17 +147,28 @@ impl Driver {
         }
     }
 
-    async fn perform(&mut self, effect: Effect, model: &Model, policy: &Policy) -> Result<Event, Stop> {
-        let Self { ledger, terminal, .. } = self;
+    async fn perform(
+        &mut self,
+        effect: Effect,
+        model: &Model,
+        policy: &Policy,
+    ) -> Result<Event, Stop> {
+        let Self {
+            ledger, terminal, ..
+        } = self;
         let run = &ledger.run;
         let work = async {
             match (effect, terminal) {
                 (Effect::Record(event), _) => Ok(event),
                 (Effect::Ask, _) => ask(run, &ledger.hold.run_id, model, policy).await,
                 (Effect::Compact(plan), _) => compact(run, &ledger.hold.run_id, model, plan).await,
-                (Effect::Type { reply, first_sequence }, Some(terminal)) => {
-                    type_batch(run, terminal, &reply, first_sequence).await
-                }
+                (
+                    Effect::Type {
+                        reply,
+                        first_sequence,
+                    },
+                    Some(terminal),
+                ) => type_batch(run, terminal, &reply, first_sequence).await,
                 (Effect::Stop(stop), _) => Err(stop),
                 (Effect::OpenTerminal | Effect::Type { .. }, _) => {
                     Err(Incomplete::ConnectionLost.because("the run has no terminal"))
@@ -171,9 +198,16 @@ async fn ask(run: &Run, run_id: &str, model: &Model, policy: &Policy) -> Result<
 
 async fn compact(run: &Run, run_id: &str, model: &Model, plan: Plan) -> Result<Event, Stop> {
     let text = run.summary_request(plan);
-    let request =
-        Request { messages: &[Message::User(text.as_str().into())], offers_tools: false, cache_key: run_id };
-    model.ask(&request, estimate(&text)).await.map(|answer| run.summarised(plan, &answer)).or_else(unanswered)
+    let request = Request {
+        messages: &[Message::User(text.as_str().into())],
+        offers_tools: false,
+        cache_key: run_id,
+    };
+    model
+        .ask(&request, estimate(&text))
+        .await
+        .map(|answer| run.summarised(plan, &answer))
+        .or_else(unanswered)
 }
 
 fn unanswered(Fault { kind, words, .. }: Fault) -> Result<Event, Stop> {
@@ -196,7 +230,10 @@ async fn type_batch(
     let (settings, mut typed) = (run.settings(), Typed::default());
     let overran = |status: &Status| match (status, settings.budgets.command_time) {
         (Status::Running { program, seconds }, Some(limit)) if *seconds >= limit.as_secs_f64() => {
-            Some(Cut::Overran { program: program.clone(), seconds: *seconds as u64 })
+            Some(Cut::Overran {
+                program: program.clone(),
+                seconds: *seconds as u64,
+            })
         }
         _ => None,
     };
@@ -216,7 +253,10 @@ async fn type_batch(
             break;
         }
     }
-    let (late_cut, sight) = match terminal.read(run.position, settings.terminal.output_limit).await {
+    let (late_cut, sight) = match terminal
+        .read(run.position, settings.terminal.output_limit)
+        .await
+    {
         Ok(sight) => (overran(&sight.status), Some(sight)),
         Err(trouble) => (Some(cut(trouble, None)?), None),
     };
@@ -226,9 +266,10 @@ async fn type_batch(
 
 fn cut(trouble: Trouble, command: Option<&str>) -> Result<Cut, Stop> {
     match trouble {
-        Trouble::TimedOut(after) => {
-            Ok(Cut::TimedOut { command: command.map(str::to_owned), seconds: after.as_secs_f64() })
-        }
+        Trouble::TimedOut(after) => Ok(Cut::TimedOut {
+            command: command.map(str::to_owned),
+            seconds: after.as_secs_f64(),
+        }),
         Trouble::Refused(cause) => Ok(Cut::Refused { cause }),
         Trouble::Lost(cause) => Err(Incomplete::ConnectionLost.because(cause)),
     }

@@ -18,7 +18,10 @@ const SCHEMA_VERSION: &str = "ATIF-v1.8";
 
 /// ATIF leaves out what does not apply.
 pub fn without_nulls(mut object: Value) -> Value {
-    object.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    object
+        .as_object_mut()
+        .into_iter()
+        .for_each(|fields| fields.retain(|_, value| !value.is_null()));
     object
 }
 
@@ -75,7 +78,10 @@ pub fn message(parsed: &Parsed, dialect: Dialect) -> String {
     let parts = [("Analysis", &parsed.analysis), ("Plan", &parsed.plan)]
         .into_iter()
         .filter(|(_, text)| !text.is_empty());
-    parts.map(|(name, text)| format!("{name}: {text}")).collect::<Vec<_>>().join("\n")
+    parts
+        .map(|(name, text)| format!("{name}: {text}"))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 pub fn call(id: &str, name: &str, arguments: Value) -> Value {
@@ -83,11 +89,20 @@ pub fn call(id: &str, name: &str, arguments: Value) -> Value {
 }
 
 pub fn calls(parsed: &Parsed, episode: u32) -> Vec<Value> {
-    let commands = (1..)
-        .zip(&parsed.commands)
-        .map(|(i, command)| call(&format!("call_{episode}_{i}"), tools::COMMAND, json!(command)));
-    let claim =
-        parsed.task_complete.then(|| call(&format!("call_{episode}_task_complete"), tools::CLAIM, json!({})));
+    let commands = (1..).zip(&parsed.commands).map(|(i, command)| {
+        call(
+            &format!("call_{episode}_{i}"),
+            tools::COMMAND,
+            json!(command),
+        )
+    });
+    let claim = parsed.task_complete.then(|| {
+        call(
+            &format!("call_{episode}_task_complete"),
+            tools::CLAIM,
+            json!({}),
+        )
+    });
     commands.chain(claim).collect()
 }
 

@@ -21,7 +21,10 @@ fn frames(entry: &Entry) -> &[(f64, String)] {
 
 /// Seconds since its terminal opened, and text.
 pub fn recording(entries: &[Entry]) -> impl Iterator<Item = (f64, &str)> {
-    entries.iter().flat_map(frames).map(|(seconds, text)| (*seconds, text.as_str()))
+    entries
+        .iter()
+        .flat_map(frames)
+        .map(|(seconds, text)| (*seconds, text.as_str()))
 }
 
 pub fn asciicast(entries: &[Entry]) -> String {

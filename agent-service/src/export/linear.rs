@@ -12,7 +12,11 @@ use crate::{
 };
 
 pub fn file_name(index: usize) -> String {
-    if index == 0 { "trajectory.json".to_owned() } else { format!("trajectory.cont-{index}.json") }
+    if index == 0 {
+        "trajectory.json".to_owned()
+    } else {
+        format!("trajectory.cont-{index}.json")
+    }
 }
 
 pub fn trajectories(run_id: &str, entries: &[Entry]) -> Vec<Document<Value>> {
@@ -45,8 +49,9 @@ fn steps(run: &Run, replies: Vec<Value>) -> Vec<Value> {
     let mut replies = std::iter::repeat_n(None, copied).chain(replies.into_iter().map(Some));
     let mut steps: Vec<Value> = Vec::new();
     for message in run.history.messages() {
-        let unanswered =
-            steps.last_mut().filter(|step| step["source"] == "agent" && step["observation"].is_null());
+        let unanswered = steps
+            .last_mut()
+            .filter(|step| step["source"] == "agent" && step["observation"].is_null());
         match (message, unanswered) {
             (Message::User(text), _) if text.is_empty() => {}
             (Message::User(text), Some(step)) => {
@@ -56,7 +61,8 @@ fn steps(run: &Run, replies: Vec<Value>) -> Vec<Value> {
             (Message::Assistant { answer, .. }, _) => {
                 let copy = || json!({"source": "agent", "message": answer.text(), "is_copied_context": true});
                 let mut step = replies.next().flatten().unwrap_or_else(copy);
-                let arguments = |written: &Value| written.as_object().cloned().unwrap_or_default().into();
+                let arguments =
+                    |written: &Value| written.as_object().cloned().unwrap_or_default().into();
                 let calls: Vec<_> = answer
                     .calls()
                     .map(|each| call(&each.id, &each.name, arguments(&each.arguments)))
@@ -69,12 +75,16 @@ fn steps(run: &Run, replies: Vec<Value>) -> Vec<Value> {
                     .iter()
                     .map(|(call, text)| json!({"source_call_id": call.id, "content": text}))
                     .collect();
-                step.into_iter().for_each(|step| step["observation"] = json!({ "results": results }));
+                step.into_iter()
+                    .for_each(|step| step["observation"] = json!({ "results": results }));
             }
         }
     }
     if steps.is_empty() {
         steps.push(task_step(run));
     }
-    (1..).zip(steps).map(|(id, step)| numbered(step, id)).collect()
+    (1..)
+        .zip(steps)
+        .map(|(id, step)| numbered(step, id))
+        .collect()
 }

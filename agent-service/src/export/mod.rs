@@ -22,7 +22,10 @@ pub fn files(
 ) -> anyhow::Result<Vec<(String, String)>> {
     Ok(match format {
         ExportFormat::Unspecified | ExportFormat::Atif => {
-            vec![("trajectory.json".to_owned(), Trajectory::new(run_id, entries, raw_content)?.text()?)]
+            vec![(
+                "trajectory.json".to_owned(),
+                Trajectory::new(run_id, entries, raw_content)?.text()?,
+            )]
         }
         ExportFormat::Linear => linear::trajectories(run_id, entries)
             .iter()

@@ -17,8 +17,13 @@ pub struct Recording {
 
 pub fn read(text: &str) -> anyhow::Result<Recording> {
     let trajectory: Value = serde_json::from_str(text).context("it is not JSON")?;
-    let version = trajectory["schema_version"].as_str().context("it has no schema_version")?;
-    ensure!(version.starts_with("ATIF-v1."), "it is {version:.40?}, and only ATIF-v1 is known");
+    let version = trajectory["schema_version"]
+        .as_str()
+        .context("it has no schema_version")?;
+    ensure!(
+        version.starts_with("ATIF-v1."),
+        "it is {version:.40?}, and only ATIF-v1 is known"
+    );
     let all = trajectory["steps"].as_array().context("it has no steps")?;
     let batches = all.iter().filter(|step| was_typed(step)).map(commands);
     let steps: Vec<_> = batches
@@ -26,8 +31,13 @@ pub fn read(text: &str) -> anyhow::Result<Recording> {
         .map(|commands| v1::RecordedStep { commands })
         .collect();
     ensure!(!steps.is_empty(), "it holds no keystrokes");
-    let task = trajectory["extra"]["task"].as_str().filter(|task| !task.trim().is_empty());
-    Ok(Recording { task: task.unwrap_or("Type a recorded run again.").to_owned(), steps })
+    let task = trajectory["extra"]["task"]
+        .as_str()
+        .filter(|task| !task.trim().is_empty());
+    Ok(Recording {
+        task: task.unwrap_or("Type a recorded run again.").to_owned(),
+        steps,
+    })
 }
 
 fn was_typed(step: &Value) -> bool {
@@ -57,7 +67,10 @@ fn commands(step: &Value) -> Vec<v1::Command> {
         .map(|piece| &piece["text"])
         .chain([&step["message"]]);
     let texts = pieces.filter_map(|text| Some(Part::Text(text.as_str()?.to_owned())));
-    let answer = Answer { parts: calls.map(call).chain(texts).collect(), ..Answer::default() };
+    let answer = Answer {
+        parts: calls.map(call).chain(texts).collect(),
+        ..Answer::default()
+    };
     let dialects = if step["tool_calls"].get(0).is_some() {
         &[Dialect::Tools][..]
     } else {
@@ -67,5 +80,9 @@ fn commands(step: &Value) -> Vec<v1::Command> {
         .iter()
         .map(|dialect| reply::parse(&answer, *dialect, Profile::Default))
         .find(|parsed| parsed.error.is_none());
-    parsed.iter().flat_map(|parsed| &parsed.commands).map(Into::into).collect()
+    parsed
+        .iter()
+        .flat_map(|parsed| &parsed.commands)
+        .map(Into::into)
+        .collect()
 }

@@ -23,7 +23,11 @@ pub struct Trajectory {
 
 impl Trajectory {
     /// `raw_content` overrides the run's own setting.
-    pub fn new(run_id: &str, entries: &[Entry], raw_content: Option<bool>) -> serde_json::Result<Self> {
+    pub fn new(
+        run_id: &str,
+        entries: &[Entry],
+        raw_content: Option<bool>,
+    ) -> serde_json::Result<Self> {
         let mut trajectory = Self {
             run_id: run_id.to_owned(),
             run: Run::default(),
@@ -39,7 +43,8 @@ impl Trajectory {
         for entry in entries {
             self.run.apply(entry);
             if let Some(step) = self.step_begun_by(entry) {
-                self.written.extend(self.latest.as_ref().map(nested).transpose()?);
+                self.written
+                    .extend(self.latest.as_ref().map(nested).transpose()?);
                 self.latest = Some(numbered(step, self.written.len() + 1));
             }
             self.add_to_latest(entry);
@@ -50,7 +55,11 @@ impl Trajectory {
     fn step_begun_by(&self, entry: &Entry) -> Option<Value> {
         Some(match &entry.event {
             Event::Told(note) => {
-                let source = if note.is_instruction || self.latest.is_none() { "user" } else { "system" };
+                let source = if note.is_instruction || self.latest.is_none() {
+                    "user"
+                } else {
+                    "system"
+                };
                 json!({"timestamp": entry.time(), "source": source, "message": note.text})
             }
             Event::Replied(reply) => {
@@ -76,7 +85,13 @@ impl Trajectory {
     }
 
     fn add_to_latest(&mut self, entry: &Entry) {
-        let Some(step) = self.latest.as_mut().filter(|step| step["source"] == "agent") else { return };
+        let Some(step) = self
+            .latest
+            .as_mut()
+            .filter(|step| step["source"] == "agent")
+        else {
+            return;
+        };
         match &entry.event {
             Event::Replied(_) => self.replied_ms = entry.active_ms,
             Event::Decided { approved, by } => {
@@ -95,7 +110,12 @@ impl Trajectory {
     }
 
     pub fn text(&self) -> serde_json::Result<String> {
-        let latest = nested(&self.latest.clone().unwrap_or_else(|| numbered(task_step(&self.run), 1)))?;
+        let latest = nested(
+            &self
+                .latest
+                .clone()
+                .unwrap_or_else(|| numbered(task_step(&self.run), 1)),
+        )?;
         let steps = self.written.iter().chain([&latest]).collect();
         Document::new(&self.run_id, &self.run, steps, self.run.usage).text()
     }

@@ -22,12 +22,21 @@ impl Journal {
     }
 
     /// Stores an archive that belongs to no run yet, and returns its name.
-    pub async fn stage(&self, pieces: impl Stream<Item = Result<Bytes, Status>>) -> Result<String, Status> {
+    pub async fn stage(
+        &self,
+        pieces: impl Stream<Item = Result<Bytes, Status>>,
+    ) -> Result<String, Status> {
         let name = random_name();
         let stored = self.store(&name, pieces).await;
         let sql = "DELETE FROM archives WHERE run_id = '' AND (created_ms < $1 OR name = $2)";
         let failed = if stored.is_err() { name.as_str() } else { "" };
-        patiently(|| sqlx::query(sql).bind(ago(UNCLAIMED_LIFE)).bind(failed).execute(&self.pool)).await?;
+        patiently(|| {
+            sqlx::query(sql)
+                .bind(ago(UNCLAIMED_LIFE))
+                .bind(failed)
+                .execute(&self.pool)
+        })
+        .await?;
         stored.map(|()| name)
     }
 
@@ -41,10 +50,18 @@ impl Journal {
             bytes += piece.len();
             within_limit("bytes of archive", bytes, MAX_ARCHIVE_BYTES)?;
             for data in piece.chunks(CHUNK_BYTES) {
-                let insert =
-                    || sqlx::query("INSERT INTO archives VALUES ('', $1, $2, $3, $4) ON CONFLICT DO NOTHING");
+                let insert = || {
+                    sqlx::query(
+                        "INSERT INTO archives VALUES ('', $1, $2, $3, $4) ON CONFLICT DO NOTHING",
+                    )
+                };
                 patiently(|| {
-                    insert().bind(name).bind(seq).bind(now_ms() as i64).bind(data).execute(&self.pool)
+                    insert()
+                        .bind(name)
+                        .bind(seq)
+                        .bind(now_ms() as i64)
+                        .bind(data)
+                        .execute(&self.pool)
                 })
                 .await?;
                 seq += 1;
@@ -55,10 +72,17 @@ impl Journal {
 
     /// A piece of a run's archive, or with no `run_id` of a staged one. They count from 0.
     pub async fn piece(&self, run_id: &str, name: &str, seq: i64) -> Result<Option<Bytes>, Error> {
-        let query =
-            || sqlx::query_scalar("SELECT data FROM archives WHERE run_id = $1 AND name = $2 AND seq = $3");
+        let query = || {
+            sqlx::query_scalar(
+                "SELECT data FROM archives WHERE run_id = $1 AND name = $2 AND seq = $3",
+            )
+        };
         let data: Option<Vec<u8>> = patiently(|| {
-            query().bind(run_id).bind(name.replace('\0', " ")).bind(seq).fetch_optional(&self.pool)
+            query()
+                .bind(run_id)
+                .bind(name.replace('\0', " "))
+                .bind(seq)
+                .fetch_optional(&self.pool)
         })
         .await?;
         Ok(data.map(Bytes::from))
@@ -86,13 +110,25 @@ pub(super) async fn claim(
 ) -> sqlx::Result<()> {
     let replaced = "DELETE FROM archives WHERE run_id = $2 AND name = $3 \
                     AND ($1 = '' OR EXISTS (SELECT 1 FROM archives WHERE run_id = '' AND name = $1))";
-    for sql in [replaced, "UPDATE archives SET run_id = $2, name = $3 WHERE run_id = '' AND name = $1"] {
-        sqlx::query(sql).bind(staged).bind(run_id).bind(name).execute(&mut *database).await?;
+    for sql in [
+        replaced,
+        "UPDATE archives SET run_id = $2, name = $3 WHERE run_id = '' AND name = $1",
+    ] {
+        sqlx::query(sql)
+            .bind(staged)
+            .bind(run_id)
+            .bind(name)
+            .execute(&mut *database)
+            .await?;
     }
     Ok(())
 }
 
-pub(super) async fn inherit(database: &mut AnyConnection, parent: &str, run_id: &str) -> sqlx::Result<()> {
+pub(super) async fn inherit(
+    database: &mut AnyConnection,
+    parent: &str,
+    run_id: &str,
+) -> sqlx::Result<()> {
     let sql = "INSERT INTO archives SELECT $2, name, seq, created_ms, data FROM archives \
                WHERE run_id = $1 AND name NOT LIKE $3 ON CONFLICT DO NOTHING";
     sqlx::query(sql)

@@ -51,7 +51,9 @@ pub enum Error {
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
         Self::Unavailable(
-            error.as_database_error().map_or_else(|| error.to_string(), |cause| cause.message().to_owned()),
+            error
+                .as_database_error()
+                .map_or_else(|| error.to_string(), |cause| cause.message().to_owned()),
         )
     }
 }
@@ -78,9 +80,17 @@ pub struct Journal {
 impl Journal {
     /// The runs of a journal that `is_shared` are taken over when their process dies.
     pub async fn open(location: &Location, is_shared: bool) -> anyhow::Result<Self> {
-        let Pools { general: pool, writing } = database::open(location).await?;
+        let Pools {
+            general: pool,
+            writing,
+        } = database::open(location).await?;
         let owner = Owner::enrol(location, &pool).await?;
-        Ok(Self { writer: Writer::start(location, &writing, &owner.id, is_shared), owner, pool, writing })
+        Ok(Self {
+            writer: Writer::start(location, &writing, &owner.id, is_shared),
+            owner,
+            pool,
+            writing,
+        })
     }
 
     /// Gives up every run that this process holds.
@@ -92,7 +102,10 @@ impl Journal {
 }
 
 pub fn now_ms() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_millis() as u64
 }
 
 /// A name that nobody can guess.

@@ -28,8 +28,15 @@ pub struct Owner {
 }
 
 enum Proof {
-    Lock { folder: PathBuf, _file: File },
-    Lease { pool: AnyPool, renewals: AbortOnDropHandle<()>, trust: Arc<Mutex<Trust>> },
+    Lock {
+        folder: PathBuf,
+        _file: File,
+    },
+    Lease {
+        pool: AnyPool,
+        renewals: AbortOnDropHandle<()>,
+        trust: Arc<Mutex<Trust>>,
+    },
 }
 
 /// After an outage of the database every lease has run out, and the others get a lease's time to renew.
@@ -46,17 +53,31 @@ impl Owner {
                 let folder = state.join("owners");
                 let file = lock(&folder, &id)
                     .with_context(|| format!("cannot lock a file in {}", folder.display()))?;
-                Proof::Lock { folder, _file: file }
+                Proof::Lock {
+                    folder,
+                    _file: file,
+                }
             }
             Location::Postgres { lease, .. } => {
                 sqlx::query("DELETE FROM owners WHERE expires < now() - interval '1 day'")
                     .execute(pool)
                     .await?;
                 renew(pool, &id, *lease).await?;
-                let trust =
-                    Arc::new(Mutex::new(Trust { from: Instant::now(), until: Instant::now() + *lease / 2 }));
-                let renewals = tokio::spawn(keep_renewing(pool.clone(), id.clone(), *lease, trust.clone()));
-                Proof::Lease { pool: pool.clone(), renewals: AbortOnDropHandle::new(renewals), trust }
+                let trust = Arc::new(Mutex::new(Trust {
+                    from: Instant::now(),
+                    until: Instant::now() + *lease / 2,
+                }));
+                let renewals = tokio::spawn(keep_renewing(
+                    pool.clone(),
+                    id.clone(),
+                    *lease,
+                    trust.clone(),
+                ));
+                Proof::Lease {
+                    pool: pool.clone(),
+                    renewals: AbortOnDropHandle::new(renewals),
+                    trust,
+                }
             }
         };
         Ok(Self { id, proof })
@@ -71,9 +92,11 @@ impl Owner {
                         "SELECT CAST(count(*) AS BIGINT), CAST(count(*) FILTER (WHERE expires > now()) AS BIGINT) FROM owners WHERE id = $1",
                     )
                 };
-                let (enrolled, valid): (i64, i64) = patiently(|| query().bind(other).fetch_one(pool)).await?;
+                let (enrolled, valid): (i64, i64) =
+                    patiently(|| query().bind(other).fetch_one(pool)).await?;
                 let trust = trust.lock();
-                Ok(enrolled == 0 || valid == 0 && (trust.from..trust.until).contains(&Instant::now()))
+                Ok(enrolled == 0
+                    || valid == 0 && (trust.from..trust.until).contains(&Instant::now()))
             }
         }
     }
@@ -84,16 +107,26 @@ impl Owner {
             Proof::Lock { folder, .. } => drop(fs::remove_file(folder.join(&self.id))),
             Proof::Lease { pool, renewals, .. } => {
                 renewals.abort();
-                let _ = sqlx::query("DELETE FROM owners WHERE id = $1").bind(&self.id).execute(pool).await;
+                let _ = sqlx::query("DELETE FROM owners WHERE id = $1")
+                    .bind(&self.id)
+                    .execute(pool)
+                    .await;
             }
         }
     }
 }
 
 fn lock(folder: &Path, id: &str) -> std::io::Result<File> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(folder)?;
     for entry in fs::read_dir(folder)?.flatten() {
-        let age = entry.metadata().and_then(|file| file.modified()).ok().and_then(|time| time.elapsed().ok());
+        let age = entry
+            .metadata()
+            .and_then(|file| file.modified())
+            .ok()
+            .and_then(|time| time.elapsed().ok());
         if age > Some(STALE_FILE_AGE) && is_unlocked(&entry.path()) {
             let _ = fs::remove_file(entry.path());
         }
@@ -113,7 +146,12 @@ fn is_unlocked(path: &Path) -> bool {
 async fn renew(pool: &AnyPool, id: &str, lease: Duration) -> sqlx::Result<()> {
     let sql = "INSERT INTO owners VALUES ($1, now() + $2 * interval '1 second') \
                ON CONFLICT (id) DO UPDATE SET expires = excluded.expires";
-    sqlx::query(sql).bind(id).bind(lease.as_secs_f64()).execute(pool).await.map(drop)
+    sqlx::query(sql)
+        .bind(id)
+        .bind(lease.as_secs_f64())
+        .execute(pool)
+        .await
+        .map(drop)
 }
 
 async fn keep_renewing(pool: AnyPool, id: String, lease: Duration, trust: Arc<Mutex<Trust>>) {

@@ -71,12 +71,18 @@ impl Journal {
 
     pub async fn row(&self, run_id: &str) -> Result<Row, Error> {
         // PostgreSQL takes no NUL, even to compare with.
-        let found = self.rows(|| rows!("WHERE id = $1").bind(run_id.replace('\0', " "))).await?.pop();
+        let found = self
+            .rows(|| rows!("WHERE id = $1").bind(run_id.replace('\0', " ")))
+            .await?
+            .pop();
         found.ok_or_else(|| Error::NoSuchRun(run_id.to_owned()))
     }
 
     pub async fn row_of_request(&self, request_key: &str) -> Result<Option<Row>, Error> {
-        Ok(self.rows(|| rows!("WHERE request_key = $1").bind(request_key)).await?.pop())
+        Ok(self
+            .rows(|| rows!("WHERE request_key = $1").bind(request_key))
+            .await?
+            .pop())
     }
 
     /// Newest first.
@@ -94,7 +100,8 @@ impl Journal {
 
     /// Some of the runs that stopped at least `age` ago.
     pub async fn stopped_for(&self, age: Duration) -> Result<Vec<Row>, Error> {
-        self.rows(|| rows!("WHERE outcome <> '' AND updated_ms <= $1 LIMIT 200").bind(ago(age))).await
+        self.rows(|| rows!("WHERE outcome <> '' AND updated_ms <= $1 LIMIT 200").bind(ago(age)))
+            .await
     }
 
     /// Runs that have not stopped and have no driver: they are queued, or their process is dead, or is this one
@@ -108,7 +115,9 @@ impl Journal {
             let is_orphan = match is_dead.get(&owner) {
                 _ if owner == self.owner.id => !is_driven(&holder),
                 Some(is_dead) => *is_dead,
-                None => *is_dead.entry(owner.clone()).or_insert(self.owner.is_dead(&owner).await?),
+                None => *is_dead
+                    .entry(owner.clone())
+                    .or_insert(self.owner.is_dead(&owner).await?),
             };
             if is_orphan {
                 orphans.push(Orphan {
@@ -126,7 +135,9 @@ impl Journal {
     /// How many runs wait for a process with room.
     pub async fn queued(&self) -> Result<usize, Error> {
         let sql = "SELECT COUNT(*) FROM runs WHERE outcome = '' AND owner = ''";
-        patiently(|| sqlx::query_scalar(sql).fetch_one(&self.pool)).await.map(|count: i64| count as usize)
+        patiently(|| sqlx::query_scalar(sql).fetch_one(&self.pool))
+            .await
+            .map(|count: i64| count as usize)
     }
 
     /// The holders that have been asked to cancel, and by whom.
@@ -137,9 +148,14 @@ impl Journal {
 
     /// The entries after `after`, up to and with `last`.
     pub async fn entries(&self, run_id: &str, after: u64, last: u64) -> Result<Vec<Entry>, Error> {
-        let sql = "SELECT body FROM events WHERE run_id = $1 AND seq > $2 AND seq <= $3 ORDER BY seq";
+        let sql =
+            "SELECT body FROM events WHERE run_id = $1 AND seq > $2 AND seq <= $3 ORDER BY seq";
         let query = || {
-            sqlx::query_scalar(sql).bind(run_id).bind(after as i64).bind(last as i64).fetch_all(&self.pool)
+            sqlx::query_scalar(sql)
+                .bind(run_id)
+                .bind(after as i64)
+                .bind(last as i64)
+                .fetch_all(&self.pool)
         };
         let bodies: Vec<String> = patiently(query).await?;
         if (bodies.len() as u64) < last.saturating_sub(after) {
@@ -150,7 +166,10 @@ impl Journal {
                 "run {run_id} has an entry that is damaged or of a newer version: {error}"
             ))
         };
-        bodies.iter().map(|body| serde_json::from_str(body).map_err(unreadable)).collect()
+        bodies
+            .iter()
+            .map(|body| serde_json::from_str(body).map_err(unreadable))
+            .collect()
     }
 
     pub async fn all_entries(&self, row: &Row) -> Result<Vec<Entry>, Error> {

@@ -11,9 +11,12 @@ use crate::run::event::{Entry, Event};
 
 async fn postgres() -> Location {
     sqlx::any::install_default_drivers();
-    let server =
-        std::env::var("DECKHAND_TEST_DATABASE_URL").expect("`make test` starts a PostgreSQL for these tests");
-    let (mut url, name) = (reqwest::Url::parse(&server).unwrap(), format!("test_{}", random_name()));
+    let server = std::env::var("DECKHAND_TEST_DATABASE_URL")
+        .expect("`make test` starts a PostgreSQL for these tests");
+    let (mut url, name) = (
+        reqwest::Url::parse(&server).unwrap(),
+        format!("test_{}", random_name()),
+    );
     AnyConnection::connect(&server)
         .await
         .unwrap()
@@ -21,7 +24,10 @@ async fn postgres() -> Location {
         .await
         .unwrap();
     url.set_path(&name);
-    Location::Postgres { url: url.into(), lease: Duration::from_secs(60) }
+    Location::Postgres {
+        url: url.into(),
+        lease: Duration::from_secs(60),
+    }
 }
 
 macro_rules! on_both {
@@ -57,8 +63,14 @@ async fn open(location: &Location) -> Arc<Journal> {
 }
 
 fn write(hold: &Hold, text: &str) -> Write {
-    let entry =
-        Entry { at_ms: 0, active_ms: 0, event: Event::Checked { passed: true, output: text.to_owned() } };
+    let entry = Entry {
+        at_ms: 0,
+        active_ms: 0,
+        event: Event::Checked {
+            passed: true,
+            output: text.to_owned(),
+        },
+    };
     let entries = vec![serde_json::to_string(&entry).unwrap()];
     Write {
         hold: hold.clone(),
@@ -73,20 +85,38 @@ fn write(hold: &Hold, text: &str) -> Write {
 }
 
 fn first_write(hold: &Hold, key: &str) -> Write {
-    Write { origin: Some(Origin { request_key: key.to_owned(), parent: None }), ..write(hold, "first") }
+    Write {
+        origin: Some(Origin {
+            request_key: key.to_owned(),
+            parent: None,
+        }),
+        ..write(hold, "first")
+    }
 }
 
 async fn start(journal: &Journal) -> Hold {
     let hold = Hold::new_run();
-    journal.write(first_write(&hold, &random_name())).await.unwrap();
+    journal
+        .write(first_write(&hold, &random_name()))
+        .await
+        .unwrap();
     Hold { cursor: 1, ..hold }
 }
 
 async fn texts(journal: &Journal, hold: &Hold) -> Vec<String> {
-    let entries = journal.all_entries(&journal.row(&hold.run_id).await.unwrap()).await.unwrap();
+    let entries = journal
+        .all_entries(&journal.row(&hold.run_id).await.unwrap())
+        .await
+        .unwrap();
     entries
         .into_iter()
-        .filter_map(|entry| if let Event::Checked { output, .. } = entry.event { Some(output) } else { None })
+        .filter_map(|entry| {
+            if let Event::Checked { output, .. } = entry.event {
+                Some(output)
+            } else {
+                None
+            }
+        })
         .collect()
 }
 
@@ -100,10 +130,15 @@ async fn a_repeated_write_adds_nothing(location: Location) {
 }
 
 async fn a_request_key_makes_one_run(location: Location) {
-    let (one, other, holds) =
-        (open(&location).await, open(&location).await, [Hold::new_run(), Hold::new_run()]);
-    let written =
-        tokio::join!(one.write(first_write(&holds[0], "key")), other.write(first_write(&holds[1], "key")));
+    let (one, other, holds) = (
+        open(&location).await,
+        open(&location).await,
+        [Hold::new_run(), Hold::new_run()],
+    );
+    let written = tokio::join!(
+        one.write(first_write(&holds[0], "key")),
+        other.write(first_write(&holds[1], "key"))
+    );
     assert_ne!(written.0.is_ok(), written.1.is_ok());
     assert_eq!(
         one.row_of_request("key").await.unwrap().unwrap().id,
@@ -122,7 +157,14 @@ async fn one_of_two_takers_wins_and_the_old_holder_is_fenced(location: Location)
     assert_ne!(taken.0.is_ok(), taken.1.is_ok());
     for cursor in [1, 2] {
         assert!(matches!(
-            one.write(write(&Hold { cursor, ..old.clone() }, "late")).await,
+            one.write(write(
+                &Hold {
+                    cursor,
+                    ..old.clone()
+                },
+                "late"
+            ))
+            .await,
             Err(Error::Superseded)
         ));
     }
@@ -133,7 +175,8 @@ async fn a_run_is_an_orphan_once_its_process_has_gone(location: Location) {
     let (one, other) = (open(&location).await, open(&location).await);
     let hold = start(&one).await;
     assert!(
-        other.orphans(|_| false).await.unwrap().is_empty() && one.orphans(|_| true).await.unwrap().is_empty()
+        other.orphans(|_| false).await.unwrap().is_empty()
+            && one.orphans(|_| true).await.unwrap().is_empty()
     );
     assert_eq!(one.orphans(|_| false).await.unwrap().len(), 1);
     one.close().await;
@@ -145,32 +188,80 @@ async fn a_cancel_lapses_when_the_run_stops(location: Location) {
     let hold = start(&journal).await;
     journal.ask_to_cancel(&hold.run_id, "ci").await.unwrap();
     journal.write(write(&hold, "goes on")).await.unwrap();
-    assert_eq!(journal.cancellations().await.unwrap(), [(hold.holder.clone(), "ci".to_owned())]);
+    assert_eq!(
+        journal.cancellations().await.unwrap(),
+        [(hold.holder.clone(), "ci".to_owned())]
+    );
     journal
-        .write(Write { outcome: "cancelled", ..write(&Hold { cursor: 2, ..hold.clone() }, "stops") })
+        .write(Write {
+            outcome: "cancelled",
+            ..write(
+                &Hold {
+                    cursor: 2,
+                    ..hold.clone()
+                },
+                "stops",
+            )
+        })
         .await
         .unwrap();
-    journal.write(write(&Hold::after(&journal.row(&hold.run_id).await.unwrap()), "resumed")).await.unwrap();
+    journal
+        .write(write(
+            &Hold::after(&journal.row(&hold.run_id).await.unwrap()),
+            "resumed",
+        ))
+        .await
+        .unwrap();
     assert_eq!(journal.cancellations().await.unwrap(), []);
 }
 
 async fn pages_hold_each_run_once(location: Location) {
     let journal = open(&location).await;
     let mut holds = futures::future::join_all((0..7).map(|_| start(&journal))).await;
-    journal.write(Write { outcome: "failed", ..write(&holds[0], "") }).await.unwrap();
-    let failed = journal.list(&Page { outcome: "failed".into(), after: None, size: 9 }).await.unwrap();
-    assert_eq!(failed.iter().map(|row| &row.id).collect::<Vec<_>>(), [&holds[0].run_id]);
-    let mut page = Page { outcome: String::new(), after: None, size: 2 };
+    journal
+        .write(Write {
+            outcome: "failed",
+            ..write(&holds[0], "")
+        })
+        .await
+        .unwrap();
+    let failed = journal
+        .list(&Page {
+            outcome: "failed".into(),
+            after: None,
+            size: 9,
+        })
+        .await
+        .unwrap();
+    assert_eq!(
+        failed.iter().map(|row| &row.id).collect::<Vec<_>>(),
+        [&holds[0].run_id]
+    );
+    let mut page = Page {
+        outcome: String::new(),
+        after: None,
+        size: 2,
+    };
     for size in [2, 2, 2, 1, 0] {
         let rows = journal.list(&page).await.unwrap();
-        assert_eq!(holds.extract_if(.., |hold| rows.iter().any(|row| row.id == hold.run_id)).count(), size);
+        assert_eq!(
+            holds
+                .extract_if(.., |hold| rows.iter().any(|row| row.id == hold.run_id))
+                .count(),
+            size
+        );
         page.after = rows.last().map(|row| (row.created_ms, row.id.clone()));
     }
 }
 
 async fn archives_are_claimed_replaced_inherited_and_deleted(location: Location) {
     let (journal, output) = (open(&location).await, Journal::output_name("f"));
-    let stage = async |data: Vec<u8>| journal.stage(stream::iter([Ok(Bytes::from(data))])).await.unwrap();
+    let stage = async |data: Vec<u8>| {
+        journal
+            .stage(stream::iter([Ok(Bytes::from(data))]))
+            .await
+            .unwrap()
+    };
     let read = async |hold: &Hold, name: &str| {
         journal
             .clone()
@@ -181,26 +272,59 @@ async fn archives_are_claimed_replaced_inherited_and_deleted(location: Location)
             .unwrap()
     };
     let (hold, large) = (start(&journal).await, vec![7; 600_000]);
-    let claims =
-        vec![(stage(large.clone()).await, "input".to_owned()), (stage(large.clone()).await, output.clone())];
-    journal.write(Write { claims, ..write(&hold, "") }).await.unwrap();
+    let claims = vec![
+        (stage(large.clone()).await, "input".to_owned()),
+        (stage(large.clone()).await, output.clone()),
+    ];
+    journal
+        .write(Write {
+            claims,
+            ..write(&hold, "")
+        })
+        .await
+        .unwrap();
     let claims = vec![(stage(vec![1]).await, output.clone())];
     for _ in 0..2 {
         journal
-            .write(Write { claims: claims.clone(), outcome: "completed", ..write(&hold, "") })
+            .write(Write {
+                claims: claims.clone(),
+                outcome: "completed",
+                ..write(&hold, "")
+            })
             .await
             .unwrap();
     }
     assert_eq!(read(&hold, &output).await, [1]);
 
-    let (fork, origin) =
-        (Hold::new_run(), Some(Origin { request_key: "fork".into(), parent: Some(hold.run_id.clone()) }));
-    journal.write(Write { origin, ..write(&fork, "") }).await.unwrap();
+    let (fork, origin) = (
+        Hold::new_run(),
+        Some(Origin {
+            request_key: "fork".into(),
+            parent: Some(hold.run_id.clone()),
+        }),
+    );
+    journal
+        .write(Write {
+            origin,
+            ..write(&fork, "")
+        })
+        .await
+        .unwrap();
     for (run, is_stopped) in [(&fork, false), (&hold, true)] {
-        assert_eq!(journal.delete(&journal.row(&run.run_id).await.unwrap()).await.unwrap(), is_stopped);
+        assert_eq!(
+            journal
+                .delete(&journal.row(&run.run_id).await.unwrap())
+                .await
+                .unwrap(),
+            is_stopped
+        );
     }
     assert_eq!(
-        [read(&fork, "input").await, read(&fork, &output).await, read(&hold, "input").await],
+        [
+            read(&fork, "input").await,
+            read(&fork, &output).await,
+            read(&hold, "input").await
+        ],
         [large, vec![], vec![]]
     );
 }

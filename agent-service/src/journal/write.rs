@@ -23,12 +23,22 @@ pub struct Hold {
 
 impl Hold {
     pub fn new_run() -> Self {
-        Self { run_id: random_name()[16..].to_owned(), holder: random_name(), epoch: 1, cursor: 0 }
+        Self {
+            run_id: random_name()[16..].to_owned(),
+            holder: random_name(),
+            epoch: 1,
+            cursor: 0,
+        }
     }
 
     /// Fails at its first write if the run has moved on since `row` was read.
     pub fn after(row: &Row) -> Self {
-        Self { run_id: row.id.clone(), holder: random_name(), epoch: row.epoch + 1, cursor: row.cursor }
+        Self {
+            run_id: row.id.clone(),
+            holder: random_name(),
+            epoch: row.epoch + 1,
+            cursor: row.cursor,
+        }
     }
 }
 
@@ -72,7 +82,12 @@ impl Writer {
             Location::Folder(_) => (1, "BEGIN IMMEDIATE"),
             Location::Postgres { .. } => (POSTGRES_WRITERS, "BEGIN"),
         };
-        let scribe = Scribe { pool: pool.clone(), owner: owner.to_owned(), is_shared, begin };
+        let scribe = Scribe {
+            pool: pool.clone(),
+            owner: owner.to_owned(),
+            is_shared,
+            begin,
+        };
         // Unbounded, since each run waits for its write before it makes another.
         let (jobs, queue) = mpsc::unbounded_channel();
         let queue = Arc::new(Mutex::new(queue));
@@ -84,7 +99,13 @@ impl Writer {
 impl Scribe {
     async fn serve(self, queue: Arc<Mutex<mpsc::UnboundedReceiver<Job>>>) {
         let mut jobs = Vec::new();
-        while queue.lock().await.recv_many(&mut jobs, MOST_WRITES_PER_COMMIT).await > 0 {
+        while queue
+            .lock()
+            .await
+            .recv_many(&mut jobs, MOST_WRITES_PER_COMMIT)
+            .await
+            > 0
+        {
             let held = patiently(|| self.commit(&jobs)).await;
             for (at, (_, done)) in jobs.drain(..).enumerate() {
                 let result = held
@@ -108,9 +129,13 @@ impl Scribe {
         let (Hold { run_id, holder, .. }, now) = (&write.hold, now_ms() as i64);
         let (from, epoch) = (write.hold.cursor as i64, write.hold.epoch as i64);
         if let Some(origin) = &write.origin {
-            let sql =
-                "INSERT INTO runs (id, request_key, created_ms) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
-            sqlx::query(sql).bind(run_id).bind(&origin.request_key).bind(now).execute(&mut *database).await?;
+            let sql = "INSERT INTO runs (id, request_key, created_ms) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
+            sqlx::query(sql)
+                .bind(run_id)
+                .bind(&origin.request_key)
+                .bind(now)
+                .execute(&mut *database)
+                .await?;
         }
         // A request to cancel lapses when the run stops.
         let sql = "UPDATE runs SET holder = $2, epoch = $3, last_cursor = $5, owner = $6, is_shared = $7, updated_ms = $8, \
@@ -126,18 +151,30 @@ impl Scribe {
             .bind(if write.queues { "" } else { &self.owner })
             .bind(i64::from(self.is_shared))
             .bind(now);
-        let update = update.bind(write.outcome).bind(&write.pod).bind(&write.overview);
+        let update = update
+            .bind(write.outcome)
+            .bind(&write.pod)
+            .bind(&write.overview);
         if update.execute(&mut *database).await?.rows_affected() == 0 {
             return Ok(false);
         }
         for (seq, body) in (from + 1..).zip(&write.entries) {
             let sql = "INSERT INTO events VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
-            sqlx::query(sql).bind(run_id).bind(seq).bind(body).execute(&mut *database).await?;
+            sqlx::query(sql)
+                .bind(run_id)
+                .bind(seq)
+                .bind(body)
+                .execute(&mut *database)
+                .await?;
         }
         for (staged, name) in &write.claims {
             archives::claim(database, staged, run_id, name).await?;
         }
-        if let Some(parent) = write.origin.as_ref().and_then(|origin| origin.parent.as_deref()) {
+        if let Some(parent) = write
+            .origin
+            .as_ref()
+            .and_then(|origin| origin.parent.as_deref())
+        {
             archives::inherit(database, parent, run_id).await?;
         }
         Ok(true)
@@ -149,26 +186,43 @@ impl Journal {
     pub async fn write(&self, write: Write) -> Result<(), Error> {
         let (done, written) = oneshot::channel();
         let _ = self.writer.0.send((write, done));
-        written.await.map_err(|_| Error::Unavailable("it is closed".to_owned()))?
+        written
+            .await
+            .map_err(|_| Error::Unavailable("it is closed".to_owned()))?
     }
 
     /// Asks a run's holder, in whichever process, to cancel it.
     pub async fn ask_to_cancel(&self, run_id: &str, by: &str) -> Result<(), Error> {
         let sql = "UPDATE runs SET cancelled_by = $2 WHERE id = $1 AND outcome = '' AND cancelled_by = ''";
-        patiently(|| sqlx::query(sql).bind(run_id).bind(by).execute(&self.pool)).await.map(drop)
+        patiently(|| sqlx::query(sql).bind(run_id).bind(by).execute(&self.pool))
+            .await
+            .map(drop)
     }
 
     /// Removes a stopped run, unless it has moved on since `row` was read.
     pub async fn delete(&self, row: &Row) -> Result<bool, Error> {
         patiently(|| async {
             let mut transaction = self.pool.begin().await?;
-            let run = sqlx::query("DELETE FROM runs WHERE id = $1 AND epoch = $2 AND outcome <> ''");
-            if run.bind(&row.id).bind(row.epoch as i64).execute(&mut *transaction).await?.rows_affected() == 0
+            let run =
+                sqlx::query("DELETE FROM runs WHERE id = $1 AND epoch = $2 AND outcome <> ''");
+            if run
+                .bind(&row.id)
+                .bind(row.epoch as i64)
+                .execute(&mut *transaction)
+                .await?
+                .rows_affected()
+                == 0
             {
                 return Ok(false);
             }
-            for sql in ["DELETE FROM events WHERE run_id = $1", "DELETE FROM archives WHERE run_id = $1"] {
-                sqlx::query(sql).bind(&row.id).execute(&mut *transaction).await?;
+            for sql in [
+                "DELETE FROM events WHERE run_id = $1",
+                "DELETE FROM archives WHERE run_id = $1",
+            ] {
+                sqlx::query(sql)
+                    .bind(&row.id)
+                    .execute(&mut *transaction)
+                    .await?;
             }
             transaction.commit().await.map(|()| true)
         })

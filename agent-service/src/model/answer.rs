@@ -67,26 +67,48 @@ pub fn is_storable(value: &Value) -> bool {
 
 impl Answer {
     pub fn of(text: &str) -> Self {
-        Self { parts: vec![Part::Text(text.to_owned())], ..Self::default() }
+        Self {
+            parts: vec![Part::Text(text.to_owned())],
+            ..Self::default()
+        }
     }
 
     pub fn text(&self) -> String {
         self.parts
             .iter()
-            .filter_map(|part| if let Part::Text(text) = part { Some(text.as_str()) } else { None })
+            .filter_map(|part| {
+                if let Part::Text(text) = part {
+                    Some(text.as_str())
+                } else {
+                    None
+                }
+            })
             .collect()
     }
 
     pub fn calls(&self) -> impl Iterator<Item = &Call> {
-        self.parts.iter().filter_map(|part| if let Part::Call(call) = part { Some(call) } else { None })
+        self.parts.iter().filter_map(|part| {
+            if let Part::Call(call) = part {
+                Some(call)
+            } else {
+                None
+            }
+        })
     }
 
     pub fn reasoning(&self) -> String {
-        let sent_back = self
-            .parts
-            .iter()
-            .filter_map(|part| if let Part::Reasoning(text) = part { Some(text) } else { None });
-        sent_back.chain(&self.aside).map(String::as_str).collect::<Vec<_>>().join("\n")
+        let sent_back = self.parts.iter().filter_map(|part| {
+            if let Part::Reasoning(text) = part {
+                Some(text)
+            } else {
+                None
+            }
+        });
+        sent_back
+            .chain(&self.aside)
+            .map(String::as_str)
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 }
 
@@ -110,7 +132,13 @@ impl Usage {
 
 impl Default for Usage {
     fn default() -> Self {
-        Self { prompt: 0, completion: 0, cached: 0, cache_write: 0, cost: Some(0.0) }
+        Self {
+            prompt: 0,
+            completion: 0,
+            cached: 0,
+            cache_write: 0,
+            cost: Some(0.0),
+        }
     }
 }
 
@@ -137,7 +165,11 @@ pub struct TokenIds {
 
 impl TokenIds {
     pub fn drop_shared_prefix(&mut self, previous: &[u32]) {
-        self.shared = previous.iter().zip(&self.prompt).take_while(|(a, b)| a == b).count();
+        self.shared = previous
+            .iter()
+            .zip(&self.prompt)
+            .take_while(|(a, b)| a == b)
+            .count();
         self.prompt.drain(..self.shared);
     }
 

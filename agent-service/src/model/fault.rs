@@ -35,8 +35,12 @@ const OVERFLOW: [&str; 15] = [
 ];
 
 /// Refusals of the account that do not come as 401.
-const BAD_ACCOUNT: [&str; 4] =
-    ["api_key_invalid", "api key not valid", "insufficient_quota", "credit balance is too low"];
+const BAD_ACCOUNT: [&str; 4] = [
+    "api_key_invalid",
+    "api key not valid",
+    "insufficient_quota",
+    "credit balance is too low",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FaultKind {
@@ -92,14 +96,24 @@ pub struct Fault {
 
 impl Fault {
     pub fn new(kind: FaultKind, words: &str) -> Self {
-        let words = secrets::redact(words).split_whitespace().collect::<Vec<_>>().join(" ");
-        Self { kind, words: clip(&words, 600).into_owned(), retry_after: None }
+        let words = secrets::redact(words)
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ");
+        Self {
+            kind,
+            words: clip(&words, 600).into_owned(),
+            retry_after: None,
+        }
     }
 
     pub fn timeout(limit: Duration) -> Self {
         Self::new(
             FaultKind::Timeout,
-            &format!("the model gave no answer in {}", humantime::format_duration(limit)),
+            &format!(
+                "the model gave no answer in {}",
+                humantime::format_duration(limit)
+            ),
         )
     }
 
@@ -108,12 +122,18 @@ impl Fault {
         let message = ["/error/message", "/0/error/message", "/message", "/error"]
             .iter()
             .find_map(|at| json.pointer(at)?.as_str());
-        let words = format!("the model's server answered {status}: {}", message.unwrap_or(body));
+        let words = format!(
+            "the model's server answered {status}: {}",
+            message.unwrap_or(body)
+        );
         // Gemini says how long to wait in the body.
         let mut details = json["error"]["details"].as_array().into_iter().flatten();
-        let retry_after =
-            details.find_map(|detail| seconds(detail["retryDelay"].as_str()?.strip_suffix('s')?, 1.0));
-        Self { retry_after, ..Self::new(FaultKind::of(status, body), &words) }
+        let retry_after = details
+            .find_map(|detail| seconds(detail["retryDelay"].as_str()?.strip_suffix('s')?, 1.0));
+        Self {
+            retry_after,
+            ..Self::new(FaultKind::of(status, body), &words)
+        }
     }
 
     /// Gateways that have already sent 200 report a failure in the body.
@@ -127,8 +147,14 @@ impl Fault {
         let error = ["/error", "/choices/0/error"]
             .iter()
             .find_map(|at| body.pointer(at).filter(|error| !error.is_null()))?;
-        let status = error["code"].as_u64().and_then(|code| u16::try_from(code).ok()).unwrap_or(502);
-        Some(Self::refusal(status, &serde_json::json!({ "error": error }).to_string()))
+        let status = error["code"]
+            .as_u64()
+            .and_then(|code| u16::try_from(code).ok())
+            .unwrap_or(502);
+        Some(Self::refusal(
+            status,
+            &serde_json::json!({ "error": error }).to_string(),
+        ))
     }
 }
 
@@ -137,16 +163,31 @@ impl From<genai::Error> for Fault {
         let unavailable = |words: String| Self::new(FaultKind::Unavailable, &words);
         match error {
             genai::Error::WebModelCall { webc_error, .. } => match webc_error {
-                webc::Error::ResponseFailedStatus { status, body, headers } => {
+                webc::Error::ResponseFailedStatus {
+                    status,
+                    body,
+                    headers,
+                } => {
                     let fault = Self::refusal(status.as_u16(), &body);
-                    Self { retry_after: retry_after(&headers).or(fault.retry_after), ..fault }
+                    Self {
+                        retry_after: retry_after(&headers).or(fault.retry_after),
+                        ..fault
+                    }
                 }
                 webc::Error::Reqwest(error) => {
-                    let causes = std::iter::successors(Some(&error as &dyn Error), |cause| (*cause).source());
+                    let causes = std::iter::successors(Some(&error as &dyn Error), |cause| {
+                        (*cause).source()
+                    });
                     let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-                    let host = error.url().map(|url| url.authority()).unwrap_or("the model's server");
-                    let kind =
-                        if error.is_builder() { FaultKind::BadRequest } else { FaultKind::Unavailable };
+                    let host = error
+                        .url()
+                        .map(|url| url.authority())
+                        .unwrap_or("the model's server");
+                    let kind = if error.is_builder() {
+                        FaultKind::BadRequest
+                    } else {
+                        FaultKind::Unavailable
+                    };
                     Self::new(kind, &format!("the call to {host} failed: {cause}"))
                 }
                 _ => unavailable("the model's server did not answer with whole JSON".to_owned()),
@@ -166,11 +207,17 @@ fn seconds(text: &str, scale: f64) -> Option<Duration> {
 
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let header = |name: &str| headers.get(name)?.to_str().ok();
-    header("retry-after-ms").and_then(|text| seconds(text, 0.001)).or_else(|| {
-        let text = header("retry-after")?;
-        seconds(text, 1.0)
-            .or_else(|| httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok())
-    })
+    header("retry-after-ms")
+        .and_then(|text| seconds(text, 0.001))
+        .or_else(|| {
+            let text = header("retry-after")?;
+            seconds(text, 1.0).or_else(|| {
+                httpdate::parse_http_date(text)
+                    .ok()?
+                    .duration_since(SystemTime::now())
+                    .ok()
+            })
+        })
 }
 
 #[cfg(test)]
@@ -179,18 +226,31 @@ mod tests {
 
     #[test]
     fn a_rate_limit_on_tokens_is_no_overflow() {
-        assert_eq!(FaultKind::of(429, "Input token count per minute exceeded"), FaultKind::Busy);
-        assert_eq!(FaultKind::of(400, "The input token count (9) exceeds the limit"), FaultKind::Overflow);
+        assert_eq!(
+            FaultKind::of(429, "Input token count per minute exceeded"),
+            FaultKind::Busy
+        );
+        assert_eq!(
+            FaultKind::of(400, "The input token count (9) exceeds the limit"),
+            FaultKind::Overflow
+        );
     }
 
     #[test]
     fn retry_after_is_seconds_or_a_date() {
         let read = |value: &str| {
-            retry_after(&HeaderMap::from_iter([(reqwest::header::RETRY_AFTER, value.parse().unwrap())]))
+            retry_after(&HeaderMap::from_iter([(
+                reqwest::header::RETRY_AFTER,
+                value.parse().unwrap(),
+            )]))
         };
         assert_eq!(read("2.5"), Some(Duration::from_millis(2500)));
         assert!(
-            read(&httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(900))).unwrap().as_secs()
+            read(&httpdate::fmt_http_date(
+                SystemTime::now() + Duration::from_secs(900)
+            ))
+            .unwrap()
+            .as_secs()
                 > 600
         );
         assert_eq!((read("-1"), read("soon")), (None, None));

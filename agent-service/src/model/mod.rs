@@ -78,10 +78,18 @@ impl Models {
 
     /// Refuses settings with which no call could be made.
     pub fn check(&self, settings: &ModelSettings) -> Result<(), Refusal> {
-        if settings.name == REPLAY { Ok(()) } else { self.endpoints.resolve(settings).map(drop) }
+        if settings.name == REPLAY {
+            Ok(())
+        } else {
+            self.endpoints.resolve(settings).map(drop)
+        }
     }
 
-    pub fn model(&self, settings: &ModelSettings, recording: &[Vec<Command>]) -> Result<Model, Refusal> {
+    pub fn model(
+        &self,
+        settings: &ModelSettings,
+        recording: &[Vec<Command>],
+    ) -> Result<Model, Refusal> {
         let (backend, url): (Box<dyn Backend>, _) = if settings.name == REPLAY {
             (Box::new(Replay(recording.to_vec())), String::new())
         } else {
@@ -90,8 +98,12 @@ impl Models {
             (Box::new(Remote::new(&self.clients, target, settings)?), url)
         };
         let pricing = Pricing::find(settings);
-        let throttle =
-            self.throttles.lock().entry(url).or_insert_with(|| Throttle::new(self.max_calls)).clone();
+        let throttle = self
+            .throttles
+            .lock()
+            .entry(url)
+            .or_insert_with(|| Throttle::new(self.max_calls))
+            .clone();
         Ok(Model {
             settings: settings.clone(),
             backend,
@@ -116,37 +128,56 @@ pub struct Model {
 
 impl Model {
     pub fn window(&self) -> Option<u64> {
-        self.settings.context_window.map(u64::from).or(self.pricing.window)
+        self.settings
+            .context_window
+            .map(u64::from)
+            .or(self.pricing.window)
     }
 
     /// `size` is the request's estimated tokens, which stands in if the server counts none.
     pub async fn ask(&self, request: &Request<'_>, size: u64) -> Result<Answer, Fault> {
         let span = self.span(request);
-        let mut answer =
-            self.ask_until_answered(request).instrument(span.clone()).await.inspect_err(|fault| {
-                span.record("error.type", fault.kind.name()).record("otel.status_code", "error");
+        let mut answer = self
+            .ask_until_answered(request)
+            .instrument(span.clone())
+            .await
+            .inspect_err(|fault| {
+                span.record("error.type", fault.kind.name())
+                    .record("otel.status_code", "error");
             })?;
         let usage = &mut answer.usage;
         if usage.total_tokens() == 0 && self.settings.name != REPLAY {
-            (usage.prompt, usage.completion) = (size, estimate(&serde_json::json!(answer.parts).to_string()));
+            (usage.prompt, usage.completion) =
+                (size, estimate(&serde_json::json!(answer.parts).to_string()));
         }
-        usage.cost =
-            usage.cost.filter(|_| self.settings.price.is_none()).or_else(|| self.pricing.cost(usage));
+        usage.cost = usage
+            .cost
+            .filter(|_| self.settings.price.is_none())
+            .or_else(|| self.pricing.cost(usage));
         metrics::model_answered(&self.settings.name, usage);
         span.record("gen_ai.usage.input_tokens", usage.prompt as i64)
             .record("gen_ai.usage.output_tokens", usage.completion as i64)
             .record("gen_ai.response.model", &answer.model);
         if self.traces_content {
-            span.record("gen_ai.output.messages", content("assistant", &answer.text()));
+            span.record(
+                "gen_ai.output.messages",
+                content("assistant", &answer.text()),
+            );
         }
         Ok(answer)
     }
 
     async fn ask_until_answered(&self, request: &Request<'_>) -> Result<Answer, Fault> {
-        let ModelSettings { timeout, retries, .. } = self.settings;
-        let back_off =
-            ExponentialBuilder::new().with_min_delay(FIRST_BACK_OFF).with_max_delay(LONGEST_BACK_OFF);
-        let mut pauses = back_off.with_jitter().with_max_times(retries as usize).build();
+        let ModelSettings {
+            timeout, retries, ..
+        } = self.settings;
+        let back_off = ExponentialBuilder::new()
+            .with_min_delay(FIRST_BACK_OFF)
+            .with_max_delay(LONGEST_BACK_OFF);
+        let mut pauses = back_off
+            .with_jitter()
+            .with_max_times(retries as usize)
+            .build();
         loop {
             // Held through the pause, so that other runs do not rush into the place of one that was refused.
             let turn = self.throttle.turn().await;
@@ -162,12 +193,18 @@ impl Model {
                 turn.was_refused();
             }
             let asked = fault.retry_after.unwrap_or_default();
-            let Some(pause) = pauses.next().filter(|_| fault.kind.may_pass() && asked <= LONGEST_RETRY_AFTER)
+            let Some(pause) = pauses
+                .next()
+                .filter(|_| fault.kind.may_pass() && asked <= LONGEST_RETRY_AFTER)
             else {
                 return Err(fault);
             };
             let pause = pause.max(asked.mul_f64(1.0 + fastrand::f64() / 5.0));
-            tracing::warn!("{}; trying again in {:.1} s", fault.words, pause.as_secs_f64());
+            tracing::warn!(
+                "{}; trying again in {:.1} s",
+                fault.words,
+                pause.as_secs_f64()
+            );
             tokio::time::sleep(pause).await;
         }
     }
@@ -175,7 +212,9 @@ impl Model {
     /// By OpenTelemetry's GenAI conventions.
     fn span(&self, request: &Request) -> Span {
         let (provider, name) = Provider::split(&self.settings.name)
-            .map_or((REPLAY, REPLAY), |(provider, name)| (provider.facts().telemetry, name));
+            .map_or((REPLAY, REPLAY), |(provider, name)| {
+                (provider.facts().telemetry, name)
+            });
         let span = tracing::info_span!(
             "chat",
             otel.name = format!("chat {name}"),
@@ -193,10 +232,13 @@ impl Model {
         );
         // The rest of the history is in the spans before this one.
         match request.messages.last().filter(|_| self.traces_content) {
-            Some(Message::User(text)) => span.record("gen_ai.input.messages", content("user", text)),
-            Some(Message::Results(results)) => {
-                span.record("gen_ai.input.messages", results.last().map(|(_, text)| content("tool", text)))
+            Some(Message::User(text)) => {
+                span.record("gen_ai.input.messages", content("user", text))
             }
+            Some(Message::Results(results)) => span.record(
+                "gen_ai.input.messages",
+                results.last().map(|(_, text)| content("tool", text)),
+            ),
             _ => &span,
         };
         span

@@ -23,20 +23,30 @@ struct Heading {
 
 impl Heading {
     fn serves(&self, url: &str) -> bool {
-        let alone = serde_json::to_vec(&[self]).ok().and_then(|json| Calculator::from_json(json).ok());
+        let alone = serde_json::to_vec(&[self])
+            .ok()
+            .and_then(|json| Calculator::from_json(json).ok());
         alone.is_some_and(|alone| matches!(alone.find_provider(None, Some(url)), Ok(Some(_))))
     }
 }
 
 /// Each with its line of the table.
 static PROVIDERS: LazyLock<Vec<(Heading, &str)>> = LazyLock::new(|| {
-    TABLE.lines().filter_map(|line| Some((serde_json::from_str(line).ok()?, line))).collect()
+    TABLE
+        .lines()
+        .filter_map(|line| Some((serde_json::from_str(line).ok()?, line)))
+        .collect()
 });
 
 /// The id of the provider whose server this is.
 fn host_of(url: &str) -> Option<&'static str> {
     static KNOWN: Mutex<BTreeMap<String, Option<&str>>> = Mutex::new(BTreeMap::new());
-    let find = || PROVIDERS.iter().find(|(heading, _)| heading.serves(url)).map(|(heading, _)| &*heading.id);
+    let find = || {
+        PROVIDERS
+            .iter()
+            .find(|(heading, _)| heading.serves(url))
+            .map(|(heading, _)| &*heading.id)
+    };
     *KNOWN.lock().entry(url.to_owned()).or_insert_with(find)
 }
 
@@ -50,27 +60,43 @@ impl PriceList {
     /// The prices of the provider `id`, unless `url` is another company's server that speaks its protocol.
     /// The first call for each takes some milliseconds.
     pub fn of(id: &str, url: Option<&str>) -> Option<Arc<Self>> {
-        static DECODED: Mutex<BTreeMap<String, Option<Arc<PriceList>>>> = Mutex::new(BTreeMap::new());
+        static DECODED: Mutex<BTreeMap<String, Option<Arc<PriceList>>>> =
+            Mutex::new(BTreeMap::new());
         let id = url.and_then(host_of).unwrap_or(id);
-        DECODED.lock().entry(id.to_owned()).or_insert_with(|| Self::decode(id).map(Arc::new)).clone()
+        DECODED
+            .lock()
+            .entry(id.to_owned())
+            .or_insert_with(|| Self::decode(id).map(Arc::new))
+            .clone()
     }
 
     fn decode(id: &str) -> Option<Self> {
         let named = |id: &str| PROVIDERS.iter().find(|(heading, _)| heading.id == id);
         let (heading, own) = named(id)?;
-        let resold = heading.fallback_model_providers.iter().filter_map(|id| Some(named(id)?.1));
+        let resold = heading
+            .fallback_model_providers
+            .iter()
+            .filter_map(|id| Some(named(id)?.1));
         let lines: Vec<_> = [*own].into_iter().chain(resold).collect();
         let calculator = Calculator::from_json(format!("[{}]", lines.join(","))).ok()?;
-        Some(Self { provider: heading.id.clone(), calculator })
+        Some(Self {
+            provider: heading.id.clone(),
+            calculator,
+        })
     }
 
     pub fn price(&self, model: &str, usage: &Usage) -> Option<PriceCalculation> {
-        self.calculator.calculate(&PriceRequest::new(model, usage).with_provider_id(&self.provider)).ok()
+        self.calculator
+            .calculate(&PriceRequest::new(model, usage).with_provider_id(&self.provider))
+            .ok()
     }
 
     pub fn window(&self, model: &str) -> Option<u64> {
         let id = self.price(model, &Usage::new())?.model_id;
-        let mut models = self.calculator.providers().flat_map(|provider| provider.models());
+        let mut models = self
+            .calculator
+            .providers()
+            .flat_map(|provider| provider.models());
         models.find(|model| model.id() == id)?.context_window()
     }
 }
@@ -92,8 +118,10 @@ mod tests {
         let at = |url| PriceList::of("openai", Some(url)).unwrap();
         assert_eq!(at("http://localhost:8000/v1").provider, "openai");
         assert_eq!(at("https://api.deepseek.com/v1").provider, "deepseek");
-        let (azure, anthropic) =
-            (at("https://ours.openai.azure.com/openai/v1"), PriceList::of("anthropic", None).unwrap());
+        let (azure, anthropic) = (
+            at("https://ours.openai.azure.com/openai/v1"),
+            PriceList::of("anthropic", None).unwrap(),
+        );
         assert_eq!(
             azure.window("claude-sonnet-4-5").unwrap(),
             anthropic.window("claude-sonnet-4-5").unwrap()

@@ -25,8 +25,13 @@ pub struct Facts {
 }
 
 impl Provider {
-    pub const ALL: [Self; 5] =
-        [Self::OpenAi, Self::OpenAiResponses, Self::Anthropic, Self::Gemini, Self::OpenRouter];
+    pub const ALL: [Self; 5] = [
+        Self::OpenAi,
+        Self::OpenAiResponses,
+        Self::Anthropic,
+        Self::Gemini,
+        Self::OpenRouter,
+    ];
 
     pub fn facts(self) -> Facts {
         match self {
@@ -38,9 +43,11 @@ impl Provider {
                 prices: "openai",
                 telemetry: "openai",
             },
-            Self::OpenAiResponses => {
-                Facts { name: "openai-responses", adapter: AdapterKind::OpenAIResp, ..Self::OpenAi.facts() }
-            }
+            Self::OpenAiResponses => Facts {
+                name: "openai-responses",
+                adapter: AdapterKind::OpenAIResp,
+                ..Self::OpenAi.facts()
+            },
             Self::Anthropic => Facts {
                 name: "anthropic",
                 url: "https://api.anthropic.com/v1/",
@@ -71,8 +78,9 @@ impl Provider {
     /// Splits `PROVIDER/NAME`.
     pub fn split(model: &str) -> Result<(Self, &str), String> {
         let parts = model.split_once('/').filter(|(_, name)| !name.is_empty());
-        let (provider, name) = parts
-            .ok_or_else(|| format!("write the model with its provider, as in openai/gpt-5, not {model:?}"))?;
+        let (provider, name) = parts.ok_or_else(|| {
+            format!("write the model with its provider, as in openai/gpt-5, not {model:?}")
+        })?;
         Ok((provider.parse()?, name))
     }
 
@@ -85,11 +93,14 @@ impl FromStr for Provider {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        Self::ALL.into_iter().find(|provider| provider.facts().name == name).ok_or_else(|| {
-            format!(
-                "{name:?} is no provider; use one of {}",
-                Self::ALL.map(|provider| provider.facts().name).join(", ")
-            )
-        })
+        Self::ALL
+            .into_iter()
+            .find(|provider| provider.facts().name == name)
+            .ok_or_else(|| {
+                format!(
+                    "{name:?} is no provider; use one of {}",
+                    Self::ALL.map(|provider| provider.facts().name).join(", ")
+                )
+            })
     }
 }

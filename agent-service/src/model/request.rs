@@ -6,14 +6,16 @@ use futures::{FutureExt, future::BoxFuture};
 use genai::{
     Client, ModelIden, ServiceTarget,
     chat::{
-        CacheControl, ChatMessage, ChatOptions, ChatRequest, ContentPart, MessageContent, ReasoningEffort,
-        Tool, ToolCall, ToolResponse,
+        CacheControl, ChatMessage, ChatOptions, ChatRequest, ContentPart, MessageContent,
+        ReasoningEffort, Tool, ToolCall, ToolResponse,
     },
     resolver::{AuthData, Endpoint},
 };
 use serde_json::{Map, Value, json};
 
-use super::{Answer, Backend, Call, Fault, Message, Part, Provider, Request, endpoints::Target, response};
+use super::{
+    Answer, Backend, Call, Fault, Message, Part, Provider, Request, endpoints::Target, response,
+};
 use crate::{prompt, refusal::Refusal, settings::ModelSettings};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -38,12 +40,18 @@ impl Clients {
             let http = reqwest::Client::builder()
                 .redirect(reqwest::redirect::Policy::none())
                 .connect_timeout(CONNECT_TIMEOUT);
-            let http = if is_secure { http } else { http.tls_certs_only([]) };
+            let http = if is_secure {
+                http
+            } else {
+                http.tls_certs_only([])
+            };
             Ok(Client::builder().with_reqwest(http.build()?).build()?)
         };
         let client = if is_secure { &self.secure } else { &self.plain };
         client
-            .get_or_init(|| build().map_err(|error| format!("cannot make an HTTP client: {error:#}")))
+            .get_or_init(|| {
+                build().map_err(|error| format!("cannot make an HTTP client: {error:#}"))
+            })
             .clone()
     }
 }
@@ -59,12 +67,26 @@ pub struct Remote {
 }
 
 impl Remote {
-    pub fn new(clients: &Clients, target: Target, settings: &ModelSettings) -> Result<Self, Refusal> {
-        Ok(Self { client: clients.get(target.url.scheme() == "https")?, target, settings: settings.clone() })
+    pub fn new(
+        clients: &Clients,
+        target: Target,
+        settings: &ModelSettings,
+    ) -> Result<Self, Refusal> {
+        Ok(Self {
+            client: clients.get(target.url.scheme() == "https")?,
+            target,
+            settings: settings.clone(),
+        })
     }
 
     fn service(&self) -> ServiceTarget {
-        let Target { provider, name, url, key, .. } = &self.target;
+        let Target {
+            provider,
+            name,
+            url,
+            key,
+            ..
+        } = &self.target;
         // genai would take an ending such as `-max` for an effort. The body has the true name, and a URL decodes this.
         let name = match ReasoningEffort::from_model_name(name) {
             (Some(_), stem) => format!("{stem}%2D{}", &name[stem.len() + 1..]),
@@ -78,10 +100,21 @@ impl Remote {
     }
 
     fn options(&self, request: &Request) -> ChatOptions {
-        let (Target { provider, name, headers, .. }, settings) = (&self.target, &self.settings);
-        let effort = settings.reasoning_effort.as_deref().and_then(reasoning_effort);
-        let is_openais =
-            matches!(provider, Provider::OpenAi | Provider::OpenAiResponses) && settings.base_url.is_none();
+        let (
+            Target {
+                provider,
+                name,
+                headers,
+                ..
+            },
+            settings,
+        ) = (&self.target, &self.settings);
+        let effort = settings
+            .reasoning_effort
+            .as_deref()
+            .and_then(reasoning_effort);
+        let is_openais = matches!(provider, Provider::OpenAi | Provider::OpenAiResponses)
+            && settings.base_url.is_none();
         let mut body = Map::new();
         let mut set = |field: &str, value: Value| body.insert(field.to_owned(), value);
         if *provider != Provider::Gemini {
@@ -109,7 +142,9 @@ impl Remote {
             max_tokens: settings.max_output_tokens,
             capture_raw_body: Some(true),
             capture_reasoning_content: Some(
-                effort.as_ref().is_some_and(|effort| !matches!(effort, ReasoningEffort::Zero)),
+                effort
+                    .as_ref()
+                    .is_some_and(|effort| !matches!(effort, ReasoningEffort::Zero)),
             ),
             reasoning_effort: effort,
             prompt_cache_key: is_openais.then(|| request.cache_key.to_owned()),
@@ -120,7 +155,11 @@ impl Remote {
     }
 
     fn chat(&self, request: &Request) -> ChatRequest {
-        let mut messages: Vec<_> = request.messages.iter().map(|message| self.message(message)).collect();
+        let mut messages: Vec<_> = request
+            .messages
+            .iter()
+            .map(|message| self.message(message))
+            .collect();
         if let (Provider::Anthropic, Some(last)) = (self.target.provider, messages.last_mut()) {
             last.options = Some(CacheControl::Ephemeral.into());
         }
@@ -130,15 +169,23 @@ impl Remote {
                 .with_schema(tool.parameters.clone())
                 .with_strict(false)
         };
-        let tools = request.offers_tools.then(|| prompt::TOOLS.iter().map(tool).collect());
-        ChatRequest { tools, ..ChatRequest::new(messages) }
+        let tools = request
+            .offers_tools
+            .then(|| prompt::TOOLS.iter().map(tool).collect());
+        ChatRequest {
+            tools,
+            ..ChatRequest::new(messages)
+        }
     }
 
     fn message(&self, message: &Message) -> ChatMessage {
         match message {
             // As a block, since a plain string would change its shape while it carries the cache mark.
             Message::User(text) if self.target.provider == Provider::Anthropic => {
-                ChatMessage::user(vec![ContentPart::from_custom(json!({"type": "text", "text": text}), None)])
+                ChatMessage::user(vec![ContentPart::from_custom(
+                    json!({"type": "text", "text": text}),
+                    None,
+                )])
             }
             Message::User(text) => ChatMessage::user(text.as_ref()),
             Message::Assistant { asked, answer } => {
@@ -146,7 +193,9 @@ impl Remote {
             }
             Message::Results(results) => {
                 let result = |(call, text): &(&Call, &str)| {
-                    ToolResponse::new(self.call_id(call), *text).with_fn_name(&call.name).into()
+                    ToolResponse::new(self.call_id(call), *text)
+                        .with_fn_name(&call.name)
+                        .into()
                 };
                 ChatMessage::tool(MessageContent::from_parts(
                     results.iter().map(result).collect::<Vec<ContentPart>>(),
@@ -161,16 +210,27 @@ impl Remote {
             Part::Call(call) => Some(ContentPart::ToolCall(ToolCall {
                 call_id: self.call_id(call),
                 fn_name: call.name.clone(),
-                fn_arguments: call.arguments.as_object().cloned().unwrap_or_default().into(),
+                fn_arguments: call
+                    .arguments
+                    .as_object()
+                    .cloned()
+                    .unwrap_or_default()
+                    .into(),
                 thought_signatures: None,
             })),
             _ if !is_own => None,
             Part::Reasoning(text) => Some(ContentPart::ReasoningContent(text.clone())),
             Part::Signature(signature) => Some(ContentPart::ThoughtSignature(signature.clone())),
-            Part::Opaque(block) => Some(ContentPart::from_custom(block.clone(), Some(self.service().model))),
+            Part::Opaque(block) => Some(ContentPart::from_custom(
+                block.clone(),
+                Some(self.service().model),
+            )),
         });
         let mut parts: Vec<_> = parts.collect();
-        if !parts.iter().any(|part| matches!(part, ContentPart::Text(_) | ContentPart::ToolCall(_))) {
+        if !parts
+            .iter()
+            .any(|part| matches!(part, ContentPart::Text(_) | ContentPart::ToolCall(_)))
+        {
             parts.push(ContentPart::Text(NO_TEXT.to_owned()));
         }
         parts
@@ -178,8 +238,9 @@ impl Remote {
 
     /// Anthropic refuses some characters that other providers put in their ids.
     fn call_id(&self, call: &Call) -> String {
-        let is_refused =
-            |c: char| self.target.provider == Provider::Anthropic && !c.is_ascii_alphanumeric() && c != '-';
+        let is_refused = |c: char| {
+            self.target.provider == Provider::Anthropic && !c.is_ascii_alphanumeric() && c != '-'
+        };
         call.id.replace(is_refused, "_")
     }
 }
@@ -187,8 +248,14 @@ impl Remote {
 impl Backend for Remote {
     fn call<'a>(&'a self, request: &'a Request<'a>) -> BoxFuture<'a, Result<Answer, Fault>> {
         async {
-            let result =
-                self.client.exec_chat(self.service(), self.chat(request), Some(&self.options(request))).await;
+            let result = self
+                .client
+                .exec_chat(
+                    self.service(),
+                    self.chat(request),
+                    Some(&self.options(request)),
+                )
+                .await;
             response::read(&self.target, self.settings.token_ids, result)
         }
         .boxed()

@@ -16,10 +16,15 @@ pub fn read(
     result: genai::Result<ChatResponse>,
 ) -> Result<Answer, Fault> {
     let (body, read) = match result {
-        Ok(mut response) => (response.captured_raw_body.take().unwrap_or_default(), Ok(response)),
-        Err(genai::Error::ChatResponseGeneration { response_body, cause, .. }) => {
-            (*response_body, Err(cause))
-        }
+        Ok(mut response) => (
+            response.captured_raw_body.take().unwrap_or_default(),
+            Ok(response),
+        ),
+        Err(genai::Error::ChatResponseGeneration {
+            response_body,
+            cause,
+            ..
+        }) => (*response_body, Err(cause)),
         Err(error) => return Err(error.into()),
     };
     if let Some(fault) = Fault::in_body(&body) {
@@ -32,7 +37,10 @@ pub fn read(
         Provider::Gemini => gemini(&body, read),
     };
     let mut answer = answer.map_err(|cause| {
-        Fault::new(FaultKind::Unavailable, &format!("the model's answer cannot be read: {cause}"))
+        Fault::new(
+            FaultKind::Unavailable,
+            &format!("the model's answer cannot be read: {cause}"),
+        )
     })?;
     answer.parts.retain_mut(|part| match part {
         Part::Call(call) if !is_storable(&call.arguments) => {
@@ -42,9 +50,14 @@ pub fn read(
         Part::Opaque(block) => is_storable(block),
         _ => true,
     });
-    answer.model =
-        body["model"].as_str().or(body["modelVersion"].as_str()).unwrap_or(&target.name).to_owned();
-    answer.usage.cost = body["usage"]["cost"].as_f64().filter(|_| target.provider == Provider::OpenRouter);
+    answer.model = body["model"]
+        .as_str()
+        .or(body["modelVersion"].as_str())
+        .unwrap_or(&target.name)
+        .to_owned();
+    answer.usage.cost = body["usage"]["cost"]
+        .as_f64()
+        .filter(|_| target.provider == Provider::OpenRouter);
     Ok(answer)
 }
 
@@ -53,7 +66,10 @@ fn items(value: &Value) -> &[Value] {
 }
 
 fn text(value: &Value) -> Option<String> {
-    value.as_str().filter(|text| !text.is_empty()).map(str::to_owned)
+    value
+        .as_str()
+        .filter(|text| !text.is_empty())
+        .map(str::to_owned)
 }
 
 fn count(value: &Value) -> u64 {
@@ -61,9 +77,17 @@ fn count(value: &Value) -> u64 {
 }
 
 fn usage(prompt: &Value, completion: &Value, prompt_details: &Value) -> Usage {
-    let (cached, cache_write) =
-        (count(&prompt_details["cached_tokens"]), count(&prompt_details["cache_write_tokens"]));
-    Usage { prompt: count(prompt), completion: count(completion), cached, cache_write, cost: None }
+    let (cached, cache_write) = (
+        count(&prompt_details["cached_tokens"]),
+        count(&prompt_details["cache_write_tokens"]),
+    );
+    Usage {
+        prompt: count(prompt),
+        completion: count(completion),
+        cached,
+        cache_write,
+        cost: None,
+    }
 }
 
 fn call(id: &Value, function: &Value) -> Part {
@@ -87,9 +111,16 @@ fn chat_completion(body: &Value, wants_token_ids: bool) -> Result<Answer, String
     let aside = text(&message["reasoning"])
         .or_else(|| text(&message["reasoning_content"]))
         .filter(|_| sent_back.is_none());
-    let chunks = items(&message["content"]).iter().map(|chunk| &chunk["text"]);
+    let chunks = items(&message["content"])
+        .iter()
+        .map(|chunk| &chunk["text"]);
     let parts = (sent_back.map(Part::Reasoning).into_iter())
-        .chain(items(&message["reasoning_details"]).iter().cloned().map(Part::Opaque))
+        .chain(
+            items(&message["reasoning_details"])
+                .iter()
+                .cloned()
+                .map(Part::Opaque),
+        )
         .chain(
             [&message["content"], &message["refusal"]]
                 .into_iter()
@@ -97,7 +128,11 @@ fn chat_completion(body: &Value, wants_token_ids: bool) -> Result<Answer, String
                 .filter_map(text)
                 .map(Part::Text),
         )
-        .chain(calls.iter().map(|each| call(&each["id"], &each["function"])));
+        .chain(
+            calls
+                .iter()
+                .map(|each| call(&each["id"], &each["function"])),
+        );
     Ok(Answer {
         parts: parts.collect(),
         aside,
@@ -106,7 +141,10 @@ fn chat_completion(body: &Value, wants_token_ids: bool) -> Result<Answer, String
             &counts["completion_tokens"],
             &counts["prompt_tokens_details"],
         ),
-        is_cut_off: matches!(choice["finish_reason"].as_str(), Some("length" | "content_filter")),
+        is_cut_off: matches!(
+            choice["finish_reason"].as_str(),
+            Some("length" | "content_filter")
+        ),
         tokens: wants_token_ids.then(|| token_ids(body, choice)),
         ..Answer::default()
     })
@@ -116,7 +154,10 @@ fn chat_completion(body: &Value, wants_token_ids: bool) -> Result<Answer, String
 /// the logprobs.
 fn token_ids(body: &Value, choice: &Value) -> TokenIds {
     let id = |id: &Value| u32::try_from(id.as_u64()?).ok();
-    let ids = |list: &Value| list.as_array().map(|ids| ids.iter().filter_map(id).collect());
+    let ids = |list: &Value| {
+        list.as_array()
+            .map(|ids| ids.iter().filter_map(id).collect())
+    };
     let scored = items(&choice["logprobs"]["content"]);
     TokenIds {
         shared: 0,
@@ -125,15 +166,21 @@ fn token_ids(body: &Value, choice: &Value) -> TokenIds {
             .unwrap_or_default(),
         completion: (ids(&choice["token_ids"]).or_else(|| ids(&choice["response_token_ids"])))
             .unwrap_or_else(|| scored.iter().filter_map(|token| id(&token["id"])).collect()),
-        logprobs: scored.iter().filter_map(|token| token["logprob"].as_f64()).collect(),
+        logprobs: scored
+            .iter()
+            .filter_map(|token| token["logprob"].as_f64())
+            .collect(),
     }
 }
 
 fn openai_response(body: &Value) -> Result<Answer, String> {
     let (mut parts, mut thoughts) = (Vec::new(), Vec::new());
     for item in body["output"].as_array().ok_or("it has no output")? {
-        let pieces = items(&item["summary"]).iter().chain(items(&item["content"]));
-        let texts = pieces.filter_map(|piece| text(&piece["text"]).or_else(|| text(&piece["refusal"])));
+        let pieces = items(&item["summary"])
+            .iter()
+            .chain(items(&item["content"]));
+        let texts =
+            pieces.filter_map(|piece| text(&piece["text"]).or_else(|| text(&piece["refusal"])));
         match item["type"].as_str() {
             Some("message") => parts.extend(texts.map(Part::Text)),
             Some("function_call") => parts.push(call(&item["call_id"], item)),
@@ -148,7 +195,11 @@ fn openai_response(body: &Value) -> Result<Answer, String> {
     Ok(Answer {
         parts,
         aside: (!thoughts.is_empty()).then(|| thoughts.join("\n")),
-        usage: usage(&counts["input_tokens"], &counts["output_tokens"], &counts["input_tokens_details"]),
+        usage: usage(
+            &counts["input_tokens"],
+            &counts["output_tokens"],
+            &counts["input_tokens_details"],
+        ),
         is_cut_off: body["status"] == "incomplete",
         ..Answer::default()
     })
@@ -156,13 +207,22 @@ fn openai_response(body: &Value) -> Result<Answer, String> {
 
 /// Thinking may use up the output limit and leave no content. It is paid for all the same.
 fn gemini(body: &Value, read: Result<ChatResponse, String>) -> Result<Answer, String> {
-    let (counts, is_cut_off) =
-        (&body["usageMetadata"], body["candidates"][0]["finishReason"] == "MAX_TOKENS");
+    let (counts, is_cut_off) = (
+        &body["usageMetadata"],
+        body["candidates"][0]["finishReason"] == "MAX_TOKENS",
+    );
     let mut answer = read.map(adapted).or_else(|cause| {
-        counts.as_object().map(|_| Answer { is_cut_off, ..Answer::default() }).ok_or(cause)
+        counts
+            .as_object()
+            .map(|_| Answer {
+                is_cut_off,
+                ..Answer::default()
+            })
+            .ok_or(cause)
     })?;
     answer.usage.prompt = answer.usage.prompt.max(count(&counts["promptTokenCount"]));
-    answer.usage.completion = count(&counts["candidatesTokenCount"]) + count(&counts["thoughtsTokenCount"]);
+    answer.usage.completion =
+        count(&counts["candidatesTokenCount"]) + count(&counts["thoughtsTokenCount"]);
     for part in &mut answer.parts {
         // genai makes up the same ids in every turn, which another provider would refuse after a resume.
         if let Part::Call(call) = part
@@ -177,16 +237,22 @@ fn gemini(body: &Value, read: Result<ChatResponse, String>) -> Result<Answer, St
 fn adapted(response: ChatResponse) -> Answer {
     let parts = response.content.into_iter().filter_map(|part| match part {
         ContentPart::Text(text) => Some(Part::Text(text)),
-        ContentPart::ToolCall(call) => {
-            Some(Part::Call(Call { id: call.call_id, name: call.fn_name, arguments: call.fn_arguments }))
-        }
+        ContentPart::ToolCall(call) => Some(Part::Call(Call {
+            id: call.call_id,
+            name: call.fn_name,
+            arguments: call.fn_arguments,
+        })),
         ContentPart::ReasoningContent(text) => Some(Part::Reasoning(text)),
         ContentPart::ThoughtSignature(signature) => Some(Part::Signature(signature)),
         ContentPart::Custom(block) => Some(Part::Opaque(block.data)),
         ContentPart::Binary(_) | ContentPart::ToolResponse(_) => None,
     });
     let parts: Vec<_> = parts.collect();
-    let count = |tokens: Option<i32>| tokens.and_then(|tokens| u64::try_from(tokens).ok()).unwrap_or(0);
+    let count = |tokens: Option<i32>| {
+        tokens
+            .and_then(|tokens| u64::try_from(tokens).ok())
+            .unwrap_or(0)
+    };
     let details = response.usage.prompt_tokens_details.unwrap_or_default();
     Answer {
         aside: response
@@ -200,9 +266,12 @@ fn adapted(response: ChatResponse) -> Answer {
             cache_write: count(details.cache_creation_tokens),
             cost: None,
         },
-        is_cut_off: response
-            .stop_reason
-            .is_some_and(|reason| matches!(reason, StopReason::MaxTokens(_) | StopReason::ContentFilter(_))),
+        is_cut_off: response.stop_reason.is_some_and(|reason| {
+            matches!(
+                reason,
+                StopReason::MaxTokens(_) | StopReason::ContentFilter(_)
+            )
+        }),
         ..Answer::default()
     }
 }

@@ -30,13 +30,28 @@ pub struct Turn<'a> {
 
 impl Throttle {
     pub fn new(most: usize) -> Arc<Self> {
-        let state = Mutex::new(State { limit: most as f64, permits: most, round: 0 });
-        Arc::new(Self { most, free: Semaphore::new(most), state })
+        let state = Mutex::new(State {
+            limit: most as f64,
+            permits: most,
+            round: 0,
+        });
+        Arc::new(Self {
+            most,
+            free: Semaphore::new(most),
+            state,
+        })
     }
 
     pub async fn turn(&self) -> Turn<'_> {
-        self.free.acquire().await.expect("the semaphore is never closed").forget();
-        Turn { throttle: self, round: self.state.lock().round }
+        self.free
+            .acquire()
+            .await
+            .expect("the semaphore is never closed")
+            .forget();
+        Turn {
+            throttle: self,
+            round: self.state.lock().round,
+        }
     }
 }
 

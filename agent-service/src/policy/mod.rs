@@ -32,7 +32,10 @@ pub struct Policy {
 
 impl Policy {
     pub fn new(confirm: Confirm, toml: Option<&str>) -> Result<Self, String> {
-        Ok(Self { confirm, rules: Rules::parse(toml.unwrap_or_default())? })
+        Ok(Self {
+            confirm,
+            rules: Rules::parse(toml.unwrap_or_default())?,
+        })
     }
 
     /// `open_input` is what earlier batches typed and the shell has not run yet.
@@ -50,7 +53,9 @@ impl Policy {
         };
         match (self.confirm, verdict) {
             (Confirm::Never, Verdict::Confirm(_)) => Verdict::Allow,
-            (Confirm::Always, Verdict::Allow) => Verdict::Confirm("every batch needs approval".to_owned()),
+            (Confirm::Always, Verdict::Allow) => {
+                Verdict::Confirm("every batch needs approval".to_owned())
+            }
             (_, verdict) => verdict,
         }
     }
@@ -58,7 +63,11 @@ impl Policy {
     fn judge_script(&self, script: &str) -> Verdict {
         let Some(invocations) = shell::invocations(script) else {
             let words = "the command is too large, or nested too deeply, to be checked".to_owned();
-            return if self.rules.can_abort() { Verdict::Abort(words) } else { Verdict::Confirm(words) };
+            return if self.rules.can_abort() {
+                Verdict::Abort(words)
+            } else {
+                Verdict::Confirm(words)
+            };
         };
         let verdicts = invocations.iter().filter_map(|invocation| {
             let rule = self.rules.first_match(invocation)?;

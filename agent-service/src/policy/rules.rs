@@ -8,8 +8,9 @@ use wildmatch::WildMatch;
 
 use super::shell::Invocation;
 
-static BUILT_IN: LazyLock<Rules> =
-    LazyLock::new(|| Rules::parse(include_str!("built_in.toml")).expect("the tests use the built-in rules"));
+static BUILT_IN: LazyLock<Rules> = LazyLock::new(|| {
+    Rules::parse(include_str!("built_in.toml")).expect("the tests use the built-in rules")
+});
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -61,12 +62,16 @@ fn strings<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> 
 }
 
 fn globs<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<WildMatch>, D::Error> {
-    Ok(strings(from)?.iter().map(|glob| WildMatch::new(glob)).collect())
+    Ok(strings(from)?
+        .iter()
+        .map(|glob| WildMatch::new(glob))
+        .collect())
 }
 
 fn regexes<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Regex>, D::Error> {
     let compile = |text: &String| {
-        Regex::new(text).map_err(|_| D::Error::custom(format!("{text:?} is not a regular expression")))
+        Regex::new(text)
+            .map_err(|_| D::Error::custom(format!("{text:?} is not a regular expression")))
     };
     strings(from)?.iter().map(compile).collect()
 }
@@ -75,8 +80,14 @@ impl Rules {
     pub fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim_start_matches('\u{feff}');
         toml::from_str(text).map_err(|error: toml::de::Error| {
-            let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
-            format!("the policy is invalid at line {line}: {}", error.message().trim())
+            let line = text[..error.span().map_or(0, |span| span.start)]
+                .matches('\n')
+                .count()
+                + 1;
+            format!(
+                "the policy is invalid at line {line}: {}",
+                error.message().trim()
+            )
         })
     }
 
@@ -85,22 +96,37 @@ impl Rules {
     }
 
     pub fn first_match(&self, invocation: &Invocation) -> Option<&Rule> {
-        let built_in = if self.built_in == Some(false) { &[][..] } else { &BUILT_IN.own };
-        self.own.iter().chain(built_in).find(|rule| rule.matches(invocation))
+        let built_in = if self.built_in == Some(false) {
+            &[][..]
+        } else {
+            &BUILT_IN.own
+        };
+        self.own
+            .iter()
+            .chain(built_in)
+            .find(|rule| rule.matches(invocation))
     }
 }
 
 impl Rule {
     fn matches(&self, invocation: &Invocation) -> bool {
-        let Invocation { fed_by, redirects, .. } = invocation;
-        let is_named = |globs: &[WildMatch], name: &str| globs.iter().any(|glob| glob.matches(name));
+        let Invocation {
+            fed_by, redirects, ..
+        } = invocation;
+        let is_named =
+            |globs: &[WildMatch], name: &str| globs.iter().any(|glob| glob.matches(name));
         (self.program.is_empty() || is_named(&self.program, invocation.program()))
-            && self
-                .arguments
-                .iter()
-                .all(|regex| invocation.arguments().iter().any(|word| regex.is_match(word)))
+            && self.arguments.iter().all(|regex| {
+                invocation
+                    .arguments()
+                    .iter()
+                    .any(|word| regex.is_match(word))
+            })
             && (self.fed_by.is_empty() || fed_by.iter().any(|name| is_named(&self.fed_by, name)))
             && (self.redirect.is_empty()
-                || self.redirect.iter().any(|regex| redirects.iter().any(|file| regex.is_match(file))))
+                || self
+                    .redirect
+                    .iter()
+                    .any(|regex| redirects.iter().any(|file| regex.is_match(file))))
     }
 }

@@ -26,7 +26,10 @@ pub struct Invocation {
 
 impl Invocation {
     pub fn program(&self) -> &str {
-        self.words.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default()
+        self.words
+            .first()
+            .and_then(|path| path.rsplit('/').next())
+            .unwrap_or_default()
     }
 
     pub fn arguments(&self) -> &[String] {
@@ -46,7 +49,9 @@ pub fn is_well_formed(script: &str) -> bool {
 
 fn parse(script: &str) -> Option<Tree> {
     let mut parser = Parser::new();
-    parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
+    parser
+        .set_language(&tree_sitter_bash::LANGUAGE.into())
+        .ok()?;
     parser.parse(script, None)
 }
 
@@ -87,20 +92,36 @@ impl Reader<'_> {
                 }
                 Some(())
             }
-            _ => children(node).into_iter().try_for_each(|child| self.visit(child, depth + 1)),
+            _ => children(node)
+                .into_iter()
+                .try_for_each(|child| self.visit(child, depth + 1)),
         }
     }
 
     fn command(&mut self, node: Node, depth: usize) -> Option<()> {
         let (first, parts) = (self.found.len(), children(node));
-        parts.iter().try_for_each(|part| self.visit(*part, depth + 1))?;
+        parts
+            .iter()
+            .try_for_each(|part| self.visit(*part, depth + 1))?;
         let (fed_by, own) = (self.programs(first)?, self.found.len());
-        let (redirects, words): (Vec<_>, Vec<_>) =
-            parts.into_iter().partition(|part| part.kind().ends_with("_redirect"));
-        let words = words.into_iter().filter(|part| part.kind() != "variable_assignment");
+        let (redirects, words): (Vec<_>, Vec<_>) = parts
+            .into_iter()
+            .partition(|part| part.kind().ends_with("_redirect"));
+        let words = words
+            .into_iter()
+            .filter(|part| part.kind() != "variable_assignment");
         let words = words.map(|word| self.word(word)).collect();
-        self.invoke(Invocation { words, fed_by, redirects: Vec::new() }, depth)?;
-        redirects.into_iter().try_for_each(|redirect| self.redirect(redirect, own, depth))
+        self.invoke(
+            Invocation {
+                words,
+                fed_by,
+                redirects: Vec::new(),
+            },
+            depth,
+        )?;
+        redirects
+            .into_iter()
+            .try_for_each(|redirect| self.redirect(redirect, own, depth))
     }
 
     /// Adds an invocation, and whatever it starts in turn.
@@ -110,9 +131,14 @@ impl Reader<'_> {
         inner.into_iter().try_for_each(|inner| match inner {
             _ if depth > MAX_DEPTH => None,
             Inner::Script(script) => read(&script, depth + SCRIPT_DEPTH, self.found),
-            Inner::Command(words) => {
-                self.invoke(Invocation { words, fed_by: fed_by.clone(), redirects: Vec::new() }, depth + 1)
-            }
+            Inner::Command(words) => self.invoke(
+                Invocation {
+                    words,
+                    fed_by: fed_by.clone(),
+                    redirects: Vec::new(),
+                },
+                depth + 1,
+            ),
         })
     }
 
@@ -128,8 +154,12 @@ impl Reader<'_> {
             if upstream.len() > MAX_WIDTH {
                 return None;
             }
-            let echo = self.found[first..].last().filter(|last| matches!(last.program(), "echo" | "printf"));
-            let text = echo.and_then(|echo| echo.arguments().last()).map(|text| text.replace("\\n", "\n"));
+            let echo = self.found[first..]
+                .last()
+                .filter(|last| matches!(last.program(), "echo" | "printf"));
+            let text = echo
+                .and_then(|echo| echo.arguments().last())
+                .map(|text| text.replace("\\n", "\n"));
             if let Some(input) = std::mem::replace(&mut echoed, text) {
                 self.feed(&input, first, depth)?;
             }
@@ -139,10 +169,14 @@ impl Reader<'_> {
 
     fn redirected(&mut self, node: Node, depth: usize) -> Option<()> {
         let (first, parts) = (self.found.len(), children(node));
-        parts.iter().try_for_each(|part| self.visit(*part, depth + 1))?;
+        parts
+            .iter()
+            .try_for_each(|part| self.visit(*part, depth + 1))?;
         for part in parts {
             if part.kind() == "file_redirect"
-                && children(part).iter().any(|file| file.kind() == "process_substitution")
+                && children(part)
+                    .iter()
+                    .any(|file| file.kind() == "process_substitution")
             {
                 let fed_by = self.programs(first)?;
                 self.found[first..]
@@ -159,20 +193,28 @@ impl Reader<'_> {
         let parts = children(node);
         match node.kind() {
             "file_redirect" => {
-                let mut words =
-                    parts.iter().filter(|part| part.kind() != "file_descriptor").map(|part| self.word(*part));
+                let mut words = parts
+                    .iter()
+                    .filter(|part| part.kind() != "file_descriptor")
+                    .map(|part| self.word(*part));
                 // The grammar gives the words after the file to the redirection, though they are arguments.
                 let (file, arguments) = (words.next(), words.collect::<Vec<_>>());
                 let mut invocation = self.found[first..].last().cloned().unwrap_or_default();
-                invocation.redirects.extend(file.filter(|_| self.text(node).contains('>')));
+                invocation
+                    .redirects
+                    .extend(file.filter(|_| self.text(node).contains('>')));
                 invocation.words.extend(arguments);
                 self.found.push(invocation);
             }
-            "herestring_redirect" => self.feed(&self.word(*parts.last().unwrap_or(&node)), first, depth)?,
+            "herestring_redirect" => {
+                self.feed(&self.word(*parts.last().unwrap_or(&node)), first, depth)?
+            }
             "heredoc_redirect" => {
                 for part in parts {
                     match part.kind() {
-                        "heredoc_body" => self.feed(&self.script[part.byte_range()], first, depth)?,
+                        "heredoc_body" => {
+                            self.feed(&self.script[part.byte_range()], first, depth)?
+                        }
                         _ => self.redirect(part, first, depth)?,
                     }
                 }
@@ -185,12 +227,18 @@ impl Reader<'_> {
     /// Text on standard input is a script if one of the invocations from `first` on runs what it reads.
     fn feed(&mut self, input: &str, first: usize, depth: usize) -> Option<()> {
         let is_run = self.found[first..].iter().any(wrappers::runs_its_input);
-        if is_run { read(input, depth + SCRIPT_DEPTH, self.found) } else { Some(()) }
+        if is_run {
+            read(input, depth + SCRIPT_DEPTH, self.found)
+        } else {
+            Some(())
+        }
     }
 
     fn programs(&self, first: usize) -> Option<BTreeSet<String>> {
-        let names: BTreeSet<_> =
-            self.found[first..].iter().map(|invocation| invocation.program().to_owned()).collect();
+        let names: BTreeSet<_> = self.found[first..]
+            .iter()
+            .map(|invocation| invocation.program().to_owned())
+            .collect();
         (names.len() <= MAX_WIDTH).then_some(names)
     }
 
@@ -200,9 +248,10 @@ impl Reader<'_> {
 
     fn word(&self, node: Node) -> String {
         let text = self.text(node);
-        let quoted = text
-            .strip_prefix("$'")
-            .map_or_else(|| text.to_owned(), |rest| format!("'{}", rest.replace("\\n", "\n")));
+        let quoted = text.strip_prefix("$'").map_or_else(
+            || text.to_owned(),
+            |rest| format!("'{}", rest.replace("\\n", "\n")),
+        );
         shlex::split(&quoted).map_or(quoted, |words| words.join(" "))
     }
 }

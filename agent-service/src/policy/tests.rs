@@ -1,11 +1,18 @@
 use super::*;
 
 fn batch(keys: &[&str]) -> Vec<Command> {
-    keys.iter().map(|keys| Command { keystrokes: (*keys).to_owned(), duration: 1.0 }).collect()
+    keys.iter()
+        .map(|keys| Command {
+            keystrokes: (*keys).to_owned(),
+            duration: 1.0,
+        })
+        .collect()
 }
 
 fn judge(confirm: Confirm, toml: &str, keys: &[&str]) -> Verdict {
-    Policy::new(confirm, Some(toml)).unwrap().judge("", &batch(keys))
+    Policy::new(confirm, Some(toml))
+        .unwrap()
+        .judge("", &batch(keys))
 }
 
 fn is_risky(keys: &[&str]) -> bool {
@@ -87,7 +94,10 @@ fn a_line_is_read_as_it_is_typed() {
 fn a_line_is_read_across_batches() {
     let policy = Policy::new(Confirm::Risky, None).unwrap();
     let then = |first: &str, is_unfinished, second: &str| {
-        policy.judge(&open_input("", &batch(&[first]), is_unfinished), &batch(&[second]))
+        policy.judge(
+            &open_input("", &batch(&[first]), is_unfinished),
+            &batch(&[second]),
+        )
     };
     assert_ne!(then("ls\nrm -r", false, " d\n"), Verdict::Allow);
     assert_eq!(then("cat <<EOF\n", true, "rm -r d\nEOF\n"), Verdict::Allow);
@@ -97,13 +107,19 @@ fn a_line_is_read_across_batches() {
 fn a_users_rules_come_first_and_the_strictest_verdict_holds() {
     let toml = "[[rule]]\nname = 'build'\naction = 'allow'\nprogram = 'rm'\narguments = '^build$'\n\
                 [[rule]]\nname = 'prod'\naction = 'abort'\nprogram = ['kube*']";
-    assert_eq!(judge(Confirm::Risky, toml, &["rm -r build\n"]), Verdict::Allow);
+    assert_eq!(
+        judge(Confirm::Risky, toml, &["rm -r build\n"]),
+        Verdict::Allow
+    );
     assert_eq!(judge(Confirm::Never, toml, &["rm -r d\n"]), Verdict::Allow);
     assert_eq!(
         judge(Confirm::Never, toml, &["rm -r d; kubectl x\n"]),
         Verdict::Abort("prod: kubectl x".into())
     );
-    assert_eq!(judge(Confirm::Risky, "built_in = false", &["rm -r d\n"]), Verdict::Allow);
+    assert_eq!(
+        judge(Confirm::Risky, "built_in = false", &["rm -r d\n"]),
+        Verdict::Allow
+    );
 }
 
 #[test]
@@ -114,14 +130,23 @@ fn always_asks_about_whatever_types_something() {
 
 #[test]
 fn what_is_too_deep_to_read_is_not_allowed() {
-    assert!(is_risky(&[&format!("{}true{}\n", "echo $(".repeat(2000), ")".repeat(2000))]));
+    assert!(is_risky(&[&format!(
+        "{}true{}\n",
+        "echo $(".repeat(2000),
+        ")".repeat(2000)
+    )]));
     assert!(is_risky(&[&format!("{}true\n", "eval ".repeat(2000))]));
-    assert!(is_risky(&[&((0..2000).map(|n| format!("a{n}|")).collect::<String>() + "true\n")]));
+    assert!(is_risky(&[&((0..2000)
+        .map(|n| format!("a{n}|"))
+        .collect::<String>()
+        + "true\n")]));
 }
 
 #[test]
 fn a_bad_rule_is_named_by_its_line() {
     let error = |toml| Policy::new(Confirm::Risky, Some(toml)).err().unwrap();
     assert!(error("[[rule]]\nname = 'a'\naction = 'abort'\narguments = '('").contains("line 4"));
-    assert!(error("[[rule]]\nname = 'a'\naction = 'abort'\nprogramme = 'rm'").contains("programme"));
+    assert!(
+        error("[[rule]]\nname = 'a'\naction = 'abort'\nprogramme = 'rm'").contains("programme")
+    );
 }

@@ -57,7 +57,10 @@ impl Typed {
 
 /// Each reading of the batch as shell input.
 pub fn scripts(open_input: &str, commands: &[Command]) -> Vec<String> {
-    let mut whole = Typed { text: open_input.to_owned(), ..Typed::default() };
+    let mut whole = Typed {
+        text: open_input.to_owned(),
+        ..Typed::default()
+    };
     let mut starts = Vec::new();
     for (at, command) in commands.iter().enumerate() {
         // The keys that worked a pager or an editor are not the start of the next command.
@@ -68,7 +71,12 @@ pub fn scripts(open_input: &str, commands: &[Command]) -> Vec<String> {
     }
     whole.enter();
     // What was typed into another program may be no bash at all, and must not hide what follows it.
-    if commands.len() > 1 && !whole.earlier.iter().all(|script| shell::is_well_formed(script)) {
+    if commands.len() > 1
+        && !whole
+            .earlier
+            .iter()
+            .all(|script| shell::is_well_formed(script))
+    {
         starts = (0..commands.len()).collect();
     }
     let mut alone = Typed::default();
@@ -81,13 +89,23 @@ pub fn scripts(open_input: &str, commands: &[Command]) -> Vec<String> {
         }
         alone.enter();
     }
-    whole.earlier.into_iter().chain(alone.earlier).filter(|script| !script.is_empty()).collect()
+    whole
+        .earlier
+        .into_iter()
+        .chain(alone.earlier)
+        .filter(|script| !script.is_empty())
+        .collect()
 }
 
 /// What the shell has not run yet: the last line, or everything while a quote, block or heredoc is open.
 pub fn open_input(before: &str, commands: &[Command], is_unfinished: bool) -> String {
-    let mut typed = Typed { text: before.to_owned(), ..Typed::default() };
-    commands.iter().for_each(|command| typed.press(&command.keystrokes));
+    let mut typed = Typed {
+        text: before.to_owned(),
+        ..Typed::default()
+    };
+    commands
+        .iter()
+        .for_each(|command| typed.press(&command.keystrokes));
     let start = if is_unfinished { 0 } else { typed.line_start() };
     let open = &typed.text[start..];
     open[..open.floor_char_boundary(MAX_KEYSTROKE_BYTES)].to_owned()

@@ -19,9 +19,17 @@ const WRAPPERS: [(&str, &str, usize); 20] = [
     ("nice", "-n --adjustment", 0),
     ("nohup", "", 0),
     ("setsid", "", 0),
-    ("ssh", "-b -c -D -E -e -F -i -J -L -l -m -O -o -p -R -S -W -w", 1),
+    (
+        "ssh",
+        "-b -c -D -E -e -F -i -J -L -l -m -O -o -p -R -S -W -w",
+        1,
+    ),
     ("stdbuf", "-i -o -e", 0),
-    ("sudo", "-u -g -C -D -h -p -R -T -U --user --group --chdir", 0),
+    (
+        "sudo",
+        "-u -g -C -D -h -p -R -T -U --user --group --chdir",
+        0,
+    ),
     ("time", "-f -o", 0),
     ("timeout", "-k -s --kill-after --signal", 1),
     ("watch", "-n --interval", 0),
@@ -38,19 +46,37 @@ pub fn inner(invocation: &Invocation) -> Vec<Inner> {
     let (program, arguments) = (invocation.program(), invocation.arguments());
     match program {
         "eval" => vec![Inner::Script(arguments.join(" "))],
-        "trap" => arguments.first().cloned().map(Inner::Script).into_iter().collect(),
+        "trap" => arguments
+            .first()
+            .cloned()
+            .map(Inner::Script)
+            .into_iter()
+            .collect(),
         "command" if arguments.iter().any(|word| word.eq_ignore_ascii_case("-v")) => Vec::new(),
         "find" => {
-            let actions =
-                arguments.split(|word| matches!(word.as_str(), "-exec" | "-execdir" | "-ok" | "-okdir"));
-            let command = |words: &[String]| words.iter().take_while(|word| *word != ";").cloned().collect();
-            actions.skip(1).map(|words| Inner::Command(command(words))).collect()
+            let actions = arguments
+                .split(|word| matches!(word.as_str(), "-exec" | "-execdir" | "-ok" | "-okdir"));
+            let command = |words: &[String]| {
+                words
+                    .iter()
+                    .take_while(|word| *word != ";")
+                    .cloned()
+                    .collect()
+            };
+            actions
+                .skip(1)
+                .map(|words| Inner::Command(command(words)))
+                .collect()
         }
         _ if SHELLS.contains(&program) || matches!(program, "su" | "runuser") => {
             let is_c = |word: &String| {
-                word == "--command" || word.starts_with('-') && !word.starts_with("--") && word.contains('c')
+                word == "--command"
+                    || word.starts_with('-') && !word.starts_with("--") && word.contains('c')
             };
-            let script = arguments.iter().skip_while(|word| !is_c(word)).find(|word| !word.starts_with('-'));
+            let script = arguments
+                .iter()
+                .skip_while(|word| !is_c(word))
+                .find(|word| !word.starts_with('-'));
             script.cloned().map(Inner::Script).into_iter().collect()
         }
         _ => match wrapped(program, arguments) {
@@ -62,14 +88,19 @@ pub fn inner(invocation: &Invocation) -> Vec<Inner> {
 }
 
 fn wrapped<'a>(program: &str, mut words: &'a [String]) -> &'a [String] {
-    let Some(&(_, valued, mut operands)) = WRAPPERS.iter().find(|(name, ..)| *name == program) else {
+    let Some(&(_, valued, mut operands)) = WRAPPERS.iter().find(|(name, ..)| *name == program)
+    else {
         return &[];
     };
     while let [word, rest @ ..] = words {
         words = match word {
-            _ if valued.split_whitespace().any(|option| option == word) => rest.get(1..).unwrap_or_default(),
+            _ if valued.split_whitespace().any(|option| option == word) => {
+                rest.get(1..).unwrap_or_default()
+            }
             _ if word.starts_with('-')
-                || word.split_once('=').is_some_and(|(name, _)| !name.contains([' ', '/'])) =>
+                || word
+                    .split_once('=')
+                    .is_some_and(|(name, _)| !name.contains([' ', '/'])) =>
             {
                 rest
             }
@@ -89,7 +120,8 @@ pub fn runs_its_input(invocation: &Invocation) -> bool {
     match program {
         "ssh" => wrapped(program, arguments).is_empty(),
         _ if SHELLS.contains(&program) => {
-            arguments.iter().all(|word| word.starts_with('-')) || arguments.iter().any(|word| word == "-s")
+            arguments.iter().all(|word| word.starts_with('-'))
+                || arguments.iter().any(|word| word == "-s")
         }
         _ => false,
     }

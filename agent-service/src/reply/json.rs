@@ -23,10 +23,16 @@ impl Found<'_> {
 /// A try at each place where an object with a field could begin.
 fn objects(text: &str) -> impl Iterator<Item = Result<Found<'_>, serde_json::Error>> {
     let starts = text.match_indices('{').map(|(at, _)| &text[at..]);
-    starts.filter(|rest| rest[1..].trim_start().starts_with('"')).take(MAX_TRIES).map(|rest| {
-        let (mended, length) = lenient::object(rest);
-        Ok(Found { fields: serde_json::from_str(&mended)?, text: &rest[..length] })
-    })
+    starts
+        .filter(|rest| rest[1..].trim_start().starts_with('"'))
+        .take(MAX_TRIES)
+        .map(|rest| {
+            let (mended, length) = lenient::object(rest);
+            Ok(Found {
+                fields: serde_json::from_str(&mended)?,
+                text: &rest[..length],
+            })
+        })
 }
 
 fn find(text: &str) -> Result<Found<'_>, String> {
@@ -38,7 +44,9 @@ fn find(text: &str) -> Result<Found<'_>, String> {
     }
     // Only the outermost object may lack a field: any other could be text that was meant to be typed.
     match objects(answer).next() {
-        Some(Ok(found)) if found.fields.contains_key("commands") || claim(&found.fields) => Ok(found),
+        Some(Ok(found)) if found.fields.contains_key("commands") || claim(&found.fields) => {
+            Ok(found)
+        }
         Some(Ok(_)) => Err("Its JSON object has no \"commands\".".to_owned()),
         Some(Err(error)) => Err(format!("Its JSON is invalid: {error}.")),
         None => Err("It holds no JSON object.".to_owned()),
@@ -59,18 +67,31 @@ pub fn parse(text: &str) -> Result<Parsed, String> {
         ..Parsed::default()
     };
     if after_thinking(text).trim() != found.text.trim() {
-        parsed.warnings.push("There was text outside the JSON object.".to_owned());
+        parsed
+            .warnings
+            .push("There was text outside the JSON object.".to_owned());
     }
-    let missing = FIELDS.iter().filter(|name| !found.fields.contains_key(**name));
-    parsed.warnings.extend(missing.map(|name| format!("The field \"{name}\" was missing.")));
+    let missing = FIELDS
+        .iter()
+        .filter(|name| !found.fields.contains_key(**name));
+    parsed
+        .warnings
+        .extend(missing.map(|name| format!("The field \"{name}\" was missing.")));
     let commands = match found.fields.get("commands") {
         None => &[][..],
-        Some(commands) => commands.as_array().ok_or("Its \"commands\" is not an array.")?,
+        Some(commands) => commands
+            .as_array()
+            .ok_or("Its \"commands\" is not an array.")?,
     };
-    match commands.iter().try_for_each(|command| push_command(&mut parsed, command)) {
+    match commands
+        .iter()
+        .try_for_each(|command| push_command(&mut parsed, command))
+    {
         Err(error) if parsed.task_complete => {
             parsed.commands.clear();
-            parsed.warnings.push(format!("{error} No command was typed."));
+            parsed
+                .warnings
+                .push(format!("{error} No command was typed."));
         }
         result => result?,
     }
@@ -80,8 +101,9 @@ pub fn parse(text: &str) -> Result<Parsed, String> {
 pub fn push_command(parsed: &mut Parsed, command: &Value) -> Result<(), String> {
     let number = parsed.commands.len() + 1;
     let keystrokes = command["keystrokes"].as_str();
-    let keystrokes = keystrokes
-        .ok_or_else(|| format!("Command {number} is not an object with a \"keystrokes\" string."))?;
+    let keystrokes = keystrokes.ok_or_else(|| {
+        format!("Command {number} is not an object with a \"keystrokes\" string.")
+    })?;
     let names = command.as_object().into_iter().flat_map(Map::keys);
     let unknown = names.filter(|name| !matches!(name.as_str(), "keystrokes" | "duration"));
     parsed

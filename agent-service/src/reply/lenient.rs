@@ -22,7 +22,8 @@ pub fn object(text: &str) -> (String, usize) {
                 json.push(first);
             }
             '-' | '0'..='9' | 'N' | 'I' => {
-                let is_in_number = |c: char| c.is_ascii_alphanumeric() || matches!(c, '+' | '-' | '.');
+                let is_in_number =
+                    |c: char| c.is_ascii_alphanumeric() || matches!(c, '+' | '-' | '.');
                 length = rest.find(|c| !is_in_number(c)).unwrap_or(rest.len());
                 json.push_str(number(&rest[..length]));
             }

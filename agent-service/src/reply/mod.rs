@@ -41,33 +41,55 @@ pub struct Parsed {
 
 impl Parsed {
     pub fn unusable(error: impl Into<String>) -> Self {
-        Self { error: Some(error.into()), ..Self::default() }
+        Self {
+            error: Some(error.into()),
+            ..Self::default()
+        }
     }
 
     /// Adds a command, whose `duration` is `None` if it is missing or no number.
     fn push(&mut self, keystrokes: &str, duration: Option<f64>) {
-        let duration = duration.filter(|seconds| !seconds.is_nan()).unwrap_or_else(|| {
-            let number = self.commands.len() + 1;
-            self.warnings.push(format!("Command {number} has no usable duration, so it got 1 second."));
-            DEFAULT_DURATION_SECONDS
+        let duration = duration
+            .filter(|seconds| !seconds.is_nan())
+            .unwrap_or_else(|| {
+                let number = self.commands.len() + 1;
+                self.warnings.push(format!(
+                    "Command {number} has no usable duration, so it got 1 second."
+                ));
+                DEFAULT_DURATION_SECONDS
+            });
+        self.commands.push(Command {
+            keystrokes: keystrokes.to_owned(),
+            duration,
         });
-        self.commands.push(Command { keystrokes: keystrokes.to_owned(), duration });
     }
 
     /// The checks that every dialect shares.
     fn checked(mut self, profile: Profile) -> Result<Self, String> {
         let (count, longest) = (self.commands.len(), *profile.durations().end());
         if count > MAX_COMMANDS {
-            return Err(format!("It has {count} commands, and the limit is {MAX_COMMANDS}."));
+            return Err(format!(
+                "It has {count} commands, and the limit is {MAX_COMMANDS}."
+            ));
         }
-        for (number, Command { keystrokes, duration }) in (1..).zip(&mut self.commands) {
+        for (
+            number,
+            Command {
+                keystrokes,
+                duration,
+            },
+        ) in (1..).zip(&mut self.commands)
+        {
             if keystrokes.len() > MAX_KEYSTROKE_BYTES {
-                return Err(format!("Command {number} is over the limit of {MAX_KEYSTROKE_BYTES} bytes."));
+                return Err(format!(
+                    "Command {number} is over the limit of {MAX_KEYSTROKE_BYTES} bytes."
+                ));
             }
             let clamped = duration.clamp(0.0, longest);
             if *duration < 0.0 || (*duration > longest && profile == Profile::Default) {
-                self.warnings
-                    .push(format!("The duration of command {number} was clamped to {clamped} seconds."));
+                self.warnings.push(format!(
+                    "The duration of command {number} was clamped to {clamped} seconds."
+                ));
             }
             *duration = clamped;
             let is_open_line = matches!(Keys::parse(keystrokes), Keys::Text(text) if !text.is_empty() && !text.ends_with('\n'));
@@ -84,14 +106,17 @@ impl Parsed {
 
 pub fn parse(answer: &Answer, dialect: Dialect, profile: Profile) -> Parsed {
     let parsed = match dialect {
-        _ if answer.is_cut_off => {
-            Err("It was cut off by the output limit, or by a filter. Write less in one reply.".to_owned())
-        }
+        _ if answer.is_cut_off => Err(
+            "It was cut off by the output limit, or by a filter. Write less in one reply."
+                .to_owned(),
+        ),
         Dialect::Json => json::parse(&answer.text()),
         Dialect::Xml => xml::parse(&answer.text()),
         Dialect::Tools => tools::parse(answer),
     };
-    parsed.and_then(|parsed| parsed.checked(profile)).unwrap_or_else(Parsed::unusable)
+    parsed
+        .and_then(|parsed| parsed.checked(profile))
+        .unwrap_or_else(Parsed::unusable)
 }
 
 /// What follows a model's thinking aloud.

@@ -8,7 +8,11 @@ fn read(dialect: Dialect, text: &str) -> Parsed {
 }
 
 fn keys(parsed: &Parsed) -> Vec<(&str, f64)> {
-    parsed.commands.iter().map(|command| (command.keystrokes.as_str(), command.duration)).collect()
+    parsed
+        .commands
+        .iter()
+        .map(|command| (command.keystrokes.as_str(), command.duration))
+        .collect()
 }
 
 fn object(commands: &str) -> String {
@@ -20,7 +24,10 @@ const LS: &str = r#"{"keystrokes": "ls {}\n", "duration": 2}"#;
 #[test]
 fn a_clean_object_has_no_warnings() {
     let parsed = read(Dialect::Json, &object(LS));
-    assert_eq!((keys(&parsed), &parsed.warnings[..]), (vec![("ls {}\n", 2.0)], &[][..]));
+    assert_eq!(
+        (keys(&parsed), &parsed.warnings[..]),
+        (vec![("ls {}\n", 2.0)], &[][..])
+    );
 }
 
 #[test]
@@ -34,24 +41,41 @@ fn an_object_is_found_among_other_text() {
         reply.replace("\\n", "\n"),
         reply.replace("2}", "\"2\",},"),
     ] {
-        assert_eq!(keys(&read(Dialect::Json, &text)), [("ls {}\n", 2.0)], "{text}");
+        assert_eq!(
+            keys(&read(Dialect::Json, &text)),
+            [("ls {}\n", 2.0)],
+            "{text}"
+        );
     }
 }
 
 #[test]
 fn odd_durations_are_mended_with_a_warning() {
-    for (written, taken) in
-        [("-3", 0.0), ("1e999", 300.0), ("Infinity", 300.0), ("NaN", 1.0), ("\"soon\"", 1.0)]
-    {
-        let parsed = read(Dialect::Json, &object(&format!(r#"{{"keystrokes": "", "duration": {written}}}"#)));
-        assert_eq!((keys(&parsed), parsed.warnings.len()), (vec![("", taken)], 1), "{written}");
+    for (written, taken) in [
+        ("-3", 0.0),
+        ("1e999", 300.0),
+        ("Infinity", 300.0),
+        ("NaN", 1.0),
+        ("\"soon\"", 1.0),
+    ] {
+        let parsed = read(
+            Dialect::Json,
+            &object(&format!(r#"{{"keystrokes": "", "duration": {written}}}"#)),
+        );
+        assert_eq!(
+            (keys(&parsed), parsed.warnings.len()),
+            (vec![("", taken)], 1),
+            "{written}"
+        );
     }
 }
 
 #[test]
 fn surrogates_are_paired_or_replaced() {
-    let parsed =
-        read(Dialect::Json, &object(r#"{"keystrokes": "\ud83d\ude00 \ud83d \\ud83d", "duration": 1}"#));
+    let parsed = read(
+        Dialect::Json,
+        &object(r#"{"keystrokes": "\ud83d\ude00 \ud83d \\ud83d", "duration": 1}"#),
+    );
     assert_eq!(keys(&parsed), [("😀 \u{fffd} \\ud83d", 1.0)]);
 }
 
@@ -63,7 +87,11 @@ fn no_prefix_of_a_reply_types_part_of_its_batch() {
     for (dialect, text) in [(Dialect::Json, json), (Dialect::Xml, xml)] {
         for end in 0..=text.len() {
             let parsed = read(dialect, &text[..end]);
-            let expected = if parsed.error.is_some() { vec![] } else { vec![("ls {}\n", 2.0); 2] };
+            let expected = if parsed.error.is_some() {
+                vec![]
+            } else {
+                vec![("ls {}\n", 2.0); 2]
+            };
             assert_eq!(keys(&parsed), expected, "{}", &text[..end]);
         }
     }
@@ -72,14 +100,27 @@ fn no_prefix_of_a_reply_types_part_of_its_batch() {
 #[test]
 fn a_bad_command_spoils_the_batch_but_not_a_claim() {
     let reply = object(&format!(r#"{LS}, {{"duration": 1}}"#));
-    assert!(read(Dialect::Json, &reply).error.unwrap().contains("Command 2"));
-    let parsed = read(Dialect::Json, &reply.replace("]}", r#"], "task_complete": "Yes"}"#));
+    assert!(
+        read(Dialect::Json, &reply)
+            .error
+            .unwrap()
+            .contains("Command 2")
+    );
+    let parsed = read(
+        Dialect::Json,
+        &reply.replace("]}", r#"], "task_complete": "Yes"}"#),
+    );
     assert!(parsed.task_complete && parsed.commands.is_empty() && parsed.error.is_none());
 }
 
 #[test]
 fn a_bad_escape_is_not_guessed_at() {
-    assert!(read(Dialect::Json, &object(r#"{"keystrokes": "grep \d\n"}"#)).error.unwrap().contains("escape"));
+    assert!(
+        read(Dialect::Json, &object(r#"{"keystrokes": "grep \d\n"}"#))
+            .error
+            .unwrap()
+            .contains("escape")
+    );
 }
 
 #[test]
@@ -95,20 +136,48 @@ fn xml_keystrokes_are_raw_text() {
 
 #[test]
 fn a_reply_that_was_cut_off_is_unusable_even_if_it_parses() {
-    let answer = Answer { is_cut_off: true, ..Answer::of(&object(LS)) };
-    assert!(parse(&answer, Dialect::Json, Profile::Default).error.unwrap().contains("cut off"));
+    let answer = Answer {
+        is_cut_off: true,
+        ..Answer::of(&object(LS))
+    };
+    assert!(
+        parse(&answer, Dialect::Json, Profile::Default)
+            .error
+            .unwrap()
+            .contains("cut off")
+    );
 }
 
 #[test]
 fn tool_calls_are_commands_and_a_claim() {
-    let call = |name: &str, arguments| Part::Call(Call { id: "c".into(), name: name.into(), arguments });
-    let read = |parts| parse(&Answer { parts, ..Answer::default() }, Dialect::Tools, Profile::Default);
+    let call = |name: &str, arguments| {
+        Part::Call(Call {
+            id: "c".into(),
+            name: name.into(),
+            arguments,
+        })
+    };
+    let read = |parts| {
+        parse(
+            &Answer {
+                parts,
+                ..Answer::default()
+            },
+            Dialect::Tools,
+            Profile::Default,
+        )
+    };
     let ls = call(tools::COMMAND, json!({"keystrokes": "ls\n", "duration": 2}));
     let parsed = read(vec![ls.clone(), call(tools::CLAIM, json!({}))]);
-    assert_eq!((keys(&parsed), parsed.task_complete), (vec![("ls\n", 2.0)], true));
-    for parts in
-        [vec![], vec![ls.clone(), call("python", json!({}))], vec![ls, call(tools::COMMAND, json!("{"))]]
-    {
+    assert_eq!(
+        (keys(&parsed), parsed.task_complete),
+        (vec![("ls\n", 2.0)], true)
+    );
+    for parts in [
+        vec![],
+        vec![ls.clone(), call("python", json!({}))],
+        vec![ls, call(tools::COMMAND, json!("{"))],
+    ] {
         assert!(read(parts).error.is_some());
     }
 }
@@ -135,7 +204,13 @@ fn no_text_makes_a_parser_panic() {
     ];
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..5000 {
-        let text: String = (0..random.usize(..14)).map(|_| pieces[random.usize(..pieces.len())]).collect();
-        assert!(read(Dialect::Json, &format!("{{\"{text}")).commands.is_empty());
+        let text: String = (0..random.usize(..14))
+            .map(|_| pieces[random.usize(..pieces.len())])
+            .collect();
+        assert!(
+            read(Dialect::Json, &format!("{{\"{text}"))
+                .commands
+                .is_empty()
+        );
     }
 }

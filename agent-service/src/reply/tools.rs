@@ -7,8 +7,10 @@ pub const COMMAND: &str = "bash_command";
 pub const CLAIM: &str = "mark_task_complete";
 
 pub fn parse(answer: &Answer) -> Result<Parsed, String> {
-    let mut parsed =
-        Parsed { analysis: after_thinking(&answer.text()).trim().to_owned(), ..Parsed::default() };
+    let mut parsed = Parsed {
+        analysis: after_thinking(&answer.text()).trim().to_owned(),
+        ..Parsed::default()
+    };
     for call in answer.calls() {
         match call.name.as_str() {
             COMMAND => json::push_command(&mut parsed, &call.arguments)?,
@@ -16,5 +18,9 @@ pub fn parse(answer: &Answer) -> Result<Parsed, String> {
             name => return Err(format!("There is no tool named {name:.40?}.")),
         }
     }
-    answer.calls().next().map(|_| parsed).ok_or_else(|| "It calls no tool.".to_owned())
+    answer
+        .calls()
+        .next()
+        .map(|_| parsed)
+        .ok_or_else(|| "It calls no tool.".to_owned())
 }

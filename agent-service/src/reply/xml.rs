@@ -10,14 +10,17 @@ fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the tests use every pattern")
 }
 
-static KEYSTROKES: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?s)<keystrokes([^>]*)>(.*?)</keystrokes>"));
+static KEYSTROKES: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?s)<keystrokes([^>]*)>(.*?)</keystrokes>"));
 static DURATION: LazyLock<Regex> = LazyLock::new(|| pattern(r#"duration\s*=\s*["']([^"']*)["']"#));
 static NO_COMMANDS: LazyLock<Regex> = LazyLock::new(|| pattern(r"<commands\s*/>"));
-static CLAIM: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)<task_complete>\s*true\s*</task_complete>"));
+static CLAIM: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?i)<task_complete>\s*true\s*</task_complete>"));
 
 fn section<'a>(text: &'a str, tag: &str) -> Option<&'a str> {
     let (_, rest) = text.split_once(&format!("<{tag}>"))?;
-    rest.split_once(&format!("</{tag}>")).map(|(inside, _)| inside)
+    rest.split_once(&format!("</{tag}>"))
+        .map(|(inside, _)| inside)
 }
 
 pub fn parse(text: &str) -> Result<Parsed, String> {
@@ -25,7 +28,9 @@ pub fn parse(text: &str) -> Result<Parsed, String> {
 }
 
 fn response(text: &str) -> Result<Parsed, String> {
-    let (before, rest) = text.split_once("<response>").ok_or("It has no <response>.")?;
+    let (before, rest) = text
+        .split_once("<response>")
+        .ok_or("It has no <response>.")?;
     let (body, after) = rest.split_once("</response>").unwrap_or((rest, ""));
     let words = |tag| section(body, tag).unwrap_or_default().trim().to_owned();
     let mut parsed = Parsed {
@@ -35,7 +40,9 @@ fn response(text: &str) -> Result<Parsed, String> {
         ..Parsed::default()
     };
     if !after_thinking(before).trim().is_empty() || !after.trim().is_empty() {
-        parsed.warnings.push("There was text outside <response>.".to_owned());
+        parsed
+            .warnings
+            .push("There was text outside <response>.".to_owned());
     }
     let commands = match section(body, "commands") {
         Some(commands) => commands,
@@ -45,17 +52,24 @@ fn response(text: &str) -> Result<Parsed, String> {
     let mut unread = commands;
     for found in KEYSTROKES.captures_iter(commands) {
         let (_, [attributes, keystrokes]) = found.extract();
-        let duration = DURATION.captures(attributes).and_then(|duration| duration[1].trim().parse().ok());
+        let duration = DURATION
+            .captures(attributes)
+            .and_then(|duration| duration[1].trim().parse().ok());
         parsed.push(keystrokes, duration);
         unread = &commands[found.get_match().end()..];
     }
     if unread.contains("<keystrokes") {
-        parsed.warnings.push("The last <keystrokes> was not closed, and was not typed.".to_owned());
-    }
-    if ["&lt;", "&gt;", "&amp;", "&quot;", "&apos;"].iter().any(|entity| commands.contains(entity)) {
         parsed
             .warnings
-            .push("Entities such as &amp; were typed as they stand: keystrokes are raw text.".to_owned());
+            .push("The last <keystrokes> was not closed, and was not typed.".to_owned());
+    }
+    if ["&lt;", "&gt;", "&amp;", "&quot;", "&apos;"]
+        .iter()
+        .any(|entity| commands.contains(entity))
+    {
+        parsed.warnings.push(
+            "Entities such as &amp; were typed as they stand: keystrokes are raw text.".to_owned(),
+        );
     }
     Ok(parsed)
 }

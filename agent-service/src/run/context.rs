@@ -35,8 +35,16 @@ impl Run {
     pub(super) fn make_room(&self, window: Option<u64>) -> Option<Result<Plan, Stop>> {
         let (history, is_refused) = (&self.history, self.just_overflowed);
         let window = window.unwrap_or(u64::MAX);
-        let reply_room = self.order.settings.model.max_output_tokens.map_or(0, u64::from);
-        let limit = window - (window / 5).min(MAX_RESERVE_TOKENS).max(reply_room.min(window / 2));
+        let reply_room = self
+            .order
+            .settings
+            .model
+            .max_output_tokens
+            .map_or(0, u64::from);
+        let limit = window
+            - (window / 5)
+                .min(MAX_RESERVE_TOKENS)
+                .max(reply_room.min(window / 2));
         if !is_refused && history.tokens <= limit {
             return None;
         }
@@ -50,8 +58,12 @@ impl Run {
         } else {
             return Some(Ok(self.plan(limit)));
         };
-        let detail = format!("about {} tokens do not fit the context window, and {obstacle}", history.tokens);
-        (is_refused || history.tokens > window).then(|| Err(Incomplete::ContextBudget.because(detail)))
+        let detail = format!(
+            "about {} tokens do not fit the context window, and {obstacle}",
+            history.tokens
+        );
+        (is_refused || history.tokens > window)
+            .then(|| Err(Incomplete::ContextBudget.because(detail)))
     }
 
     fn plan(&self, limit: u64) -> Plan {
@@ -69,32 +81,56 @@ impl Run {
         });
         let kept = fitting.count().clamp(1, history.turns.len() - 1);
         let summary_tokens = (room / 5).clamp(SUMMARY_TOKENS.0, SUMMARY_TOKENS.1);
-        let request_tokens = limit.saturating_sub(summary_tokens + REQUEST_TOKENS).max(REQUEST_TOKENS);
-        Plan { steps: history.turns.len() - kept, request_tokens, summary_tokens }
+        let request_tokens = limit
+            .saturating_sub(summary_tokens + REQUEST_TOKENS)
+            .max(REQUEST_TOKENS);
+        Plan {
+            steps: history.turns.len() - kept,
+            request_tokens,
+            summary_tokens,
+        }
     }
 
     /// One message that asks for the summary. If the steps do not fit, the longest texts are cut most.
     pub fn summary_request(&self, plan: Plan) -> String {
         let room = plan.request_tokens as usize * BYTES_PER_TOKEN;
         let task = clip(&self.started.task, room / 4);
-        let earlier = clip(self.history.summary.as_deref().unwrap_or_default(), room / 4);
+        let earlier = clip(
+            self.history.summary.as_deref().unwrap_or_default(),
+            room / 4,
+        );
         let room = room.saturating_sub(task.len() + earlier.len());
         let turns = &self.history.turns[..plan.steps];
         let written = |longest: usize| {
-            prompt::transcript(turns.iter().map(|turn| (&turn.reply.parsed, &*turn.observation)), longest)
+            prompt::transcript(
+                turns
+                    .iter()
+                    .map(|turn| (&turn.reply.parsed, &*turn.observation)),
+                longest,
+            )
         };
-        let mut longest = turns.iter().map(|turn| turn.tokens as usize * BYTES_PER_TOKEN).max().unwrap_or(0);
+        let mut longest = turns
+            .iter()
+            .map(|turn| turn.tokens as usize * BYTES_PER_TOKEN)
+            .max()
+            .unwrap_or(0);
         let mut steps = written(longest);
         while steps.len() > room && longest > SHORTEST_PART_BYTES {
             longest = longest * 2 / 3;
             steps = written(longest);
         }
-        prompt::summary_request(&task, &earlier, &clip(&steps, room), plan.summary_tokens / 3)
+        prompt::summary_request(
+            &task,
+            &earlier,
+            &clip(&steps, room),
+            plan.summary_tokens / 3,
+        )
     }
 
     fn excerpt(&self, plan: Plan) -> String {
-        let steps =
-            self.history.turns[..plan.steps].iter().map(|turn| (&turn.reply.parsed, &*turn.observation));
+        let steps = self.history.turns[..plan.steps]
+            .iter()
+            .map(|turn| (&turn.reply.parsed, &*turn.observation));
         format!(
             "{}\n{}",
             self.history.summary.as_deref().unwrap_or_default(),
@@ -104,11 +140,24 @@ impl Run {
 
     pub fn summarised(&self, plan: Plan, answer: &Answer) -> Event {
         let text = answer.text();
-        let text = text.rsplit_once("</think>").map_or(&*text, |(_, after)| after).trim();
-        let room = plan.summary_tokens.saturating_sub(estimate(&prompt::summary(""))) as usize;
+        let text = text
+            .rsplit_once("</think>")
+            .map_or(&*text, |(_, after)| after)
+            .trim();
+        let room = plan
+            .summary_tokens
+            .saturating_sub(estimate(&prompt::summary(""))) as usize;
         // A model may spend its whole reply on thinking. An excerpt is then better than nothing.
-        let text = if text.is_empty() { self.excerpt(plan) } else { text.to_owned() };
+        let text = if text.is_empty() {
+            self.excerpt(plan)
+        } else {
+            text.to_owned()
+        };
         let summary = prompt::summary(&clip(&text, room * BYTES_PER_TOKEN));
-        Event::Compacted(Compaction { summary, steps: plan.steps, usage: answer.usage })
+        Event::Compacted(Compaction {
+            summary,
+            steps: plan.steps,
+            usage: answer.usage,
+        })
     }
 }

@@ -10,7 +10,11 @@ pub fn copy(entries: Vec<Entry>, at_step: Option<u32>) -> Vec<Entry> {
             Event::Stopped { .. } | Event::Checked { .. } => continue,
             Event::TerminalOpened(session) => {
                 session.secret.clear();
-                session.place.pod.iter_mut().for_each(|pod| pod.token.clear());
+                session
+                    .place
+                    .pod
+                    .iter_mut()
+                    .for_each(|pod| pod.token.clear());
                 false
             }
             Event::Replied(_) => {

@@ -101,26 +101,41 @@ impl Run {
     /// `active` is the time that the run has been running, and `window` the model's context window.
     pub fn next(&self, active: Duration, window: Option<u64>) -> Effect {
         let budgets = &self.settings().budgets;
-        let used = Used { steps: self.steps, usage: self.usage, time: active };
+        let used = Used {
+            steps: self.steps,
+            usage: self.usage,
+            time: active,
+        };
         if !self.has_terminal {
             return Effect::OpenTerminal;
         }
         if let Some(step) = &self.open {
             return match (&step.reply.verdict, step.approved) {
-                _ if step.reply.parsed.error.is_some() => Effect::Record(self.untyped(&step.reply, None)),
-                (_, Some(false)) => Effect::Record(self.untyped(&step.reply, Some(Cut::Denied))),
-                (Verdict::Abort(rule), _) => {
-                    Effect::Record(self.untyped(&step.reply, Some(Cut::Forbidden { rule: rule.clone() })))
+                _ if step.reply.parsed.error.is_some() => {
+                    Effect::Record(self.untyped(&step.reply, None))
                 }
-                (Verdict::Confirm(rule), None) => Effect::Stop(Outcome::AwaitingConfirm.because(rule)),
+                (_, Some(false)) => Effect::Record(self.untyped(&step.reply, Some(Cut::Denied))),
+                (Verdict::Abort(rule), _) => Effect::Record(
+                    self.untyped(&step.reply, Some(Cut::Forbidden { rule: rule.clone() })),
+                ),
+                (Verdict::Confirm(rule), None) => {
+                    Effect::Stop(Outcome::AwaitingConfirm.because(rule))
+                }
                 _ => match budgets.out_of_time(active) {
                     Some(stop) => Effect::Stop(stop),
-                    None => Effect::Type { reply: step.reply.clone(), first_sequence: step.first_sequence },
+                    None => Effect::Type {
+                        reply: step.reply.clone(),
+                        first_sequence: step.first_sequence,
+                    },
                 },
             };
         }
         if let Some(message) = self.messages.front() {
-            let note = Note { text: prompt::message(message), is_instruction: true, read: None };
+            let note = Note {
+                text: prompt::message(message),
+                is_instruction: true,
+                read: None,
+            };
             return Effect::Record(Event::Told(note));
         }
         if self.claims >= CLAIMS_TO_COMPLETE {
@@ -140,17 +155,24 @@ impl Run {
     fn trouble(&self) -> Option<Stop> {
         match &self.last_cut {
             Some(Cut::Forbidden { rule }) => Some(Incomplete::SafetyAbort.because(rule)),
-            Some(Cut::Overran { program, seconds }) => Some(
-                Incomplete::ToolTimeout
-                    .because(format!("{program} has run for {seconds} s, which is the limit")),
-            ),
-            _ if self.timed_out_steps >= MAX_TIMED_OUT_STEPS => Some(Incomplete::ToolTimeout.because(
-                format!("a call to the terminal timed out in {MAX_TIMED_OUT_STEPS} steps in a row"),
+            Some(Cut::Overran { program, seconds }) => Some(Incomplete::ToolTimeout.because(
+                format!("{program} has run for {seconds} s, which is the limit"),
             )),
+            _ if self.timed_out_steps >= MAX_TIMED_OUT_STEPS => {
+                Some(Incomplete::ToolTimeout.because(format!(
+                    "a call to the terminal timed out in {MAX_TIMED_OUT_STEPS} steps in a row"
+                )))
+            }
             _ if self.unusable_replies >= MAX_UNUSABLE_REPLIES => {
-                let last = self.history.turns.last().and_then(|turn| turn.reply.parsed.error.as_deref());
-                let detail =
-                    format!("{MAX_UNUSABLE_REPLIES} unusable replies in a row. {}", last.unwrap_or(""));
+                let last = self
+                    .history
+                    .turns
+                    .last()
+                    .and_then(|turn| turn.reply.parsed.error.as_deref());
+                let detail = format!(
+                    "{MAX_UNUSABLE_REPLIES} unusable replies in a row. {}",
+                    last.unwrap_or("")
+                );
                 Some(Failure::UnusableReplies.because(detail))
             }
             _ => None,
@@ -184,7 +206,10 @@ impl Run {
                     self.messages.pop_front();
                     self.claims = 0;
                 }
-                self.position = note.read.as_ref().map_or(self.position, |read| read.position);
+                self.position = note
+                    .read
+                    .as_ref()
+                    .map_or(self.position, |read| read.position);
                 self.history.note(note);
             }
             Event::Replied(reply) => {
@@ -197,36 +222,53 @@ impl Run {
                 self.steps += 1;
                 self.usage += reply.answer.usage;
                 self.overflows = 0;
-                reply.answer.tokens.iter().for_each(|tokens| tokens.extend(&mut self.token_ids));
+                reply
+                    .answer
+                    .tokens
+                    .iter()
+                    .for_each(|tokens| tokens.extend(&mut self.token_ids));
                 self.history.reply(reply.clone());
             }
-            Event::Decided { approved, .. } => {
-                self.open.iter_mut().for_each(|step| step.approved = Some(*approved))
-            }
+            Event::Decided { approved, .. } => self
+                .open
+                .iter_mut()
+                .for_each(|step| step.approved = Some(*approved)),
             Event::Observed(observation) => {
-                let Some(OpenStep { reply, .. }) = self.open.take() else { return };
+                let Some(OpenStep { reply, .. }) = self.open.take() else {
+                    return;
+                };
                 let streak = |count: u32, goes_on: bool| if goes_on { count + 1 } else { 0 };
                 self.unusable_replies = streak(self.unusable_replies, reply.parsed.error.is_some());
                 // An unusable reply says nothing of the task or the terminal, so it breaks neither streak.
                 if reply.parsed.error.is_none() {
                     let timed_out = matches!(observation.cut, Some(Cut::TimedOut { .. }));
                     self.timed_out_steps = streak(self.timed_out_steps, timed_out);
-                    self.claims =
-                        streak(self.claims, reply.parsed.task_complete && observation.cut.is_none());
+                    self.claims = streak(
+                        self.claims,
+                        reply.parsed.task_complete && observation.cut.is_none(),
+                    );
                 }
                 self.last_cut.clone_from(&observation.cut);
                 self.open_input.clone_from(&observation.open_input);
-                self.position = observation.read.as_ref().map_or(self.position, |read| read.position);
+                self.position = observation
+                    .read
+                    .as_ref()
+                    .map_or(self.position, |read| read.position);
                 self.history.observe(&observation.text);
             }
-            Event::Overflowed => (self.overflows, self.just_overflowed) = (self.overflows + 1, true),
+            Event::Overflowed => {
+                (self.overflows, self.just_overflowed) = (self.overflows + 1, true)
+            }
             Event::Compacted(compaction) => {
                 self.usage += compaction.usage;
                 self.just_overflowed = false;
                 self.history.compact(compaction);
             }
             Event::Checked { passed, .. } => self.check_passed = Some(*passed),
-            Event::Stopped { stop, closes_terminal } => {
+            Event::Stopped {
+                stop,
+                closes_terminal,
+            } => {
                 // A run that was merely cut off must still stop for the trouble that it was in.
                 if stop.outcome.incomplete() != Some(Incomplete::ConnectionLost) {
                     self.forgive();
@@ -286,7 +328,10 @@ impl Run {
 
     /// A reply whose batch may be partly typed, and the sequence number of its first command.
     pub fn open_batch(&self) -> Option<(Arc<Reply>, u64)> {
-        let step = self.open.as_ref().filter(|step| step.reply.parsed.error.is_none())?;
+        let step = self
+            .open
+            .as_ref()
+            .filter(|step| step.reply.parsed.error.is_none())?;
         (step.reply.verdict == Verdict::Allow || step.approved == Some(true))
             .then(|| (step.reply.clone(), step.first_sequence))
     }
@@ -296,14 +341,21 @@ impl Run {
         let terminal = &self.settings().terminal;
         match outcome {
             Outcome::Completed | Outcome::Failed(_) => !terminal.keep,
-            Outcome::Incomplete(reason) => terminal.release && *reason != Incomplete::ConnectionLost,
+            Outcome::Incomplete(reason) => {
+                terminal.release && *reason != Incomplete::ConnectionLost
+            }
             Outcome::AwaitingConfirm | Outcome::Cancelled { .. } => false,
         }
     }
 
     /// Where the work stands, in the model's own latest words.
     pub fn partial_summary(&self) -> String {
-        let mut replies = self.history.turns.iter().rev().map(|turn| &turn.reply.parsed);
+        let mut replies = self
+            .history
+            .turns
+            .iter()
+            .rev()
+            .map(|turn| &turn.reply.parsed);
         prompt::partial_summary(self.steps, replies.find(|parsed| parsed.error.is_none()))
     }
 }

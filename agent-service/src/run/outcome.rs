@@ -46,7 +46,10 @@ pub enum Incomplete {
 
 impl Outcome {
     pub fn because(self, detail: impl Into<String>) -> Stop {
-        Stop { outcome: self, detail: detail.into() }
+        Stop {
+            outcome: self,
+            detail: detail.into(),
+        }
     }
 
     pub fn name(&self) -> &'static str {
@@ -60,11 +63,19 @@ impl Outcome {
     }
 
     pub fn incomplete(&self) -> Option<Incomplete> {
-        if let Self::Incomplete(reason) = self { Some(*reason) } else { None }
+        if let Self::Incomplete(reason) = self {
+            Some(*reason)
+        } else {
+            None
+        }
     }
 
     pub fn failure(&self) -> Option<Failure> {
-        if let Self::Failed(reason) = self { Some(*reason) } else { None }
+        if let Self::Failed(reason) = self {
+            Some(*reason)
+        } else {
+            None
+        }
     }
 }
 

@@ -18,10 +18,20 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Status {
-    AtPrompt { exit_code: Option<i32> },
-    Waiting { program: String, unfinished_command: bool },
-    Running { program: String, seconds: f64 },
-    ShellExited { exit_code: Option<i32> },
+    AtPrompt {
+        exit_code: Option<i32>,
+    },
+    Waiting {
+        program: String,
+        unfinished_command: bool,
+    },
+    Running {
+        program: String,
+        seconds: f64,
+    },
+    ShellExited {
+        exit_code: Option<i32>,
+    },
 }
 
 /// One read of a terminal.
@@ -47,13 +57,21 @@ pub struct Typed {
 impl Run {
     /// Greets a new terminal. A batch meant for the old one is never typed into it.
     pub fn opened(&self, session: Session, sight: Sight) -> [Event; 2] {
-        let is_live =
-            |step: &&super::OpenStep| step.reply.parsed.error.is_none() && step.approved != Some(false);
-        let lost = self.open.as_ref().filter(is_live).map(|step| &step.reply.parsed.commands[..]);
+        let is_live = |step: &&super::OpenStep| {
+            step.reply.parsed.error.is_none() && step.approved != Some(false)
+        };
+        let lost = self
+            .open
+            .as_ref()
+            .filter(is_live)
+            .map(|step| &step.reply.parsed.commands[..]);
         let text = if self.history.is_empty() {
             prompt::first(self.settings(), &self.started.task, &sight)
         } else {
-            let is_fork = self.session.as_ref().is_some_and(|old| old.secret.is_empty());
+            let is_fork = self
+                .session
+                .as_ref()
+                .is_some_and(|old| old.secret.is_empty());
             let were_sent = self.pending_commands().is_empty() && !self.is_freshly_decided;
             prompt::new_terminal(is_fork, lost.unwrap_or_default(), were_sent, &sight)
         };
@@ -65,7 +83,11 @@ impl Run {
                 cut: Some(Cut::TerminalLost),
                 ..Default::default()
             }),
-            None => Event::Told(Note { text, is_instruction: false, read }),
+            None => Event::Told(Note {
+                text,
+                is_instruction: false,
+                read,
+            }),
         };
         [Event::TerminalOpened(Box::new(session)), greeting]
     }
@@ -74,14 +96,27 @@ impl Run {
         let settings = self.settings();
         let parsed = reply::parse(&answer, settings.dialect, settings.profile);
         let verdict = policy.judge(&self.open_input, &parsed.commands);
-        answer.tokens.iter_mut().for_each(|tokens| tokens.drop_shared_prefix(&self.token_ids));
+        answer
+            .tokens
+            .iter_mut()
+            .for_each(|tokens| tokens.drop_shared_prefix(&self.token_ids));
         let (asked, took_ms) = (settings.model.name.clone(), took.as_millis() as u64);
-        Event::Replied(Arc::new(Reply { asked, answer, took_ms, parsed, verdict }))
+        Event::Replied(Arc::new(Reply {
+            asked,
+            answer,
+            took_ms,
+            parsed,
+            verdict,
+        }))
     }
 
     /// Ends a step. With no `sight`, the terminal could not be read.
     pub fn observed(&self, reply: &Reply, typed: Typed, mut sight: Option<Sight>) -> Event {
-        let Typed { sent, status, mut cut } = typed;
+        let Typed {
+            sent,
+            status,
+            mut cut,
+        } = typed;
         match (sight.as_mut().map(|sight| &mut sight.status), status) {
             // A read gives the last exit code there is; only a send knows whether it is this batch's.
             (Some(Status::AtPrompt { exit_code }), None) => *exit_code = None,
@@ -98,11 +133,18 @@ impl Run {
         let open_input = match sight.as_ref().map(|sight| &sight.status) {
             _ if cut == Some(Cut::ShellExited) => String::new(),
             status => {
-                let is_unfinished = matches!(status, Some(Status::Waiting { unfinished_command: true, .. }));
+                let is_unfinished = matches!(
+                    status,
+                    Some(Status::Waiting {
+                        unfinished_command: true,
+                        ..
+                    })
+                );
                 policy::open_input(&self.open_input, &commands[..sent], is_unfinished)
             }
         };
-        let asks_again = reply.parsed.task_complete && cut.is_none() && self.claims + 1 < CLAIMS_TO_COMPLETE;
+        let asks_again =
+            reply.parsed.task_complete && cut.is_none() && self.claims + 1 < CLAIMS_TO_COMPLETE;
         let text = prompt::observation(&prompt::Step {
             settings: self.settings(),
             parsed: &reply.parsed,
@@ -111,12 +153,22 @@ impl Run {
             sight: sight.as_ref(),
             asks_again,
         });
-        Event::Observed(Observation { text, read: sight.map(|sight| sight.read), cut, open_input })
+        Event::Observed(Observation {
+            text,
+            read: sight.map(|sight| sight.read),
+            cut,
+            open_input,
+        })
     }
 
     /// Ends a step in which nothing was typed.
     pub(super) fn untyped(&self, reply: &Reply, cut: Option<Cut>) -> Event {
         let text = prompt::untyped(self.settings().dialect, &reply.parsed, cut.as_ref());
-        Event::Observed(Observation { text, read: None, cut, open_input: self.open_input.clone() })
+        Event::Observed(Observation {
+            text,
+            read: None,
+            cut,
+            open_input: self.open_input.clone(),
+        })
     }
 }

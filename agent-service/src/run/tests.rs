@@ -47,12 +47,20 @@ impl World {
             ..Settings::default()
         };
         settings.budgets.steps = 14;
-        Order { settings, message, ..Order::default() }
+        Order {
+            settings,
+            message,
+            ..Order::default()
+        }
     }
 
     fn record(&mut self, run: &mut Run, events: impl IntoIterator<Item = Event>) {
         for event in events {
-            let entry = Entry { at_ms: 0, active_ms: 0, event };
+            let entry = Entry {
+                at_ms: 0,
+                active_ms: 0,
+                event,
+            };
             self.journal.push(serde_json::to_string(&entry).unwrap());
             run.apply(&entry);
         }
@@ -64,30 +72,45 @@ impl World {
         let commands: Vec<_> = (0..self.random(run, 1).usize(..3)).map(keys).collect();
         let (claims, is_cut_off) = (random.u8(..4) == 0, random.u8(..8) == 0);
         let call = |n, name: &str, arguments| {
-            Part::Call(Call { id: format!("{}-{n}", run.steps), name: name.into(), arguments })
+            Part::Call(Call {
+                id: format!("{}-{n}", run.steps),
+                name: name.into(),
+                arguments,
+            })
         };
         let parts = match run.settings().dialect {
-            Dialect::Tools => {
-                (commands.into_iter().enumerate().map(|(n, keys)| call(n, tools::COMMAND, keys)))
-                    .chain(claims.then(|| call(9, tools::CLAIM, json!({}))))
-                    .collect()
-            }
+            Dialect::Tools => (commands
+                .into_iter()
+                .enumerate()
+                .map(|(n, keys)| call(n, tools::COMMAND, keys)))
+            .chain(claims.then(|| call(9, tools::CLAIM, json!({}))))
+            .collect(),
             _ => vec![Part::Text(
                 json!({"analysis": "a", "plan": "p", "commands": commands, "task_complete": claims})
                     .to_string(),
             )],
         };
-        Answer { parts, is_cut_off, ..Answer::default() }
+        Answer {
+            parts,
+            is_cut_off,
+            ..Answer::default()
+        }
     }
 
     fn ask(&mut self, run: &Run) -> Event {
         let (mut unanswered, mut request) = (Vec::new(), Vec::new());
         for message in run.history.messages() {
             let answered = match &message {
-                Message::Results(results) => results.iter().map(|(call, _)| call.id.clone()).collect(),
+                Message::Results(results) => {
+                    results.iter().map(|(call, _)| call.id.clone()).collect()
+                }
                 _ => Vec::new(),
             };
-            assert_eq!(std::mem::take(&mut unanswered), answered, "each call is followed by its result");
+            assert_eq!(
+                std::mem::take(&mut unanswered),
+                answered,
+                "each call is followed by its result"
+            );
             request.push(match message {
                 Message::User(text) => json!(text),
                 Message::Results(results) => json!(results),
@@ -99,47 +122,86 @@ impl World {
         }
         assert!(unanswered.is_empty());
         self.requests.push((self.journal.len(), request.into()));
-        run.replied(self.answer(run), Duration::ZERO, &Policy::new(Confirm::Risky, None).unwrap())
+        run.replied(
+            self.answer(run),
+            Duration::ZERO,
+            &Policy::new(Confirm::Risky, None).unwrap(),
+        )
     }
 
     /// Drives the run to its end, and answers each request for approval.
     fn drive(&mut self, mut run: Run) -> Run {
         loop {
-            if run.stop.as_ref().is_some_and(|stop| stop.outcome == Outcome::AwaitingConfirm) {
+            if run
+                .stop
+                .as_ref()
+                .is_some_and(|stop| stop.outcome == Outcome::AwaitingConfirm)
+            {
                 let approved = self.random(&run, 2).bool();
                 let order = self.order((!approved).then(|| "No.".to_owned()));
                 self.record(
                     &mut run,
-                    [Event::Resumed(Box::new(order)), Event::Decided { approved, by: String::new() }],
+                    [
+                        Event::Resumed(Box::new(order)),
+                        Event::Decided {
+                            approved,
+                            by: String::new(),
+                        },
+                    ],
                 );
             } else if run.stop.is_some() {
                 return run;
             }
             let events = match run.next(Duration::ZERO, Some(2500)) {
-                Effect::OpenTerminal => {
-                    run.opened(Session { secret: "s".into(), ..Session::default() }, sight("$")).to_vec()
-                }
+                Effect::OpenTerminal => run
+                    .opened(
+                        Session {
+                            secret: "s".into(),
+                            ..Session::default()
+                        },
+                        sight("$"),
+                    )
+                    .to_vec(),
                 Effect::Ask => vec![self.ask(&run)],
                 Effect::Compact(plan) => {
-                    self.requests.push((self.journal.len(), run.summary_request(plan).into()));
+                    self.requests
+                        .push((self.journal.len(), run.summary_request(plan).into()));
                     vec![run.summarised(plan, &Answer::of("So far, so good."))]
                 }
-                Effect::Type { reply, first_sequence } => {
+                Effect::Type {
+                    reply,
+                    first_sequence,
+                } => {
                     for (sequence, command) in (first_sequence..).zip(&reply.parsed.commands) {
                         assert_eq!(
-                            self.typed.entry(sequence).or_insert(command.keystrokes.clone()),
+                            self.typed
+                                .entry(sequence)
+                                .or_insert(command.keystrokes.clone()),
                             &command.keystrokes
                         );
                     }
                     let mut random = self.random(&run, 3);
-                    let cut = (random.u64(..5) < self.seed % 5)
-                        .then_some(Cut::TimedOut { command: None, seconds: 1.0 });
-                    let typed = Typed { sent: reply.parsed.commands.len(), status: None, cut };
-                    vec![run.observed(&reply, typed, Some(sight(&"output ".repeat(random.usize(..200)))))]
+                    let cut = (random.u64(..5) < self.seed % 5).then_some(Cut::TimedOut {
+                        command: None,
+                        seconds: 1.0,
+                    });
+                    let typed = Typed {
+                        sent: reply.parsed.commands.len(),
+                        status: None,
+                        cut,
+                    };
+                    vec![run.observed(
+                        &reply,
+                        typed,
+                        Some(sight(&"output ".repeat(random.usize(..200)))),
+                    )]
                 }
                 Effect::Record(event) => vec![event],
                 Effect::Stop(stop) => {
-                    vec![Event::Stopped { closes_terminal: run.closes_terminal(&stop.outcome), stop }]
+                    vec![Event::Stopped {
+                        closes_terminal: run.closes_terminal(&stop.outcome),
+                        stop,
+                    }]
                 }
             };
             self.record(&mut run, events);
@@ -148,17 +210,29 @@ impl World {
 
     fn unbroken(seed: u64) -> (Self, Run) {
         let (mut world, mut run) = (
-            Self { seed, journal: Vec::new(), requests: Vec::new(), typed: BTreeMap::new() },
+            Self {
+                seed,
+                journal: Vec::new(),
+                requests: Vec::new(),
+                typed: BTreeMap::new(),
+            },
             Run::default(),
         );
-        let started = Started { order: world.order(None), task: "Do it.".into(), ..Started::default() };
+        let started = Started {
+            order: world.order(None),
+            task: "Do it.".into(),
+            ..Started::default()
+        };
         world.record(&mut run, [Event::Started(Box::new(started))]);
         let run = world.drive(run);
         (world, run)
     }
 
     fn entries(&self, count: usize) -> Vec<Entry> {
-        self.journal[..count].iter().map(|body| serde_json::from_str(body).unwrap()).collect()
+        self.journal[..count]
+            .iter()
+            .map(|body| serde_json::from_str(body).unwrap())
+            .collect()
     }
 }
 
@@ -167,12 +241,17 @@ fn a_run_stopped_after_any_write_goes_on_as_if_unbroken() {
     let (mut outcomes, mut compactions) = (BTreeMap::<_, u32>::new(), 0);
     for seed in 0..30 {
         let (whole, ended) = World::unbroken(seed);
-        *outcomes.entry(format!("{:?}", ended.stop.as_ref().unwrap().outcome)).or_default() += 1;
+        *outcomes
+            .entry(format!("{:?}", ended.stop.as_ref().unwrap().outcome))
+            .or_default() += 1;
         compactions += u32::from(ended.history.summary.is_some());
         for count in 1..whole.journal.len() {
             let entries = whole.entries(count);
             // These are written together with the entry after them.
-            if matches!(entries[count - 1].event, Event::TerminalOpened(_) | Event::Resumed(_)) {
+            if matches!(
+                entries[count - 1].event,
+                Event::TerminalOpened(_) | Event::Resumed(_)
+            ) {
                 continue;
             }
             let mut world = World {
@@ -183,15 +262,28 @@ fn a_run_stopped_after_any_write_goes_on_as_if_unbroken() {
             };
             let mut run = Run::fold(&entries);
             if run.stop.is_none() {
-                let lost =
-                    Event::Stopped { stop: Incomplete::ConnectionLost.because(""), closes_terminal: false };
-                world.record(&mut run, [lost, Event::Resumed(Box::new(whole.order(None)))]);
+                let lost = Event::Stopped {
+                    stop: Incomplete::ConnectionLost.because(""),
+                    closes_terminal: false,
+                };
+                world.record(
+                    &mut run,
+                    [lost, Event::Resumed(Box::new(whole.order(None)))],
+                );
             }
             let run = world.drive(run);
-            let expected: Vec<_> =
-                whole.requests.iter().filter(|(at, _)| *at >= count).map(|(_, request)| request).collect();
+            let expected: Vec<_> = whole
+                .requests
+                .iter()
+                .filter(|(at, _)| *at >= count)
+                .map(|(_, request)| request)
+                .collect();
             assert_eq!(
-                world.requests.iter().map(|(_, request)| request).collect::<Vec<_>>(),
+                world
+                    .requests
+                    .iter()
+                    .map(|(_, request)| request)
+                    .collect::<Vec<_>>(),
                 expected,
                 "seed {seed}, entry {count}"
             );
@@ -212,9 +304,16 @@ fn a_run_stopped_after_any_write_goes_on_as_if_unbroken() {
 fn a_fork_has_the_history_up_to_its_step_and_no_way_into_the_terminal() {
     let (world, ended) = World::unbroken(3);
     for at_step in 0..=ended.steps {
-        let fork = Run::fold(&fork::copy(world.entries(world.journal.len()), Some(at_step)));
+        let fork = Run::fold(&fork::copy(
+            world.entries(world.journal.len()),
+            Some(at_step),
+        ));
         assert_eq!(
-            (fork.steps, fork.open.is_none(), fork.session.unwrap().secret),
+            (
+                fork.steps,
+                fork.open.is_none(),
+                fork.session.unwrap().secret
+            ),
             (at_step, true, String::new())
         );
     }

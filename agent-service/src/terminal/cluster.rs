@@ -29,8 +29,14 @@ fn pinned(config: &Config) -> anyhow::Result<Client> {
     let mut tls = config.rustls_client_config()?;
     let algorithms = tls.crypto_provider().signature_verification_algorithms;
     let certificates = config.root_cert.clone().unwrap_or_default();
-    tls.dangerous().set_certificate_verifier(Arc::new(Pinned { certificates, algorithms }));
-    let https = hyper_rustls::HttpsConnectorBuilder::new().with_tls_config(tls).https_only().enable_http1();
+    tls.dangerous().set_certificate_verifier(Arc::new(Pinned {
+        certificates,
+        algorithms,
+    }));
+    let https = hyper_rustls::HttpsConnectorBuilder::new()
+        .with_tls_config(tls)
+        .https_only()
+        .enable_http1();
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
@@ -55,8 +61,13 @@ impl ServerCertVerifier for Pinned {
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let is_pinned = self.certificates.iter().any(|pinned| pinned == served.as_ref());
-        is_pinned.then(ServerCertVerified::assertion).ok_or(CertificateError::UnknownIssuer.into())
+        let is_pinned = self
+            .certificates
+            .iter()
+            .any(|pinned| pinned == served.as_ref());
+        is_pinned
+            .then(ServerCertVerified::assertion)
+            .ok_or(CertificateError::UnknownIssuer.into())
     }
 
     fn verify_tls12_signature(

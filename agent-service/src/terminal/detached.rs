@@ -19,8 +19,14 @@ use tokio::sync::Mutex;
 use crate::secrets;
 
 /// All that the executor takes from the environment of whichever run happens to start it, besides `OTEL_*`.
-const INHERITED: [&str; 6] =
-    ["PATH", "HOME", "TMPDIR", "DECKHAND_TMUX", "DECKHAND_NO_SYSCALL_EVIDENCE", "DECKHAND_LOG"];
+const INHERITED: [&str; 6] = [
+    "PATH",
+    "HOME",
+    "TMPDIR",
+    "DECKHAND_TMUX",
+    "DECKHAND_NO_SYSCALL_EVIDENCE",
+    "DECKHAND_LOG",
+];
 
 #[derive(Clone)]
 pub struct Detached {
@@ -37,20 +43,28 @@ impl Detached {
         let mut name = DefaultHasher::new();
         (
             fs::canonicalize(state).ok(),
-            fs::metadata("/proc/self/ns/mnt").map(|namespace| namespace.ino()).ok(),
+            fs::metadata("/proc/self/ns/mnt")
+                .map(|namespace| namespace.ino())
+                .ok(),
         )
             .hash(&mut name);
         Self {
             command,
             turn: Arc::default(),
-            socket_name: format!("{}-{:012x}.sock", env!("CARGO_PKG_VERSION"), name.finish() >> 16),
+            socket_name: format!(
+                "{}-{:012x}.sock",
+                env!("CARGO_PKG_VERSION"),
+                name.finish() >> 16
+            ),
         }
     }
 
     /// Starts it unless it runs.
     pub async fn address(&self) -> anyhow::Result<Address> {
         let (this, _turn) = (self.clone(), self.turn.lock().await);
-        Ok(Address::Unix(tokio::task::spawn_blocking(move || this.ensure()).await??))
+        Ok(Address::Unix(
+            tokio::task::spawn_blocking(move || this.ensure()).await??,
+        ))
     }
 
     fn ensure(&self) -> anyhow::Result<PathBuf> {
@@ -72,10 +86,14 @@ impl Detached {
 
     /// This process's environment, for a shell: with no key, under whatever name.
     pub fn environment() -> BTreeMap<String, String> {
-        let variables = env::vars_os()
-            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+        let variables = env::vars_os().filter_map(|(name, value)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        });
         let is_fit = |(name, value): &(String, String)| {
-            !name.is_empty() && !name.contains('=') && !is_private_variable(name) && !secrets::are_in(value)
+            !name.is_empty()
+                && !name.contains('=')
+                && !is_private_variable(name)
+                && !secrets::are_in(value)
         };
         variables.filter(is_fit).collect()
     }

@@ -41,7 +41,10 @@ pub struct Executors {
 
 pub(super) fn connect(place: &Place, credentials: &Credentials) -> Result<ExecutorClient, String> {
     let credentials = match &place.pod {
-        Some(pod) => Credentials { token: Some(pod.token.clone()), ..Credentials::default() },
+        Some(pod) => Credentials {
+            token: Some(pod.token.clone()),
+            ..Credentials::default()
+        },
         None => Credentials {
             server_name: credentials.server_name.clone().or(place.host.clone()),
             ..credentials.clone()
@@ -74,17 +77,23 @@ impl Executors {
             _ if settings.cpu.is_some() || settings.memory.is_some() => {
                 Err("--cpu and --memory need --image".to_owned().into())
             }
-            (Home::Shared(None), ..) => not_allowed("this service has no pool of executors; name an image"),
-            (Home::Local(detached), None, _) => {
-                Ok(detached.address().await.map(drop).map_err(|error| format!("{error:#}"))?)
+            (Home::Shared(None), ..) => {
+                not_allowed("this service has no pool of executors; name an image")
             }
+            (Home::Local(detached), None, _) => Ok(detached
+                .address()
+                .await
+                .map(drop)
+                .map_err(|error| format!("{error:#}"))?),
             _ => Ok(()),
         }
     }
 
     /// Whether a run's terminal is on this machine, with this process's folder and environment.
     pub fn is_here(&self, settings: &TerminalSettings) -> bool {
-        matches!(self.home, Home::Local(_)) && settings.executor.is_none() && settings.image.is_none()
+        matches!(self.home, Home::Local(_))
+            && settings.executor.is_none()
+            && settings.image.is_none()
     }
 
     /// A connection to a session that is open already. Nothing is sent yet.
@@ -111,11 +120,20 @@ impl Executors {
             let opening = client.open_session(within(self.open_request(run, hold), OPEN_TIMEOUT));
             let status = match timeout(OPEN_TIMEOUT, opening).await {
                 Ok(Ok(opened)) => {
-                    let v1::OpenSessionResponse { session_id: id, secret, tmux_socket, .. } =
-                        opened.into_inner();
+                    let v1::OpenSessionResponse {
+                        session_id: id,
+                        secret,
+                        tmux_socket,
+                        ..
+                    } = opened.into_inner();
                     return Ok(Terminal::new(
                         client,
-                        Session { place, id, secret, tmux_socket },
+                        Session {
+                            place,
+                            id,
+                            secret,
+                            tmux_socket,
+                        },
                         hold.epoch,
                         settings.call_timeout,
                     ));
@@ -123,12 +141,20 @@ impl Executors {
                 Ok(Err(status)) => status,
                 Err(_) => Status::unavailable("it does not answer"),
             };
-            let (is_full, is_away) = (Reason::TOO_MANY_SESSIONS.is(&status), is_unreachable(&status));
+            let (is_full, is_away) = (
+                Reason::TOO_MANY_SESSIONS.is(&status),
+                is_unreachable(&status),
+            );
             match &self.home {
-                Home::Shared(Some(pool)) if place.pod.is_none() && (is_full || is_away) => pool.avoid(&place),
+                Home::Shared(Some(pool)) if place.pod.is_none() && (is_full || is_away) => {
+                    pool.avoid(&place)
+                }
                 _ if is_full => metrics::queued(sleep(MEND_PAUSE)).await,
                 // A new pod's network may lag, and an idle executor may have just been exiting.
-                _ if is_away && settings.executor.is_none() && began.elapsed() < MEND_TIME + OPEN_TIMEOUT => {
+                _ if is_away
+                    && settings.executor.is_none()
+                    && began.elapsed() < MEND_TIME + OPEN_TIMEOUT =>
+                {
                     sleep(MEND_PAUSE).await
                 }
                 _ => {
@@ -147,23 +173,36 @@ impl Executors {
     }
 
     async fn place(&self, hold: &Hold, settings: &TerminalSettings) -> Result<Place, String> {
-        let at = |address: Address| Place { address: address.to_string(), ..Place::default() };
+        let at = |address: Address| Place {
+            address: address.to_string(),
+            ..Place::default()
+        };
         match (&self.home, &self.pods, &settings.executor) {
             (_, Some(pods), _) if settings.image.is_some() => pods.start(hold, settings).await,
             _ if settings.image.is_some() => Err("this service starts no pods".to_owned()),
-            (Home::Local(_), _, Some(address)) => address.parse().map(at).map_err(|error| format!("{error}")),
-            (Home::Local(detached), ..) => {
-                detached.address().await.map(at).map_err(|error| format!("{error:#}"))
+            (Home::Local(_), _, Some(address)) => {
+                address.parse().map(at).map_err(|error| format!("{error}"))
             }
+            (Home::Local(detached), ..) => detached
+                .address()
+                .await
+                .map(at)
+                .map_err(|error| format!("{error:#}")),
             (Home::Shared(Some(pool)), ..) => pool.place().await,
             (Home::Shared(None), ..) => Err("this service has no pool of executors".to_owned()),
         }
     }
 
     fn open_request(&self, run: &Run, hold: &Hold) -> v1::OpenSessionRequest {
-        let (settings, is_terminus_2) =
-            (&run.settings().terminal, run.settings().profile == Profile::Terminus2);
-        let mut env = if self.is_here(settings) { Detached::environment() } else { Default::default() };
+        let (settings, is_terminus_2) = (
+            &run.settings().terminal,
+            run.settings().profile == Profile::Terminus2,
+        );
+        let mut env = if self.is_here(settings) {
+            Detached::environment()
+        } else {
+            Default::default()
+        };
         env.extend(settings.env.clone());
         v1::OpenSessionRequest {
             request_id: format!("{}-{}", run.identity.nonce, run.terminals_opened),

@@ -68,7 +68,10 @@ pub struct Terminal {
 
 fn is_unreachable(status: &Status) -> bool {
     dial::is_transport_error(status)
-        || matches!(status.code(), Code::Unavailable | Code::Cancelled | Code::Unknown)
+        || matches!(
+            status.code(),
+            Code::Unavailable | Code::Cancelled | Code::Unknown
+        )
 }
 
 fn within<T>(message: T, patience: Duration) -> Request<T> {
@@ -80,7 +83,14 @@ fn within<T>(message: T, patience: Duration) -> Request<T> {
 impl Terminal {
     fn new(client: ExecutorClient, session: Session, epoch: u64, call_timeout: Duration) -> Self {
         let decoder = encoding_rs::UTF_8.new_decoder_without_bom_handling();
-        Self { client, session, epoch, call_timeout, waits_for_executor: true, decoder }
+        Self {
+            client,
+            session,
+            epoch,
+            call_timeout,
+            waits_for_executor: true,
+            decoder,
+        }
     }
 
     /// Makes a call, again if need be, which every call of the executor allows. `wait` is how long the call is
@@ -108,7 +118,12 @@ impl Terminal {
                     Err(_) => Status::unavailable("it does not answer"),
                 }
             } else {
-                match timeout(patience, rpc(self.client.clone(), within(message.clone(), patience))).await {
+                match timeout(
+                    patience,
+                    rpc(self.client.clone(), within(message.clone(), patience)),
+                )
+                .await
+                {
                     Ok(Ok(response)) => return Ok(response.into_inner()),
                     Ok(Err(status)) => status,
                     Err(_) => return Err(Trouble::TimedOut(patience)),
@@ -131,15 +146,15 @@ impl Terminal {
     fn trouble(&self, status: &Status) -> Trouble {
         let (address, cause) = (&self.session.place.address, dial::explain(status));
         match status.code() {
-            _ if is_unreachable(status) => {
-                Trouble::Lost(format!("the executor at {address} cannot be reached: {cause}"))
-            }
-            _ if Reason::SESSION_NOT_FOUND.is(status) => {
-                Trouble::Lost(format!("the terminal is gone from the executor at {address}"))
-            }
-            Code::PermissionDenied | Code::Unauthenticated => {
-                Trouble::Lost(format!("the executor at {address} refuses the run: {cause}"))
-            }
+            _ if is_unreachable(status) => Trouble::Lost(format!(
+                "the executor at {address} cannot be reached: {cause}"
+            )),
+            _ if Reason::SESSION_NOT_FOUND.is(status) => Trouble::Lost(format!(
+                "the terminal is gone from the executor at {address}"
+            )),
+            Code::PermissionDenied | Code::Unauthenticated => Trouble::Lost(format!(
+                "the executor at {address} refuses the run: {cause}"
+            )),
             _ => Trouble::Refused(cause),
         }
     }
@@ -154,9 +169,11 @@ impl Terminal {
 
     /// Claims the session, which fences off its earlier drivers. Returns the last sequence number that it took.
     pub async fn reattach(&mut self) -> Result<u64, Trouble> {
-        self.call(self.reattach_request(), Duration::ZERO, |mut to, request| async move {
-            to.reattach(request).await
-        })
+        self.call(
+            self.reattach_request(),
+            Duration::ZERO,
+            |mut to, request| async move { to.reattach(request).await },
+        )
         .await
         .map(|reattached| reattached.last_sequence)
     }
@@ -175,11 +192,17 @@ impl Terminal {
             keystrokes: command.keystrokes.clone(),
             duration_seconds,
             wait_in_full: settings.profile == Profile::Terminus2,
-            max_command_seconds: settings.budgets.command_time.map(|limit| limit.as_secs_f64()),
+            max_command_seconds: settings
+                .budgets
+                .command_time
+                .map(|limit| limit.as_secs_f64()),
         };
         let wait = Duration::from_secs_f64(duration_seconds);
-        let sent =
-            self.call(request, wait, |mut to, request| async move { to.send_keys(request).await }).await?;
+        let sent = self
+            .call(request, wait, |mut to, request| async move {
+                to.send_keys(request).await
+            })
+            .await?;
         Ok((sent.typed, sent.state.unwrap_or_default().into()))
     }
 
@@ -192,18 +215,29 @@ impl Terminal {
             recording_offset: Some(from.recording),
         };
         let output = self
-            .call(request, Duration::ZERO, |mut to, request| async move { to.read_output(request).await })
+            .call(request, Duration::ZERO, |mut to, request| async move {
+                to.read_output(request).await
+            })
             .await?;
-        let recording =
-            output.recording.last().map_or(from.recording, |frame| frame.offset + frame.data.len() as u64);
+        let recording = output.recording.last().map_or(from.recording, |frame| {
+            frame.offset + frame.data.len() as u64
+        });
         let frames = output.recording.iter().map(|frame| {
-            let mut text =
-                String::with_capacity(self.decoder.max_utf8_buffer_length(frame.data.len()).unwrap_or(0));
+            let mut text = String::with_capacity(
+                self.decoder
+                    .max_utf8_buffer_length(frame.data.len())
+                    .unwrap_or(0),
+            );
             let _ = self.decoder.decode_to_string(&frame.data, &mut text, false);
             ((frame.seconds * 1e3).round() / 1e3, text)
         });
-        let read =
-            Read { position: Position { cursor: output.next_cursor, recording }, frames: frames.collect() };
+        let read = Read {
+            position: Position {
+                cursor: output.next_cursor,
+                recording,
+            },
+            frames: frames.collect(),
+        };
         Ok(Sight {
             text: output.text,
             screen: output.screen,
@@ -213,22 +247,32 @@ impl Terminal {
     }
 
     pub async fn interrupt(&mut self) -> Result<(), Trouble> {
-        let request = v1::InterruptRequest { session_id: self.session.id.clone() };
-        self.call(request, Duration::ZERO, |mut to, request| async move { to.interrupt(request).await })
-            .await
-            .map(drop)
+        let request = v1::InterruptRequest {
+            session_id: self.session.id.clone(),
+        };
+        self.call(request, Duration::ZERO, |mut to, request| async move {
+            to.interrupt(request).await
+        })
+        .await
+        .map(drop)
     }
 
     /// Runs a script beside the terminal, once for each `name`.
-    pub async fn run_script(&mut self, name: &str, script: &str) -> Result<v1::RunScriptResponse, Trouble> {
+    pub async fn run_script(
+        &mut self,
+        name: &str,
+        script: &str,
+    ) -> Result<v1::RunScriptResponse, Trouble> {
         let request = v1::RunScriptRequest {
             session_id: self.session.id.clone(),
             request_id: name.to_owned(),
             script: script.to_owned(),
             timeout_seconds: SCRIPT_TIMEOUT.as_secs_f64(),
         };
-        self.call(request, SCRIPT_TIMEOUT, |mut to, request| async move { to.run_script(request).await })
-            .await
+        self.call(request, SCRIPT_TIMEOUT, |mut to, request| async move {
+            to.run_script(request).await
+        })
+        .await
     }
 
     pub async fn upload(
@@ -250,9 +294,19 @@ impl Terminal {
         &mut self,
         path: &str,
     ) -> Result<impl Stream<Item = Result<Bytes, Status>> + use<>, Status> {
-        self.reattach().await.map_err(|trouble| Status::unavailable(trouble.to_string()))?;
-        let request = v1::DownloadRequest { session_id: self.session.id.clone(), path: path.to_owned() };
-        Ok(self.client.download(request).await?.into_inner().map_ok(|piece| piece.data))
+        self.reattach()
+            .await
+            .map_err(|trouble| Status::unavailable(trouble.to_string()))?;
+        let request = v1::DownloadRequest {
+            session_id: self.session.id.clone(),
+            path: path.to_owned(),
+        };
+        Ok(self
+            .client
+            .download(request)
+            .await?
+            .into_inner()
+            .map_ok(|piece| piece.data))
     }
 
     /// The raw output, for which the session need not be claimed.
@@ -274,24 +328,40 @@ impl Terminal {
     }
 
     async fn close(&mut self) -> Result<(), Trouble> {
-        let request = v1::CloseSessionRequest { session_id: self.session.id.clone() };
-        self.call(request, Duration::ZERO, |mut to, request| async move { to.close_session(request).await })
-            .await
-            .map(drop)
+        let request = v1::CloseSessionRequest {
+            session_id: self.session.id.clone(),
+        };
+        self.call(request, Duration::ZERO, |mut to, request| async move {
+            to.close_session(request).await
+        })
+        .await
+        .map(drop)
     }
 }
 
 impl From<v1::TerminalState> for step::Status {
     fn from(state: v1::TerminalState) -> Self {
-        let (activity, v1::TerminalState { exit_code, program, running_seconds, unfinished_command, .. }) =
-            (state.activity(), state);
+        let (
+            activity,
+            v1::TerminalState {
+                exit_code,
+                program,
+                running_seconds,
+                unfinished_command,
+                ..
+            },
+        ) = (state.activity(), state);
         match activity {
             v1::Activity::AtPrompt => Self::AtPrompt { exit_code },
             v1::Activity::ShellExited => Self::ShellExited { exit_code },
-            v1::Activity::WaitingForInput => Self::Waiting { program, unfinished_command },
-            v1::Activity::Running | v1::Activity::Unspecified => {
-                Self::Running { program, seconds: running_seconds }
-            }
+            v1::Activity::WaitingForInput => Self::Waiting {
+                program,
+                unfinished_command,
+            },
+            v1::Activity::Running | v1::Activity::Unspecified => Self::Running {
+                program,
+                seconds: running_seconds,
+            },
         }
     }
 }

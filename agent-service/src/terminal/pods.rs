@@ -57,7 +57,11 @@ pub struct Pods {
 }
 
 fn terminal(pod: &mut Pod) -> Option<&mut Container> {
-    pod.spec.as_mut()?.containers.iter_mut().find(|container| container.name == CONTAINER)
+    pod.spec
+        .as_mut()?
+        .containers
+        .iter_mut()
+        .find(|container| container.name == CONTAINER)
 }
 
 /// Each drive of a run has a name of its own, so a new pod never meets one that is still being deleted.
@@ -69,21 +73,37 @@ fn words(error: &kube::Error) -> String {
     let causes = std::iter::successors(Some(error as &dyn Error), |cause| (*cause).source());
     match error {
         kube::Error::Api(status) => status.message.clone(),
-        _ => format!("cannot reach Kubernetes: {}", causes.last().unwrap_or(error)),
+        _ => format!(
+            "cannot reach Kubernetes: {}",
+            causes.last().unwrap_or(error)
+        ),
     }
 }
 
 impl Pods {
     pub async fn connect(args: PodArgs) -> anyhow::Result<Option<Self>> {
-        let Some(template) = &args.pod_template else { return Ok(None) };
+        let Some(template) = &args.pod_template else {
+            return Ok(None);
+        };
         let mut template: Pod =
             serde_json::from_str(template).context("the pod template is not a Pod in JSON")?;
-        let port = terminal(&mut template)
-            .and_then(|container| u16::try_from(container.ports.as_ref()?.first()?.container_port).ok());
-        let port = port.context("the pod template needs a container named `terminal`, with a port")?;
-        let client = super::cluster::connect().await.context("cannot find the Kubernetes cluster")?;
-        let namespace = template.namespace().unwrap_or_else(|| client.default_namespace().to_owned());
-        Ok(Some(Self { api: Api::namespaced(client, &namespace), template, port, args }))
+        let port = terminal(&mut template).and_then(|container| {
+            u16::try_from(container.ports.as_ref()?.first()?.container_port).ok()
+        });
+        let port =
+            port.context("the pod template needs a container named `terminal`, with a port")?;
+        let client = super::cluster::connect()
+            .await
+            .context("cannot find the Kubernetes cluster")?;
+        let namespace = template
+            .namespace()
+            .unwrap_or_else(|| client.default_namespace().to_owned());
+        Ok(Some(Self {
+            api: Api::namespaced(client, &namespace),
+            template,
+            port,
+            args,
+        }))
     }
 
     pub fn check(&self, image: &str) -> Result<(), Refusal> {
@@ -94,19 +114,36 @@ impl Pods {
                 allowed.join(", ")
             ))
         };
-        allowed.iter().any(|glob| WildMatch::new(glob).matches(image)).then_some(()).ok_or_else(refusal)
+        allowed
+            .iter()
+            .any(|glob| WildMatch::new(glob).matches(image))
+            .then_some(())
+            .ok_or_else(refusal)
     }
 
     /// Returns once the pod is ready. If it cannot start it is deleted, and the error is Kubernetes' own.
     pub async fn start(&self, hold: &Hold, settings: &TerminalSettings) -> Result<Place, String> {
-        let own = event::Pod { name: name(&hold.run_id, hold.epoch), token: random_name() };
+        let own = event::Pod {
+            name: name(&hold.run_id, hold.epoch),
+            token: random_name(),
+        };
         let mut obstacle = "Kubernetes gave no reason".to_owned();
-        let (pod, limit) = (self.pod(&hold.run_id, &own, settings), self.args.pod_start_timeout);
+        let (pod, limit) = (
+            self.pod(&hold.run_id, &own, settings),
+            self.args.pod_start_timeout,
+        );
         let started = timeout(limit, self.run(&pod, &mut obstacle)).await;
-        match started
-            .unwrap_or_else(|_| Err(format!("{obstacle}, after {}", humantime::format_duration(limit))))
-        {
-            Ok(address) => Ok(Place { address: address.to_string(), host: None, pod: Some(own) }),
+        match started.unwrap_or_else(|_| {
+            Err(format!(
+                "{obstacle}, after {}",
+                humantime::format_duration(limit)
+            ))
+        }) {
+            Ok(address) => Ok(Place {
+                address: address.to_string(),
+                host: None,
+                pod: Some(own),
+            }),
             Err(cause) => {
                 self.delete(&own.name).await;
                 Err(format!("the pod did not start: {cause}"))
@@ -117,7 +154,8 @@ impl Pods {
     fn pod(&self, run_id: &str, own: &event::Pod, settings: &TerminalSettings) -> Pod {
         let mut pod = self.template.clone();
         pod.metadata.name = Some(own.name.clone());
-        pod.labels_mut().insert(RUN_LABEL.to_owned(), run_id.to_owned());
+        pod.labels_mut()
+            .insert(RUN_LABEL.to_owned(), run_id.to_owned());
         if let Some(container) = terminal(&mut pod) {
             container.image.clone_from(&settings.image);
             let token = EnvVar {
@@ -132,7 +170,10 @@ impl Pods {
                 .filter_map(|(name, amount)| Some((name.to_owned(), Quantity(amount.clone()?))))
                 .collect();
             let resources = container.resources.get_or_insert_default();
-            resources.requests.get_or_insert_default().extend(asked.clone());
+            resources
+                .requests
+                .get_or_insert_default()
+                .extend(asked.clone());
             resources.limits.get_or_insert_default().extend(asked);
         }
         pod
@@ -163,23 +204,35 @@ impl Pods {
                 }
             };
             let both = |reason: &Option<String>, message: &Option<String>| {
-                [reason, message].into_iter().flatten().map(|text| text.trim()).collect::<Vec<_>>().join(": ")
+                [reason, message]
+                    .into_iter()
+                    .flatten()
+                    .map(|text| text.trim())
+                    .collect::<Vec<_>>()
+                    .join(": ")
             };
-            let containers =
-                status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+            let containers = status
+                .init_container_statuses
+                .iter()
+                .chain(&status.container_statuses)
+                .flatten();
             for state in containers.filter_map(|container| container.state.as_ref()) {
-                if let Some(waiting) = state
-                    .waiting
-                    .as_ref()
-                    .filter(|why| why.reason.as_deref().is_some_and(|why| !STARTING.contains(&why)))
-                {
+                if let Some(waiting) = state.waiting.as_ref().filter(|why| {
+                    why.reason
+                        .as_deref()
+                        .is_some_and(|why| !STARTING.contains(&why))
+                }) {
                     *obstacle = both(&waiting.reason, &waiting.message);
                     // The kubelet's limit on pulls a second, which a batch soon meets.
                     if !obstacle.contains("QPS exceeded") {
                         return Err(obstacle.clone());
                     }
                 }
-                if let Some(ended) = state.terminated.as_ref().filter(|ended| ended.exit_code != 0) {
+                if let Some(ended) = state
+                    .terminated
+                    .as_ref()
+                    .filter(|ended| ended.exit_code != 0)
+                {
                     return Err(both(&ended.reason, &ended.message));
                 }
             }
@@ -187,13 +240,19 @@ impl Pods {
                 return Err(both(&status.reason.or(status.phase), &status.message));
             }
             let conditions = status.conditions.unwrap_or_default();
-            let is_ready =
-                conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True");
-            if let Some(ip) = status.pod_ip.and_then(|ip| ip.parse().ok()).filter(|_| is_ready) {
+            let is_ready = conditions
+                .iter()
+                .any(|condition| condition.type_ == "Ready" && condition.status == "True");
+            if let Some(ip) = status
+                .pod_ip
+                .and_then(|ip| ip.parse().ok())
+                .filter(|_| is_ready)
+            {
                 return Ok(SocketAddr::new(ip, self.port));
             }
-            if let Some(unmet) =
-                conditions.iter().find(|condition| condition.status == "False" && condition.reason.is_some())
+            if let Some(unmet) = conditions
+                .iter()
+                .find(|condition| condition.status == "False" && condition.reason.is_some())
             {
                 *obstacle = both(&unmet.reason, &unmet.message);
             }
@@ -211,17 +270,31 @@ impl Pods {
 
     /// Deletes the pods that no run needs, such as those of an agent that crashed.
     pub async fn sweep(&self, journal: &Journal) -> anyhow::Result<()> {
-        let labels = self.template.labels().iter().map(|(name, value)| format!("{name}={value}"));
-        let selector = labels.chain([RUN_LABEL.to_owned()]).collect::<Vec<_>>().join(",");
+        let labels = self
+            .template
+            .labels()
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"));
+        let selector = labels
+            .chain([RUN_LABEL.to_owned()])
+            .collect::<Vec<_>>()
+            .join(",");
         for pod in self
             .api
             .list(&ListParams::default().labels(&selector))
             .await
             .map_err(|error| anyhow::anyhow!(words(&error)))?
         {
-            let (pod_name, phase) =
-                (pod.name_any(), pod.status.as_ref().and_then(|status| status.phase.as_deref()));
-            let is_needed = match journal.row(pod.labels().get(RUN_LABEL).map_or("", String::as_str)).await {
+            let (pod_name, phase) = (
+                pod.name_any(),
+                pod.status
+                    .as_ref()
+                    .and_then(|status| status.phase.as_deref()),
+            );
+            let is_needed = match journal
+                .row(pod.labels().get(RUN_LABEL).map_or("", String::as_str))
+                .await
+            {
                 Ok(row) if row.is_stopped => row.pod == pod_name && !has_ended(phase),
                 Ok(row) => row.pod == pod_name || name(&row.id, row.epoch) == pod_name,
                 Err(journal::Error::NoSuchRun(_)) => false,

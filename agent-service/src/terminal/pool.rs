@@ -48,7 +48,10 @@ impl Pool {
     pub fn start(addresses: Vec<Address>, credentials: Credentials) -> Self {
         let shared = Arc::<Shared>::default();
         let surveys = tokio::spawn(shared.clone().keep_surveying(addresses, credentials));
-        Self { shared, _surveys: AbortOnDropHandle::new(surveys) }
+        Self {
+            shared,
+            _surveys: AbortOnDropHandle::new(surveys),
+        }
     }
 
     /// The least loaded executor that has room, once there is one.
@@ -69,8 +72,10 @@ impl Pool {
 
     /// Passes an executor over until the next survey.
     pub fn avoid(&self, place: &Place) {
-        if let Some(Member { capacity: Ok(capacity), .. }) =
-            self.shared.members.lock().get_mut(&place.address)
+        if let Some(Member {
+            capacity: Ok(capacity),
+            ..
+        }) = self.shared.members.lock().get_mut(&place.address)
         {
             capacity.draining = true;
         }
@@ -81,37 +86,57 @@ impl Shared {
     fn reserve(&self) -> Result<Option<Place>, String> {
         let mut members = self.members.lock();
         let is_locked_out = |member: &Member| {
-            member.capacity.as_ref().is_err_and(|status| status.code() == Code::Unauthenticated)
+            member
+                .capacity
+                .as_ref()
+                .is_err_and(|status| status.code() == Code::Unauthenticated)
         };
         if !members.is_empty() && members.values().all(is_locked_out) {
-            return Err("the executors refuse this service's token; check --executor-token".to_owned());
+            return Err(
+                "the executors refuse this service's token; check --executor-token".to_owned(),
+            );
         }
-        let answering =
-            members.values_mut().filter_map(|member| Some((&member.place, member.capacity.as_mut().ok()?)));
-        let with_room = answering
-            .filter(|(_, capacity)| !capacity.draining && capacity.open_sessions < capacity.max_sessions);
+        let answering = members
+            .values_mut()
+            .filter_map(|member| Some((&member.place, member.capacity.as_mut().ok()?)));
+        let with_room = answering.filter(|(_, capacity)| {
+            !capacity.draining && capacity.open_sessions < capacity.max_sessions
+        });
         let load = |capacity: &v1::GetCapacityResponse| {
             f64::from(capacity.open_sessions) / f64::from(capacity.max_sessions)
         };
-        Ok(with_room.min_by(|a, b| load(a.1).total_cmp(&load(b.1))).map(|(place, capacity)| {
-            capacity.open_sessions += 1;
-            place.clone()
-        }))
+        Ok(with_room
+            .min_by(|a, b| load(a.1).total_cmp(&load(b.1)))
+            .map(|(place, capacity)| {
+                capacity.open_sessions += 1;
+                place.clone()
+            }))
     }
 
     async fn keep_surveying(self: Arc<Self>, addresses: Vec<Address>, credentials: Credentials) {
         let mut were_found = vec![true; addresses.len()];
         loop {
             let found = join_all(addresses.iter().map(look_up)).await;
-            for ((address, places), was_found) in addresses.iter().zip(&found).zip(&mut were_found) {
+            for ((address, places), was_found) in addresses.iter().zip(&found).zip(&mut were_found)
+            {
                 if std::mem::replace(was_found, !places.is_empty()) && places.is_empty() {
-                    tracing::warn!("the name {address} stands for no executor; runs queue until it does");
+                    tracing::warn!(
+                        "the name {address} stands for no executor; runs queue until it does"
+                    );
                 }
             }
             let places = found.concat();
-            let members = join_all(places.into_iter().map(|place| self.survey(place, &credentials))).await;
-            *self.members.lock() =
-                members.into_iter().flatten().map(|member| (member.place.address.clone(), member)).collect();
+            let members = join_all(
+                places
+                    .into_iter()
+                    .map(|place| self.survey(place, &credentials)),
+            )
+            .await;
+            *self.members.lock() = members
+                .into_iter()
+                .flatten()
+                .map(|member| (member.place.address.clone(), member))
+                .collect();
             self.surveyed.notify_waiters();
             tokio::time::sleep(SHORTEST_SURVEY_INTERVAL).await;
             let _ = timeout(SURVEY_INTERVAL, self.wanted.notified()).await;
@@ -122,33 +147,61 @@ impl Shared {
         let known = self.members.lock().get(&place.address).cloned();
         let mut client = match &known {
             Some(member) => member.client.clone(),
-            None => connect(&place, credentials).inspect_err(|error| tracing::error!("{error}")).ok()?,
+            None => connect(&place, credentials)
+                .inspect_err(|error| tracing::error!("{error}"))
+                .ok()?,
         };
-        let asked = timeout(SURVEY_TIMEOUT, client.get_capacity(v1::GetCapacityRequest {})).await;
+        let asked = timeout(
+            SURVEY_TIMEOUT,
+            client.get_capacity(v1::GetCapacityRequest {}),
+        )
+        .await;
         let capacity = asked
             .unwrap_or_else(|_| Err(Status::deadline_exceeded("it does not answer")))
             .map(tonic::Response::into_inner);
         match (known.map(|member| member.capacity.is_ok()), &capacity) {
-            (None | Some(false), Ok(_)) => tracing::info!("the executor at {} is in the pool", place.address),
+            (None | Some(false), Ok(_)) => {
+                tracing::info!("the executor at {} is in the pool", place.address)
+            }
             (None | Some(true), Err(status)) => {
-                tracing::warn!("the executor at {} cannot be used: {}", place.address, dial::explain(status));
+                tracing::warn!(
+                    "the executor at {} cannot be used: {}",
+                    place.address,
+                    dial::explain(status)
+                );
             }
             _ => {}
         }
-        Some(Member { place, client, capacity })
+        Some(Member {
+            place,
+            client,
+            capacity,
+        })
     }
 }
 
 /// A name stands for every address that it has now.
 async fn look_up(address: &Address) -> Vec<Place> {
     let Address::Tcp(name) = address else {
-        return vec![Place { address: address.to_string(), ..Place::default() }];
+        return vec![Place {
+            address: address.to_string(),
+            ..Place::default()
+        }];
     };
-    let host = name.rsplit_once(':').map(|(host, _)| host.trim_matches(['[', ']']).to_owned());
-    let found = timeout(SURVEY_INTERVAL * 2, tokio::net::lookup_host(name)).await.ok().and_then(Result::ok);
+    let host = name
+        .rsplit_once(':')
+        .map(|(host, _)| host.trim_matches(['[', ']']).to_owned());
+    let found = timeout(SURVEY_INTERVAL * 2, tokio::net::lookup_host(name))
+        .await
+        .ok()
+        .and_then(Result::ok);
     found
         .into_iter()
         .flatten()
-        .map(|found| Place { address: found.to_string(), host: host.clone(), pod: None })
+        .map(|found| Place {
+            address: found.to_string(),
+            host: host.clone(),
+            pod: None,
+        })
         .collect()
 }

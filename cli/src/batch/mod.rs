@@ -57,26 +57,32 @@ struct Attempt<'a> {
 }
 
 pub async fn run(connection: &Connection, args: BatchArgs) -> anyhow::Result<i32> {
-    let is_here = connection.is_local() && args.settings.executor.is_none() && args.settings.image.is_none();
+    let is_here =
+        connection.is_local() && args.settings.executor.is_none() && args.settings.image.is_none();
     let tasks = tasks::read(&args.tasks, is_here)?;
-    let name = args
-        .name
-        .clone()
-        .map_or_else(|| fs::canonicalize(&args.tasks).map(|path| path.display().to_string()), Ok)?;
+    let name = args.name.clone().map_or_else(
+        || fs::canonicalize(&args.tasks).map(|path| path.display().to_string()),
+        Ok,
+    )?;
     let (began, interrupt) = (Instant::now(), listen::shutdown_signal()?);
-    let style = ProgressStyle::with_template("{spinner} {bar:30} {pos}/{len} runs, {elapsed} {msg}")?;
+    let style =
+        ProgressStyle::with_template("{spinner} {bar:30} {pos}/{len} runs, {elapsed} {msg}")?;
     let bar = ProgressBar::new(tasks.len() as u64 * u64::from(args.attempts)).with_style(style);
     bar.enable_steady_tick(Duration::from_millis(200));
 
-    let attempts =
-        (1..=args.attempts).flat_map(|number| tasks.iter().map(move |task| Attempt { task, number }));
+    let attempts = (1..=args.attempts)
+        .flat_map(|number| tasks.iter().map(move |task| Attempt { task, number }));
     let runs = stream::iter(attempts).map(async |attempt| {
         let run = finish(connection, request(&name, &args.settings, attempt)).await;
         bar.inc(1);
-        run.map(|run| (attempt, run)).with_context(|| format!("{}, line {}", args.tasks, attempt.task.line))
+        run.map(|run| (attempt, run))
+            .with_context(|| format!("{}, line {}", args.tasks, attempt.task.line))
     });
     let runs = interrupt
-        .run_until_cancelled(runs.buffer_unordered(args.concurrency as usize).try_collect::<Vec<_>>())
+        .run_until_cancelled(
+            runs.buffer_unordered(args.concurrency as usize)
+                .try_collect::<Vec<_>>(),
+        )
         .await;
     bar.finish_and_clear();
     let Some(mut runs) = runs.transpose()? else {
@@ -87,7 +93,11 @@ pub async fn run(connection: &Connection, args: BatchArgs) -> anyhow::Result<i32
     summary::print(&runs, began.elapsed().as_secs_f64(), connection.wants_json).map(|()| 0)
 }
 
-fn request(name: &str, settings: &v1::RunSettings, Attempt { task, number }: Attempt) -> v1::StartRunRequest {
+fn request(
+    name: &str,
+    settings: &v1::RunSettings,
+    Attempt { task, number }: Attempt,
+) -> v1::StartRunRequest {
     // Settings that change what the model does make another batch; budgets and addresses do not.
     let v1::RunSettings {
         model,
@@ -117,8 +127,12 @@ fn request(name: &str, settings: &v1::RunSettings, Attempt { task, number }: Att
     settings.setup = own.setup.clone().or(settings.setup);
     settings.check = own.check.clone().or(settings.check);
     settings.release_terminal.get_or_insert(true);
-    let marks = [("batch", name), ("task_id", &task.id), ("attempt", &number.to_string())]
-        .map(|(name, value)| (name.to_owned(), value.to_owned()));
+    let marks = [
+        ("batch", name),
+        ("task_id", &task.id),
+        ("attempt", &number.to_string()),
+    ]
+    .map(|(name, value)| (name.to_owned(), value.to_owned()));
     v1::StartRunRequest {
         request_id: format!("batch-{:x}", Sha256::digest(identity.to_string())),
         task: own.task.clone(),
@@ -131,18 +145,38 @@ fn request(name: &str, settings: &v1::RunSettings, Attempt { task, number }: Att
 /// Starts a run or finds it, resumes it if a fault that was not the model's own had stopped it, and waits for it to stop.
 async fn finish(connection: &Connection, request: v1::StartRunRequest) -> anyhow::Result<v1::Run> {
     // The fault may have been in one of these, and put right since.
-    let v1::RunSettings { base_url, header, executor, .. } = request.settings.clone().unwrap_or_default();
+    let v1::RunSettings {
+        base_url,
+        header,
+        executor,
+        ..
+    } = request.settings.clone().unwrap_or_default();
     let run = connection.start(request).await?;
     let was_cut_off = matches!(
         run.incomplete_reason(),
         Incomplete::ConnectionLost | Incomplete::LlmUnavailable | Incomplete::LlmTimeout
     );
-    let was_unable = matches!(run.failure_reason(), Failure::KeyRefused | Failure::NoTerminal);
+    let was_unable = matches!(
+        run.failure_reason(),
+        Failure::KeyRefused | Failure::NoTerminal
+    );
     if run.resumable && (was_cut_off || was_unable) {
-        let (run_id, settings) =
-            (run.run_id.clone(), Some(v1::RunSettings { base_url, header, executor, ..Default::default() }));
+        let (run_id, settings) = (
+            run.run_id.clone(),
+            Some(v1::RunSettings {
+                base_url,
+                header,
+                executor,
+                ..Default::default()
+            }),
+        );
         connection
-            .resume(v1::ResumeRunRequest { run_id, request_id: request_id(), settings, ..Default::default() })
+            .resume(v1::ResumeRunRequest {
+                run_id,
+                request_id: request_id(),
+                settings,
+                ..Default::default()
+            })
             .await?;
     }
     connection.watch(&run.run_id, u64::MAX, drop).await

@@ -35,18 +35,36 @@ pub struct Task {
 /// With `is_here`, working folders are on this machine.
 pub fn read(path: &str, is_here: bool) -> anyhow::Result<Vec<Task>> {
     let text = flags::text_file(path).map_err(|words| anyhow!(words))?;
-    let (mut tasks, mut ids, mut repeats) = (Vec::new(), HashMap::new(), HashMap::<String, u32>::new());
-    for (line, text) in (1..).zip(text.lines()).filter(|(_, text)| !text.trim().is_empty()) {
+    let (mut tasks, mut ids, mut repeats) =
+        (Vec::new(), HashMap::new(), HashMap::<String, u32>::new());
+    for (line, text) in (1..)
+        .zip(text.lines())
+        .filter(|(_, text)| !text.trim().is_empty())
+    {
         let (fields, id) = parse(text, is_here).with_context(|| format!("{path}, line {line}"))?;
-        if let Some((id, first)) = id.as_ref().and_then(|id| Some((id, ids.insert(id.clone(), line)?))) {
+        if let Some((id, first)) = id
+            .as_ref()
+            .and_then(|id| Some((id, ids.insert(id.clone(), line)?)))
+        {
             bail!("{path}, line {line}: the id {id:?} is taken by line {first}");
         }
         let content = serde_json::to_string(&fields)?;
-        let repeat = repeats.entry(content.clone()).and_modify(|count| *count += 1).or_default();
+        let repeat = repeats
+            .entry(content.clone())
+            .and_modify(|count| *count += 1)
+            .or_default();
         let id = id.unwrap_or_else(|| (tasks.len() + 1).to_string());
-        tasks.push(Task { fields, line, id, fingerprint: format!("{content}{repeat}") });
+        tasks.push(Task {
+            fields,
+            line,
+            id,
+            fingerprint: format!("{content}{repeat}"),
+        });
     }
-    ensure!(!tasks.is_empty(), "{path} holds no task; write one a line, as {{\"task\": \"...\"}}");
+    ensure!(
+        !tasks.is_empty(),
+        "{path} holds no task; write one a line, as {{\"task\": \"...\"}}"
+    );
     Ok(tasks)
 }
 
@@ -55,8 +73,15 @@ fn parse(line: &str, is_here: bool) -> anyhow::Result<(Fields, Option<String>)> 
         .map_err(|error| anyhow!("it is not a JSON object (column {})", error.column()))?;
     let fields: Fields = serde_json::from_value(object.into())?;
     ensure!(!fields.task.trim().is_empty(), "the task is empty");
-    if let Some(folder) = fields.workdir.as_ref().filter(|_| is_here && fields.image.is_none()) {
-        ensure!(Path::new(folder).is_dir(), "the working folder {folder:?} is missing");
+    if let Some(folder) = fields
+        .workdir
+        .as_ref()
+        .filter(|_| is_here && fields.image.is_none())
+    {
+        ensure!(
+            Path::new(folder).is_dir(),
+            "the working folder {folder:?} is missing"
+        );
     }
     let id = match &fields.id {
         None => None,

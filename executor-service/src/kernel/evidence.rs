@@ -43,22 +43,33 @@ pub fn examine(tree: &Tree, foreground: &[&Process], tty: &Tty, horizon: Duratio
         }
         let mut watches_pipe = false;
         for thread in process.threads() {
-            turns.push(read(&format!("/proc/{}/task/{thread}/schedstat", process.pid)).unwrap_or_default());
+            turns.push(
+                read(&format!("/proc/{}/task/{thread}/schedstat", process.pid)).unwrap_or_default(),
+            );
             match classify(process.pid, thread, tty, horizon, &mut watches_pipe) {
-                Ok(Thread::ReadsTerminal) if next <= foreground.len() => reader = Some(&process.name),
+                Ok(Thread::ReadsTerminal) if next <= foreground.len() => {
+                    reader = Some(&process.name)
+                }
                 Ok(Thread::ReadsTerminal | Thread::Idle) => {}
                 Ok(Thread::Busy) => return Evidence::Busy,
                 Err(_) => return Evidence::Withheld,
             }
         }
         // A child may have inherited the pipe's other end, whatever group it has moved to since.
-        for child in if watches_pipe { tree.descendants(process.pid) } else { Vec::new() } {
+        for child in if watches_pipe {
+            tree.descendants(process.pid)
+        } else {
+            Vec::new()
+        } {
             if witnesses.iter().all(|witness| witness.pid != child.pid) {
                 witnesses.push(child);
             }
         }
     }
-    reader.map_or(Evidence::Busy, |program| Evidence::Reading { program: program.clone(), turns })
+    reader.map_or(Evidence::Busy, |program| Evidence::Reading {
+        program: program.clone(),
+        turns,
+    })
 }
 
 fn classify(
@@ -85,7 +96,10 @@ fn classify(
             Source::Pipe(_) => Thread::Idle,
             _ => Thread::Busy,
         },
-        Blocked::Watching { descriptors, timeout } => {
+        Blocked::Watching {
+            descriptors,
+            timeout,
+        } => {
             let mut reads_terminal = false;
             for descriptor in descriptors {
                 match source(pid, descriptor, tty.device)? {

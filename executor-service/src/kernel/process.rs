@@ -59,15 +59,23 @@ impl Process {
         if self.thread_count <= 1 {
             return vec![self.pid];
         }
-        let entries = fs::read_dir(format!("/proc/{}/task", self.pid)).into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+        let entries = fs::read_dir(format!("/proc/{}/task", self.pid))
+            .into_iter()
+            .flatten()
+            .flatten();
+        entries
+            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+            .collect()
     }
 
     fn children(&self) -> io::Result<Vec<i32>> {
         let mut children = Vec::new();
         for thread in self.threads() {
             let list = read(&format!("/proc/{}/task/{thread}/children", self.pid))?;
-            children.extend(list.split_whitespace().filter_map(|pid| pid.parse::<i32>().ok()));
+            children.extend(
+                list.split_whitespace()
+                    .filter_map(|pid| pid.parse::<i32>().ok()),
+            );
         }
         Ok(children)
     }
@@ -112,8 +120,12 @@ pub struct Tree {
 
 impl Tree {
     pub fn below(root: Pid) -> Self {
-        let Some(root) = Process::read(root.as_raw_pid()) else { return Self::default() };
-        let Ok(mut pending) = root.children() else { return Self::by_scanning(&root) };
+        let Some(root) = Process::read(root.as_raw_pid()) else {
+            return Self::default();
+        };
+        let Ok(mut pending) = root.children() else {
+            return Self::by_scanning(&root);
+        };
         let mut processes = Vec::new();
         while let Some(pid) = pending.pop() {
             if let Some(process) = Process::read(pid).filter(|process| !process.is_dead()) {
@@ -128,8 +140,15 @@ impl Tree {
     fn by_scanning(root: &Process) -> Self {
         let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
         let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        let all = Self { processes: pids.filter_map(Process::read).filter(|p| !p.is_dead()).collect() };
-        Self { processes: all.descendants(root.pid).into_iter().cloned().collect() }
+        let all = Self {
+            processes: pids
+                .filter_map(Process::read)
+                .filter(|p| !p.is_dead())
+                .collect(),
+        };
+        Self {
+            processes: all.descendants(root.pid).into_iter().cloned().collect(),
+        }
     }
 
     pub fn get(&self, pid: i32) -> Option<&Process> {
@@ -137,7 +156,11 @@ impl Tree {
     }
 
     pub fn descendants(&self, pid: i32) -> Vec<&Process> {
-        let children = |pid| self.processes.iter().filter(move |process| process.parent == pid);
+        let children = |pid| {
+            self.processes
+                .iter()
+                .filter(move |process| process.parent == pid)
+        };
         let mut found: Vec<_> = children(pid).collect();
         let mut next = 0;
         while let Some(process) = found.get(next) {
@@ -150,7 +173,10 @@ impl Tree {
     /// The processes in the foreground of the terminal that `pane` leads.
     pub fn foreground(&self, pane: i32) -> Vec<&Process> {
         let group = self.get(pane).map(|pane| pane.foreground_group);
-        self.processes.iter().filter(|process| Some(process.group) == group).collect()
+        self.processes
+            .iter()
+            .filter(|process| Some(process.group) == group)
+            .collect()
     }
 
     pub fn pids(&self) -> HashSet<i32> {
@@ -159,12 +185,20 @@ impl Tree {
 
     /// Whether a job or daemon has appeared beside the foreground. What an older one starts is its own affair.
     pub fn has_new_background(&self, pane: i32, known: &HashSet<i32>) -> bool {
-        let lineage = |process| std::iter::successors(Some(process), |p: &&Process| self.get(p.parent));
-        let front: HashSet<i32> =
-            self.foreground(pane).into_iter().flat_map(lineage).map(|p| p.pid).collect();
+        let lineage =
+            |process| std::iter::successors(Some(process), |p: &&Process| self.get(p.parent));
+        let front: HashSet<i32> = self
+            .foreground(pane)
+            .into_iter()
+            .flat_map(lineage)
+            .map(|p| p.pid)
+            .collect();
         self.processes.iter().any(|process| {
             let is_top = front.contains(&process.parent) || self.get(process.parent).is_none();
-            is_top && !process.is_stopped() && !front.contains(&process.pid) && !known.contains(&process.pid)
+            is_top
+                && !process.is_stopped()
+                && !front.contains(&process.pid)
+                && !known.contains(&process.pid)
         })
     }
 }

@@ -43,13 +43,23 @@ pub enum Source {
 pub fn blocked(pid: i32, thread: i32) -> io::Result<Blocked> {
     let line = read(&format!("/proc/{pid}/task/{thread}/syscall"))?;
     let mut words = line.split_whitespace();
-    let Some(number) = words.next().and_then(|word| word.parse::<libc::c_long>().ok()) else {
+    let Some(number) = words
+        .next()
+        .and_then(|word| word.parse::<libc::c_long>().ok())
+    else {
         return Ok(Blocked::Otherwise);
     };
-    let arguments: Vec<u64> = words.filter_map(|word| u64::from_str_radix(word.get(2..)?, 16).ok()).collect();
-    let [a, b, c, d, e, ..] = arguments[..] else { return Ok(Blocked::Otherwise) };
+    let arguments: Vec<u64> = words
+        .filter_map(|word| u64::from_str_radix(word.get(2..)?, 16).ok())
+        .collect();
+    let [a, b, c, d, e, ..] = arguments[..] else {
+        return Ok(Blocked::Otherwise);
+    };
     let memory = Memory(pid);
-    let watching = |descriptors, timeout| Blocked::Watching { descriptors, timeout };
+    let watching = |descriptors, timeout| Blocked::Watching {
+        descriptors,
+        timeout,
+    };
     // The argument is a C `int`, so only its low half counts.
     let milliseconds = |value: u64| u64::try_from(value as i32).ok().map(Duration::from_millis);
     Ok(match number {
@@ -79,23 +89,33 @@ pub fn source(pid: i32, descriptor: u64, terminal: u64) -> io::Result<Source> {
     let path = format!("/proc/{pid}/fd/{descriptor}");
     let file = fs::metadata(&path)?;
     let dev_tty = rustix::fs::makedev(5, 0);
-    let wakeups = ["anon_inode:[eventfd]", "anon_inode:[signalfd]", "anon_inode:[io_uring]"];
-    Ok(if file.file_type().is_char_device() && [terminal, dev_tty].contains(&file.rdev()) {
-        Source::Terminal
-    } else if file.file_type().is_fifo() {
-        Source::Pipe(file.ino())
-    } else if fs::read_link(&path)?.to_str().is_some_and(|name| wakeups.contains(&name)) {
-        Source::Wakeup
-    } else {
-        Source::Other
-    })
+    let wakeups = [
+        "anon_inode:[eventfd]",
+        "anon_inode:[signalfd]",
+        "anon_inode:[io_uring]",
+    ];
+    Ok(
+        if file.file_type().is_char_device() && [terminal, dev_tty].contains(&file.rdev()) {
+            Source::Terminal
+        } else if file.file_type().is_fifo() {
+            Source::Pipe(file.ino())
+        } else if fs::read_link(&path)?
+            .to_str()
+            .is_some_and(|name| wakeups.contains(&name))
+        {
+            Source::Wakeup
+        } else {
+            Source::Other
+        },
+    )
 }
 
 /// Whether a process holds both ends of a pipe, as one does that wakes itself from a signal handler.
 pub fn holds_both_ends(pid: i32, pipe: u64) -> io::Result<bool> {
     let name = format!("pipe:[{pipe}]");
     let links = fs::read_dir(format!("/proc/{pid}/fd"))?.flatten();
-    let mut ends = links.filter(|link| fs::read_link(link.path()).is_ok_and(|to| to.as_os_str() == &*name));
+    let mut ends =
+        links.filter(|link| fs::read_link(link.path()).is_ok_and(|to| to.as_os_str() == &*name));
     // A link's own mode says how its descriptor was opened.
     Ok(ends.any(|link| link.metadata().is_ok_and(|link| link.mode() & 0o200 != 0)))
 }
@@ -109,7 +129,13 @@ fn epoll_list(pid: i32, epoll: u64) -> io::Result<Vec<u64>> {
     let info = read(&format!("/proc/{pid}/fdinfo/{epoll}"))?;
     Ok(info
         .lines()
-        .filter_map(|line| line.strip_prefix("tfd:")?.split_whitespace().next()?.parse().ok())
+        .filter_map(|line| {
+            line.strip_prefix("tfd:")?
+                .split_whitespace()
+                .next()?
+                .parse()
+                .ok()
+        })
         .collect())
 }
 
@@ -127,7 +153,11 @@ impl Memory {
         if address == 0 {
             return Ok(None);
         }
-        let seconds = self.read(address, 8)?.first_chunk().copied().map(u64::from_ne_bytes);
+        let seconds = self
+            .read(address, 8)?
+            .first_chunk()
+            .copied()
+            .map(u64::from_ne_bytes);
         Ok(seconds.map(Duration::from_secs))
     }
 
@@ -136,15 +166,20 @@ impl Memory {
         let mut descriptors = Vec::new();
         for address in sets.into_iter().filter(|address| *address != 0) {
             let bits = self.read(address, count.div_ceil(8))?;
-            descriptors.extend((0..count).filter(|fd| bits[*fd as usize / 8] & (1 << (fd % 8)) != 0));
+            descriptors
+                .extend((0..count).filter(|fd| bits[*fd as usize / 8] & (1 << (fd % 8)) != 0));
         }
         Ok(descriptors)
     }
 
     fn poll_list(&self, address: u64, count: u64) -> io::Result<Vec<u64>> {
         let entries = self.read(address, checked(count)? * 8)?;
-        let descriptors = entries.chunks(8).filter_map(|entry| entry.first_chunk().copied());
-        Ok(descriptors.filter_map(|fd| u64::try_from(i32::from_ne_bytes(fd)).ok()).collect())
+        let descriptors = entries
+            .chunks(8)
+            .filter_map(|entry| entry.first_chunk().copied());
+        Ok(descriptors
+            .filter_map(|fd| u64::try_from(i32::from_ne_bytes(fd)).ok())
+            .collect())
     }
 }
 

@@ -39,7 +39,11 @@ impl Tty {
         #[allow(unsafe_code, reason = "tokio has no safe way to watch a descriptor")]
         // SAFETY: an `OwnedFd` stays open, and the same, for as long as it is held.
         let fd = unsafe { AsyncFd::register_with_interest(fd, Interest::PRIORITY) }?;
-        Ok(Self { fd, device, is_hung_up: false })
+        Ok(Self {
+            fd,
+            device,
+            is_hung_up: false,
+        })
     }
 
     /// Returns once tmux has closed the other side, as it does when the pane's first process ends.
@@ -51,7 +55,10 @@ impl Tty {
     /// Bytes that a program could read now. Unknown, as after a hang-up, counts as some.
     pub fn unread_bytes(&self) -> u64 {
         // The kernel hands input to the tty from a worker; `poll` waits for that, and FIONREAD does not.
-        let _ = poll(&mut [PollFd::new(&self.fd, PollFlags::IN)], Some(&Timespec::default()));
+        let _ = poll(
+            &mut [PollFd::new(&self.fd, PollFlags::IN)],
+            Some(&Timespec::default()),
+        );
         rustix::io::ioctl_fionread(&self.fd).unwrap_or(1)
     }
 

@@ -58,7 +58,10 @@ impl Emulator {
             prompts: 0,
             queried: false,
         };
-        Self { parser: vte::Parser::new(), screen }
+        Self {
+            parser: vte::Parser::new(),
+            screen,
+        }
     }
 
     pub fn feed(&mut self, bytes: &[u8]) {
@@ -120,7 +123,10 @@ impl Screen {
     fn note_mark(&mut self, kind: &[u8], fields: &[&[u8]]) -> Option<()> {
         let number = |index: usize| str::from_utf8(fields.get(index)?).ok()?.parse().ok();
         self.mark = Some(match kind {
-            b"D" => Mark::Prompt { shell: number(0)?, exit_code: number(1)? },
+            b"D" => Mark::Prompt {
+                shell: number(0)?,
+                exit_code: number(1)?,
+            },
             b"M" => Mark::More { shell: number(0)? },
             b"C" => Mark::CommandBegan(Instant::now()),
             b"X" => Mark::Exited(number(0)),
@@ -206,15 +212,25 @@ impl Perform for Screen {
     }
 
     fn csi_dispatch(&mut self, params: &Params, intermediates: &[u8], _: bool, action: char) {
-        let mut numbers = params.iter().map(|param| usize::from(param.first().copied().unwrap_or(0)));
+        let mut numbers = params
+            .iter()
+            .map(|param| usize::from(param.first().copied().unwrap_or(0)));
         match (intermediates, action) {
             (_, 'c' | 'n') | (b">", 'q') | ([.., b'$'], 'p') => self.queried = true,
-            (b"", 't') => self.queried |= numbers.next().is_some_and(|report| (11..=21).contains(&report)),
+            (b"", 't') => {
+                self.queried |= numbers
+                    .next()
+                    .is_some_and(|report| (11..=21).contains(&report))
+            }
             (b"?", 'h' | 'l') if numbers.any(|mode| [47, 1047, 1049].contains(&mode)) => {
                 self.alternate = action == 'h';
             }
             (b"", _) if !self.alternate => {
-                self.edit(action, numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
+                self.edit(
+                    action,
+                    numbers.next().unwrap_or(0),
+                    numbers.next().unwrap_or(0),
+                );
             }
             _ => {}
         }
@@ -260,14 +276,21 @@ mod tests {
         }
 
         fn show(&mut self, printed: &str) -> String {
-            printed.replace('\n', "\r\n").bytes().for_each(|byte| self.0.feed(&[byte]));
+            printed
+                .replace('\n', "\r\n")
+                .bytes()
+                .for_each(|byte| self.0.feed(&[byte]));
             self.read_from(self.1)
         }
     }
 
     #[test]
     fn text_comes_out_as_it_went_in() {
-        let text = format!("a\n\n\tb\tc\n{}\n{}\ne\u{301}\n1\n2\n3\n$", "x".repeat(130), "a漢".repeat(20));
+        let text = format!(
+            "a\n\n\tb\tc\n{}\n{}\ne\u{301}\n1\n2\n3\n$",
+            "x".repeat(130),
+            "a漢".repeat(20)
+        );
         assert_eq!(Reader::new().show(&text), text);
     }
 
@@ -283,13 +306,19 @@ mod tests {
     #[test]
     fn redrawn_rows_are_read_once_as_they_end() {
         assert_eq!(Reader::new().show("10%\r50%\r\x1b[Kdone\n"), "done\n");
-        assert_eq!(Reader::new().show("a 1\nb 1\n\x1b[2Aa 2\nb 2\n"), "a 2\nb 2\n");
+        assert_eq!(
+            Reader::new().show("a 1\nb 1\n\x1b[2Aa 2\nb 2\n"),
+            "a 2\nb 2\n"
+        );
         assert_eq!(Reader::new().show("漢字\r\x1b[Cx\n"), " x字\n");
     }
 
     #[test]
     fn clearing_hides_nothing_and_the_alternate_screen_adds_nothing() {
-        assert_eq!(Reader::new().show("a\n\x1b[H\x1b[Jb\n\x1b[?1049hmenu\n\x1b[?1049lc\n"), "a\nb\nc\n");
+        assert_eq!(
+            Reader::new().show("a\n\x1b[H\x1b[Jb\n\x1b[?1049hmenu\n\x1b[?1049lc\n"),
+            "a\nb\nc\n"
+        );
     }
 
     #[test]
@@ -312,20 +341,37 @@ mod tests {
         assert_eq!(reader.show("\x1b]133;D;guess;7;0\x07<s3cret>\n"), "<>\n");
         assert_eq!(reader.0.mark(), None);
         reader.show("\x1b]133;D;s3cret;7;42\x07");
-        assert_eq!(reader.0.mark(), Some(Mark::Prompt { shell: 7, exit_code: 42 }));
+        assert_eq!(
+            reader.0.mark(),
+            Some(Mark::Prompt {
+                shell: 7,
+                exit_code: 42
+            })
+        );
     }
 
     #[test]
     fn any_bytes_leave_it_able_to_read_a_prompt() {
-        let pieces =
-            ["\x1b[", "\x1b", "\x1b]", ";", "0", "2", "99999", "漢", "\u{301}", "\t", "\n", "\r", "\x08"];
+        let pieces = [
+            "\x1b[", "\x1b", "\x1b]", ";", "0", "2", "99999", "漢", "\u{301}", "\t", "\n", "\r",
+            "\x08",
+        ];
         for seed in 0..300 {
             let (mut rng, mut reader) = (fastrand::Rng::with_seed(seed), Reader::new());
             for _ in 0..500 {
                 let byte = [rng.u8(b'@'..=b'u')];
-                reader.0.feed(if rng.u8(..4) == 0 { &byte } else { rng.choice(pieces).unwrap().as_bytes() });
+                reader.0.feed(if rng.u8(..4) == 0 {
+                    &byte
+                } else {
+                    rng.choice(pieces).unwrap().as_bytes()
+                });
             }
-            assert!(reader.show("\x1b]133;D;s3cret;7;0\x07\n\x1b[2Kok").contains("ok"), "seed {seed}");
+            assert!(
+                reader
+                    .show("\x1b]133;D;s3cret;7;0\x07\n\x1b[2Kok")
+                    .contains("ok"),
+                "seed {seed}"
+            );
         }
     }
 }

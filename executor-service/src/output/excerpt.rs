@@ -25,7 +25,8 @@ impl Excerpt {
 
     pub fn push(&mut self, mut text: &str) {
         if self.tail.is_empty() && self.omitted == 0 {
-            let (fits, rest) = text.split_at(text.floor_char_boundary(KEPT_BYTES - self.head.len()));
+            let (fits, rest) =
+                text.split_at(text.floor_char_boundary(KEPT_BYTES - self.head.len()));
             self.head.push_str(fits);
             text = rest;
         }
@@ -64,7 +65,10 @@ impl Excerpt {
             tail = &tail[end + 1..];
         }
         let omitted = self.omitted + (kept.len() - head.len() - tail.len()) as u64;
-        (format!("{head}\n[... {omitted} bytes omitted ...]\n{tail}"), omitted)
+        (
+            format!("{head}\n[... {omitted} bytes omitted ...]\n{tail}"),
+            omitted,
+        )
     }
 }
 
@@ -97,8 +101,15 @@ mod tests {
             match text.split_once(&format!("\n[... {omitted} bytes omitted ...]\n")) {
                 None => assert_eq!(text, whole),
                 Some((head, tail)) => {
-                    assert!(whole.starts_with(head) && whole.ends_with(tail), "seed {seed}");
-                    assert_eq!(head.len() + omitted as usize + tail.len(), whole.len(), "seed {seed}");
+                    assert!(
+                        whole.starts_with(head) && whole.ends_with(tail),
+                        "seed {seed}"
+                    );
+                    assert_eq!(
+                        head.len() + omitted as usize + tail.len(),
+                        whole.len(),
+                        "seed {seed}"
+                    );
                 }
             }
         }

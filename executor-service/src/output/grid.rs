@@ -26,7 +26,14 @@ pub struct Grid {
 impl Grid {
     pub fn new(width: usize, height: usize, transcript: Transcript) -> Self {
         let rows = std::iter::repeat_with(Row::default).take(height).collect();
-        Self { rows, width, row: 0, column: 0, region: (0, height - 1), transcript }
+        Self {
+            rows,
+            width,
+            row: 0,
+            column: 0,
+            region: (0, height - 1),
+            transcript,
+        }
     }
 
     pub fn current(&mut self) -> &mut Row {
@@ -34,7 +41,9 @@ impl Grid {
     }
 
     pub fn print(&mut self, character: char) {
-        let Some(width) = character.width() else { return };
+        let Some(width) = character.width() else {
+            return;
+        };
         if width == 0 {
             return self.rows[self.row].accent(self.column.saturating_sub(1), character);
         }
@@ -78,7 +87,11 @@ impl Grid {
     }
 
     pub fn reverse_line_feed(&mut self) {
-        if self.row == self.region.0 { self.insert_rows(1) } else { self.row = self.row.saturating_sub(1) }
+        if self.row == self.region.0 {
+            self.insert_rows(1)
+        } else {
+            self.row = self.row.saturating_sub(1)
+        }
     }
 
     pub fn move_to(&mut self, row: usize, column: usize) {
@@ -105,9 +118,19 @@ impl Grid {
     /// A line is read whole: if a later row of the line that begins at `first` is new, all its rows are.
     fn renew_line(&mut self, first: usize) {
         if self.rows[first].age == Age::Seen && self.rows[first].wraps {
-            let wrapping = self.rows.range(first..self.rows.len() - 1).take_while(|row| row.wraps).count();
-            if self.rows.range(first..=first + wrapping).any(|row| row.age == Age::New) {
-                self.rows.range_mut(first..=first + wrapping).for_each(|row| row.age = Age::New);
+            let wrapping = self
+                .rows
+                .range(first..self.rows.len() - 1)
+                .take_while(|row| row.wraps)
+                .count();
+            if self
+                .rows
+                .range(first..=first + wrapping)
+                .any(|row| row.age == Age::New)
+            {
+                self.rows
+                    .range_mut(first..=first + wrapping)
+                    .for_each(|row| row.age = Age::New);
             }
         }
     }
@@ -160,7 +183,10 @@ impl Grid {
     pub fn make_room(&mut self) {
         self.region = (0, self.rows.len() - 1);
         if self.column == 0 {
-            self.rows.range_mut(self.row..).filter(|row| row.age == Age::Seen).for_each(Row::clear);
+            self.rows
+                .range_mut(self.row..)
+                .filter(|row| row.age == Age::Seen)
+                .for_each(Row::clear);
         }
     }
 
@@ -170,14 +196,22 @@ impl Grid {
     }
 
     pub fn mark_seen(&mut self) {
-        self.rows.iter_mut().filter(|row| row.age == Age::New).for_each(|row| row.age = Age::Seen);
+        self.rows
+            .iter_mut()
+            .filter(|row| row.age == Age::New)
+            .for_each(|row| row.age = Age::Seen);
     }
 
     /// Hands the transcript every new row, and closes a segment of it for a read.
     pub fn seal(&mut self) {
         (0..self.rows.len()).for_each(|index| self.renew_line(index));
         let last_new = self.rows.iter().rposition(|row| row.age == Age::New);
-        for (index, row) in self.rows.iter_mut().enumerate().take(last_new.map_or(0, |last| last + 1)) {
+        for (index, row) in self
+            .rows
+            .iter_mut()
+            .enumerate()
+            .take(last_new.map_or(0, |last| last + 1))
+        {
             if Some(index) == last_new && index == self.row {
                 self.transcript.take_open_row(row);
             } else {

@@ -45,7 +45,10 @@ impl Folder {
             }
         }
         if self.expected.len() > MAX_EXPECTED || self.typed_line.len() > MAX_TYPED_LINE_BYTES {
-            *self = Self { folded: self.folded, ..Self::default() };
+            *self = Self {
+                folded: self.folded,
+                ..Self::default()
+            };
         }
     }
 
@@ -59,7 +62,8 @@ impl Folder {
             None => {
                 self.terminators = self.nesting.terminators(line).into();
                 if !self.terminators.is_empty() {
-                    self.expected.push_back(Expected::Opener(visible(line).collect()));
+                    self.expected
+                        .push_back(Expected::Opener(visible(line).collect()));
                 }
             }
         }
@@ -92,12 +96,16 @@ impl Folder {
 
     fn find_opener(&mut self, line: &str) {
         let line: String = visible(line).collect();
-        let opens = |typed: &Expected| matches!(typed, Expected::Opener(opener) if line.ends_with(opener));
+        let opens =
+            |typed: &Expected| matches!(typed, Expected::Opener(opener) if line.ends_with(opener));
         if let Some(index) = self.expected.iter().position(opens) {
             self.expected.drain(..=index);
             // With no end typed and no shell asking for one, this may be `<<` in a REPL whose prompt is `>`.
             if !self.is_continuing
-                && !self.expected.iter().any(|typed| matches!(typed, Expected::Terminator(_)))
+                && !self
+                    .expected
+                    .iter()
+                    .any(|typed| matches!(typed, Expected::Terminator(_)))
             {
                 self.forget();
             }
@@ -105,12 +113,18 @@ impl Folder {
     }
 
     fn fold(&mut self, line: &str, out: &mut Excerpt) -> bool {
-        let Some(echoed) = line.strip_prefix('>').map(digest) else { return false };
-        let matches =
-            |typed: &Expected| matches!(typed, Expected::Body(d) | Expected::Terminator(d) if *d == echoed);
-        let Some(index) = self.expected.iter().take(LOOKAHEAD).position(matches) else { return false };
+        let Some(echoed) = line.strip_prefix('>').map(digest) else {
+            return false;
+        };
+        let matches = |typed: &Expected| matches!(typed, Expected::Body(d) | Expected::Terminator(d) if *d == echoed);
+        let Some(index) = self.expected.iter().take(LOOKAHEAD).position(matches) else {
+            return false;
+        };
         self.folded += 1;
-        if matches!(self.expected.drain(..=index).next_back(), Some(Expected::Terminator(_))) {
+        if matches!(
+            self.expected.drain(..=index).next_back(),
+            Some(Expected::Terminator(_))
+        ) {
             self.flush(out);
         }
         true
@@ -143,7 +157,9 @@ mod tests {
     fn shown(typed: &str, printed: &str) -> String {
         let (mut folder, mut out) = (Folder::default(), Excerpt::default());
         folder.typed(typed);
-        printed.split_inclusive('\n').for_each(|line| folder.pass(line, &mut out));
+        printed
+            .split_inclusive('\n')
+            .for_each(|line| folder.pass(line, &mut out));
         folder.flush(&mut out);
         out.cut(10_000).0
     }
@@ -161,7 +177,10 @@ mod tests {
     #[test]
     fn other_continuation_lines_stay() {
         let printed = "$ for i in $((1<<2)); do\n> cat <<<x\n> done\n";
-        assert_eq!(shown("for i in $((1<<2)); do\ncat <<<x\ndone\n", printed), printed);
+        assert_eq!(
+            shown("for i in $((1<<2)); do\ncat <<<x\ndone\n", printed),
+            printed
+        );
     }
 
     #[test]
@@ -172,7 +191,13 @@ mod tests {
 
     #[test]
     fn output_in_the_middle_of_an_echo_stays() {
-        let shown = shown("cat >f <<E\na\nb\nc\nE\n", "$ cat >f <<E\n> a\n> tick\nb\n> c\n> E\n");
-        assert!(shown.contains("> tick\nb\n> [heredoc: 2 lines as typed]\n"), "{shown}");
+        let shown = shown(
+            "cat >f <<E\na\nb\nc\nE\n",
+            "$ cat >f <<E\n> a\n> tick\nb\n> c\n> E\n",
+        );
+        assert!(
+            shown.contains("> tick\nb\n> [heredoc: 2 lines as typed]\n"),
+            "{shown}"
+        );
     }
 }

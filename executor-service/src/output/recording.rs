@@ -29,16 +29,26 @@ pub struct Recording {
 
 impl Recording {
     pub fn new() -> Self {
-        Self { began: Instant::now(), frames: VecDeque::new(), kept_bytes: 0 }
+        Self {
+            began: Instant::now(),
+            frames: VecDeque::new(),
+            kept_bytes: 0,
+        }
     }
 
     pub fn push(&mut self, data: &[u8]) {
         let seconds = self.began.elapsed().as_secs_f64();
         // The rest of a character joins the frame that began it, so that each frame is text by itself.
-        let rest_of_character = data.iter().take(3).take_while(|byte| **byte & 0xc0 == 0x80).count();
+        let rest_of_character = data
+            .iter()
+            .take(3)
+            .take_while(|byte| **byte & 0xc0 == 0x80)
+            .count();
         let joining = match self.frames.back() {
             Some(last) if last.data.len() > 2 * FRAME_BYTES => 0,
-            Some(last) if seconds - last.seconds < FRAME_SECONDS && last.data.len() < FRAME_BYTES => {
+            Some(last)
+                if seconds - last.seconds < FRAME_SECONDS && last.data.len() < FRAME_BYTES =>
+            {
                 data.len()
             }
             Some(_) => rest_of_character,
@@ -49,7 +59,11 @@ impl Recording {
             last.end()
         });
         if joining < data.len() {
-            self.frames.push_back(Frame { offset, seconds, data: data[joining..].to_vec() });
+            self.frames.push_back(Frame {
+                offset,
+                seconds,
+                data: data[joining..].to_vec(),
+            });
         }
         self.kept_bytes += data.len();
         while self.kept_bytes > KEPT_BYTES && self.frames.len() > 1 {
@@ -61,7 +75,11 @@ impl Recording {
         let first = self.frames.partition_point(|frame| frame.end() <= offset);
         let unseen = |frame: &Frame| {
             let seen = offset.saturating_sub(frame.offset);
-            Frame { offset: frame.offset + seen, data: frame.data[seen as usize..].to_vec(), ..*frame }
+            Frame {
+                offset: frame.offset + seen,
+                data: frame.data[seen as usize..].to_vec(),
+                ..*frame
+            }
         };
         self.frames.range(first..).map(unseen).collect()
     }

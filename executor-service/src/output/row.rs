@@ -68,7 +68,8 @@ impl Row {
             to += 1;
         }
         self.cells[from..to].fill(' ');
-        self.accents.retain(|(column, _)| !(from..to).contains(column));
+        self.accents
+            .retain(|(column, _)| !(from..to).contains(column));
         self.age = Age::New;
     }
 
@@ -83,7 +84,8 @@ impl Row {
 
     pub fn insert_spaces(&mut self, column: usize, count: usize, width: usize) {
         if column < self.cells.len() {
-            self.cells.splice(column..column, std::iter::repeat_n(' ', count.min(width)));
+            self.cells
+                .splice(column..column, std::iter::repeat_n(' ', count.min(width)));
             self.cells.truncate(width);
             self.age = Age::New;
         }
@@ -91,7 +93,8 @@ impl Row {
 
     pub fn delete(&mut self, column: usize, count: usize) {
         if column < self.cells.len() {
-            self.cells.drain(column..self.cells.len().min(column + count));
+            self.cells
+                .drain(column..self.cells.len().min(column + count));
             self.age = Age::New;
         }
     }
@@ -108,7 +111,12 @@ impl Row {
             if character != FILLER {
                 text.push(character);
             }
-            text.extend(self.accents.iter().filter(|(at, _)| *at == column).map(|(_, accent)| accent));
+            text.extend(
+                self.accents
+                    .iter()
+                    .filter(|(at, _)| *at == column)
+                    .map(|(_, accent)| accent),
+            );
         }
     }
 }

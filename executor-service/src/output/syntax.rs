@@ -46,7 +46,10 @@ fn terminator(after_operator: &str) -> Option<String> {
     let text = after_operator.trim_start_matches('-').trim_start();
     let word = match text.chars().next()? {
         quote @ ('\'' | '"') => text[1..].split(quote).next()?,
-        _ => text.trim_start_matches('\\').split([' ', '\t', ';', '|', '&', '<', '>', '(', ')']).next()?,
+        _ => text
+            .trim_start_matches('\\')
+            .split([' ', '\t', ';', '|', '&', '<', '>', '(', ')'])
+            .next()?,
     };
     (!word.is_empty()).then(|| word.to_owned())
 }
@@ -57,20 +60,34 @@ mod tests {
 
     fn terminators(text: &str) -> Vec<String> {
         let mut nesting = Nesting::default();
-        text.lines().flat_map(|line| nesting.terminators(line)).collect()
+        text.lines()
+            .flat_map(|line| nesting.terminators(line))
+            .collect()
     }
 
     #[test]
     fn heredocs_are_found_however_they_are_spelled() {
-        assert_eq!(terminators("cat <<A <<-'B b' >f; cat<< \\C|wc"), ["A", "B b", "C"]);
+        assert_eq!(
+            terminators("cat <<A <<-'B b' >f; cat<< \\C|wc"),
+            ["A", "B b", "C"]
+        );
         assert_eq!(terminators("git commit -m \"it's $(cat <<\"D\""), ["D"]);
-        assert_eq!(terminators("echo $((1 << (2))) $# \\' # it's\ncat <<E"), ["E"]);
+        assert_eq!(
+            terminators("echo $((1 << (2))) $# \\' # it's\ncat <<E"),
+            ["E"]
+        );
     }
 
     #[test]
     fn other_uses_of_the_operator_are_not() {
-        for text in ["cat <<<a", "echo '<<a'", "echo \"\n1 << a\n\"", "((b = 1 << a))", "ls # <<a", "cat <<"]
-        {
+        for text in [
+            "cat <<<a",
+            "echo '<<a'",
+            "echo \"\n1 << a\n\"",
+            "((b = 1 << a))",
+            "ls # <<a",
+            "cat <<",
+        ] {
             assert_eq!(terminators(text), [""; 0], "{text}");
         }
     }

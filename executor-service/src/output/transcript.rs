@@ -72,7 +72,14 @@ pub struct Transcript {
 impl Transcript {
     pub fn new(secret: String) -> Self {
         let (line, current, sealed, heredocs) = Default::default();
-        Self { line, current, sealed, oldest_cursor: 0, secret, heredocs }
+        Self {
+            line,
+            current,
+            sealed,
+            oldest_cursor: 0,
+            secret,
+            heredocs,
+        }
     }
 
     pub fn take_row(&mut self, row: &mut Row) {
@@ -120,7 +127,9 @@ impl Transcript {
     }
 
     fn newest_cursor(&self) -> u64 {
-        self.sealed.back().map_or(self.oldest_cursor, |segment| segment.end)
+        self.sealed
+            .back()
+            .map_or(self.oldest_cursor, |segment| segment.end)
     }
 
     pub fn seal(&mut self) {
@@ -138,11 +147,14 @@ impl Transcript {
 
     pub fn check(&self, cursor: u64) -> Result<(), UnknownCursor> {
         let (oldest, newest) = (self.oldest_cursor, self.newest_cursor());
-        (oldest..=newest).contains(&cursor).then_some(()).ok_or(UnknownCursor {
-            given: cursor,
-            oldest,
-            newest,
-        })
+        (oldest..=newest)
+            .contains(&cursor)
+            .then_some(())
+            .ok_or(UnknownCursor {
+                given: cursor,
+                oldest,
+                newest,
+            })
     }
 
     /// All that was sealed after `cursor`, which has been checked.
@@ -152,6 +164,10 @@ impl Transcript {
         let mut all = Segment::default();
         self.sealed.iter().for_each(|segment| all.append(segment));
         all.lines.push(&all.open_line);
-        Unread { text: all.lines, next_cursor: self.newest_cursor(), shell_exit: all.shell_exit }
+        Unread {
+            text: all.lines,
+            next_cursor: self.newest_cursor(),
+            shell_exit: all.shell_exit,
+        }
     }
 }

@@ -22,32 +22,65 @@ impl Account {
             return Ok(None);
         }
         let passwd = fs::read_to_string("/etc/passwd").unwrap_or_default();
-        let listed = passwd.lines().find_map(|line| match line.split(':').collect::<Vec<_>>()[..] {
-            [name, _, uid, gid, _, home, ..] if [name, uid].contains(&user) => {
-                Some((uid.parse().ok()?, gid.parse().ok()?, name, home))
-            }
-            _ => None,
-        });
-        let unlisted = || user.parse().ok().filter(|id| *id != u32::MAX).map(|id| (id, id, user, "/"));
-        let refusal = |why| io::Error::new(io::ErrorKind::InvalidInput, format!("the user {user:?} {why}"));
-        let (uid, gid, name, home) = listed.or_else(unlisted).ok_or_else(|| refusal("does not exist"))?;
+        let listed =
+            passwd
+                .lines()
+                .find_map(|line| match line.split(':').collect::<Vec<_>>()[..] {
+                    [name, _, uid, gid, _, home, ..] if [name, uid].contains(&user) => {
+                        Some((uid.parse().ok()?, gid.parse().ok()?, name, home))
+                    }
+                    _ => None,
+                });
+        let unlisted = || {
+            user.parse()
+                .ok()
+                .filter(|id| *id != u32::MAX)
+                .map(|id| (id, id, user, "/"))
+        };
+        let refusal = |why| {
+            io::Error::new(
+                io::ErrorKind::InvalidInput,
+                format!("the user {user:?} {why}"),
+            )
+        };
+        let (uid, gid, name, home) = listed
+            .or_else(unlisted)
+            .ok_or_else(|| refusal("does not exist"))?;
         if uid == geteuid().as_raw() {
             return Ok(None);
         } else if !geteuid().is_root() {
             return Err(refusal("needs an executor that runs as root"));
         }
         let groups = fs::read_to_string("/etc/group").unwrap_or_default();
-        let groups = groups.lines().filter_map(|line| match line.split(':').collect::<Vec<_>>()[..] {
-            [_, _, gid, members] if members.split(',').any(|member| member == name) => gid.parse().ok(),
-            _ => None,
-        });
-        let (uid, gid, groups) =
-            (Uid::from_raw(uid), Gid::from_raw(gid), groups.map(Gid::from_raw).collect());
-        Ok(Some(Self { uid, gid, groups, name: name.to_owned(), home: home.to_owned() }))
+        let groups =
+            groups
+                .lines()
+                .filter_map(|line| match line.split(':').collect::<Vec<_>>()[..] {
+                    [_, _, gid, members] if members.split(',').any(|member| member == name) => {
+                        gid.parse().ok()
+                    }
+                    _ => None,
+                });
+        let (uid, gid, groups) = (
+            Uid::from_raw(uid),
+            Gid::from_raw(gid),
+            groups.map(Gid::from_raw).collect(),
+        );
+        Ok(Some(Self {
+            uid,
+            gid,
+            groups,
+            name: name.to_owned(),
+            home: home.to_owned(),
+        }))
     }
 
     pub fn variables(&self) -> [(&str, &str); 3] {
-        [("HOME", &self.home), ("USER", &self.name), ("LOGNAME", &self.name)]
+        [
+            ("HOME", &self.home),
+            ("USER", &self.name),
+            ("LOGNAME", &self.name),
+        ]
     }
 
     pub fn own(&self, path: &Path) -> io::Result<()> {
@@ -59,6 +92,8 @@ impl Account {
     pub fn assume(&self) -> io::Result<()> {
         rustix::thread::set_thread_groups(&self.groups)?;
         rustix::thread::set_thread_res_gid(self.gid, self.gid, self.gid)?;
-        Ok(rustix::thread::set_thread_res_uid(self.uid, self.uid, self.uid)?)
+        Ok(rustix::thread::set_thread_res_uid(
+            self.uid, self.uid, self.uid,
+        )?)
     }
 }

@@ -13,14 +13,28 @@ const POLL: Duration = Duration::from_millis(1);
 /// As sshd does: the foreground and the shell get SIGHUP, and the shell passes it on to its jobs.
 pub async fn hang_up(server: Pid, keeper: i32) {
     let before = Tree::below(server);
-    let shell = before.processes.iter().find(|process| process.parent == keeper);
+    let shell = before
+        .processes
+        .iter()
+        .find(|process| process.parent == keeper);
     // Once each: a second one kills bash before it has reached all its jobs.
-    let others = before.foreground(keeper).into_iter().filter(|process| process.parent != keeper);
-    shell.into_iter().chain(others).for_each(|process| process.signal(Signal::HUP));
+    let others = before
+        .foreground(keeper)
+        .into_iter()
+        .filter(|process| process.parent != keeper);
+    shell
+        .into_iter()
+        .chain(others)
+        .for_each(|process| process.signal(Signal::HUP));
     let Some(shell) = shell else { return };
     // If it came as bash went back to its prompt, bash acts on it only when another signal wakes it.
-    repeat_until(|| Tree::below(server).get(shell.pid).map(|shell| shell.signal(Signal::CHILD)).is_none())
-        .await;
+    repeat_until(|| {
+        Tree::below(server)
+            .get(shell.pid)
+            .map(|shell| shell.signal(Signal::CHILD))
+            .is_none()
+    })
+    .await;
 
     // A job that was just starting has missed it: the shell had not listed it, or it still had the shell's handler.
     let is_fresh_fork = |process: &Process| process.name == shell.name && process.is_busy();
@@ -29,7 +43,11 @@ pub async fn hang_up(server: Pid, keeper: i32) {
         None => job.session == keeper && job.parent == server.as_raw_pid(),
     };
     repeat_until(|| {
-        let missed: Vec<_> = Tree::below(server).processes.into_iter().filter(was_starting).collect();
+        let missed: Vec<_> = Tree::below(server)
+            .processes
+            .into_iter()
+            .filter(was_starting)
+            .collect();
         missed.iter().for_each(|job| job.signal(Signal::HUP));
         !missed.iter().any(is_fresh_fork)
     })
@@ -38,7 +56,10 @@ pub async fn hang_up(server: Pid, keeper: i32) {
 
 pub async fn kill_all_below(roots: &[Pid]) {
     repeat_until(|| {
-        let left: Vec<_> = roots.iter().flat_map(|root| Tree::below(*root).processes).collect();
+        let left: Vec<_> = roots
+            .iter()
+            .flat_map(|root| Tree::below(*root).processes)
+            .collect();
         left.iter().for_each(|process| process.signal(Signal::KILL));
         left.is_empty()
     })

@@ -15,20 +15,26 @@ pub async fn upload(
     folder: String,
     tar: impl Stream<Item = io::Result<Bytes>> + Send + Unpin + 'static,
 ) -> io::Result<()> {
-    let (reader, (done, result)) = (SyncIoBridge::new(StreamReader::new(tar)), oneshot::channel());
+    let (reader, (done, result)) = (
+        SyncIoBridge::new(StreamReader::new(tar)),
+        oneshot::channel(),
+    );
     // A thread of its own, not the pool's: it gives up the executor's rights for good.
     std::thread::Builder::new().spawn(move || {
         let assumed = home.account.iter().try_for_each(Account::assume);
-        let _ = done.send(assumed.and_then(|()| archive::unpack(reader, &home.workdir.join(folder))));
+        let _ =
+            done.send(assumed.and_then(|()| archive::unpack(reader, &home.workdir.join(folder))));
     })?;
     result.await.map_err(io::Error::other)?
 }
 
 pub fn download(home: Arc<Home>, path: String) -> io::Result<mpsc::Receiver<io::Result<Bytes>>> {
     let (chunks, received) = mpsc::channel(2);
-    std::thread::Builder::new().spawn(move || match home.account.iter().try_for_each(Account::assume) {
-        Ok(()) => archive::pack(&home.workdir.join(path), &chunks),
-        Err(error) => drop(chunks.blocking_send(Err(error))),
+    std::thread::Builder::new().spawn(move || {
+        match home.account.iter().try_for_each(Account::assume) {
+            Ok(()) => archive::pack(&home.workdir.join(path), &chunks),
+            Err(error) => drop(chunks.blocking_send(Err(error))),
+        }
     })?;
     Ok(received)
 }

@@ -116,9 +116,15 @@ pub struct Life {
 
 impl Session {
     pub fn new(spec: Spec, programs: Arc<Programs>) -> Result<(Self, Life), Error> {
-        let (home, scripts) = (Arc::new(Home::new(&spec, programs)?), Arc::<Scripts>::default());
-        let (requests, opened, recording) =
-            (mpsc::channel(4), watch::channel(None), watch::channel(Recording::new()));
+        let (home, scripts) = (
+            Arc::new(Home::new(&spec, programs)?),
+            Arc::<Scripts>::default(),
+        );
+        let (requests, opened, recording) = (
+            mpsc::channel(4),
+            watch::channel(None),
+            watch::channel(Recording::new()),
+        );
         let session = Self {
             requests: requests.0,
             opened: opened.1,
@@ -129,7 +135,14 @@ impl Session {
         };
         Ok((
             session,
-            Life { spec, requests: requests.1, opened: opened.0, home, scripts, recording: recording.0 },
+            Life {
+                spec,
+                requests: requests.1,
+                opened: opened.0,
+                home,
+                scripts,
+                recording: recording.0,
+            },
         ))
     }
 
@@ -149,7 +162,12 @@ impl Session {
     }
 
     pub async fn read(&self, cursor: u64, max_bytes: usize) -> Result<Output, Error> {
-        self.ask(|answer| Request::Read { cursor, max_bytes, answer }).await
+        self.ask(|answer| Request::Read {
+            cursor,
+            max_bytes,
+            answer,
+        })
+        .await
     }
 
     pub async fn interrupt(&self) -> Result<(), Error> {
@@ -165,7 +183,10 @@ impl Session {
         request: impl FnOnce(oneshot::Sender<Result<T, Error>>) -> Request,
     ) -> Result<T, Error> {
         let (answer, answered) = oneshot::channel();
-        self.requests.send(request(answer)).await.map_err(|_| Error::Closed)?;
+        self.requests
+            .send(request(answer))
+            .await
+            .map_err(|_| Error::Closed)?;
         answered.await.unwrap_or(Err(Error::Closed))
     }
 }
@@ -179,19 +200,26 @@ impl Life {
         let (mut server, mut terminal) = (None, None);
         let serving = async {
             let (turn, tmux) = (STARTS.acquire().await, home.command(&home.programs.tmux));
-            let server = server.insert(Server::start(tmux, &home.socket(), &home.path("tmux.conf")).await?);
+            let server =
+                server.insert(Server::start(tmux, &home.socket(), &home.path("tmux.conf")).await?);
             let pane = Pane::open(&home, &self.spec, server.pid, self.recording.clone()).await?;
             drop(turn);
-            let started =
-                Terminal::start(pane, home.clone(), Judge { use_syscalls }, self.spec.folds_heredocs);
+            let started = Terminal::start(
+                pane,
+                home.clone(),
+                Judge { use_syscalls },
+                self.spec.folds_heredocs,
+            );
             let terminal = terminal.insert(started.await?);
             self.opened.send_replace(Some(Ok(())));
             terminal.run(&mut self.requests).await
         };
-        let served: io::Result<()> = tokio::select! { served = serving => served, () = end => Ok(()) };
+        let served: io::Result<()> =
+            tokio::select! { served = serving => served, () = end => Ok(()) };
         if let Err(error) = served {
             tracing::warn!(%error, "a session ended by itself");
-            self.opened.send_modify(|opened| _ = opened.get_or_insert(Err(error.into())));
+            self.opened
+                .send_modify(|opened| _ = opened.get_or_insert(Err(error.into())));
         }
         if let Some(server) = server {
             if let Some(terminal) = &terminal {

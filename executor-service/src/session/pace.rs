@@ -25,14 +25,25 @@ pub struct Pace {
 impl Pace {
     pub fn new() -> Self {
         let now = Instant::now();
-        Self { next_look: now, last_look: now, stirred: now, bytes: 0, prompts: 0, quick_looks: 0 }
+        Self {
+            next_look: now,
+            last_look: now,
+            stirred: now,
+            bytes: 0,
+            prompts: 0,
+            quick_looks: 0,
+        }
     }
 
     pub fn note_output(&mut self, bytes: u64, prompts: u64, is_typing: bool) {
         if std::mem::replace(&mut self.bytes, bytes) != bytes {
             self.stirred = Instant::now();
             // Typing does not wait for a pause, which a job in the background may never make.
-            let latest = if is_typing { self.next_look } else { self.last_look + LATEST };
+            let latest = if is_typing {
+                self.next_look
+            } else {
+                self.last_look + LATEST
+            };
             self.next_look = latest.min(self.stirred + SOONEST);
         }
         if std::mem::replace(&mut self.prompts, prompts) != prompts {

@@ -37,7 +37,8 @@ impl Link {
             Message::Output(_, bytes) => {
                 self.bytes_seen += bytes.len() as u64;
                 self.emulator.feed(bytes);
-                self.recording.send_modify(|recording| recording.push(bytes));
+                self.recording
+                    .send_modify(|recording| recording.push(bytes));
             }
             Message::Reply(reply) => self.replies.push_back(reply),
         });
@@ -50,7 +51,10 @@ impl Link {
         while self.replies.len() < commands.len() {
             self.listen().await?;
         }
-        let last = self.replies.drain(..).try_fold(String::new(), |_, reply| reply);
+        let last = self
+            .replies
+            .drain(..)
+            .try_fold(String::new(), |_, reply| reply);
         last.map_err(|complaint| io::Error::other(format!("tmux: {}", complaint.trim())))
     }
 
@@ -66,7 +70,11 @@ impl Link {
         while quiet_trips < 2 && self.bytes_seen < end {
             let before = self.bytes_seen;
             self.round_trip().await?;
-            quiet_trips = if self.bytes_seen == before { quiet_trips + 1 } else { 0 };
+            quiet_trips = if self.bytes_seen == before {
+                quiet_trips + 1
+            } else {
+                0
+            };
         }
         Ok(())
     }
@@ -74,8 +82,13 @@ impl Link {
     /// Follows the pane that was just made, and returns its first process and its tty.
     async fn follow_new_pane(&mut self, (columns, rows): (usize, usize)) -> io::Result<(i32, Tty)> {
         let describe = commands::print("#{pane_id} #{pane_pid} #{pane_tty}");
-        let answer = self.call(&[commands::fix_size(columns, rows), describe]).await?;
-        let [pane, pid, tty] = answer.trim_start_matches('%').split_whitespace().collect::<Vec<_>>()[..]
+        let answer = self
+            .call(&[commands::fix_size(columns, rows), describe])
+            .await?;
+        let [pane, pid, tty] = answer
+            .trim_start_matches('%')
+            .split_whitespace()
+            .collect::<Vec<_>>()[..]
         else {
             return Err(io::Error::other("tmux did not describe its pane"));
         };
@@ -102,7 +115,8 @@ impl Pane {
     ) -> io::Result<Self> {
         let session = commands::new_session(spec.columns, spec.rows, home.pane_program());
         let mut link = Link {
-            client: Client::start(home.command(&home.programs.tmux), &home.socket(), &session).await?,
+            client: Client::start(home.command(&home.programs.tmux), &home.socket(), &session)
+                .await?,
             replies: VecDeque::new(),
             recording,
             pane: 0,
@@ -111,11 +125,22 @@ impl Pane {
             bytes_seen: 0,
         };
         // tmux reads a control client's input even before it has run the command that the client came with.
-        while link.call(&[commands::print("#{pane_pid}")]).await?.trim().is_empty() {}
+        while link
+            .call(&[commands::print("#{pane_pid}")])
+            .await?
+            .trim()
+            .is_empty()
+        {}
         link.call(&[commands::exit_when_detached()]).await?;
         let size = (spec.columns, spec.rows);
         let (pid, tty) = link.follow_new_pane(size).await?;
-        Ok(Self { link, server, size, pid, tty })
+        Ok(Self {
+            link,
+            server,
+            size,
+            pid,
+            tty,
+        })
     }
 
     /// Waits for tmux to say something, or for the pane to die. Cancelling this loses nothing.
@@ -145,7 +170,9 @@ impl Pane {
         self.link.round_trip().await?;
         self.link.emulator.reset();
         self.link.awaits_pane = true;
-        self.link.call(&[commands::replace_window(home.pane_program())]).await?;
+        self.link
+            .call(&[commands::replace_window(home.pane_program())])
+            .await?;
         (self.pid, self.tty) = self.link.follow_new_pane(self.size).await?;
         Ok(())
     }

@@ -58,7 +58,9 @@ impl Judge {
         let tree = pane.processes();
         let foreground = tree.foreground(pane.pid);
         let asleep = foreground.iter().all(|process| process.state == 'S');
-        let leader = foreground.iter().min_by_key(|process| (process.pid != process.group, process.pid));
+        let leader = foreground
+            .iter()
+            .min_by_key(|process| (process.pid != process.group, process.pid));
         let evidence = match (drained, self.use_syscalls) {
             (false, _) => Evidence::Busy,
             (true, true) => examine(&tree, &foreground, &pane.tty, horizon),
@@ -68,17 +70,27 @@ impl Judge {
             (Evidence::Withheld, [shell])
                 if asleep && prompts(pane, shell) && !pane.tty.modes().canonical =>
             {
-                Evidence::Reading { program: shell.name.clone(), turns: Vec::new() }
+                Evidence::Reading {
+                    program: shell.name.clone(),
+                    turns: Vec::new(),
+                }
             }
             (evidence, _) => evidence,
         };
-        Look { leader: leader.map(|leader| (*leader).clone()), evidence, asleep, tree }
+        Look {
+            leader: leader.map(|leader| (*leader).clone()),
+            evidence,
+            asleep,
+            tree,
+        }
     }
 
     /// Takes a look, and says whether the terminal provably wants input.
     pub async fn prove(self, pane: &mut Pane, horizon: Duration) -> io::Result<(Look, bool)> {
         let first = self.look(pane, horizon);
-        let Evidence::Reading { turns, .. } = &first.evidence else { return Ok((first, false)) };
+        let Evidence::Reading { turns, .. } = &first.evidence else {
+            return Ok((first, false));
+        };
         let before = pane.link.bytes_seen;
         pane.link.drain(PTY_BYTES).await?;
         let second = self.look(pane, horizon);
@@ -96,24 +108,39 @@ fn prompts(pane: &Pane, process: &Process) -> bool {
 
 impl Look {
     pub fn state(&self, pane: &Pane, busy_for: Duration) -> State {
-        let Evidence::Reading { program, .. } = &self.evidence else { return self.running(pane, busy_for) };
-        let is_shell = self.leader.as_ref().is_some_and(|leader| prompts(pane, leader));
+        let Evidence::Reading { program, .. } = &self.evidence else {
+            return self.running(pane, busy_for);
+        };
+        let is_shell = self
+            .leader
+            .as_ref()
+            .is_some_and(|leader| prompts(pane, leader));
         match pane.link.emulator.mark() {
-            Some(Mark::Prompt { exit_code, .. }) if is_shell => {
-                State::AtPrompt { exit_code: Some(exit_code) }
-            }
-            _ => State::WaitingForInput { program: program.clone(), unfinished_command: is_shell },
+            Some(Mark::Prompt { exit_code, .. }) if is_shell => State::AtPrompt {
+                exit_code: Some(exit_code),
+            },
+            _ => State::WaitingForInput {
+                program: program.clone(),
+                unfinished_command: is_shell,
+            },
         }
     }
 
     /// `busy_for` bounds the age of a command that no mark announced, as in a REPL or a nested shell.
     pub fn running(&self, pane: &Pane, busy_for: Duration) -> State {
         // For a moment after a command ends, the foreground is empty.
-        let program = self.leader.as_ref().map_or("bash", |leader| &leader.name).to_owned();
+        let program = self
+            .leader
+            .as_ref()
+            .map_or("bash", |leader| &leader.name)
+            .to_owned();
         let age = match pane.link.emulator.mark() {
             Some(Mark::CommandBegan(at)) => at.elapsed(),
             _ => self.leader.as_ref().map_or(Duration::ZERO, Process::age),
         };
-        State::Running { program, elapsed: age.min(busy_for) }
+        State::Running {
+            program,
+            elapsed: age.min(busy_for),
+        }
     }
 }

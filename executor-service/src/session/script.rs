@@ -53,7 +53,10 @@ impl Scripts {
     ) -> Result<Finished, Error> {
         let running = {
             let mut by_request = self.by_request.lock();
-            match by_request.get(&request_id).filter(|_| !request_id.is_empty()) {
+            match by_request
+                .get(&request_id)
+                .filter(|_| !request_id.is_empty())
+            {
                 Some(running) => running.clone(),
                 None => {
                     let running = self.start(home, script, timeout)?;
@@ -69,31 +72,51 @@ impl Scripts {
         // A file, not a pipe: a server that the script starts may go on writing to it.
         let mut log = tempfile::tempfile()?;
         let mut command = home.command(&home.programs.bash);
-        command.args(["-c", MINDER]).arg(&home.programs.bash).arg(script).kill_on_drop(false);
+        command
+            .args(["-c", MINDER])
+            .arg(&home.programs.bash)
+            .arg(script)
+            .kill_on_drop(false);
         spawning::host_commands(&mut command, None);
-        let mut minder =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.try_clone()?).spawn()?;
-        let (pid, report) =
-            (spawning::pid_of(&minder)?, minder.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?);
+        let mut minder = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(log.try_clone()?)
+            .spawn()?;
+        let (pid, report) = (
+            spawning::pid_of(&minder)?,
+            minder.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?,
+        );
         let minders = self.minders.clone();
         minders.lock().insert(pid, minder);
         let running = tokio::spawn(async move {
             let mut line = String::new();
-            if tokio::time::timeout(timeout, BufReader::new(report).read_line(&mut line)).await.is_err() {
-                Tree::below(pid).processes.iter().for_each(|process| process.signal(Signal::KILL));
+            if tokio::time::timeout(timeout, BufReader::new(report).read_line(&mut line))
+                .await
+                .is_err()
+            {
+                Tree::below(pid)
+                    .processes
+                    .iter()
+                    .for_each(|process| process.signal(Signal::KILL));
             }
             if Tree::below(pid).processes.is_empty() {
                 minders.lock().remove(&pid);
             }
             let mut output = Vec::new();
-            log.seek(SeekFrom::Start(log.metadata()?.len().saturating_sub(KEPT_OUTPUT_BYTES)))?;
+            log.seek(SeekFrom::Start(
+                log.metadata()?.len().saturating_sub(KEPT_OUTPUT_BYTES),
+            ))?;
             log.take(KEPT_OUTPUT_BYTES).read_to_end(&mut output)?;
             Ok(Finished {
                 exit_code: line.trim().parse().ok(),
                 output: String::from_utf8_lossy(&output).into(),
             })
         });
-        Ok(running.map(|joined| joined.map_err(io::Error::other)?).boxed().shared())
+        Ok(running
+            .map(|joined| joined.map_err(io::Error::other)?)
+            .boxed()
+            .shared())
     }
 
     /// The processes below which the scripts' own live.

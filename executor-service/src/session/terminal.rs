@@ -35,7 +35,11 @@ const MAX_HELD_BYTES: usize = 4 * MAX_KEYSTROKE_BYTES;
 
 pub enum Request {
     Send(SendKeys, Answer),
-    Read { cursor: u64, max_bytes: usize, answer: oneshot::Sender<Result<Output, Error>> },
+    Read {
+        cursor: u64,
+        max_bytes: usize,
+        answer: oneshot::Sender<Result<Output, Error>>,
+    },
     Interrupt(oneshot::Sender<Result<(), Error>>),
     LastSequence(oneshot::Sender<Result<u64, Error>>),
 }
@@ -63,7 +67,12 @@ pub struct Terminal {
 
 impl Terminal {
     /// Returns once the shell is at its first prompt.
-    pub async fn start(pane: Pane, home: Arc<Home>, judge: Judge, folds_heredocs: bool) -> io::Result<Self> {
+    pub async fn start(
+        pane: Pane,
+        home: Arc<Home>,
+        judge: Judge,
+        folds_heredocs: bool,
+    ) -> io::Result<Self> {
         let mut terminal = Self {
             pane,
             home,
@@ -87,10 +96,17 @@ impl Terminal {
         let began = Instant::now();
         while began.elapsed() < START_TIMEOUT {
             if self.pane.shell_exit().is_some() {
-                return Err(io::Error::other("the shell exited as it started; check its start-up files"));
+                return Err(io::Error::other(
+                    "the shell exited as it started; check its start-up files",
+                ));
             }
-            self.pace.note_output(self.pane.link.bytes_seen, self.pane.link.emulator.prompts(), false);
-            let may_be_ready = self.pane.link.emulator.mark().is_some() || began.elapsed() > MARK_TIMEOUT;
+            self.pace.note_output(
+                self.pane.link.bytes_seen,
+                self.pane.link.emulator.prompts(),
+                false,
+            );
+            let may_be_ready =
+                self.pane.link.emulator.mark().is_some() || began.elapsed() > MARK_TIMEOUT;
             if self.pace.take_look() && may_be_ready && self.prove(Duration::ZERO).await?.1 {
                 break;
             }
@@ -111,7 +127,13 @@ impl Terminal {
     pub async fn run(&mut self, requests: &mut mpsc::Receiver<Request>) -> io::Result<()> {
         loop {
             let next_look = self.is_watchful().then_some(self.pace.next_look);
-            let alarm = self.wait.as_ref().map(Wait::next_check).into_iter().chain(next_look).min();
+            let alarm = self
+                .wait
+                .as_ref()
+                .map(Wait::next_check)
+                .into_iter()
+                .chain(next_look)
+                .min();
             tokio::select! {
                 heard = self.pane.listen() => heard?,
                 Some(request) = requests.recv() => self.serve(request).await?,
@@ -130,12 +152,15 @@ impl Terminal {
         // A caller that has gone needs no answer.
         match request {
             Request::Send(keys, answer) => self.send(keys, answer).await?,
-            Request::Read { cursor, max_bytes, answer } => {
-                drop(answer.send(self.read(cursor, max_bytes).await?))
-            }
+            Request::Read {
+                cursor,
+                max_bytes,
+                answer,
+            } => drop(answer.send(self.read(cursor, max_bytes).await?)),
             Request::LastSequence(answer) => drop(answer.send(Ok(self.last_sequence()))),
             Request::Interrupt(answer) => {
-                let is_idle = matches!(self.state().await?, State::AtPrompt { .. }) && self.typist.is_done();
+                let is_idle =
+                    matches!(self.state().await?, State::AtPrompt { .. }) && self.typist.is_done();
                 self.end_wait(None).await?;
                 if !is_idle {
                     self.begin_typing(&Keys::Byte(0x03));
@@ -149,18 +174,36 @@ impl Terminal {
 
     fn last_sequence(&self) -> u64 {
         let answered = self.results.back().map(|(sequence, _)| *sequence);
-        self.wait.as_ref().map(|wait| wait.sequence).or(answered).unwrap_or(0)
+        self.wait
+            .as_ref()
+            .map(|wait| wait.sequence)
+            .or(answered)
+            .unwrap_or(0)
     }
 
     async fn send(&mut self, keys: SendKeys, answer: Answer) -> io::Result<()> {
-        if let Some(wait) = self.wait.as_mut().filter(|wait| wait.sequence == keys.sequence) {
+        if let Some(wait) = self
+            .wait
+            .as_mut()
+            .filter(|wait| wait.sequence == keys.sequence)
+        {
             wait.answers.push(answer);
             return Ok(());
         }
         let last = self.last_sequence();
         if keys.sequence <= last {
-            let known = self.results.iter().rev().find(|(sequence, _)| *sequence == keys.sequence);
-            drop(answer.send(known.map(|(_, sent)| sent.clone()).ok_or(Error::StaleSequence { last })));
+            let known = self
+                .results
+                .iter()
+                .rev()
+                .find(|(sequence, _)| *sequence == keys.sequence);
+            drop(
+                answer.send(
+                    known
+                        .map(|(_, sent)| sent.clone())
+                        .ok_or(Error::StaleSequence { last }),
+                ),
+            );
             return Ok(());
         } else if self.typist.held_bytes() + keys.keystrokes.len() > MAX_HELD_BYTES {
             drop(answer.send(Err(Error::TooMuchTypedAhead(MAX_HELD_BYTES))));
@@ -204,15 +247,32 @@ impl Terminal {
             return self.replace_shell(exit_code).await.map(|()| true);
         }
         let heard = self.pane.link.bytes_seen;
-        self.pace.note_output(heard, self.pane.link.emulator.prompts(), !self.typist.is_done());
+        self.pace.note_output(
+            heard,
+            self.pane.link.emulator.prompts(),
+            !self.typist.is_done(),
+        );
         if self.is_watchful() && self.pace.take_look() {
-            if self.typist.is_done() { self.try_to_end_early().await? } else { self.type_more().await? }
+            if self.typist.is_done() {
+                self.try_to_end_early().await?
+            } else {
+                self.type_more().await?
+            }
         }
-        if let Some(wait) = self.wait.as_ref().filter(|wait| wait.next_check() <= Instant::now()) {
+        if let Some(wait) = self
+            .wait
+            .as_ref()
+            .filter(|wait| wait.next_check() <= Instant::now())
+        {
             let (is_over, state) = (wait.deadline <= Instant::now(), self.state().await?);
             if self.pane.shell_exit().is_some() {
                 return Ok(true);
-            } else if is_over || self.wait.as_mut().is_some_and(|wait| wait.is_overrun_by(&state)) {
+            } else if is_over
+                || self
+                    .wait
+                    .as_mut()
+                    .is_some_and(|wait| wait.is_overrun_by(&state))
+            {
                 self.end_wait(Some(state)).await?;
             }
         }
@@ -227,17 +287,24 @@ impl Terminal {
     async fn type_more(&mut self) -> io::Result<()> {
         if self.typist.type_next(&mut self.pane, self.judge).await? {
             self.pace.note_typing();
-            self.wait.iter_mut().for_each(|wait| wait.note_typing(!self.typist.is_done()));
+            self.wait
+                .iter_mut()
+                .for_each(|wait| wait.note_typing(!self.typist.is_done()));
         }
         Ok(())
     }
 
     async fn try_to_end_early(&mut self) -> io::Result<()> {
-        let (look, proved) = self.prove(self.wait.as_ref().map_or(Duration::MAX, Wait::time_left)).await?;
+        let (look, proved) = self
+            .prove(self.wait.as_ref().map_or(Duration::MAX, Wait::time_left))
+            .await?;
         if proved && look.tree.has_new_background(self.pane.pid, &self.known) {
-            self.wait.iter_mut().for_each(|wait| wait.may_end_early = false);
+            self.wait
+                .iter_mut()
+                .for_each(|wait| wait.may_end_early = false);
         } else if proved {
-            self.end_wait(Some(look.state(&self.pane, Duration::ZERO))).await?;
+            self.end_wait(Some(look.state(&self.pane, Duration::ZERO)))
+                .await?;
         } else if self.pace.is_hurried() {
             // The shortest pause there is, and one that lets the shell run.
             self.pane.link.round_trip().await?;
@@ -260,7 +327,10 @@ impl Terminal {
 
     /// The best account of the terminal now. Nothing is cut short by it, so it needs no proof.
     async fn state(&mut self) -> io::Result<State> {
-        if let Some((state, _)) = self.proved.as_ref().filter(|(_, seen)| *seen == self.pane.link.bytes_seen)
+        if let Some((state, _)) = self
+            .proved
+            .as_ref()
+            .filter(|(_, seen)| *seen == self.pane.link.bytes_seen)
         {
             return Ok(state.clone());
         }
@@ -269,7 +339,9 @@ impl Terminal {
         if !matches!(look.evidence, Evidence::Reading { .. }) {
             self.pane.link.round_trip().await?;
         }
-        let busy_for = self.busy_since.map_or(Duration::ZERO, |since| since.elapsed());
+        let busy_for = self
+            .busy_since
+            .map_or(Duration::ZERO, |since| since.elapsed());
         Ok(if self.typist.is_done() {
             look.state(&self.pane, busy_for)
         } else {
@@ -279,7 +351,9 @@ impl Terminal {
 
     /// Answers everyone who waits, with `state` or else the present one.
     async fn end_wait(&mut self, state: Option<State>) -> io::Result<()> {
-        let Some(wait) = self.wait.take() else { return Ok(()) };
+        let Some(wait) = self.wait.take() else {
+            return Ok(());
+        };
         let mut state = match state {
             Some(state) => state,
             None => self.state().await?,
@@ -304,7 +378,11 @@ impl Terminal {
         (self.typist, self.busy_since, self.proved) = Default::default();
         self.pane.replace_shell(&self.home).await?;
         self.await_first_prompt().await?;
-        self.pane.link.emulator.transcript().note_shell_exit(exit_code);
+        self.pane
+            .link
+            .emulator
+            .transcript()
+            .note_shell_exit(exit_code);
         self.unreported_exit = self.wait.is_none().then_some(exit_code);
         self.end_wait(Some(State::ShellExited { exit_code })).await
     }
@@ -328,12 +406,29 @@ impl Terminal {
         }
         let mut screen = None;
         if emulator.is_full_screen() || unread.text.is_empty() {
-            let rows = self.pane.link.call(&[commands::capture_screen(self.pane.link.pane)]).await?;
-            let rows = self.pane.link.emulator.transcript().hide_secret(rows.trim_end());
+            let rows = self
+                .pane
+                .link
+                .call(&[commands::capture_screen(self.pane.link.pane)])
+                .await?;
+            let rows = self
+                .pane
+                .link
+                .emulator
+                .transcript()
+                .hide_secret(rows.trim_end());
             screen = Some(Excerpt::from(rows.as_str()).cut(max_bytes).0);
         }
-        let room = max_bytes.saturating_sub(screen.as_ref().map_or(0, String::len)).max(max_bytes / 4);
+        let room = max_bytes
+            .saturating_sub(screen.as_ref().map_or(0, String::len))
+            .max(max_bytes / 4);
         let (text, omitted_bytes) = unread.text.cut(room);
-        Ok(Ok(Output { text, omitted_bytes, next_cursor: unread.next_cursor, screen, state }))
+        Ok(Ok(Output {
+            text,
+            omitted_bytes,
+            next_cursor: unread.next_cursor,
+            screen,
+            state,
+        }))
     }
 }

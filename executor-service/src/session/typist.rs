@@ -99,7 +99,9 @@ impl Typist {
                 self.open_line = None;
                 return self.send(pane, &[press]).await;
             }
-            Some(Stroke::Text(text, typed)) => (next_piece(&text[*typed..]).to_owned(), *typed == 0),
+            Some(Stroke::Text(text, typed)) => {
+                (next_piece(&text[*typed..]).to_owned(), *typed == 0)
+            }
         };
         let may_go = match is_first {
             _ if is_signal_key(&piece) => true,
@@ -110,7 +112,9 @@ impl Typist {
         if !may_go {
             return Ok(false);
         }
-        if modes.canonical && self.line_in_tty + piece.find(['\n', '\r']).unwrap_or(piece.len()) > TTY_BYTES {
+        if modes.canonical
+            && self.line_in_tty + piece.find(['\n', '\r']).unwrap_or(piece.len()) > TTY_BYTES
+        {
             let is_read = match judge.look(pane, Duration::ZERO).evidence {
                 Evidence::Reading { .. } => true,
                 Evidence::Withheld => waited >= LONG_PATIENCE,
@@ -120,7 +124,12 @@ impl Typist {
                 return Ok(false);
             }
             self.line_in_tty = 0;
-            return self.send(pane, &commands::write(pane.link.pane, &modes.end_of_file.to_string())).await;
+            return self
+                .send(
+                    pane,
+                    &commands::write(pane.link.pane, &modes.end_of_file.to_string()),
+                )
+                .await;
         }
         let mut text = self.wipe_answers(pane, judge, &modes);
         let has_tabs = piece.len() > 1 && piece.contains('\t');
@@ -132,23 +141,32 @@ impl Typist {
             text += &piece;
         }
         self.advance(&piece);
-        self.send(pane, &commands::write(pane.link.pane, &text)).await
+        self.send(pane, &commands::write(pane.link.pane, &text))
+            .await
     }
 
     /// tmux answers a query, such as `ESC [ c`, as if the answer were typed. If the asker did not read it,
     /// it now sits on the input line; these keys erase the line and put back our own part of it.
     fn wipe_answers(&self, pane: &mut Pane, judge: Judge, modes: &Modes) -> String {
         let emulator = &mut pane.link.emulator;
-        let own_part = if self.last_typed.is_none() { Some("") } else { self.open_line.as_deref() };
-        let Some(own_part) = own_part.filter(|_| emulator.take_queried() && !emulator.is_full_screen())
+        let own_part = if self.last_typed.is_none() {
+            Some("")
+        } else {
+            self.open_line.as_deref()
+        };
+        let Some(own_part) =
+            own_part.filter(|_| emulator.take_queried() && !emulator.is_full_screen())
         else {
             return String::new();
         };
-        let shows_answer =
-            matches!(emulator.cursor_row().as_bytes(), [.., b'0'..=b'9', b'c' | b'R' | b'n' | b't']);
+        let shows_answer = matches!(
+            emulator.cursor_row().as_bytes(),
+            [.., b'0'..=b'9', b'c' | b'R' | b'n' | b't']
+        );
         if modes.canonical {
             format!("{}{own_part}", modes.kill)
-        } else if modes.line_editor && (shows_answer || is_shell(&judge.look(pane, Duration::ZERO))) {
+        } else if modes.line_editor && (shows_answer || is_shell(&judge.look(pane, Duration::ZERO)))
+        {
             format!("{ABORT}{}{own_part}", modes.kill)
         } else {
             String::new()
@@ -164,9 +182,13 @@ impl Typist {
             None => piece,
         };
         self.line_in_tty += rest.len();
-        let line =
-            self.open_line.take().or(self.last_typed.is_none().then(String::new)).map(|line| line + rest);
-        self.open_line = line.filter(|line| line.len() < PIECE_BYTES && !line.contains(char::is_control));
+        let line = self
+            .open_line
+            .take()
+            .or(self.last_typed.is_none().then(String::new))
+            .map(|line| line + rest);
+        self.open_line =
+            line.filter(|line| line.len() < PIECE_BYTES && !line.contains(char::is_control));
         if let Some(Stroke::Text(text, typed)) = self.held.front_mut() {
             *typed += piece.len();
             if *typed == text.len() {
@@ -206,13 +228,19 @@ fn is_ready_for_more(look: &Look, waited: Duration) -> bool {
 }
 
 fn is_shell(look: &Look) -> bool {
-    look.leader.as_ref().is_some_and(|leader| SHELLS.contains(&&*leader.name))
+    look.leader
+        .as_ref()
+        .is_some_and(|leader| SHELLS.contains(&&*leader.name))
 }
 
 /// Whole lines where there are any. A C-d begins a piece: it ends a program's input only if it arrives once
 /// that program, not the shell, has the tty.
 fn next_piece(text: &str) -> &str {
-    let end_of_file = text.bytes().take(PIECE_BYTES).skip(1).position(|byte| byte == 0x04);
+    let end_of_file = text
+        .bytes()
+        .take(PIECE_BYTES)
+        .skip(1)
+        .position(|byte| byte == 0x04);
     let text = end_of_file.map_or(text, |index| &text[..=index]);
     if text.len() <= PIECE_BYTES {
         return text;

@@ -39,13 +39,16 @@ impl Wait {
             began,
             latest_deadline: began + keys.duration + TYPING_ALLOWANCE,
             // Keys get a moment to take effect: they may be the C-c that ends the command.
-            command_limit: keys.max_command_time.map(|limit| (limit, began + limit.min(TYPING_PAUSE))),
+            command_limit: keys
+                .max_command_time
+                .map(|limit| (limit, began + limit.min(TYPING_PAUSE))),
         }
     }
 
     /// When one of its clocks next needs to be read.
     pub fn next_check(&self) -> Instant {
-        self.command_limit.map_or(self.deadline, |(_, at)| at.min(self.deadline))
+        self.command_limit
+            .map_or(self.deadline, |(_, at)| at.min(self.deadline))
     }
 
     pub fn time_left(&self) -> Duration {
@@ -54,13 +57,18 @@ impl Wait {
 
     pub fn note_typing(&mut self, more_to_type: bool) {
         if more_to_type {
-            self.deadline = self.deadline.max(Instant::now() + TYPING_PAUSE).min(self.latest_deadline);
+            self.deadline = self
+                .deadline
+                .max(Instant::now() + TYPING_PAUSE)
+                .min(self.latest_deadline);
         }
     }
 
     /// Whether the foreground command is past its limit. If not, the next check is when it could be.
     pub fn is_overrun_by(&mut self, state: &State) -> bool {
-        let Some((limit, check_at)) = &mut self.command_limit else { return false };
+        let Some((limit, check_at)) = &mut self.command_limit else {
+            return false;
+        };
         let left = match state {
             State::Running { elapsed, .. } => limit.saturating_sub(*elapsed),
             _ => (*limit).max(TYPING_PAUSE),
@@ -70,7 +78,11 @@ impl Wait {
     }
 
     pub fn answer(self, state: State) -> (u64, Sent) {
-        let sent = Sent { state, typed: self.typed, waited: self.began.elapsed() };
+        let sent = Sent {
+            state,
+            typed: self.typed,
+            waited: self.began.elapsed(),
+        };
         for answer in self.answers {
             let _ = answer.send(Ok(sent.clone()));
         }

@@ -1,8 +1,8 @@
 //! The few tmux commands that a session needs. One that takes no pane addresses the newest.
 
 use tmux_interface::{
-    CapturePane, DisplayMessage, NewSession, NewWindow, PasteBuffer, ResizeWindow, SendKeys, SetBuffer,
-    SetOption, TmuxCommand,
+    CapturePane, DisplayMessage, NewSession, NewWindow, PasteBuffer, ResizeWindow, SendKeys,
+    SetBuffer, SetOption, TmuxCommand,
 };
 
 pub type Command = TmuxCommand<'static>;
@@ -20,7 +20,10 @@ fn target(pane: u32) -> String {
 }
 
 pub fn new_session(columns: usize, rows: usize, program: Vec<String>) -> Command {
-    with_arguments(NewSession::new().width(columns).height(rows).build(), program)
+    with_arguments(
+        NewSession::new().width(columns).height(rows).build(),
+        program,
+    )
 }
 
 /// A new pane, on a new tty, in place of the old one.
@@ -35,7 +38,11 @@ pub fn fix_size(columns: usize, rows: usize) -> Command {
 
 /// Ends the server when the control client goes, as it does when the executor is killed.
 pub fn exit_when_detached() -> Command {
-    SetOption::new().server().option("exit-unattached").value("on").build()
+    SetOption::new()
+        .server()
+        .option("exit-unattached")
+        .value("on")
+        .build()
 }
 
 pub fn print(format: &'static str) -> Command {
@@ -48,18 +55,26 @@ pub fn nothing() -> Command {
 }
 
 pub fn capture_screen(pane: u32) -> Command {
-    CapturePane::new().target_pane(target(pane)).stdout().build()
+    CapturePane::new()
+        .target_pane(target(pane))
+        .stdout()
+        .build()
 }
 
 pub fn press(pane: u32, key: &str) -> Command {
-    with_arguments(SendKeys::new().target_pane(target(pane)).build(), [key.to_owned()])
+    with_arguments(
+        SendKeys::new().target_pane(target(pane)).build(),
+        [key.to_owned()],
+    )
 }
 
 /// Writes `text` to the tty byte for byte. `send-keys` would read some text as keys or syntax, and a
 /// buffer cannot hold every control character, so each takes what it is exact for.
 pub fn write(pane: u32, text: &str) -> Vec<Command> {
     let is_control = |byte: &u8| byte.is_ascii_control() && !b"\n\t".contains(byte);
-    let runs = text.as_bytes().chunk_by(|a, b| is_control(a) == is_control(b));
+    let runs = text
+        .as_bytes()
+        .chunk_by(|a, b| is_control(a) == is_control(b));
     runs.flat_map(|run| {
         if run.iter().any(is_control) {
             vec![with_arguments(

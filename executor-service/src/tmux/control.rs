@@ -49,7 +49,11 @@ impl Parser {
             } else if guard.ends_with(b" 1") {
                 // The last field is 1 for the commands that this client wrote.
                 let text = String::from_utf8_lossy(&text).into_owned();
-                emit(Message::Reply(if ends(b"%end ") { Ok(text) } else { Err(text) }));
+                emit(Message::Reply(if ends(b"%end ") {
+                    Ok(text)
+                } else {
+                    Err(text)
+                }));
             }
         } else if let Some((pane, text)) = output_line(line) {
             unescape(text, &mut self.unescaped);
@@ -63,7 +67,10 @@ impl Parser {
 fn output_line(line: &[u8]) -> Option<(u32, &[u8])> {
     let rest = line.strip_prefix(b"%output %")?;
     let space = memchr::memchr(b' ', rest)?;
-    Some((str::from_utf8(&rest[..space]).ok()?.parse().ok()?, &rest[space + 1..]))
+    Some((
+        str::from_utf8(&rest[..space]).ok()?.parse().ok()?,
+        &rest[space + 1..],
+    ))
 }
 
 /// tmux writes control characters and the backslash as `\ooo`.
@@ -71,7 +78,13 @@ fn unescape(mut text: &[u8], bytes: &mut Vec<u8>) {
     bytes.clear();
     loop {
         text = match text {
-            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', rest @ ..] => {
+            [
+                b'\\',
+                a @ b'0'..=b'3',
+                b @ b'0'..=b'7',
+                c @ b'0'..=b'7',
+                rest @ ..,
+            ] => {
                 bytes.push(((a - b'0') << 6) | ((b - b'0') << 3) | (c - b'0'));
                 rest
             }
@@ -126,12 +139,25 @@ mod tests {
                 wire.extend(b"\n%sessions-changed\n");
                 heard.output.extend(bytes);
             } else {
-                let lines = ["%end 1 1 1\n", "%output %0 x\n", "漢字\n", "\n", "%begin 2 2 1\n", "%exit\n"];
-                let text: String = (0..rng.usize(..4)).map(|_| rng.choice(lines).unwrap()).collect();
+                let lines = [
+                    "%end 1 1 1\n",
+                    "%output %0 x\n",
+                    "漢字\n",
+                    "\n",
+                    "%begin 2 2 1\n",
+                    "%exit\n",
+                ];
+                let text: String = (0..rng.usize(..4))
+                    .map(|_| rng.choice(lines).unwrap())
+                    .collect();
                 let (ok, ours) = (rng.bool(), rng.u8(0..2));
                 let end = if ok { "end" } else { "error" };
-                wire.extend(format!("%begin 99 {number} {ours}\n{text}%{end} 99 {number} {ours}\n").bytes());
-                heard.replies.extend((ours == 1).then_some(if ok { Ok(text) } else { Err(text) }));
+                wire.extend(
+                    format!("%begin 99 {number} {ours}\n{text}%{end} 99 {number} {ours}\n").bytes(),
+                );
+                heard
+                    .replies
+                    .extend((ours == 1).then_some(if ok { Ok(text) } else { Err(text) }));
             }
         }
         (wire, heard)
@@ -142,7 +168,8 @@ mod tests {
         for seed in 0..2000 {
             let mut rng = fastrand::Rng::with_seed(seed);
             let (wire, expected) = conversation(&mut rng);
-            let (mut parser, mut heard, mut rest) = (Parser::default(), Heard::default(), &wire[..]);
+            let (mut parser, mut heard, mut rest) =
+                (Parser::default(), Heard::default(), &wire[..]);
             while !rest.is_empty() {
                 let longest = rng.choice([1, 7, 500]).unwrap();
                 let (chunk, after) = rest.split_at(rng.usize(1..=longest).min(rest.len()));
