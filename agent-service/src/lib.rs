@@ -5,19 +5,13 @@
 
 mod api;
 mod driver;
-mod export;
 mod journal;
 mod metrics;
 mod model;
 mod overview;
-mod policy;
-mod prompt;
 mod refusal;
-mod reply;
-mod run;
 mod secrets;
 mod serve;
-mod settings;
 mod supervisor;
 mod terminal;
 
@@ -33,7 +27,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::service::{Routes, interceptor::InterceptedService};
 
 pub use self::{
-    export::recorded::{Recording, read as read_recording},
+    api::recording::{Recording, read as read_recording},
     serve::{ExecutorAccess, ServeArgs, default_state},
 };
 use self::{

@@ -13,7 +13,7 @@ use opentelemetry::{
     metrics::{Counter, Histogram, UpDownCounter},
 };
 
-use crate::{model::Usage, run::Outcome};
+use deckhand_core::{answer::Usage, outcome::Outcome};
 
 struct Instruments {
     runs: Counter<u64>,

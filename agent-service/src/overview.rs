@@ -2,16 +2,18 @@
 
 use deckhand_proto::v1;
 
-use crate::{
-    journal::Hold,
-    model::Usage,
+use crate::journal::Claim;
+use deckhand_core::{
+    answer::Usage,
+    event::rfc3339,
+    outcome::{Failure, Incomplete, Outcome, Stop},
     reply::Command,
-    run::{Failure, Incomplete, Outcome, Run, Stop, event::rfc3339},
+    run::Run,
 };
 
 const TASK_CHARACTERS: usize = 500;
 
-pub fn of(run: &Run, hold: &Hold, is_queued: bool) -> v1::Run {
+pub fn of(run: &Run, hold: &Claim, is_queued: bool) -> v1::Run {
     let (outcome, session) = (
         run.stop.as_ref().map(|stop| &stop.outcome),
         run.session.as_ref(),
@@ -34,7 +36,7 @@ pub fn of(run: &Run, hold: &Hold, is_queued: bool) -> v1::Run {
             .map(|session| session.id.clone())
             .unwrap_or_default(),
         state: state.into(),
-        run_outcome: outcome.map(v1::RunOutcome::from).unwrap_or_default().into(),
+        run_outcome: outcome.map(run_outcome).unwrap_or_default().into(),
         incomplete_reason: incomplete_reason(outcome).into(),
         failure_reason: failure_reason(outcome).into(),
         detail: run
@@ -50,8 +52,8 @@ pub fn of(run: &Run, hold: &Hold, is_queued: bool) -> v1::Run {
         } else {
             String::new()
         },
-        pending_commands: pending.iter().map(Into::into).collect(),
-        usage: Some(run.usage.into()),
+        pending_commands: pending.iter().map(command).collect(),
+        usage: Some(usage(run.usage)),
         active_seconds: run.active.as_secs_f64(),
         task: run.started.task.chars().take(TASK_CHARACTERS).collect(),
         model: run.settings().model.name.clone(),
@@ -73,7 +75,7 @@ pub fn of(run: &Run, hold: &Hold, is_queued: bool) -> v1::Run {
 pub fn stopped_unread(last: v1::Run, stop: &Stop) -> v1::Run {
     v1::Run {
         state: v1::RunState::Stopped.into(),
-        run_outcome: v1::RunOutcome::from(&stop.outcome).into(),
+        run_outcome: run_outcome(&stop.outcome).into(),
         incomplete_reason: incomplete_reason(Some(&stop.outcome)).into(),
         detail: stop.detail.clone(),
         resumable: false,
@@ -113,35 +115,29 @@ pub fn failure_reason(outcome: Option<&Outcome>) -> v1::FailureReason {
         })
 }
 
-impl From<&Outcome> for v1::RunOutcome {
-    fn from(outcome: &Outcome) -> Self {
-        match outcome {
-            Outcome::Completed => Self::Completed,
-            Outcome::Failed(_) => Self::Failed,
-            Outcome::Incomplete(_) => Self::Incomplete,
-            Outcome::AwaitingConfirm => Self::AwaitingConfirm,
-            Outcome::Cancelled { .. } => Self::Cancelled,
-        }
+pub fn run_outcome(outcome: &Outcome) -> v1::RunOutcome {
+    match outcome {
+        Outcome::Completed => v1::RunOutcome::Completed,
+        Outcome::Failed(_) => v1::RunOutcome::Failed,
+        Outcome::Incomplete(_) => v1::RunOutcome::Incomplete,
+        Outcome::AwaitingConfirm => v1::RunOutcome::AwaitingConfirm,
+        Outcome::Cancelled { .. } => v1::RunOutcome::Cancelled,
     }
 }
 
-impl From<Usage> for v1::Usage {
-    fn from(usage: Usage) -> Self {
-        Self {
-            prompt_tokens: usage.prompt,
-            completion_tokens: usage.completion,
-            cached_tokens: usage.cached,
-            cache_write_tokens: usage.cache_write,
-            cost_usd: usage.cost,
-        }
+pub fn usage(usage: Usage) -> v1::Usage {
+    v1::Usage {
+        prompt_tokens: usage.prompt,
+        completion_tokens: usage.completion,
+        cached_tokens: usage.cached,
+        cache_write_tokens: usage.cache_write,
+        cost_usd: usage.cost,
     }
 }
 
-impl From<&Command> for v1::Command {
-    fn from(command: &Command) -> Self {
-        Self {
-            keystrokes: command.keystrokes.clone(),
-            duration: command.duration,
-        }
+pub fn command(command: &Command) -> v1::Command {
+    v1::Command {
+        keystrokes: command.keystrokes.clone(),
+        duration: command.duration,
     }
 }

@@ -17,11 +17,11 @@ use crate::{
     journal::{Error, Journal, Orphan, Row},
     metrics,
     model::Models,
-    run::{
-        Incomplete, Outcome, Stop,
-        event::{Entry, Event},
-    },
     terminal::{Executors, Home},
+};
+use deckhand_core::{
+    event::{Entry, Event},
+    outcome::{Incomplete, Outcome, Stop},
 };
 
 /// How soon a cancel, an orphan or a write of another process is noticed.

@@ -2,12 +2,10 @@
 
 use deckhand_proto::v1::{self, event::Kind};
 
-use crate::{
-    overview,
-    run::{
-        Outcome, Stop,
-        event::{Entry, Event},
-    },
+use crate::overview;
+use deckhand_core::{
+    event::{Entry, Event},
+    outcome::{Outcome, Stop},
 };
 
 /// `step` counts the replies up to and with this entry. Some entries are no business of a client.
@@ -25,17 +23,22 @@ pub fn event(entry: Entry, cursor: u64, step: u32) -> Option<v1::Event> {
         Event::TerminalOpened(session) => Kind::TerminalOpened(v1::TerminalOpened {
             session_id: session.id,
         }),
-        Event::Told(note) => Kind::Note(v1::Note { text: note.text }),
+        Event::Noted(note) => Kind::Note(v1::Note { text: note.text }),
         Event::Replied(reply) => Kind::Reply(v1::Reply {
             step,
             text: reply.answer.text(),
             reasoning: reply.answer.reasoning(),
             analysis: reply.parsed.analysis.clone(),
             plan: reply.parsed.plan.clone(),
-            commands: reply.parsed.commands.iter().map(Into::into).collect(),
+            commands: reply
+                .parsed
+                .commands
+                .iter()
+                .map(overview::command)
+                .collect(),
             task_complete: reply.parsed.task_complete,
             error: reply.parsed.error.clone().unwrap_or_default(),
-            usage: Some(reply.answer.usage.into()),
+            usage: Some(overview::usage(reply.answer.usage)),
         }),
         Event::Decided { approved, by } => {
             let decision = if approved {
@@ -56,7 +59,7 @@ pub fn event(entry: Entry, cursor: u64, step: u32) -> Option<v1::Event> {
         Event::Compacted(compaction) => Kind::Compacted(v1::Compacted {
             summary: compaction.summary,
             steps: compaction.steps as u32,
-            usage: Some(compaction.usage.into()),
+            usage: Some(overview::usage(compaction.usage)),
         }),
         Event::Checked { passed, output } => Kind::Checked(v1::Checked { passed, output }),
         Event::Stopped { stop, .. } => stopped(stop),

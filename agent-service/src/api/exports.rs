@@ -9,10 +9,8 @@ use tokio::time::{Instant, sleep_until};
 use tonic::Status;
 
 use super::Service;
-use crate::{
-    export::{self, Trajectory},
-    journal::Row,
-};
+use crate::journal::Row;
+use deckhand_core::export::{self, Trajectory};
 
 /// With the time that a version takes to make and send, under a second.
 const VERSION_INTERVAL: Duration = Duration::from_millis(500);
@@ -47,6 +45,12 @@ impl Service {
         } = request;
         let format = v1::ExportFormat::try_from(format)
             .map_err(|_| Status::invalid_argument("the format is not a known one"))?;
+        let format = match format {
+            v1::ExportFormat::Unspecified | v1::ExportFormat::Atif => export::Format::Atif,
+            v1::ExportFormat::Linear => export::Format::Linear,
+            v1::ExportFormat::Cast => export::Format::Cast,
+            v1::ExportFormat::Html => export::Format::Html,
+        };
         let entries = self
             .0
             .journal

@@ -3,6 +3,7 @@
 mod events;
 mod exports;
 mod orders;
+pub mod recording;
 mod settings;
 mod watch;
 
@@ -21,9 +22,9 @@ use tonic::{Request, Response, Status, Streaming};
 use crate::{
     driver::Ledger,
     journal::{self, Journal, Page, Row},
-    run::{Run, Stop},
     supervisor::Supervisor,
 };
+use deckhand_core::{outcome::Stop, run::Run};
 
 const DEFAULT_PAGE_SIZE: u32 = 50;
 const MAX_PAGE_SIZE: usize = 1000;

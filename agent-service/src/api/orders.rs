@@ -15,12 +15,12 @@ use crate::{
     driver::Ledger,
     journal::{self, Origin, random_name},
     model,
+};
+use deckhand_core::{
+    event::{Entry, Event, Forked, Identity, Input, RunRequest, Started},
+    outcome::Outcome,
     reply::Command,
-    run::{
-        Outcome, Run,
-        event::{Entry, Event, Forked, Identity, Input, Order, Started},
-        fork,
-    },
+    run::{Run, fork},
     settings::{Dialect, REPLAY, Settings},
 };
 
@@ -81,7 +81,7 @@ struct Asked {
 
 impl Service {
     /// `run` is the run that goes on, or a blank one.
-    async fn order(&self, run: &Run, asked: Asked) -> Result<Order, Status> {
+    async fn order(&self, run: &Run, asked: Asked) -> Result<RunRequest, Status> {
         let (
             Asked {
                 by,
@@ -136,7 +136,7 @@ impl Service {
         }
         self.0.executors.check(&settings.terminal).await?;
         let message = Some(message.clone()).filter(|message| !message.trim().is_empty());
-        Ok(Order {
+        Ok(RunRequest {
             by: by.clone(),
             request_id: request_id.clone(),
             settings,
@@ -327,7 +327,7 @@ impl Service {
                 },
             )
             .await?;
-        let order = Order {
+        let order = RunRequest {
             more_outputs: outputs,
             ..order
         };

@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, fmt::Display, ops::RangeInclusive, time::Durati
 use deckhand_proto::{MAX_READ_BYTES, address::Address, v1};
 use reqwest::header::{HeaderName, HeaderValue};
 
-use crate::{
-    model,
+use crate::{model, secrets};
+use deckhand_core::{
+    answer,
     policy::Policy,
-    secrets,
     settings::{Confirm, Dialect, ModelSettings, Price, Profile, Settings, TerminalSettings},
 };
 
@@ -192,10 +192,10 @@ fn overlay_model(own: &mut ModelSettings, new: &mut v1::RunSettings) -> Result<(
         &mut own.extra_body,
         body.map_err(|error| format!("--extra-body must be a JSON object: {error}"))?,
     );
-    if !own.extra_body.values().all(model::is_storable) {
+    if !own.extra_body.values().all(answer::is_storable) {
         return Err(format!(
             "--extra-body is nested past the limit of {} levels",
-            model::MAX_JSON_DEPTH
+            answer::MAX_JSON_DEPTH
         ));
     }
     if own

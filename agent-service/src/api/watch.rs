@@ -11,12 +11,8 @@ use tokio::{
 use tonic::Status;
 
 use super::{Service, events};
-use crate::{
-    export,
-    journal::Row,
-    run::{Run, event::Event},
-    supervisor::POLL,
-};
+use crate::{journal::Row, supervisor::POLL};
+use deckhand_core::{event::Event, export, run::Run};
 
 const PAGE_ENTRIES: u64 = 64;
 

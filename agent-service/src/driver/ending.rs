@@ -5,13 +5,12 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::{Driver, cancelled};
-use crate::{
-    journal::{Error, Journal},
-    run::{
-        Incomplete, Outcome, Stop,
-        event::{Cut, Event},
-        step::Typed,
-    },
+use crate::journal::{Error, Journal};
+use deckhand_core::{
+    event::Event,
+    outcome::{Incomplete, Outcome, Stop},
+    run::step::Typed,
+    terminal::Interruption,
 };
 
 /// For each of the two stages of a cancel, so that it takes under a second even if the executor is frozen.
@@ -69,14 +68,14 @@ impl Driver {
             let typed = Typed {
                 sent: taken.min(reply.parsed.commands.len()),
                 status: None,
-                cut: Some(Cut::Cancelled),
+                cut: Some(Interruption::Cancelled),
             };
             let read = terminal.read(run.position, run.settings().terminal.output_limit);
-            let sight = timeout(CANCEL_CALL_TIMEOUT, read)
+            let snapshot = timeout(CANCEL_CALL_TIMEOUT, read)
                 .await
                 .ok()
                 .and_then(Result::ok);
-            observed = Some(run.observed(&reply, typed, sight));
+            observed = Some(run.observed(&reply, typed, snapshot));
         }
         self.terminal = last_sequence.map(|_| terminal);
         observed

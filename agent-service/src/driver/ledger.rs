@@ -7,13 +7,13 @@ use prost::Message;
 use tokio::{sync::watch, time::Instant};
 
 use crate::{
-    journal::{Error, Hold, Journal, Origin, Row, Write, now_ms},
-    metrics, overview,
-    run::{
-        Run, Stop,
-        event::{Entry, Event},
-    },
-    secrets,
+    journal::{Claim, Error, Journal, Origin, Row, Write, now_ms},
+    metrics, overview, secrets,
+};
+use deckhand_core::{
+    event::{Entry, Event},
+    outcome::Stop,
+    run::Run,
 };
 
 fn unstorable(error: serde_json::Error) -> Error {
@@ -23,7 +23,7 @@ fn unstorable(error: serde_json::Error) -> Error {
 /// After an error the state is ahead of the journal, and the ledger must be dropped.
 pub struct Ledger {
     pub journal: Arc<Journal>,
-    pub hold: Hold,
+    pub hold: Claim,
     pub run: Box<Run>,
     /// Staged archives that the next write makes the run's own.
     pub claims: Vec<(String, String)>,
@@ -37,7 +37,7 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    fn of(journal: &Arc<Journal>, hold: Hold, run: Run, origin: Option<Origin>) -> Self {
+    fn of(journal: &Arc<Journal>, hold: Claim, run: Run, origin: Option<Origin>) -> Self {
         Self {
             journal: journal.clone(),
             hold,
@@ -52,12 +52,12 @@ impl Ledger {
 
     /// A run that its first write creates.
     pub fn new(journal: &Arc<Journal>, origin: Origin) -> Self {
-        Self::of(journal, Hold::new_run(), Run::default(), Some(origin))
+        Self::of(journal, Claim::new_run(), Run::default(), Some(origin))
     }
 
     /// A run that its first write takes over. `entries` are those up to `row`.
     pub fn after(journal: &Arc<Journal>, row: &Row, entries: &[Entry]) -> Self {
-        Self::of(journal, Hold::after(row), Run::fold(entries), None)
+        Self::of(journal, Claim::after(row), Run::fold(entries), None)
     }
 
     pub async fn load(journal: &Arc<Journal>, row: &Row) -> Result<Self, Error> {
@@ -80,7 +80,7 @@ impl Ledger {
             },
         };
         let write = Write {
-            hold: Hold::after(row),
+            hold: Claim::after(row),
             origin: None,
             queues: false,
             entries: vec![serde_json::to_string(&entry).map_err(unstorable)?],

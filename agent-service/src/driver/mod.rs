@@ -17,17 +17,18 @@ use tracing::{Instrument, Span, info_span};
 pub use self::ledger::Ledger;
 use crate::{
     journal, metrics,
-    model::{Fault, FaultKind, Message, Model, Models, Request},
-    policy::Policy,
-    run::{
-        Effect, Failure, Incomplete, Run, Stop,
-        context::Plan,
-        event::{Cut, Event, Reply},
-        history::estimate,
-        step::{Status, Typed},
-    },
-    settings::Dialect,
+    model::{Fault, FaultKind, Model, Models, Request},
     terminal::{Executors, Terminal, Trouble},
+};
+use deckhand_core::{
+    answer::Message,
+    event::{Event, Reply},
+    outcome::{Failure, Incomplete, Stop},
+    policy::Policy,
+    run::{Effect, Run, context::Plan, step::Typed},
+    settings::Dialect,
+    terminal::{Interruption, Status},
+    text::estimate,
 };
 
 /// Holds the name of whoever cancelled a run, once someone has.
@@ -230,7 +231,7 @@ async fn type_batch(
     let (settings, mut typed) = (run.settings(), Typed::default());
     let overran = |status: &Status| match (status, settings.budgets.command_time) {
         (Status::Running { program, seconds }, Some(limit)) if *seconds >= limit.as_secs_f64() => {
-            Some(Cut::Overran {
+            Some(Interruption::Overran {
                 program: program.clone(),
                 seconds: *seconds as u64,
             })
@@ -244,7 +245,7 @@ async fn type_batch(
                 typed.sent -= usize::from(!was_typed);
                 let status = typed.status.insert(status);
                 matches!(status, Status::ShellExited { .. })
-                    .then_some(Cut::ShellExited)
+                    .then_some(Interruption::ShellExited)
                     .or_else(|| overran(status))
             }
             Err(trouble) => Some(cut(trouble, Some(&command.keystrokes))?),
@@ -253,24 +254,24 @@ async fn type_batch(
             break;
         }
     }
-    let (late_cut, sight) = match terminal
+    let (late_cut, snapshot) = match terminal
         .read(run.position, settings.terminal.output_limit)
         .await
     {
-        Ok(sight) => (overran(&sight.status), Some(sight)),
+        Ok(snapshot) => (overran(&snapshot.status), Some(snapshot)),
         Err(trouble) => (Some(cut(trouble, None)?), None),
     };
     typed.cut = typed.cut.or(late_cut);
-    Ok(run.observed(reply, typed, sight))
+    Ok(run.observed(reply, typed, snapshot))
 }
 
-fn cut(trouble: Trouble, command: Option<&str>) -> Result<Cut, Stop> {
+fn cut(trouble: Trouble, command: Option<&str>) -> Result<Interruption, Stop> {
     match trouble {
-        Trouble::TimedOut(after) => Ok(Cut::TimedOut {
+        Trouble::TimedOut(after) => Ok(Interruption::TimedOut {
             command: command.map(str::to_owned),
             seconds: after.as_secs_f64(),
         }),
-        Trouble::Refused(cause) => Ok(Cut::Refused { cause }),
+        Trouble::Refused(cause) => Ok(Interruption::Refused { cause }),
         Trouble::Lost(cause) => Err(Incomplete::ConnectionLost.because(cause)),
     }
 }

@@ -3,13 +3,12 @@
 use futures::{StreamExt, future};
 
 use super::{Driver, Halt, Ledger, cancelled};
-use crate::{
-    prompt::clip,
-    run::{
-        Failure, Incomplete, Stop,
-        event::{Event, Position},
-    },
-    terminal::{Terminal, Trouble},
+use crate::terminal::{Terminal, Trouble};
+use deckhand_core::{
+    event::Event,
+    outcome::{Failure, Incomplete, Stop},
+    terminal::Position,
+    text::clip,
 };
 
 impl Driver {
@@ -105,11 +104,11 @@ impl Driver {
         {
             set_up(terminal, script).await.map_err(unprepared)?;
         }
-        let sight = terminal.read(Position::default(), new.output_limit).await;
+        let snapshot = terminal.read(Position::default(), new.output_limit).await;
         // The executor did open a terminal, so it may well do so again.
-        let sight =
-            sight.map_err(|trouble| Incomplete::ConnectionLost.because(trouble.to_string()))?;
-        Ok(run.opened(terminal.session.clone(), sight))
+        let snapshot =
+            snapshot.map_err(|trouble| Incomplete::ConnectionLost.because(trouble.to_string()))?;
+        Ok(run.opened(terminal.session.clone(), snapshot))
     }
 }
 

@@ -9,7 +9,7 @@ use futures::{Stream, TryStreamExt};
 use sqlx::AnyConnection;
 use tonic::Status;
 
-use super::{Error, Journal, database::patiently, now_ms, random_name, write::ago};
+use super::{Error, Journal, database::with_retry, now_ms, random_name, write::ago};
 
 const MAX_ARCHIVE_BYTES: usize = 1 << 30;
 const UNCLAIMED_LIFE: Duration = Duration::from_secs(86_400);
@@ -30,7 +30,7 @@ impl Journal {
         let stored = self.store(&name, pieces).await;
         let sql = "DELETE FROM archives WHERE run_id = '' AND (created_ms < $1 OR name = $2)";
         let failed = if stored.is_err() { name.as_str() } else { "" };
-        patiently(|| {
+        with_retry(|| {
             sqlx::query(sql)
                 .bind(ago(UNCLAIMED_LIFE))
                 .bind(failed)
@@ -55,7 +55,7 @@ impl Journal {
                         "INSERT INTO archives VALUES ('', $1, $2, $3, $4) ON CONFLICT DO NOTHING",
                     )
                 };
-                patiently(|| {
+                with_retry(|| {
                     insert()
                         .bind(name)
                         .bind(seq)
@@ -77,7 +77,7 @@ impl Journal {
                 "SELECT data FROM archives WHERE run_id = $1 AND name = $2 AND seq = $3",
             )
         };
-        let data: Option<Vec<u8>> = patiently(|| {
+        let data: Option<Vec<u8>> = with_retry(|| {
             query()
                 .bind(run_id)
                 .bind(name.replace('\0', " "))

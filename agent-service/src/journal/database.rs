@@ -176,7 +176,7 @@ fn cause(error: sqlx::Error) -> anyhow::Error {
 }
 
 /// Tries a query again while its server is away. It must be safe to repeat.
-pub async fn patiently<T, F>(mut query: impl FnMut() -> F) -> Result<T, Error>
+pub async fn with_retry<T, F>(mut query: impl FnMut() -> F) -> Result<T, Error>
 where
     F: Future<Output = sqlx::Result<T>>,
 {
@@ -189,7 +189,7 @@ where
     let attempt = || Box::pin(within(FIRST_TRY_TIMEOUT + began.elapsed(), query()));
     Ok(attempt
         .retry(pauses)
-        .when(|error| may_pass(error) && began.elapsed() < LONGEST_OUTAGE)
+        .when(|error| is_transient(error) && began.elapsed() < LONGEST_OUTAGE)
         .await?)
 }
 
@@ -202,7 +202,7 @@ async fn within<T>(
         .map_err(|_| io::Error::new(io::ErrorKind::TimedOut, "the database does not answer"))?
 }
 
-fn may_pass(error: &sqlx::Error) -> bool {
+fn is_transient(error: &sqlx::Error) -> bool {
     // PostgreSQL's classes for a lost connection, a rollback, a shutdown and a standby.
     const CODES: [&str; 6] = ["08", "40", "57P", "25P03", "25006", "53300"];
     match error {

@@ -23,7 +23,7 @@ use tonic::Status;
 use self::{database::Pools, owner::Owner, write::Writer};
 pub use self::{
     read::{Orphan, Page, Row},
-    write::{Hold, Origin, Write},
+    write::{Claim, Origin, Write},
 };
 
 #[derive(Clone)]

@@ -15,7 +15,7 @@ use sqlx::AnyPool;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Error, Location, database::patiently, random_name};
+use super::{Error, Location, database::with_retry, random_name};
 
 const RENEWALS_PER_LEASE: u32 = 4;
 
@@ -93,7 +93,7 @@ impl Owner {
                     )
                 };
                 let (enrolled, valid): (i64, i64) =
-                    patiently(|| query().bind(other).fetch_one(pool)).await?;
+                    with_retry(|| query().bind(other).fetch_one(pool)).await?;
                 let trust = trust.lock();
                 Ok(enrolled == 0
                     || valid == 0 && (trust.from..trust.until).contains(&Instant::now()))

@@ -4,8 +4,8 @@ use std::{collections::HashMap, time::Duration};
 
 use sqlx::{Any, Row as _, any::AnyRow, query::Query};
 
-use super::{Error, Journal, database::patiently, write::ago};
-use crate::run::event::Entry;
+use super::{Error, Journal, database::with_retry, write::ago};
+use deckhand_core::event::Entry;
 
 /// A run as it stood when it was read.
 #[derive(Clone, Debug)]
@@ -66,7 +66,7 @@ impl Journal {
         &self,
         query: impl Fn() -> Query<'a, Any, sqlx::any::AnyArguments>,
     ) -> Result<Vec<Row>, Error> {
-        patiently(|| query().try_map(row).fetch_all(&self.pool)).await
+        with_retry(|| query().try_map(row).fetch_all(&self.pool)).await
     }
 
     pub async fn row(&self, run_id: &str) -> Result<Row, Error> {
@@ -109,7 +109,7 @@ impl Journal {
     pub async fn orphans(&self, is_driven: impl Fn(&str) -> bool) -> Result<Vec<Orphan>, Error> {
         let sql = "SELECT id, owner, holder, cancelled_by FROM runs WHERE outcome = '' ORDER BY updated_ms";
         let active: Vec<(String, String, String, String)> =
-            patiently(|| sqlx::query_as(sql).fetch_all(&self.pool)).await?;
+            with_retry(|| sqlx::query_as(sql).fetch_all(&self.pool)).await?;
         let (mut orphans, mut is_dead) = (Vec::new(), HashMap::from([(String::new(), true)]));
         for (id, owner, holder, cancelled_by) in active {
             let is_orphan = match is_dead.get(&owner) {
@@ -135,7 +135,7 @@ impl Journal {
     /// How many runs wait for a process with room.
     pub async fn queued(&self) -> Result<usize, Error> {
         let sql = "SELECT COUNT(*) FROM runs WHERE outcome = '' AND owner = ''";
-        patiently(|| sqlx::query_scalar(sql).fetch_one(&self.pool))
+        with_retry(|| sqlx::query_scalar(sql).fetch_one(&self.pool))
             .await
             .map(|count: i64| count as usize)
     }
@@ -143,7 +143,7 @@ impl Journal {
     /// The holders that have been asked to cancel, and by whom.
     pub async fn cancellations(&self) -> Result<Vec<(String, String)>, Error> {
         let sql = "SELECT holder, cancelled_by FROM runs WHERE outcome = '' AND cancelled_by <> ''";
-        patiently(|| sqlx::query_as(sql).fetch_all(&self.pool)).await
+        with_retry(|| sqlx::query_as(sql).fetch_all(&self.pool)).await
     }
 
     /// The entries after `after`, up to and with `last`.
@@ -157,7 +157,7 @@ impl Journal {
                 .bind(last as i64)
                 .fetch_all(&self.pool)
         };
-        let bodies: Vec<String> = patiently(query).await?;
+        let bodies: Vec<String> = with_retry(query).await?;
         if (bodies.len() as u64) < last.saturating_sub(after) {
             return Err(Error::NoSuchRun(run_id.to_owned()));
         }

@@ -7,7 +7,7 @@ use futures::{TryStreamExt, stream};
 use sqlx::{AnyConnection, AssertSqlSafe, Connection, Executor};
 
 use super::*;
-use crate::run::event::{Entry, Event};
+use deckhand_core::event::{Entry, Event};
 
 async fn postgres() -> Location {
     sqlx::any::install_default_drivers();
@@ -62,7 +62,7 @@ async fn open(location: &Location) -> Arc<Journal> {
     Arc::new(Journal::open(location, true).await.unwrap())
 }
 
-fn write(hold: &Hold, text: &str) -> Write {
+fn write(hold: &Claim, text: &str) -> Write {
     let entry = Entry {
         at_ms: 0,
         active_ms: 0,
@@ -84,7 +84,7 @@ fn write(hold: &Hold, text: &str) -> Write {
     }
 }
 
-fn first_write(hold: &Hold, key: &str) -> Write {
+fn first_write(hold: &Claim, key: &str) -> Write {
     Write {
         origin: Some(Origin {
             request_key: key.to_owned(),
@@ -94,16 +94,16 @@ fn first_write(hold: &Hold, key: &str) -> Write {
     }
 }
 
-async fn start(journal: &Journal) -> Hold {
-    let hold = Hold::new_run();
+async fn start(journal: &Journal) -> Claim {
+    let hold = Claim::new_run();
     journal
         .write(first_write(&hold, &random_name()))
         .await
         .unwrap();
-    Hold { cursor: 1, ..hold }
+    Claim { cursor: 1, ..hold }
 }
 
-async fn texts(journal: &Journal, hold: &Hold) -> Vec<String> {
+async fn texts(journal: &Journal, hold: &Claim) -> Vec<String> {
     let entries = journal
         .all_entries(&journal.row(&hold.run_id).await.unwrap())
         .await
@@ -133,7 +133,7 @@ async fn a_request_key_makes_one_run(location: Location) {
     let (one, other, holds) = (
         open(&location).await,
         open(&location).await,
-        [Hold::new_run(), Hold::new_run()],
+        [Claim::new_run(), Claim::new_run()],
     );
     let written = tokio::join!(
         one.write(first_write(&holds[0], "key")),
@@ -151,14 +151,14 @@ async fn one_of_two_takers_wins_and_the_old_holder_is_fenced(location: Location)
     let old = start(&one).await;
     let row = one.row(&old.run_id).await.unwrap();
     let taken = tokio::join!(
-        one.write(write(&Hold::after(&row), "taken")),
-        other.write(write(&Hold::after(&row), "taken"))
+        one.write(write(&Claim::after(&row), "taken")),
+        other.write(write(&Claim::after(&row), "taken"))
     );
     assert_ne!(taken.0.is_ok(), taken.1.is_ok());
     for cursor in [1, 2] {
         assert!(matches!(
             one.write(write(
-                &Hold {
+                &Claim {
                     cursor,
                     ..old.clone()
                 },
@@ -196,7 +196,7 @@ async fn a_cancel_lapses_when_the_run_stops(location: Location) {
         .write(Write {
             outcome: "cancelled",
             ..write(
-                &Hold {
+                &Claim {
                     cursor: 2,
                     ..hold.clone()
                 },
@@ -207,7 +207,7 @@ async fn a_cancel_lapses_when_the_run_stops(location: Location) {
         .unwrap();
     journal
         .write(write(
-            &Hold::after(&journal.row(&hold.run_id).await.unwrap()),
+            &Claim::after(&journal.row(&hold.run_id).await.unwrap()),
             "resumed",
         ))
         .await
@@ -262,7 +262,7 @@ async fn archives_are_claimed_replaced_inherited_and_deleted(location: Location)
             .await
             .unwrap()
     };
-    let read = async |hold: &Hold, name: &str| {
+    let read = async |hold: &Claim, name: &str| {
         journal
             .clone()
             .archive(hold.run_id.clone(), name.to_owned())
@@ -297,7 +297,7 @@ async fn archives_are_claimed_replaced_inherited_and_deleted(location: Location)
     assert_eq!(read(&hold, &output).await, [1]);
 
     let (fork, origin) = (
-        Hold::new_run(),
+        Claim::new_run(),
         Some(Origin {
             request_key: "fork".into(),
             parent: Some(hold.run_id.clone()),

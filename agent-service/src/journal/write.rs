@@ -6,14 +6,14 @@ use std::{sync::Arc, time::Duration};
 use sqlx::{AnyConnection, AnyPool};
 use tokio::sync::{Mutex, mpsc, oneshot};
 
-use super::{Error, Journal, Location, Row, archives, database::patiently, now_ms, random_name};
+use super::{Error, Journal, Location, Row, archives, database::with_retry, now_ms, random_name};
 
 const MOST_WRITES_PER_COMMIT: usize = 256;
 const POSTGRES_WRITERS: usize = 4;
 
 /// A claim to write to a run. It holds from the first write that succeeds, until another claim's does.
 #[derive(Clone, Debug)]
-pub struct Hold {
+pub struct Claim {
     pub run_id: String,
     pub holder: String,
     pub epoch: u64,
@@ -21,7 +21,7 @@ pub struct Hold {
     pub cursor: u64,
 }
 
-impl Hold {
+impl Claim {
     pub fn new_run() -> Self {
         Self {
             run_id: random_name()[16..].to_owned(),
@@ -51,7 +51,7 @@ pub struct Origin {
 }
 
 pub struct Write {
-    pub hold: Hold,
+    pub hold: Claim,
     pub origin: Option<Origin>,
     /// Leaves the run to whichever process first has room for it.
     pub queues: bool,
@@ -69,7 +69,7 @@ type Job = (Write, oneshot::Sender<Result<(), Error>>);
 pub struct Writer(mpsc::UnboundedSender<Job>);
 
 #[derive(Clone)]
-struct Scribe {
+struct BatchWriter {
     pool: AnyPool,
     owner: String,
     is_shared: bool,
@@ -82,7 +82,7 @@ impl Writer {
             Location::Folder(_) => (1, "BEGIN IMMEDIATE"),
             Location::Postgres { .. } => (POSTGRES_WRITERS, "BEGIN"),
         };
-        let scribe = Scribe {
+        let scribe = BatchWriter {
             pool: pool.clone(),
             owner: owner.to_owned(),
             is_shared,
@@ -96,7 +96,7 @@ impl Writer {
     }
 }
 
-impl Scribe {
+impl BatchWriter {
     async fn serve(self, queue: Arc<Mutex<mpsc::UnboundedReceiver<Job>>>) {
         let mut jobs = Vec::new();
         while queue
@@ -106,7 +106,7 @@ impl Scribe {
             .await
             > 0
         {
-            let held = patiently(|| self.commit(&jobs)).await;
+            let held = with_retry(|| self.commit(&jobs)).await;
             for (at, (_, done)) in jobs.drain(..).enumerate() {
                 let result = held
                     .as_ref()
@@ -126,7 +126,7 @@ impl Scribe {
     }
 
     async fn apply(&self, database: &mut AnyConnection, write: &Write) -> sqlx::Result<bool> {
-        let (Hold { run_id, holder, .. }, now) = (&write.hold, now_ms() as i64);
+        let (Claim { run_id, holder, .. }, now) = (&write.hold, now_ms() as i64);
         let (from, epoch) = (write.hold.cursor as i64, write.hold.epoch as i64);
         if let Some(origin) = &write.origin {
             let sql = "INSERT INTO runs (id, request_key, created_ms) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
@@ -194,14 +194,14 @@ impl Journal {
     /// Asks a run's holder, in whichever process, to cancel it.
     pub async fn ask_to_cancel(&self, run_id: &str, by: &str) -> Result<(), Error> {
         let sql = "UPDATE runs SET cancelled_by = $2 WHERE id = $1 AND outcome = '' AND cancelled_by = ''";
-        patiently(|| sqlx::query(sql).bind(run_id).bind(by).execute(&self.pool))
+        with_retry(|| sqlx::query(sql).bind(run_id).bind(by).execute(&self.pool))
             .await
             .map(drop)
     }
 
     /// Removes a stopped run, unless it has moved on since `row` was read.
     pub async fn delete(&self, row: &Row) -> Result<bool, Error> {
-        patiently(|| async {
+        with_retry(|| async {
             let mut transaction = self.pool.begin().await?;
             let run =
                 sqlx::query("DELETE FROM runs WHERE id = $1 AND epoch = $2 AND outcome <> ''");

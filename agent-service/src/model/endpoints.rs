@@ -5,7 +5,8 @@ use std::str::FromStr;
 use reqwest::Url;
 
 use super::Provider;
-use crate::{refusal::Refusal, secrets, settings::ModelSettings};
+use crate::{refusal::Refusal, secrets};
+use deckhand_core::settings::ModelSettings;
 
 /// `PROVIDER=URL[,key=VARIABLE]`: an endpoint that an operator allows.
 #[derive(Clone)]

@@ -9,7 +9,8 @@ use genai::webc;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
-use crate::{prompt::clip, secrets};
+use crate::secrets;
+use deckhand_core::text::clip;
 
 /// Lower-case phrases with which servers say that a request is too long.
 const OVERFLOW: [&str; 15] = [
@@ -54,7 +55,7 @@ pub enum FaultKind {
 }
 
 impl FaultKind {
-    pub fn may_pass(self) -> bool {
+    pub fn is_transient(self) -> bool {
         matches!(self, Self::Busy | Self::Unavailable | Self::Timeout)
     }
 

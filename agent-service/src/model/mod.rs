@@ -3,7 +3,6 @@
 //! [`Models`] is the service's, and knows where keys may go. It makes a [`Model`] for each run, which calls a
 //! [`Backend`]: a provider through genai, or a recording.
 
-mod answer;
 mod endpoints;
 mod fault;
 mod price;
@@ -22,20 +21,18 @@ use parking_lot::Mutex;
 use tracing::{Instrument, Span, field::Empty};
 
 pub use self::{
-    answer::{Answer, Call, MAX_JSON_DEPTH, Message, Part, TokenIds, Usage, is_storable},
     endpoints::{Endpoint, Endpoints},
     fault::{Fault, FaultKind},
     provider::Provider,
     request::reasoning_effort,
 };
 use self::{price::Pricing, replay::Replay, request::Remote, throttle::Throttle};
-use crate::{
-    metrics,
-    refusal::Refusal,
+use crate::{metrics, refusal::Refusal, secrets};
+use deckhand_core::{
+    answer::{Answer, Message, Usage},
     reply::Command,
-    run::history::estimate,
-    secrets,
     settings::{ModelSettings, REPLAY},
+    text::estimate,
 };
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(500);
@@ -195,7 +192,7 @@ impl Model {
             let asked = fault.retry_after.unwrap_or_default();
             let Some(pause) = pauses
                 .next()
-                .filter(|_| fault.kind.may_pass() && asked <= LONGEST_RETRY_AFTER)
+                .filter(|_| fault.kind.is_transient() && asked <= LONGEST_RETRY_AFTER)
             else {
                 return Err(fault);
             };

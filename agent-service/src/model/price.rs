@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use genai_prices::UsageKey;
 
-use super::{Provider, Usage, price_table::PriceList};
-use crate::settings::{ModelSettings, Price};
+use super::{Provider, price_table::PriceList};
+use deckhand_core::{
+    answer::Usage,
+    settings::{ModelSettings, Price},
+};
 
 #[derive(Default)]
 pub struct Pricing {

@@ -3,8 +3,12 @@
 use futures::{FutureExt, future::BoxFuture};
 use serde_json::json;
 
-use super::{Answer, Backend, Fault, Message, Request};
-use crate::{reply::Command, settings::REPLAY};
+use super::{Backend, Fault, Request};
+use deckhand_core::{
+    answer::{Answer, Message},
+    reply::Command,
+    settings::REPLAY,
+};
 
 pub struct Replay(pub Vec<Vec<Command>>);
 

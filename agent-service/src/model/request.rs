@@ -13,10 +13,13 @@ use genai::{
 };
 use serde_json::{Map, Value, json};
 
-use super::{
-    Answer, Backend, Call, Fault, Message, Part, Provider, Request, endpoints::Target, response,
+use super::{Backend, Fault, Provider, Request, endpoints::Target, response};
+use crate::refusal::Refusal;
+use deckhand_core::{
+    answer::{Answer, Call, Message, Part},
+    prompt,
+    settings::ModelSettings,
 };
-use crate::{prompt, refusal::Refusal, settings::ModelSettings};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 

@@ -6,9 +6,8 @@
 use genai::chat::{ChatResponse, ContentPart, StopReason};
 use serde_json::Value;
 
-use super::{
-    Answer, Call, Fault, FaultKind, Part, Provider, TokenIds, Usage, endpoints::Target, is_storable,
-};
+use super::{Fault, FaultKind, Provider, endpoints::Target};
+use deckhand_core::answer::{Answer, Call, Part, TokenIds, Usage, is_storable};
 
 pub fn read(
     target: &Target,

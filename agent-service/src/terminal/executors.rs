@@ -12,15 +12,11 @@ use tokio::time::{Instant, sleep, timeout};
 use tonic::Status;
 
 use super::{Detached, MEND_PAUSE, MEND_TIME, Pods, Pool, Terminal, is_unreachable, within};
-use crate::{
-    journal::Hold,
-    metrics,
-    refusal::Refusal,
-    run::{
-        Run,
-        event::{Place, Session},
-    },
+use crate::{journal::Claim, metrics, refusal::Refusal};
+use deckhand_core::{
+    run::Run,
     settings::{Profile, TerminalSettings},
+    terminal::{Place, Session},
 };
 
 /// Start-up files can be slow, and so can a machine that opens hundreds of sessions at once.
@@ -112,7 +108,7 @@ impl Executors {
     }
 
     /// Opens a run's next terminal, however long it takes for there to be room.
-    pub async fn open(&self, run: &Run, hold: &Hold) -> Result<Terminal, String> {
+    pub async fn open(&self, run: &Run, hold: &Claim) -> Result<Terminal, String> {
         let (settings, began) = (&run.settings().terminal, Instant::now());
         let mut place = self.place(hold, settings).await?;
         loop {
@@ -172,7 +168,7 @@ impl Executors {
         }
     }
 
-    async fn place(&self, hold: &Hold, settings: &TerminalSettings) -> Result<Place, String> {
+    async fn place(&self, hold: &Claim, settings: &TerminalSettings) -> Result<Place, String> {
         let at = |address: Address| Place {
             address: address.to_string(),
             ..Place::default()
@@ -193,7 +189,7 @@ impl Executors {
         }
     }
 
-    fn open_request(&self, run: &Run, hold: &Hold) -> v1::OpenSessionRequest {
+    fn open_request(&self, run: &Run, hold: &Claim) -> v1::OpenSessionRequest {
         let (settings, is_terminus_2) = (
             &run.settings().terminal,
             run.settings().profile == Profile::Terminus2,

@@ -26,13 +26,10 @@ pub use self::{
     pods::{PodArgs, Pods},
     pool::Pool,
 };
-use crate::{
+use deckhand_core::{
     reply::Command,
-    run::{
-        event::{Position, Read, Session},
-        step::{self, Sight},
-    },
     settings::{Profile, Settings},
+    terminal::{self, Position, Read, Session, Snapshot},
 };
 
 /// An executor that is away for this long is lost.
@@ -184,7 +181,7 @@ impl Terminal {
         sequence: u64,
         command: &Command,
         settings: &Settings,
-    ) -> Result<(bool, step::Status), Trouble> {
+    ) -> Result<(bool, terminal::Status), Trouble> {
         let duration_seconds = command.duration.max(*settings.profile.durations().start());
         let request = v1::SendKeysRequest {
             session_id: self.session.id.clone(),
@@ -203,10 +200,10 @@ impl Terminal {
                 to.send_keys(request).await
             })
             .await?;
-        Ok((sent.typed, sent.state.unwrap_or_default().into()))
+        Ok((sent.typed, status(sent.state.unwrap_or_default())))
     }
 
-    pub async fn read(&mut self, from: Position, max_bytes: u32) -> Result<Sight, Trouble> {
+    pub async fn read(&mut self, from: Position, max_bytes: u32) -> Result<Snapshot, Trouble> {
         let session_id = self.session.id.clone();
         let request = v1::ReadOutputRequest {
             session_id,
@@ -238,10 +235,10 @@ impl Terminal {
             },
             frames: frames.collect(),
         };
-        Ok(Sight {
+        Ok(Snapshot {
             text: output.text,
             screen: output.screen,
-            status: output.state.unwrap_or_default().into(),
+            status: status(output.state.unwrap_or_default()),
             read,
         })
     }
@@ -339,29 +336,27 @@ impl Terminal {
     }
 }
 
-impl From<v1::TerminalState> for step::Status {
-    fn from(state: v1::TerminalState) -> Self {
-        let (
-            activity,
-            v1::TerminalState {
-                exit_code,
-                program,
-                running_seconds,
-                unfinished_command,
-                ..
-            },
-        ) = (state.activity(), state);
-        match activity {
-            v1::Activity::AtPrompt => Self::AtPrompt { exit_code },
-            v1::Activity::ShellExited => Self::ShellExited { exit_code },
-            v1::Activity::WaitingForInput => Self::Waiting {
-                program,
-                unfinished_command,
-            },
-            v1::Activity::Running | v1::Activity::Unspecified => Self::Running {
-                program,
-                seconds: running_seconds,
-            },
-        }
+fn status(state: v1::TerminalState) -> terminal::Status {
+    let (
+        activity,
+        v1::TerminalState {
+            exit_code,
+            program,
+            running_seconds,
+            unfinished_command,
+            ..
+        },
+    ) = (state.activity(), state);
+    match activity {
+        v1::Activity::AtPrompt => terminal::Status::AtPrompt { exit_code },
+        v1::Activity::ShellExited => terminal::Status::ShellExited { exit_code },
+        v1::Activity::WaitingForInput => terminal::Status::Waiting {
+            program,
+            unfinished_command,
+        },
+        v1::Activity::Running | v1::Activity::Unspecified => terminal::Status::Running {
+            program,
+            seconds: running_seconds,
+        },
     }
 }

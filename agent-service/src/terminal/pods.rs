@@ -16,11 +16,10 @@ use tokio::time::{sleep, timeout};
 use wildmatch::WildMatch;
 
 use crate::{
-    journal::{self, Hold, Journal, random_name},
+    journal::{self, Claim, Journal, random_name},
     refusal::Refusal,
-    run::event::{self, Place},
-    settings::TerminalSettings,
 };
+use deckhand_core::{settings::TerminalSettings, terminal::Place, terminal::Pod as RunPod};
 
 const RUN_LABEL: &str = "deckhand/run-id";
 const CONTAINER: &str = "terminal";
@@ -122,8 +121,8 @@ impl Pods {
     }
 
     /// Returns once the pod is ready. If it cannot start it is deleted, and the error is Kubernetes' own.
-    pub async fn start(&self, hold: &Hold, settings: &TerminalSettings) -> Result<Place, String> {
-        let own = event::Pod {
+    pub async fn start(&self, hold: &Claim, settings: &TerminalSettings) -> Result<Place, String> {
+        let own = RunPod {
             name: name(&hold.run_id, hold.epoch),
             token: random_name(),
         };
@@ -151,7 +150,7 @@ impl Pods {
         }
     }
 
-    fn pod(&self, run_id: &str, own: &event::Pod, settings: &TerminalSettings) -> Pod {
+    fn pod(&self, run_id: &str, own: &RunPod, settings: &TerminalSettings) -> Pod {
         let mut pod = self.template.clone();
         pod.metadata.name = Some(own.name.clone());
         pod.labels_mut()

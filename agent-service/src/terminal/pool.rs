@@ -14,7 +14,8 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::{Code, Status};
 
 use super::executors::connect;
-use crate::{metrics, run::event::Place};
+use crate::metrics;
+use deckhand_core::terminal::Place;
 
 const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
 

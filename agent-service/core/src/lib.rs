@@ -1,0 +1,26 @@
+//! A run with no I/O and no clock.
+//!
+//! A [`run::Run`] is folded from the [`event`]s of its journal, and says which effect comes next. The agent
+//! service performs the effect, and turns its result into the next event.
+//!
+//! Each module imports only those above it in this list:
+//!
+//! 1. Plain data, which is journaled: [`text`], [`settings`], [`answer`], [`terminal`], [`outcome`].
+//! 2. [`reply`] reads an answer, and [`policy`] judges its commands.
+//! 3. [`event`] is the journal's format.
+//! 4. [`prompt`] and [`history`] make what the model is sent.
+//! 5. [`run`] is the state machine.
+//! 6. [`export`] writes a journal as files.
+
+pub mod answer;
+pub mod event;
+pub mod export;
+pub mod history;
+pub mod outcome;
+pub mod policy;
+pub mod prompt;
+pub mod reply;
+pub mod run;
+pub mod settings;
+pub mod terminal;
+pub mod text;
