@@ -64,6 +64,8 @@ pub fn of(run: &Run, hold: &Claim, is_queued: bool) -> v1::Run {
         forked_from: run.forked_from.clone().unwrap_or_default(),
         check_passed: run.check_passed,
         cursor: hold.cursor,
+        warnings: Vec::new(),
+        pending_commands_omitted: false,
         tmux_socket: run
             .terminal()
             .map(|session| session.tmux_socket.clone())

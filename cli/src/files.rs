@@ -120,6 +120,7 @@ pub async fn copy_out(
     let request = v1::DownloadOutputRequest {
         run_id: run_id.to_owned(),
         path: path.to_owned(),
+        ..Default::default()
     };
     let pieces = connection
         .call(request, async |mut to, request| {
@@ -173,6 +174,7 @@ pub async fn follow_trajectory(
 ) -> anyhow::Result<()> {
     let request = v1::WatchTrajectoryRequest {
         run_id: run_id.to_owned(),
+        ..Default::default()
     };
     let mut pieces = connection
         .call(request, async |mut to, request| {

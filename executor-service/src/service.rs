@@ -96,6 +96,7 @@ impl ExecutorService for Service {
             columns: entry.session.size.0 as u32,
             rows: entry.session.size.1 as u32,
             tmux_socket: entry.session.home.socket().display().to_string(),
+            folder_marks: Vec::new(),
         }))
     }
 
@@ -179,7 +180,7 @@ impl ExecutorService for Service {
             .session
             .interrupt()
             .await?;
-        Ok(Response::new(v1::InterruptResponse {}))
+        Ok(Response::new(v1::InterruptResponse::default()))
     }
 
     async fn run_script(
@@ -286,7 +287,10 @@ impl ExecutorService for Service {
         let mut chunks = files::download(home, request.path).map_err(Error::from)?;
         let chunks = futures::stream::poll_fn(move |task| chunks.poll_recv(task));
         let pieces = chunks
-            .map_ok(|data| v1::DownloadResponse { data })
+            .map_ok(|data| v1::DownloadResponse {
+                data,
+                ..Default::default()
+            })
             .map_err(|error| Error::from(error).into());
         Ok(Response::new(pieces.boxed()))
     }

@@ -21,7 +21,10 @@ async fn a_second_connection_is_refused_a_session() {
         other.send_keys(keys).await.map(drop),
         other.read_output(terminal.reading()).await.map(drop),
         other
-            .interrupt(InterruptRequest { session_id: id() })
+            .interrupt(InterruptRequest {
+                session_id: id(),
+                stop_scripts: false,
+            })
             .await
             .map(drop),
         other

@@ -482,6 +482,7 @@ async fn an_interrupt_ends_the_wait_and_the_command() {
         .client
         .interrupt(InterruptRequest {
             session_id: terminal.id(),
+            stop_scripts: false,
         })
         .await
         .unwrap();

@@ -5,7 +5,7 @@
 //!
 //! Each module imports only those above it in this list:
 //!
-//! 1. Plain data, which is journaled: [`text`], [`settings`], [`answer`], [`terminal`], [`outcome`].
+//! 1. Plain data, which is journaled: [`text`], [`blob`], [`settings`], [`answer`], [`terminal`], [`outcome`].
 //! 2. [`reply`] reads an answer, and [`policy`] judges its commands.
 //! 3. [`event`] is the journal's format.
 //! 4. [`prompt`] and [`history`] make what the model is sent.
@@ -13,6 +13,7 @@
 //! 6. [`export`] writes a journal as files.
 
 pub mod answer;
+pub mod blob;
 pub mod event;
 pub mod export;
 pub mod history;

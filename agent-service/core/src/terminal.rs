@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::blob::BlobId;
+
 /// Where an executor is.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Place {
@@ -31,6 +33,9 @@ pub struct Read {
     pub position: Position,
     /// Seconds since the session opened, and text.
     pub frames: Vec<(f64, String)>,
+    /// Holds the frames instead, if they are large. The journal loads them for the readers that ask.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub frames_blob: Option<BlobId>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

@@ -82,7 +82,7 @@ impl Service {
                 (text, trajectory) = aside(move || Ok((trajectory.text()?, trajectory))).await?;
                 let mut pieces = pieces(text).into_iter().peekable();
                 while let Some(data) = pieces.next() {
-                    yield v1::WatchTrajectoryResponse { data, is_last: pieces.peek().is_none() };
+                    yield v1::WatchTrajectoryResponse { data, is_last: pieces.peek().is_none(), kept_bytes: 0 };
                 }
                 if row.is_stopped {
                     break;

@@ -321,7 +321,7 @@ impl AgentService for Service {
         &self,
         request: Request<v1::DownloadOutputRequest>,
     ) -> Reply<Self::DownloadOutputStream> {
-        let v1::DownloadOutputRequest { run_id, path } = request.into_inner();
+        let v1::DownloadOutputRequest { run_id, path, .. } = request.into_inner();
         let (journal, name) = (self.0.journal.clone(), Journal::output_name(&path));
         if journal
             .piece(&journal.row(&run_id).await?.id, &name, 0)
@@ -335,7 +335,10 @@ impl AgentService for Service {
         streamed(
             journal
                 .archive(run_id, name)
-                .map_ok(|data| v1::DownloadOutputResponse { data })
+                .map_ok(|data| v1::DownloadOutputResponse {
+                    data,
+                    ..Default::default()
+                })
                 .err_into(),
         )
     }

@@ -211,6 +211,7 @@ impl Executors {
             grace_seconds: settings.grace.map(|grace| grace.as_secs_f64()),
             login: is_terminus_2,
             keep_heredoc_echo: is_terminus_2,
+            mark_folders: Vec::new(),
         }
     }
 

@@ -234,6 +234,7 @@ impl Terminal {
                 recording,
             },
             frames: frames.collect(),
+            frames_blob: None,
         };
         Ok(Snapshot {
             text: output.text,
@@ -246,6 +247,7 @@ impl Terminal {
     pub async fn interrupt(&mut self) -> Result<(), Trouble> {
         let request = v1::InterruptRequest {
             session_id: self.session.id.clone(),
+            stop_scripts: false,
         };
         self.call(request, Duration::ZERO, |mut to, request| async move {
             to.interrupt(request).await
