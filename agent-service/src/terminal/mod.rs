@@ -2,7 +2,6 @@
 //!
 //! [`Executors`] finds a run a place: the `detached` executor on this machine, the `pool`, or one of the `pods`.
 
-mod cluster;
 mod detached;
 mod executors;
 mod pods;

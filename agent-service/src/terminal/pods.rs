@@ -91,7 +91,7 @@ impl Pods {
         });
         let port =
             port.context("the pod template needs a container named `terminal`, with a port")?;
-        let client = super::cluster::connect()
+        let client = kube::Client::try_default()
             .await
             .context("cannot find the Kubernetes cluster")?;
         let namespace = template
