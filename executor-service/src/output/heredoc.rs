@@ -24,7 +24,7 @@ enum Expected {
 }
 
 #[derive(Default)]
-pub struct Folder {
+pub struct EchoFilter {
     typed_line: String,
     nesting: Nesting,
     /// Of the heredocs that the typed text has opened and not yet closed.
@@ -35,7 +35,7 @@ pub struct Folder {
     pub is_continuing: bool,
 }
 
-impl Folder {
+impl EchoFilter {
     pub fn typed(&mut self, text: &str) {
         for piece in text.split_inclusive(['\n', '\r']) {
             self.typed_line.push_str(piece);
@@ -155,12 +155,12 @@ mod tests {
     use super::*;
 
     fn shown(typed: &str, printed: &str) -> String {
-        let (mut folder, mut out) = (Folder::default(), Excerpt::default());
-        folder.typed(typed);
+        let (mut filter, mut out) = (EchoFilter::default(), Excerpt::default());
+        filter.typed(typed);
         printed
             .split_inclusive('\n')
-            .for_each(|line| folder.pass(line, &mut out));
-        folder.flush(&mut out);
+            .for_each(|line| filter.pass(line, &mut out));
+        filter.flush(&mut out);
         out.cut(10_000).0
     }
 

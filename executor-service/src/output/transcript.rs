@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::{
     excerpt::Excerpt,
-    heredoc::Folder,
+    heredoc::EchoFilter,
     row::{Age, Row},
 };
 
@@ -66,7 +66,7 @@ pub struct Transcript {
     oldest_cursor: u64,
     /// Of the prompt's marks; it is taken out of whatever prints it, such as `set`.
     secret: String,
-    pub heredocs: Folder,
+    pub heredocs: EchoFilter,
 }
 
 impl Transcript {

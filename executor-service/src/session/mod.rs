@@ -21,7 +21,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use self::{
     home::Home,
     pane::Pane,
-    proof::Judge,
+    proof::Prober,
     script::Scripts,
     terminal::{Request, Terminal},
 };
@@ -207,7 +207,7 @@ impl Life {
             let started = Terminal::start(
                 pane,
                 home.clone(),
-                Judge { use_syscalls },
+                Prober { use_syscalls },
                 self.spec.folds_heredocs,
             );
             let terminal = terminal.insert(started.await?);

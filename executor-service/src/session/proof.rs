@@ -1,7 +1,7 @@
 //! What the terminal is doing, and the proof that lets a wait end early.
 //!
 //! The proof has three parts: the tty holds no unread input; the foreground is blocked reading it; and
-//! after more round trips to tmux nothing has been printed and a second look finds the same. Where the
+//! after more round trips to tmux nothing has been printed and a second probe finds the same. Where the
 //! kernel withholds the second part, the shell's own prompt stands in for it, and nothing else does.
 
 use std::{io, time::Duration};
@@ -35,8 +35,8 @@ pub enum State {
     },
 }
 
-/// One look at the processes.
-pub struct Look {
+/// One probe at the processes.
+pub struct Probe {
     pub tree: Tree,
     pub evidence: Evidence,
     /// The first process of the foreground.
@@ -47,12 +47,12 @@ pub struct Look {
 
 /// Looks at a pane with, or as if without, the evidence of `/proc/PID/syscall`.
 #[derive(Clone, Copy)]
-pub struct Judge {
+pub struct Prober {
     pub use_syscalls: bool,
 }
 
-impl Judge {
-    pub fn look(self, pane: &Pane, horizon: Duration) -> Look {
+impl Prober {
+    pub fn probe(self, pane: &Pane, horizon: Duration) -> Probe {
         // The queue comes first: a program that took the last input and is blocked after that is done with it.
         let drained = pane.tty.unread_bytes() == 0;
         let tree = pane.processes();
@@ -77,7 +77,7 @@ impl Judge {
             }
             (evidence, _) => evidence,
         };
-        Look {
+        Probe {
             leader: leader.map(|leader| (*leader).clone()),
             evidence,
             asleep,
@@ -85,15 +85,15 @@ impl Judge {
         }
     }
 
-    /// Takes a look, and says whether the terminal provably wants input.
-    pub async fn prove(self, pane: &mut Pane, horizon: Duration) -> io::Result<(Look, bool)> {
-        let first = self.look(pane, horizon);
+    /// Takes a probe, and says whether the terminal provably wants input.
+    pub async fn prove(self, pane: &mut Pane, horizon: Duration) -> io::Result<(Probe, bool)> {
+        let first = self.probe(pane, horizon);
         let Evidence::Reading { turns, .. } = &first.evidence else {
             return Ok((first, false));
         };
         let before = pane.link.bytes_seen;
         pane.link.drain(PTY_BYTES).await?;
-        let second = self.look(pane, horizon);
+        let second = self.probe(pane, horizon);
         // Where the kernel shows that the foreground never ran between the looks, it printed nothing
         // between them, and output from a job in the background does not spoil the proof.
         let is_quiet = pane.link.bytes_seen == before || !turns.is_empty();
@@ -106,7 +106,7 @@ fn prompts(pane: &Pane, process: &Process) -> bool {
     matches!(pane.link.emulator.mark(), Some(Mark::Prompt { shell, .. } | Mark::More { shell }) if shell == process.pid)
 }
 
-impl Look {
+impl Probe {
     pub fn state(&self, pane: &Pane, busy_for: Duration) -> State {
         let Evidence::Reading { program, .. } = &self.evidence else {
             return self.running(pane, busy_for);

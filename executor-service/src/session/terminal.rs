@@ -16,7 +16,7 @@ use super::{
     home::Home,
     pace::Pace,
     pane::Pane,
-    proof::{Judge, Look, State},
+    proof::{Probe, Prober, State},
     typist::Typist,
     wait::{Answer, Wait},
 };
@@ -47,7 +47,7 @@ pub enum Request {
 pub struct Terminal {
     pane: Pane,
     home: Arc<Home>,
-    judge: Judge,
+    prober: Prober,
     folds_heredocs: bool,
     typist: Typist,
     wait: Option<Wait>,
@@ -70,13 +70,13 @@ impl Terminal {
     pub async fn start(
         pane: Pane,
         home: Arc<Home>,
-        judge: Judge,
+        prober: Prober,
         folds_heredocs: bool,
     ) -> io::Result<Self> {
         let mut terminal = Self {
             pane,
             home,
-            judge,
+            prober,
             folds_heredocs,
             typist: Typist::default(),
             wait: None,
@@ -107,10 +107,10 @@ impl Terminal {
             );
             let may_be_ready =
                 self.pane.link.emulator.mark().is_some() || began.elapsed() > MARK_TIMEOUT;
-            if self.pace.take_look() && may_be_ready && self.prove(Duration::ZERO).await?.1 {
+            if self.pace.take_probe() && may_be_ready && self.prove(Duration::ZERO).await?.1 {
                 break;
             }
-            tokio::time::timeout_at(self.pace.next_look.into(), self.pane.listen())
+            tokio::time::timeout_at(self.pace.next_probe.into(), self.pane.listen())
                 .await
                 .unwrap_or(Ok(()))?;
         }
@@ -126,18 +126,18 @@ impl Terminal {
     /// Serves requests until tmux fails.
     pub async fn run(&mut self, requests: &mut mpsc::Receiver<Request>) -> io::Result<()> {
         loop {
-            let next_look = self.is_watchful().then_some(self.pace.next_look);
+            let next_probe = self.is_watchful().then_some(self.pace.next_probe);
             let alarm = self
                 .wait
                 .as_ref()
                 .map(Wait::next_check)
                 .into_iter()
-                .chain(next_look)
+                .chain(next_probe)
                 .min();
             tokio::select! {
                 heard = self.pane.listen() => heard?,
                 Some(request) = requests.recv() => self.serve(request).await?,
-                () = tokio::time::sleep_until(alarm.unwrap_or(self.pace.next_look).into()), if alarm.is_some() => {}
+                () = tokio::time::sleep_until(alarm.unwrap_or(self.pace.next_probe).into()), if alarm.is_some() => {}
             }
             while self.advance().await? {
                 // A flood may keep this going, and must not keep out the call that would stop it.
@@ -224,7 +224,7 @@ impl Terminal {
             self.known = self.pane.processes().pids();
             self.begin_typing(&Keys::parse(&keys.keystrokes));
         }
-        self.pace.look_now();
+        self.pace.probe_now();
         self.wait = Some(wait);
         Ok(())
     }
@@ -252,7 +252,7 @@ impl Terminal {
             self.pane.link.emulator.prompts(),
             !self.typist.is_done(),
         );
-        if self.is_watchful() && self.pace.take_look() {
+        if self.is_watchful() && self.pace.take_probe() {
             if self.typist.is_done() {
                 self.try_to_end_early().await?
             } else {
@@ -285,7 +285,7 @@ impl Terminal {
     }
 
     async fn type_more(&mut self) -> io::Result<()> {
-        if self.typist.type_next(&mut self.pane, self.judge).await? {
+        if self.typist.type_next(&mut self.pane, self.prober).await? {
             self.pace.note_typing();
             self.wait
                 .iter_mut()
@@ -295,15 +295,15 @@ impl Terminal {
     }
 
     async fn try_to_end_early(&mut self) -> io::Result<()> {
-        let (look, proved) = self
+        let (probe, proved) = self
             .prove(self.wait.as_ref().map_or(Duration::MAX, Wait::time_left))
             .await?;
-        if proved && look.tree.has_new_background(self.pane.pid, &self.known) {
+        if proved && probe.tree.has_new_background(self.pane.pid, &self.known) {
             self.wait
                 .iter_mut()
                 .for_each(|wait| wait.may_end_early = false);
         } else if proved {
-            self.end_wait(Some(look.state(&self.pane, Duration::ZERO)))
+            self.end_wait(Some(probe.state(&self.pane, Duration::ZERO)))
                 .await?;
         } else if self.pace.is_hurried() {
             // The shortest pause there is, and one that lets the shell run.
@@ -312,17 +312,17 @@ impl Terminal {
         Ok(())
     }
 
-    async fn prove(&mut self, horizon: Duration) -> io::Result<(Look, bool)> {
-        let (look, proved) = self.judge.prove(&mut self.pane, horizon).await?;
+    async fn prove(&mut self, horizon: Duration) -> io::Result<(Probe, bool)> {
+        let (probe, proved) = self.prober.prove(&mut self.pane, horizon).await?;
         if proved && self.typist.is_done() {
-            let state = look.state(&self.pane, Duration::ZERO);
+            let state = probe.state(&self.pane, Duration::ZERO);
             let is_new_prompt = self.pane.link.emulator.prompts() != self.prompts_answered;
             if matches!(state, State::AtPrompt { .. }) && is_new_prompt {
                 self.pane.link.emulator.transcript().heredocs.close();
             }
             self.proved = Some((state, self.pane.link.bytes_seen));
         }
-        Ok((look, proved))
+        Ok((probe, proved))
     }
 
     /// The best account of the terminal now. Nothing is cut short by it, so it needs no proof.
@@ -335,17 +335,17 @@ impl Terminal {
             return Ok(state.clone());
         }
         // A reader whose timer is this long is an editor waiting for a key, not a program at work.
-        let (look, _) = self.prove(Duration::from_secs(1)).await?;
-        if !matches!(look.evidence, Evidence::Reading { .. }) {
+        let (probe, _) = self.prove(Duration::from_secs(1)).await?;
+        if !matches!(probe.evidence, Evidence::Reading { .. }) {
             self.pane.link.round_trip().await?;
         }
         let busy_for = self
             .busy_since
             .map_or(Duration::ZERO, |since| since.elapsed());
         Ok(if self.typist.is_done() {
-            look.state(&self.pane, busy_for)
+            probe.state(&self.pane, busy_for)
         } else {
-            look.running(&self.pane, busy_for)
+            probe.running(&self.pane, busy_for)
         })
     }
 

@@ -14,7 +14,7 @@ use deckhand_proto::keys::Keys;
 
 use super::{
     pane::Pane,
-    proof::{Judge, Look},
+    proof::{Probe, Prober},
 };
 use crate::{
     kernel::{Evidence, Modes, Process},
@@ -85,7 +85,7 @@ impl Typist {
     }
 
     /// Types the next piece if the tty can take it, and says whether it did.
-    pub async fn type_next(&mut self, pane: &mut Pane, judge: Judge) -> io::Result<bool> {
+    pub async fn type_next(&mut self, pane: &mut Pane, prober: Prober) -> io::Result<bool> {
         let (unread, modes) = (pane.tty.unread_bytes() as usize, pane.tty.modes());
         if unread == 0 && !modes.canonical {
             self.line_in_tty = 0;
@@ -107,7 +107,7 @@ impl Typist {
             _ if is_signal_key(&piece) => true,
             // A full tty would not take the C-c that may follow.
             true => unread == 0 || unread + self.line_in_tty + piece.len() <= TTY_BYTES,
-            false => unread == 0 && is_ready_for_more(&judge.look(pane, Duration::ZERO), waited),
+            false => unread == 0 && is_ready_for_more(&prober.probe(pane, Duration::ZERO), waited),
         };
         if !may_go {
             return Ok(false);
@@ -115,7 +115,7 @@ impl Typist {
         if modes.canonical
             && self.line_in_tty + piece.find(['\n', '\r']).unwrap_or(piece.len()) > TTY_BYTES
         {
-            let is_read = match judge.look(pane, Duration::ZERO).evidence {
+            let is_read = match prober.probe(pane, Duration::ZERO).evidence {
                 Evidence::Reading { .. } => true,
                 Evidence::Withheld => waited >= LONG_PATIENCE,
                 Evidence::Busy => false,
@@ -131,9 +131,9 @@ impl Typist {
                 )
                 .await;
         }
-        let mut text = self.wipe_answers(pane, judge, &modes);
+        let mut text = self.wipe_answers(pane, prober, &modes);
         let has_tabs = piece.len() > 1 && piece.contains('\t');
-        if has_tabs && modes.line_editor && completes_at_tabs(&judge.look(pane, Duration::ZERO)) {
+        if has_tabs && modes.line_editor && completes_at_tabs(&prober.probe(pane, Duration::ZERO)) {
             // Only one line, since the next may be for a program that this one starts.
             piece.truncate(piece.find('\n').map_or(piece.len(), |end| end + 1));
             text += &piece.replace('\t', QUOTED_TAB);
@@ -147,7 +147,7 @@ impl Typist {
 
     /// tmux answers a query, such as `ESC [ c`, as if the answer were typed. If the asker did not read it,
     /// it now sits on the input line; these keys erase the line and put back our own part of it.
-    fn wipe_answers(&self, pane: &mut Pane, judge: Judge, modes: &Modes) -> String {
+    fn wipe_answers(&self, pane: &mut Pane, prober: Prober, modes: &Modes) -> String {
         let emulator = &mut pane.link.emulator;
         let own_part = if self.last_typed.is_none() {
             Some("")
@@ -165,7 +165,8 @@ impl Typist {
         );
         if modes.canonical {
             format!("{}{own_part}", modes.kill)
-        } else if modes.line_editor && (shows_answer || is_shell(&judge.look(pane, Duration::ZERO)))
+        } else if modes.line_editor
+            && (shows_answer || is_shell(&prober.probe(pane, Duration::ZERO)))
         {
             format!("{ABORT}{}{own_part}", modes.kill)
         } else {
@@ -212,23 +213,24 @@ fn is_signal_key(text: &str) -> bool {
 }
 
 /// Whether the reader is a bash that has lost the session's inputrc, as after `su -` or `env -i`.
-fn completes_at_tabs(look: &Look) -> bool {
+fn completes_at_tabs(probe: &Probe) -> bool {
     let is_bare = |leader: &Process| leader.name == "bash" && leader.lacks_variable("INPUTRC");
-    matches!(look.evidence, Evidence::Reading { .. }) && look.leader.as_ref().is_some_and(is_bare)
+    matches!(probe.evidence, Evidence::Reading { .. }) && probe.leader.as_ref().is_some_and(is_bare)
 }
 
 /// Whether a program that has read the last piece should have the next.
-fn is_ready_for_more(look: &Look, waited: Duration) -> bool {
-    match (is_shell(look), &look.evidence) {
+fn is_ready_for_more(probe: &Probe, waited: Duration) -> bool {
+    match (is_shell(probe), &probe.evidence) {
         // Between two lines a shell leaves echoing to the tty, and it will be reading again in a moment.
         (true, Evidence::Busy) => waited >= LONG_PATIENCE,
-        (true, _) => look.asleep || waited >= LONG_PATIENCE,
-        (false, _) => look.asleep || waited >= PATIENCE,
+        (true, _) => probe.asleep || waited >= LONG_PATIENCE,
+        (false, _) => probe.asleep || waited >= PATIENCE,
     }
 }
 
-fn is_shell(look: &Look) -> bool {
-    look.leader
+fn is_shell(probe: &Probe) -> bool {
+    probe
+        .leader
         .as_ref()
         .is_some_and(|leader| SHELLS.contains(&&*leader.name))
 }
