@@ -112,7 +112,7 @@ pub fn overlay(mut own: Settings, mut new: v1::RunSettings) -> Result<Settings, 
     );
     set(&mut own.raw_content, new.raw_content);
     set_text(&mut own.policy, new.policy);
-    Policy::new(own.confirm, own.policy.as_deref())?;
+    Policy::new(own.confirm, own.policy.as_deref()).map_err(|error| error.to_string())?;
     set(&mut own.prompt_template, new.prompt_template.map(Some));
     if own
         .prompt_template

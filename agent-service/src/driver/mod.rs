@@ -123,7 +123,7 @@ impl Driver {
             .model(&order.settings.model, &started.replay)
             .map_err(|cause| refused(cause.to_string()))?;
         let policy = Policy::new(order.settings.confirm, order.settings.policy.as_deref())
-            .map_err(refused)?;
+            .map_err(|cause| refused(cause.to_string()))?;
         self.ledger.start_clock();
         let mut step = None::<(Span, Instant)>;
         loop {

@@ -13,7 +13,7 @@ mod wrappers;
 use serde::{Deserialize, Serialize};
 
 use self::rules::{Action, Rules};
-pub use self::typing::open_input;
+pub use self::{rules::InvalidPolicy, typing::open_input};
 use crate::{reply::Command, settings::Confirm, text::clip};
 
 /// The words name the rule and what it matched.
@@ -31,7 +31,7 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn new(confirm: Confirm, toml: Option<&str>) -> Result<Self, String> {
+    pub fn new(confirm: Confirm, toml: Option<&str>) -> Result<Self, InvalidPolicy> {
         Ok(Self {
             confirm,
             rules: Rules::parse(toml.unwrap_or_default())?,

@@ -12,6 +12,14 @@ static BUILT_IN: LazyLock<Rules> = LazyLock::new(|| {
     Rules::parse(include_str!("built_in.toml")).expect("the tests use the built-in rules")
 });
 
+/// A policy file that cannot be read as rules.
+#[derive(Debug, thiserror::Error)]
+#[error("the policy is invalid at line {line}: {message}")]
+pub struct InvalidPolicy {
+    line: usize,
+    message: String,
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Rules {
@@ -77,17 +85,14 @@ fn regexes<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Regex>, D::Error> {
 }
 
 impl Rules {
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, InvalidPolicy> {
         let text = text.trim_start_matches('\u{feff}');
         toml::from_str(text).map_err(|error: toml::de::Error| {
-            let line = text[..error.span().map_or(0, |span| span.start)]
-                .matches('\n')
-                .count()
-                + 1;
-            format!(
-                "the policy is invalid at line {line}: {}",
-                error.message().trim()
-            )
+            let offset = error.span().map_or(0, |span| span.start);
+            InvalidPolicy {
+                line: text[..offset].matches('\n').count() + 1,
+                message: error.message().trim().to_owned(),
+            }
         })
     }
 

@@ -144,7 +144,12 @@ fn what_is_too_deep_to_read_is_not_allowed() {
 
 #[test]
 fn a_bad_rule_is_named_by_its_line() {
-    let error = |toml| Policy::new(Confirm::Risky, Some(toml)).err().unwrap();
+    let error = |toml| {
+        Policy::new(Confirm::Risky, Some(toml))
+            .err()
+            .unwrap()
+            .to_string()
+    };
     assert!(error("[[rule]]\nname = 'a'\naction = 'abort'\narguments = '('").contains("line 4"));
     assert!(
         error("[[rule]]\nname = 'a'\naction = 'abort'\nprogramme = 'rm'").contains("programme")
