@@ -717,6 +717,8 @@ class Run(google.protobuf.message.Message):
     CHECK_PASSED_FIELD_NUMBER: builtins.int
     CURSOR_FIELD_NUMBER: builtins.int
     TMUX_SOCKET_FIELD_NUMBER: builtins.int
+    WARNINGS_FIELD_NUMBER: builtins.int
+    PENDING_COMMANDS_OMITTED_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     """Names the run."""
     session_id: builtins.str
@@ -757,6 +759,8 @@ class Run(google.protobuf.message.Message):
     """The cursor of its latest event."""
     tmux_socket: builtins.str
     """Its terminal's tmux socket on the executor's machine."""
+    pending_commands_omitted: builtins.bool
+    """In a list, a pending batch of more than 64 KiB is left out. GetRun has it."""
     @property
     def pending_commands(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Command]:
         """The batch that awaits a decision."""
@@ -772,6 +776,12 @@ class Run(google.protobuf.message.Message):
     @property
     def annotations(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """The client's own notes."""
+
+    @property
+    def warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """What a user should know about the run since it was last started or resumed, such as a key that was
+        removed from the task, or a command that a cancel could not interrupt.
+        """
 
     def __init__(
         self,
@@ -800,9 +810,11 @@ class Run(google.protobuf.message.Message):
         check_passed: builtins.bool | None = ...,
         cursor: builtins.int = ...,
         tmux_socket: builtins.str = ...,
+        warnings: collections.abc.Iterable[builtins.str] | None = ...,
+        pending_commands_omitted: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_check_passed", b"_check_passed", "check_passed", b"check_passed", "usage", b"usage"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_check_passed", b"_check_passed", "active_seconds", b"active_seconds", "annotations", b"annotations", "check_passed", b"check_passed", "created_at", b"created_at", "cursor", b"cursor", "detail", b"detail", "failure_reason", b"failure_reason", "forked_from", b"forked_from", "incomplete_reason", b"incomplete_reason", "labels", b"labels", "model", b"model", "partial_summary", b"partial_summary", "pending_commands", b"pending_commands", "resumable", b"resumable", "run_id", b"run_id", "run_outcome", b"run_outcome", "session_id", b"session_id", "started_by", b"started_by", "state", b"state", "steps_budget", b"steps_budget", "steps_used", b"steps_used", "task", b"task", "tmux_socket", b"tmux_socket", "usage", b"usage"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_check_passed", b"_check_passed", "active_seconds", b"active_seconds", "annotations", b"annotations", "check_passed", b"check_passed", "created_at", b"created_at", "cursor", b"cursor", "detail", b"detail", "failure_reason", b"failure_reason", "forked_from", b"forked_from", "incomplete_reason", b"incomplete_reason", "labels", b"labels", "model", b"model", "partial_summary", b"partial_summary", "pending_commands", b"pending_commands", "pending_commands_omitted", b"pending_commands_omitted", "resumable", b"resumable", "run_id", b"run_id", "run_outcome", b"run_outcome", "session_id", b"session_id", "started_by", b"started_by", "state", b"state", "steps_budget", b"steps_budget", "steps_used", b"steps_used", "task", b"task", "tmux_socket", b"tmux_socket", "usage", b"usage", "warnings", b"warnings"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_check_passed", b"_check_passed"]) -> typing.Literal["check_passed"] | None: ...
 
 global___Run = Run
@@ -830,7 +842,7 @@ class Event(google.protobuf.message.Message):
     AWAITING_CONFIRM_FIELD_NUMBER: builtins.int
     CANCELLED_FIELD_NUMBER: builtins.int
     cursor: builtins.int
-    """Counts from 1. Pass it to WatchRun to go on after this event."""
+    """Rises from 1, with gaps. Pass it to WatchRun to go on after this event."""
     time: builtins.str
     """When it happened, in RFC 3339."""
     @property
@@ -1425,7 +1437,9 @@ class WatchRunRequest(google.protobuf.message.Message):
     run_id: builtins.str
     """The run."""
     cursor: builtins.int
-    """Send the events after this one. Zero means all."""
+    """Send the events after this one. Zero means all. The largest uint64 means none: the stream only ends
+    when the run stops.
+    """
     def __init__(
         self,
         *,
@@ -1503,36 +1517,46 @@ class WatchTrajectoryRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     RUN_ID_FIELD_NUMBER: builtins.int
+    INCREMENTAL_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     """The run."""
+    incremental: builtins.bool
+    """Send only the end of each version; see kept_bytes."""
     def __init__(
         self,
         *,
         run_id: builtins.str = ...,
+        incremental: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["run_id", b"run_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["incremental", b"incremental", "run_id", b"run_id"]) -> None: ...
 
 global___WatchTrajectoryRequest = WatchTrajectoryRequest
 
 @typing.final
 class WatchTrajectoryResponse(google.protobuf.message.Message):
-    """A piece of one version of the trajectory. Each version is the whole file."""
+    """A piece of one version of the trajectory. Unless `incremental` was set, each version is the whole file."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     DATA_FIELD_NUMBER: builtins.int
     IS_LAST_FIELD_NUMBER: builtins.int
+    KEPT_BYTES_FIELD_NUMBER: builtins.int
     data: builtins.bytes
     """Its next bytes."""
     is_last: builtins.bool
     """The version ends with this piece."""
+    kept_bytes: builtins.int
+    """The version begins with this many bytes of the one before, and its pieces follow them. It is the same
+    in each piece of a version, and zero unless `incremental` was set.
+    """
     def __init__(
         self,
         *,
         data: builtins.bytes = ...,
         is_last: builtins.bool = ...,
+        kept_bytes: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["data", b"data", "is_last", b"is_last"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["data", b"data", "is_last", b"is_last", "kept_bytes", b"kept_bytes"]) -> None: ...
 
 global___WatchTrajectoryResponse = WatchTrajectoryResponse
 
@@ -1556,7 +1580,9 @@ global___CancelRunRequest = CancelRunRequest
 
 @typing.final
 class CancelRunResponse(google.protobuf.message.Message):
-    """The cancel is recorded; the run stops within a second."""
+    """The cancel is recorded, and the run will stop as cancelled. The call waits up to 15 s for that, so a run
+    that still copies its outputs may be returned as running.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -1874,17 +1900,21 @@ class DownloadOutputRequest(google.protobuf.message.Message):
 
     RUN_ID_FIELD_NUMBER: builtins.int
     PATH_FIELD_NUMBER: builtins.int
+    EARLIER_IF_FAILED_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     """The run."""
     path: builtins.str
     """One of the run's outputs, as it was given."""
+    earlier_if_failed: builtins.bool
+    """If the latest copy failed, send the last good one, with a warning, instead of the error."""
     def __init__(
         self,
         *,
         run_id: builtins.str = ...,
         path: builtins.str = ...,
+        earlier_if_failed: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["path", b"path", "run_id", b"run_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["earlier_if_failed", b"earlier_if_failed", "path", b"path", "run_id", b"run_id"]) -> None: ...
 
 global___DownloadOutputRequest = DownloadOutputRequest
 
@@ -1895,13 +1925,23 @@ class DownloadOutputResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     DATA_FIELD_NUMBER: builtins.int
+    WARNINGS_FIELD_NUMBER: builtins.int
+    INCOMPLETE_FIELD_NUMBER: builtins.int
     data: builtins.bytes
     """The next bytes."""
+    incomplete: builtins.bool
+    """Set in some piece if the archive lacks a file that could not be read, or is an earlier copy."""
+    @property
+    def warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Files that changed, vanished or were left out while they were copied. Any piece may have some."""
+
     def __init__(
         self,
         *,
         data: builtins.bytes = ...,
+        warnings: collections.abc.Iterable[builtins.str] | None = ...,
+        incomplete: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["data", b"data"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["data", b"data", "incomplete", b"incomplete", "warnings", b"warnings"]) -> None: ...
 
 global___DownloadOutputResponse = DownloadOutputResponse

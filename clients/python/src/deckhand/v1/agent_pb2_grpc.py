@@ -10,7 +10,7 @@ class AgentServiceStub(object):
 
     An error carries a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of:
     RUN_NOT_FOUND, RUN_IS_ACTIVE, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED, JOURNAL_UNAVAILABLE,
-    DRAINING (this replica is stopping; call again).
+    RATE_LIMITED (call again in a second), DRAINING (this replica is stopping; call again).
     """
 
     def __init__(self, channel):
@@ -91,7 +91,7 @@ class AgentServiceServicer(object):
 
     An error carries a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of:
     RUN_NOT_FOUND, RUN_IS_ACTIVE, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED, JOURNAL_UNAVAILABLE,
-    DRAINING (this replica is stopping; call again).
+    RATE_LIMITED (call again in a second), DRAINING (this replica is stopping; call again).
     """
 
     def StartRun(self, request, context):
@@ -137,7 +137,7 @@ class AgentServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def CancelRun(self, request, context):
-        """Stops a run and interrupts its foreground command.
+        """Stops a run, and interrupts its foreground command, its setup script, its check or its copying.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -265,7 +265,7 @@ class AgentService(object):
 
     An error carries a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of:
     RUN_NOT_FOUND, RUN_IS_ACTIVE, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED, JOURNAL_UNAVAILABLE,
-    DRAINING (this replica is stopping; call again).
+    RATE_LIMITED (call again in a second), DRAINING (this replica is stopping; call again).
     """
 
     @staticmethod

@@ -22,7 +22,7 @@ class AgentServiceStub:
 
     An error carries a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of:
     RUN_NOT_FOUND, RUN_IS_ACTIVE, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED, JOURNAL_UNAVAILABLE,
-    DRAINING (this replica is stopping; call again).
+    RATE_LIMITED (call again in a second), DRAINING (this replica is stopping; call again).
     """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
@@ -66,7 +66,7 @@ class AgentServiceStub:
         deckhand.v1.agent_pb2.CancelRunRequest,
         deckhand.v1.agent_pb2.CancelRunResponse,
     ]
-    """Stops a run and interrupts its foreground command."""
+    """Stops a run, and interrupts its foreground command, its setup script, its check or its copying."""
 
     ResumeRun: grpc.UnaryUnaryMultiCallable[
         deckhand.v1.agent_pb2.ResumeRunRequest,
@@ -109,7 +109,7 @@ class AgentServiceAsyncStub:
 
     An error carries a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of:
     RUN_NOT_FOUND, RUN_IS_ACTIVE, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED, JOURNAL_UNAVAILABLE,
-    DRAINING (this replica is stopping; call again).
+    RATE_LIMITED (call again in a second), DRAINING (this replica is stopping; call again).
     """
 
     StartRun: grpc.aio.UnaryUnaryMultiCallable[
@@ -152,7 +152,7 @@ class AgentServiceAsyncStub:
         deckhand.v1.agent_pb2.CancelRunRequest,
         deckhand.v1.agent_pb2.CancelRunResponse,
     ]
-    """Stops a run and interrupts its foreground command."""
+    """Stops a run, and interrupts its foreground command, its setup script, its check or its copying."""
 
     ResumeRun: grpc.aio.UnaryUnaryMultiCallable[
         deckhand.v1.agent_pb2.ResumeRunRequest,
@@ -195,7 +195,7 @@ class AgentServiceServicer(metaclass=abc.ABCMeta):
 
     An error carries a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of:
     RUN_NOT_FOUND, RUN_IS_ACTIVE, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED, JOURNAL_UNAVAILABLE,
-    DRAINING (this replica is stopping; call again).
+    RATE_LIMITED (call again in a second), DRAINING (this replica is stopping; call again).
     """
 
     @abc.abstractmethod
@@ -252,7 +252,7 @@ class AgentServiceServicer(metaclass=abc.ABCMeta):
         request: deckhand.v1.agent_pb2.CancelRunRequest,
         context: _ServicerContext,
     ) -> typing.Union[deckhand.v1.agent_pb2.CancelRunResponse, collections.abc.Awaitable[deckhand.v1.agent_pb2.CancelRunResponse]]:
-        """Stops a run and interrupts its foreground command."""
+        """Stops a run, and interrupts its foreground command, its setup script, its check or its copying."""
 
     @abc.abstractmethod
     def ResumeRun(

@@ -83,6 +83,7 @@ class OpenSessionRequest(google.protobuf.message.Message):
     GRACE_SECONDS_FIELD_NUMBER: builtins.int
     LOGIN_FIELD_NUMBER: builtins.int
     KEEP_HEREDOC_ECHO_FIELD_NUMBER: builtins.int
+    MARK_FOLDERS_FIELD_NUMBER: builtins.int
     request_id: builtins.str
     """Makes the call idempotent: the same id returns the same session, and its secret. Make it random."""
     epoch: builtins.int
@@ -105,6 +106,10 @@ class OpenSessionRequest(google.protobuf.message.Message):
     def env(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Laid over the executor's environment, from which DECKHAND_*, OTEL_* and *_API_KEY are removed."""
 
+    @property
+    def mark_folders(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Up to 100 folders, relative to the workdir, to identify; see FolderMark."""
+
     def __init__(
         self,
         *,
@@ -118,9 +123,10 @@ class OpenSessionRequest(google.protobuf.message.Message):
         grace_seconds: builtins.float | None = ...,
         login: builtins.bool = ...,
         keep_heredoc_echo: builtins.bool = ...,
+        mark_folders: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_grace_seconds", b"_grace_seconds", "grace_seconds", b"grace_seconds"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_grace_seconds", b"_grace_seconds", "columns", b"columns", "env", b"env", "epoch", b"epoch", "grace_seconds", b"grace_seconds", "keep_heredoc_echo", b"keep_heredoc_echo", "login", b"login", "request_id", b"request_id", "rows", b"rows", "user", b"user", "workdir", b"workdir"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_grace_seconds", b"_grace_seconds", "columns", b"columns", "env", b"env", "epoch", b"epoch", "grace_seconds", b"grace_seconds", "keep_heredoc_echo", b"keep_heredoc_echo", "login", b"login", "mark_folders", b"mark_folders", "request_id", b"request_id", "rows", b"rows", "user", b"user", "workdir", b"workdir"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_grace_seconds", b"_grace_seconds"]) -> typing.Literal["grace_seconds"] | None: ...
 
 global___OpenSessionRequest = OpenSessionRequest
@@ -136,6 +142,7 @@ class OpenSessionResponse(google.protobuf.message.Message):
     COLUMNS_FIELD_NUMBER: builtins.int
     ROWS_FIELD_NUMBER: builtins.int
     TMUX_SOCKET_FIELD_NUMBER: builtins.int
+    FOLDER_MARKS_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """Names the session in later calls."""
     secret: builtins.str
@@ -146,6 +153,10 @@ class OpenSessionResponse(google.protobuf.message.Message):
     """The terminal's height."""
     tmux_socket: builtins.str
     """The tmux server's socket on the executor's machine; a person joins with `tmux -S SOCKET attach`."""
+    @property
+    def folder_marks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___FolderMark]:
+        """One for each of mark_folders, as they were before the shell started."""
+
     def __init__(
         self,
         *,
@@ -154,10 +165,35 @@ class OpenSessionResponse(google.protobuf.message.Message):
         columns: builtins.int = ...,
         rows: builtins.int = ...,
         tmux_socket: builtins.str = ...,
+        folder_marks: collections.abc.Iterable[global___FolderMark] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["columns", b"columns", "rows", b"rows", "secret", b"secret", "session_id", b"session_id", "tmux_socket", b"tmux_socket"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["columns", b"columns", "folder_marks", b"folder_marks", "rows", b"rows", "secret", b"secret", "session_id", b"session_id", "tmux_socket", b"tmux_socket"]) -> None: ...
 
 global___OpenSessionResponse = OpenSessionResponse
+
+@typing.final
+class FolderMark(google.protobuf.message.Message):
+    """Tells a folder that an earlier session used from a fresh one at the same path, as in a new container."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ID_FIELD_NUMBER: builtins.int
+    IS_EMPTY_FIELD_NUMBER: builtins.int
+    id: builtins.str
+    """Random. It is kept in the folder's extended attribute user.deckhand.workspace, and is made if there is
+    none. Empty if the folder is missing or cannot take the attribute.
+    """
+    is_empty: builtins.bool
+    """The folder is missing, or holds nothing."""
+    def __init__(
+        self,
+        *,
+        id: builtins.str = ...,
+        is_empty: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["id", b"id", "is_empty", b"is_empty"]) -> None: ...
+
+global___FolderMark = FolderMark
 
 @typing.final
 class ReattachRequest(google.protobuf.message.Message):
@@ -419,14 +455,18 @@ class InterruptRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     SESSION_ID_FIELD_NUMBER: builtins.int
+    STOP_SCRIPTS_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """The session."""
+    stop_scripts: builtins.bool
+    """Also kills the session's scripts that still run, and waits for their end."""
     def __init__(
         self,
         *,
         session_id: builtins.str = ...,
+        stop_scripts: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["session_id", b"session_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["session_id", b"session_id", "stop_scripts", b"stop_scripts"]) -> None: ...
 
 global___InterruptRequest = InterruptRequest
 
@@ -436,9 +476,17 @@ class InterruptResponse(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    SCRIPTS_STOPPED_FIELD_NUMBER: builtins.int
+    scripts_stopped: builtins.int
+    """How many scripts were killed. Unset if stop_scripts was not set, or the executor is too old to know it."""
     def __init__(
         self,
+        *,
+        scripts_stopped: builtins.int | None = ...,
     ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_scripts_stopped", b"_scripts_stopped", "scripts_stopped", b"scripts_stopped"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_scripts_stopped", b"_scripts_stopped", "scripts_stopped", b"scripts_stopped"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_scripts_stopped", b"_scripts_stopped"]) -> typing.Literal["scripts_stopped"] | None: ...
 
 global___InterruptResponse = InterruptResponse
 
@@ -640,14 +688,24 @@ class DownloadResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     DATA_FIELD_NUMBER: builtins.int
+    WARNINGS_FIELD_NUMBER: builtins.int
+    INCOMPLETE_FIELD_NUMBER: builtins.int
     data: builtins.bytes
     """The next bytes."""
+    incomplete: builtins.bool
+    """Set in some piece if the archive lacks a file that could not be read."""
+    @property
+    def warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Files that changed, vanished or were left out while they were copied. Any piece may have some."""
+
     def __init__(
         self,
         *,
         data: builtins.bytes = ...,
+        warnings: collections.abc.Iterable[builtins.str] | None = ...,
+        incomplete: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["data", b"data"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["data", b"data", "incomplete", b"incomplete", "warnings", b"warnings"]) -> None: ...
 
 global___DownloadResponse = DownloadResponse
 

@@ -11,7 +11,7 @@ class ExecutorServiceStub(object):
     A session is bound to the connection that opened it. Every call can be retried. An error carries
     a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of: NOT_ATTACHED (call
     Reattach), FENCED (another driver has the session; stop), SESSION_NOT_FOUND, WRONG_SECRET,
-    STALE_SEQUENCE, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED.
+    STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED.
     """
 
     def __init__(self, channel):
@@ -83,7 +83,7 @@ class ExecutorServiceServicer(object):
     A session is bound to the connection that opened it. Every call can be retried. An error carries
     a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of: NOT_ATTACHED (call
     Reattach), FENCED (another driver has the session; stop), SESSION_NOT_FOUND, WRONG_SECRET,
-    STALE_SEQUENCE, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED.
+    STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED.
     """
 
     def OpenSession(self, request, context):
@@ -234,7 +234,7 @@ class ExecutorService(object):
     A session is bound to the connection that opened it. Every call can be retried. An error carries
     a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of: NOT_ATTACHED (call
     Reattach), FENCED (another driver has the session; stop), SESSION_NOT_FOUND, WRONG_SECRET,
-    STALE_SEQUENCE, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED.
+    STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED.
     """
 
     @staticmethod

@@ -23,7 +23,7 @@ class ExecutorServiceStub:
     A session is bound to the connection that opened it. Every call can be retried. An error carries
     a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of: NOT_ATTACHED (call
     Reattach), FENCED (another driver has the session; stop), SESSION_NOT_FOUND, WRONG_SECRET,
-    STALE_SEQUENCE, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED.
+    STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED.
     """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
@@ -99,7 +99,7 @@ class ExecutorServiceAsyncStub:
     A session is bound to the connection that opened it. Every call can be retried. An error carries
     a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of: NOT_ATTACHED (call
     Reattach), FENCED (another driver has the session; stop), SESSION_NOT_FOUND, WRONG_SECRET,
-    STALE_SEQUENCE, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED.
+    STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED.
     """
 
     OpenSession: grpc.aio.UnaryUnaryMultiCallable[
@@ -174,7 +174,7 @@ class ExecutorServiceServicer(metaclass=abc.ABCMeta):
     A session is bound to the connection that opened it. Every call can be retried. An error carries
     a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of: NOT_ATTACHED (call
     Reattach), FENCED (another driver has the session; stop), SESSION_NOT_FOUND, WRONG_SECRET,
-    STALE_SEQUENCE, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED.
+    STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED.
     """
 
     @abc.abstractmethod

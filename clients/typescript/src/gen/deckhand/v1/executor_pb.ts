@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file deckhand/v1/executor.proto.
  */
 export const file_deckhand_v1_executor: GenFile = /*@__PURE__*/
-  fileDesc("ChpkZWNraGFuZC92MS9leGVjdXRvci5wcm90bxILZGVja2hhbmQudjEisAIKEk9wZW5TZXNzaW9uUmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJEg0KBWVwb2NoGAIgASgEEg8KB3dvcmtkaXIYAyABKAkSNQoDZW52GAQgAygLMiguZGVja2hhbmQudjEuT3BlblNlc3Npb25SZXF1ZXN0LkVudkVudHJ5EgwKBHVzZXIYBSABKAkSDwoHY29sdW1ucxgGIAEoDRIMCgRyb3dzGAcgASgNEhoKDWdyYWNlX3NlY29uZHMYCCABKAFIAIgBARINCgVsb2dpbhgJIAEoCBIZChFrZWVwX2hlcmVkb2NfZWNobxgKIAEoCBoqCghFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQhAKDl9ncmFjZV9zZWNvbmRzIm0KE09wZW5TZXNzaW9uUmVzcG9uc2USEgoKc2Vzc2lvbl9pZBgBIAEoCRIOCgZzZWNyZXQYAiABKAkSDwoHY29sdW1ucxgDIAEoDRIMCgRyb3dzGAQgASgNEhMKC3RtdXhfc29ja2V0GAUgASgJIkQKD1JlYXR0YWNoUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEg4KBnNlY3JldBgCIAEoCRINCgVlcG9jaBgDIAEoBCIpChBSZWF0dGFjaFJlc3BvbnNlEhUKDWxhc3Rfc2VxdWVuY2UYASABKAQitQEKD1NlbmRLZXlzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhAKCHNlcXVlbmNlGAIgASgEEhIKCmtleXN0cm9rZXMYAyABKAkSGAoQZHVyYXRpb25fc2Vjb25kcxgEIAEoARIUCgx3YWl0X2luX2Z1bGwYBSABKAgSIAoTbWF4X2NvbW1hbmRfc2Vjb25kcxgGIAEoAUgAiAEBQhYKFF9tYXhfY29tbWFuZF9zZWNvbmRzImQKEFNlbmRLZXlzUmVzcG9uc2USKQoFc3RhdGUYASABKAsyGi5kZWNraGFuZC52MS5UZXJtaW5hbFN0YXRlEg0KBXR5cGVkGAIgASgIEhYKDndhaXRlZF9zZWNvbmRzGAMgASgBIqQBCg1UZXJtaW5hbFN0YXRlEicKCGFjdGl2aXR5GAEgASgOMhUuZGVja2hhbmQudjEuQWN0aXZpdHkSFgoJZXhpdF9jb2RlGAIgASgFSACIAQESDwoHcHJvZ3JhbRgDIAEoCRIXCg9ydW5uaW5nX3NlY29uZHMYBCABKAESGgoSdW5maW5pc2hlZF9jb21tYW5kGAUgASgIQgwKCl9leGl0X2NvZGUifgoRUmVhZE91dHB1dFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIOCgZjdXJzb3IYAiABKAQSEQoJbWF4X2J5dGVzGAMgASgNEh0KEHJlY29yZGluZ19vZmZzZXQYBCABKARIAIgBAUITChFfcmVjb3JkaW5nX29mZnNldCLAAQoSUmVhZE91dHB1dFJlc3BvbnNlEgwKBHRleHQYASABKAkSFQoNb21pdHRlZF9ieXRlcxgCIAEoBBITCgtuZXh0X2N1cnNvchgDIAEoBBITCgZzY3JlZW4YBCABKAlIAIgBARIpCgVzdGF0ZRgFIAEoCzIaLmRlY2toYW5kLnYxLlRlcm1pbmFsU3RhdGUSJQoJcmVjb3JkaW5nGAYgAygLMhIuZGVja2hhbmQudjEuRnJhbWVCCQoHX3NjcmVlbiI2CgVGcmFtZRIOCgZvZmZzZXQYASABKAQSDwoHc2Vjb25kcxgCIAEoARIMCgRkYXRhGAMgASgMIiYKEEludGVycnVwdFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSITChFJbnRlcnJ1cHRSZXNwb25zZSJjChBSdW5TY3JpcHRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEgoKcmVxdWVzdF9pZBgCIAEoCRIOCgZzY3JpcHQYAyABKAkSFwoPdGltZW91dF9zZWNvbmRzGAQgASgBIkkKEVJ1blNjcmlwdFJlc3BvbnNlEhYKCWV4aXRfY29kZRgBIAEoBUgAiAEBEg4KBm91dHB1dBgCIAEoCUIMCgpfZXhpdF9jb2RlIikKE0Nsb3NlU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSIWChRDbG9zZVNlc3Npb25SZXNwb25zZSJIChJXYXRjaE91dHB1dFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIOCgZzZWNyZXQYAiABKAkSDgoGb2Zmc2V0GAMgASgEIjgKE1dhdGNoT3V0cHV0UmVzcG9uc2USIQoFZnJhbWUYASABKAsyEi5kZWNraGFuZC52MS5GcmFtZSJBCg1VcGxvYWRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDgoGZm9sZGVyGAIgASgJEgwKBGRhdGEYAyABKAwiEAoOVXBsb2FkUmVzcG9uc2UiMwoPRG93bmxvYWRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDAoEcGF0aBgCIAEoCSIgChBEb3dubG9hZFJlc3BvbnNlEgwKBGRhdGEYASABKAwiFAoSR2V0Q2FwYWNpdHlSZXF1ZXN0IlQKE0dldENhcGFjaXR5UmVzcG9uc2USFQoNb3Blbl9zZXNzaW9ucxgBIAEoDRIUCgxtYXhfc2Vzc2lvbnMYAiABKA0SEAoIZHJhaW5pbmcYAyABKAgqjQEKCEFjdGl2aXR5EhgKFEFDVElWSVRZX1VOU1BFQ0lGSUVEEAASFgoSQUNUSVZJVFlfQVRfUFJPTVBUEAESHgoaQUNUSVZJVFlfV0FJVElOR19GT1JfSU5QVVQQAhIUChBBQ1RJVklUWV9SVU5OSU5HEAMSGQoVQUNUSVZJVFlfU0hFTExfRVhJVEVEEAQy5wYKD0V4ZWN1dG9yU2VydmljZRJQCgtPcGVuU2Vzc2lvbhIfLmRlY2toYW5kLnYxLk9wZW5TZXNzaW9uUmVxdWVzdBogLmRlY2toYW5kLnYxLk9wZW5TZXNzaW9uUmVzcG9uc2USRwoIUmVhdHRhY2gSHC5kZWNraGFuZC52MS5SZWF0dGFjaFJlcXVlc3QaHS5kZWNraGFuZC52MS5SZWF0dGFjaFJlc3BvbnNlEkcKCFNlbmRLZXlzEhwuZGVja2hhbmQudjEuU2VuZEtleXNSZXF1ZXN0Gh0uZGVja2hhbmQudjEuU2VuZEtleXNSZXNwb25zZRJNCgpSZWFkT3V0cHV0Eh4uZGVja2hhbmQudjEuUmVhZE91dHB1dFJlcXVlc3QaHy5kZWNraGFuZC52MS5SZWFkT3V0cHV0UmVzcG9uc2USSgoJSW50ZXJydXB0Eh0uZGVja2hhbmQudjEuSW50ZXJydXB0UmVxdWVzdBoeLmRlY2toYW5kLnYxLkludGVycnVwdFJlc3BvbnNlEkoKCVJ1blNjcmlwdBIdLmRlY2toYW5kLnYxLlJ1blNjcmlwdFJlcXVlc3QaHi5kZWNraGFuZC52MS5SdW5TY3JpcHRSZXNwb25zZRJTCgxDbG9zZVNlc3Npb24SIC5kZWNraGFuZC52MS5DbG9zZVNlc3Npb25SZXF1ZXN0GiEuZGVja2hhbmQudjEuQ2xvc2VTZXNzaW9uUmVzcG9uc2USUgoLV2F0Y2hPdXRwdXQSHy5kZWNraGFuZC52MS5XYXRjaE91dHB1dFJlcXVlc3QaIC5kZWNraGFuZC52MS5XYXRjaE91dHB1dFJlc3BvbnNlMAESQwoGVXBsb2FkEhouZGVja2hhbmQudjEuVXBsb2FkUmVxdWVzdBobLmRlY2toYW5kLnYxLlVwbG9hZFJlc3BvbnNlKAESSQoIRG93bmxvYWQSHC5kZWNraGFuZC52MS5Eb3dubG9hZFJlcXVlc3QaHS5kZWNraGFuZC52MS5Eb3dubG9hZFJlc3BvbnNlMAESUAoLR2V0Q2FwYWNpdHkSHy5kZWNraGFuZC52MS5HZXRDYXBhY2l0eVJlcXVlc3QaIC5kZWNraGFuZC52MS5HZXRDYXBhY2l0eVJlc3BvbnNlYgZwcm90bzM");
+  fileDesc("ChpkZWNraGFuZC92MS9leGVjdXRvci5wcm90bxILZGVja2hhbmQudjEixgIKEk9wZW5TZXNzaW9uUmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJEg0KBWVwb2NoGAIgASgEEg8KB3dvcmtkaXIYAyABKAkSNQoDZW52GAQgAygLMiguZGVja2hhbmQudjEuT3BlblNlc3Npb25SZXF1ZXN0LkVudkVudHJ5EgwKBHVzZXIYBSABKAkSDwoHY29sdW1ucxgGIAEoDRIMCgRyb3dzGAcgASgNEhoKDWdyYWNlX3NlY29uZHMYCCABKAFIAIgBARINCgVsb2dpbhgJIAEoCBIZChFrZWVwX2hlcmVkb2NfZWNobxgKIAEoCBIUCgxtYXJrX2ZvbGRlcnMYCyADKAkaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIQCg5fZ3JhY2Vfc2Vjb25kcyKcAQoTT3BlblNlc3Npb25SZXNwb25zZRISCgpzZXNzaW9uX2lkGAEgASgJEg4KBnNlY3JldBgCIAEoCRIPCgdjb2x1bW5zGAMgASgNEgwKBHJvd3MYBCABKA0SEwoLdG11eF9zb2NrZXQYBSABKAkSLQoMZm9sZGVyX21hcmtzGAYgAygLMhcuZGVja2hhbmQudjEuRm9sZGVyTWFyayIqCgpGb2xkZXJNYXJrEgoKAmlkGAEgASgJEhAKCGlzX2VtcHR5GAIgASgIIkQKD1JlYXR0YWNoUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEg4KBnNlY3JldBgCIAEoCRINCgVlcG9jaBgDIAEoBCIpChBSZWF0dGFjaFJlc3BvbnNlEhUKDWxhc3Rfc2VxdWVuY2UYASABKAQitQEKD1NlbmRLZXlzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhAKCHNlcXVlbmNlGAIgASgEEhIKCmtleXN0cm9rZXMYAyABKAkSGAoQZHVyYXRpb25fc2Vjb25kcxgEIAEoARIUCgx3YWl0X2luX2Z1bGwYBSABKAgSIAoTbWF4X2NvbW1hbmRfc2Vjb25kcxgGIAEoAUgAiAEBQhYKFF9tYXhfY29tbWFuZF9zZWNvbmRzImQKEFNlbmRLZXlzUmVzcG9uc2USKQoFc3RhdGUYASABKAsyGi5kZWNraGFuZC52MS5UZXJtaW5hbFN0YXRlEg0KBXR5cGVkGAIgASgIEhYKDndhaXRlZF9zZWNvbmRzGAMgASgBIqQBCg1UZXJtaW5hbFN0YXRlEicKCGFjdGl2aXR5GAEgASgOMhUuZGVja2hhbmQudjEuQWN0aXZpdHkSFgoJZXhpdF9jb2RlGAIgASgFSACIAQESDwoHcHJvZ3JhbRgDIAEoCRIXCg9ydW5uaW5nX3NlY29uZHMYBCABKAESGgoSdW5maW5pc2hlZF9jb21tYW5kGAUgASgIQgwKCl9leGl0X2NvZGUifgoRUmVhZE91dHB1dFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIOCgZjdXJzb3IYAiABKAQSEQoJbWF4X2J5dGVzGAMgASgNEh0KEHJlY29yZGluZ19vZmZzZXQYBCABKARIAIgBAUITChFfcmVjb3JkaW5nX29mZnNldCLAAQoSUmVhZE91dHB1dFJlc3BvbnNlEgwKBHRleHQYASABKAkSFQoNb21pdHRlZF9ieXRlcxgCIAEoBBITCgtuZXh0X2N1cnNvchgDIAEoBBITCgZzY3JlZW4YBCABKAlIAIgBARIpCgVzdGF0ZRgFIAEoCzIaLmRlY2toYW5kLnYxLlRlcm1pbmFsU3RhdGUSJQoJcmVjb3JkaW5nGAYgAygLMhIuZGVja2hhbmQudjEuRnJhbWVCCQoHX3NjcmVlbiI2CgVGcmFtZRIOCgZvZmZzZXQYASABKAQSDwoHc2Vjb25kcxgCIAEoARIMCgRkYXRhGAMgASgMIjwKEEludGVycnVwdFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIUCgxzdG9wX3NjcmlwdHMYAiABKAgiRQoRSW50ZXJydXB0UmVzcG9uc2USHAoPc2NyaXB0c19zdG9wcGVkGAEgASgNSACIAQFCEgoQX3NjcmlwdHNfc3RvcHBlZCJjChBSdW5TY3JpcHRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEgoKcmVxdWVzdF9pZBgCIAEoCRIOCgZzY3JpcHQYAyABKAkSFwoPdGltZW91dF9zZWNvbmRzGAQgASgBIkkKEVJ1blNjcmlwdFJlc3BvbnNlEhYKCWV4aXRfY29kZRgBIAEoBUgAiAEBEg4KBm91dHB1dBgCIAEoCUIMCgpfZXhpdF9jb2RlIikKE0Nsb3NlU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSIWChRDbG9zZVNlc3Npb25SZXNwb25zZSJIChJXYXRjaE91dHB1dFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIOCgZzZWNyZXQYAiABKAkSDgoGb2Zmc2V0GAMgASgEIjgKE1dhdGNoT3V0cHV0UmVzcG9uc2USIQoFZnJhbWUYASABKAsyEi5kZWNraGFuZC52MS5GcmFtZSJBCg1VcGxvYWRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDgoGZm9sZGVyGAIgASgJEgwKBGRhdGEYAyABKAwiEAoOVXBsb2FkUmVzcG9uc2UiMwoPRG93bmxvYWRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDAoEcGF0aBgCIAEoCSJGChBEb3dubG9hZFJlc3BvbnNlEgwKBGRhdGEYASABKAwSEAoId2FybmluZ3MYAiADKAkSEgoKaW5jb21wbGV0ZRgDIAEoCCIUChJHZXRDYXBhY2l0eVJlcXVlc3QiVAoTR2V0Q2FwYWNpdHlSZXNwb25zZRIVCg1vcGVuX3Nlc3Npb25zGAEgASgNEhQKDG1heF9zZXNzaW9ucxgCIAEoDRIQCghkcmFpbmluZxgDIAEoCCqNAQoIQWN0aXZpdHkSGAoUQUNUSVZJVFlfVU5TUEVDSUZJRUQQABIWChJBQ1RJVklUWV9BVF9QUk9NUFQQARIeChpBQ1RJVklUWV9XQUlUSU5HX0ZPUl9JTlBVVBACEhQKEEFDVElWSVRZX1JVTk5JTkcQAxIZChVBQ1RJVklUWV9TSEVMTF9FWElURUQQBDLnBgoPRXhlY3V0b3JTZXJ2aWNlElAKC09wZW5TZXNzaW9uEh8uZGVja2hhbmQudjEuT3BlblNlc3Npb25SZXF1ZXN0GiAuZGVja2hhbmQudjEuT3BlblNlc3Npb25SZXNwb25zZRJHCghSZWF0dGFjaBIcLmRlY2toYW5kLnYxLlJlYXR0YWNoUmVxdWVzdBodLmRlY2toYW5kLnYxLlJlYXR0YWNoUmVzcG9uc2USRwoIU2VuZEtleXMSHC5kZWNraGFuZC52MS5TZW5kS2V5c1JlcXVlc3QaHS5kZWNraGFuZC52MS5TZW5kS2V5c1Jlc3BvbnNlEk0KClJlYWRPdXRwdXQSHi5kZWNraGFuZC52MS5SZWFkT3V0cHV0UmVxdWVzdBofLmRlY2toYW5kLnYxLlJlYWRPdXRwdXRSZXNwb25zZRJKCglJbnRlcnJ1cHQSHS5kZWNraGFuZC52MS5JbnRlcnJ1cHRSZXF1ZXN0Gh4uZGVja2hhbmQudjEuSW50ZXJydXB0UmVzcG9uc2USSgoJUnVuU2NyaXB0Eh0uZGVja2hhbmQudjEuUnVuU2NyaXB0UmVxdWVzdBoeLmRlY2toYW5kLnYxLlJ1blNjcmlwdFJlc3BvbnNlElMKDENsb3NlU2Vzc2lvbhIgLmRlY2toYW5kLnYxLkNsb3NlU2Vzc2lvblJlcXVlc3QaIS5kZWNraGFuZC52MS5DbG9zZVNlc3Npb25SZXNwb25zZRJSCgtXYXRjaE91dHB1dBIfLmRlY2toYW5kLnYxLldhdGNoT3V0cHV0UmVxdWVzdBogLmRlY2toYW5kLnYxLldhdGNoT3V0cHV0UmVzcG9uc2UwARJDCgZVcGxvYWQSGi5kZWNraGFuZC52MS5VcGxvYWRSZXF1ZXN0GhsuZGVja2hhbmQudjEuVXBsb2FkUmVzcG9uc2UoARJJCghEb3dubG9hZBIcLmRlY2toYW5kLnYxLkRvd25sb2FkUmVxdWVzdBodLmRlY2toYW5kLnYxLkRvd25sb2FkUmVzcG9uc2UwARJQCgtHZXRDYXBhY2l0eRIfLmRlY2toYW5kLnYxLkdldENhcGFjaXR5UmVxdWVzdBogLmRlY2toYW5kLnYxLkdldENhcGFjaXR5UmVzcG9uc2ViBnByb3RvMw");
 
 /**
  * Asks for a terminal.
@@ -87,6 +87,13 @@ export type OpenSessionRequest = Message<"deckhand.v1.OpenSessionRequest"> & {
    * @generated from field: bool keep_heredoc_echo = 10;
    */
   keepHeredocEcho: boolean;
+
+  /**
+   * Up to 100 folders, relative to the workdir, to identify; see FolderMark.
+   *
+   * @generated from field: repeated string mark_folders = 11;
+   */
+  markFolders: string[];
 };
 
 /**
@@ -136,6 +143,13 @@ export type OpenSessionResponse = Message<"deckhand.v1.OpenSessionResponse"> & {
    * @generated from field: string tmux_socket = 5;
    */
   tmuxSocket: string;
+
+  /**
+   * One for each of mark_folders, as they were before the shell started.
+   *
+   * @generated from field: repeated deckhand.v1.FolderMark folder_marks = 6;
+   */
+  folderMarks: FolderMark[];
 };
 
 /**
@@ -144,6 +158,35 @@ export type OpenSessionResponse = Message<"deckhand.v1.OpenSessionResponse"> & {
  */
 export const OpenSessionResponseSchema: GenMessage<OpenSessionResponse> = /*@__PURE__*/
   messageDesc(file_deckhand_v1_executor, 1);
+
+/**
+ * Tells a folder that an earlier session used from a fresh one at the same path, as in a new container.
+ *
+ * @generated from message deckhand.v1.FolderMark
+ */
+export type FolderMark = Message<"deckhand.v1.FolderMark"> & {
+  /**
+   * Random. It is kept in the folder's extended attribute user.deckhand.workspace, and is made if there is
+   * none. Empty if the folder is missing or cannot take the attribute.
+   *
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * The folder is missing, or holds nothing.
+   *
+   * @generated from field: bool is_empty = 2;
+   */
+  isEmpty: boolean;
+};
+
+/**
+ * Describes the message deckhand.v1.FolderMark.
+ * Use `create(FolderMarkSchema)` to create a new message.
+ */
+export const FolderMarkSchema: GenMessage<FolderMark> = /*@__PURE__*/
+  messageDesc(file_deckhand_v1_executor, 2);
 
 /**
  * Claims a session for this connection.
@@ -178,7 +221,7 @@ export type ReattachRequest = Message<"deckhand.v1.ReattachRequest"> & {
  * Use `create(ReattachRequestSchema)` to create a new message.
  */
 export const ReattachRequestSchema: GenMessage<ReattachRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 2);
+  messageDesc(file_deckhand_v1_executor, 3);
 
 /**
  * The session is bound to this connection.
@@ -199,7 +242,7 @@ export type ReattachResponse = Message<"deckhand.v1.ReattachResponse"> & {
  * Use `create(ReattachResponseSchema)` to create a new message.
  */
 export const ReattachResponseSchema: GenMessage<ReattachResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 3);
+  messageDesc(file_deckhand_v1_executor, 4);
 
 /**
  * Keys to type, and how long to wait afterwards.
@@ -256,7 +299,7 @@ export type SendKeysRequest = Message<"deckhand.v1.SendKeysRequest"> & {
  * Use `create(SendKeysRequestSchema)` to create a new message.
  */
 export const SendKeysRequestSchema: GenMessage<SendKeysRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 4);
+  messageDesc(file_deckhand_v1_executor, 5);
 
 /**
  * Why the wait ended.
@@ -291,7 +334,7 @@ export type SendKeysResponse = Message<"deckhand.v1.SendKeysResponse"> & {
  * Use `create(SendKeysResponseSchema)` to create a new message.
  */
 export const SendKeysResponseSchema: GenMessage<SendKeysResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 5);
+  messageDesc(file_deckhand_v1_executor, 6);
 
 /**
  * What a terminal is doing, and who is doing it.
@@ -340,7 +383,7 @@ export type TerminalState = Message<"deckhand.v1.TerminalState"> & {
  * Use `create(TerminalStateSchema)` to create a new message.
  */
 export const TerminalStateSchema: GenMessage<TerminalState> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 6);
+  messageDesc(file_deckhand_v1_executor, 7);
 
 /**
  * Asks for what is new.
@@ -382,7 +425,7 @@ export type ReadOutputRequest = Message<"deckhand.v1.ReadOutputRequest"> & {
  * Use `create(ReadOutputRequestSchema)` to create a new message.
  */
 export const ReadOutputRequestSchema: GenMessage<ReadOutputRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 7);
+  messageDesc(file_deckhand_v1_executor, 8);
 
 /**
  * What is new.
@@ -438,7 +481,7 @@ export type ReadOutputResponse = Message<"deckhand.v1.ReadOutputResponse"> & {
  * Use `create(ReadOutputResponseSchema)` to create a new message.
  */
 export const ReadOutputResponseSchema: GenMessage<ReadOutputResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 8);
+  messageDesc(file_deckhand_v1_executor, 9);
 
 /**
  * Bytes that the terminal received at one moment.
@@ -473,7 +516,7 @@ export type Frame = Message<"deckhand.v1.Frame"> & {
  * Use `create(FrameSchema)` to create a new message.
  */
 export const FrameSchema: GenMessage<Frame> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 9);
+  messageDesc(file_deckhand_v1_executor, 10);
 
 /**
  * Asks to stop the foreground command.
@@ -487,6 +530,13 @@ export type InterruptRequest = Message<"deckhand.v1.InterruptRequest"> & {
    * @generated from field: string session_id = 1;
    */
   sessionId: string;
+
+  /**
+   * Also kills the session's scripts that still run, and waits for their end.
+   *
+   * @generated from field: bool stop_scripts = 2;
+   */
+  stopScripts: boolean;
 };
 
 /**
@@ -494,7 +544,7 @@ export type InterruptRequest = Message<"deckhand.v1.InterruptRequest"> & {
  * Use `create(InterruptRequestSchema)` to create a new message.
  */
 export const InterruptRequestSchema: GenMessage<InterruptRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 10);
+  messageDesc(file_deckhand_v1_executor, 11);
 
 /**
  * Ctrl-C was pressed, unless the shell was idle.
@@ -502,6 +552,12 @@ export const InterruptRequestSchema: GenMessage<InterruptRequest> = /*@__PURE__*
  * @generated from message deckhand.v1.InterruptResponse
  */
 export type InterruptResponse = Message<"deckhand.v1.InterruptResponse"> & {
+  /**
+   * How many scripts were killed. Unset if stop_scripts was not set, or the executor is too old to know it.
+   *
+   * @generated from field: optional uint32 scripts_stopped = 1;
+   */
+  scriptsStopped?: number | undefined;
 };
 
 /**
@@ -509,7 +565,7 @@ export type InterruptResponse = Message<"deckhand.v1.InterruptResponse"> & {
  * Use `create(InterruptResponseSchema)` to create a new message.
  */
 export const InterruptResponseSchema: GenMessage<InterruptResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 11);
+  messageDesc(file_deckhand_v1_executor, 12);
 
 /**
  * A script for `bash -c`.
@@ -551,7 +607,7 @@ export type RunScriptRequest = Message<"deckhand.v1.RunScriptRequest"> & {
  * Use `create(RunScriptRequestSchema)` to create a new message.
  */
 export const RunScriptRequestSchema: GenMessage<RunScriptRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 12);
+  messageDesc(file_deckhand_v1_executor, 13);
 
 /**
  * How a script ended.
@@ -579,7 +635,7 @@ export type RunScriptResponse = Message<"deckhand.v1.RunScriptResponse"> & {
  * Use `create(RunScriptResponseSchema)` to create a new message.
  */
 export const RunScriptResponseSchema: GenMessage<RunScriptResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 13);
+  messageDesc(file_deckhand_v1_executor, 14);
 
 /**
  * Asks to close a session.
@@ -600,7 +656,7 @@ export type CloseSessionRequest = Message<"deckhand.v1.CloseSessionRequest"> & {
  * Use `create(CloseSessionRequestSchema)` to create a new message.
  */
 export const CloseSessionRequestSchema: GenMessage<CloseSessionRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 14);
+  messageDesc(file_deckhand_v1_executor, 15);
 
 /**
  * The session is gone.
@@ -615,7 +671,7 @@ export type CloseSessionResponse = Message<"deckhand.v1.CloseSessionResponse"> &
  * Use `create(CloseSessionResponseSchema)` to create a new message.
  */
 export const CloseSessionResponseSchema: GenMessage<CloseSessionResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 15);
+  messageDesc(file_deckhand_v1_executor, 16);
 
 /**
  * Asks for the raw output.
@@ -650,7 +706,7 @@ export type WatchOutputRequest = Message<"deckhand.v1.WatchOutputRequest"> & {
  * Use `create(WatchOutputRequestSchema)` to create a new message.
  */
 export const WatchOutputRequestSchema: GenMessage<WatchOutputRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 16);
+  messageDesc(file_deckhand_v1_executor, 17);
 
 /**
  * More raw output.
@@ -671,7 +727,7 @@ export type WatchOutputResponse = Message<"deckhand.v1.WatchOutputResponse"> & {
  * Use `create(WatchOutputResponseSchema)` to create a new message.
  */
 export const WatchOutputResponseSchema: GenMessage<WatchOutputResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 17);
+  messageDesc(file_deckhand_v1_executor, 18);
 
 /**
  * A piece of a tar archive.
@@ -706,7 +762,7 @@ export type UploadRequest = Message<"deckhand.v1.UploadRequest"> & {
  * Use `create(UploadRequestSchema)` to create a new message.
  */
 export const UploadRequestSchema: GenMessage<UploadRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 18);
+  messageDesc(file_deckhand_v1_executor, 19);
 
 /**
  * The archive is unpacked.
@@ -721,7 +777,7 @@ export type UploadResponse = Message<"deckhand.v1.UploadResponse"> & {
  * Use `create(UploadResponseSchema)` to create a new message.
  */
 export const UploadResponseSchema: GenMessage<UploadResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 19);
+  messageDesc(file_deckhand_v1_executor, 20);
 
 /**
  * Asks for a file or folder.
@@ -749,7 +805,7 @@ export type DownloadRequest = Message<"deckhand.v1.DownloadRequest"> & {
  * Use `create(DownloadRequestSchema)` to create a new message.
  */
 export const DownloadRequestSchema: GenMessage<DownloadRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 20);
+  messageDesc(file_deckhand_v1_executor, 21);
 
 /**
  * A piece of a tar archive.
@@ -763,6 +819,20 @@ export type DownloadResponse = Message<"deckhand.v1.DownloadResponse"> & {
    * @generated from field: bytes data = 1;
    */
   data: Uint8Array;
+
+  /**
+   * Files that changed, vanished or were left out while they were copied. Any piece may have some.
+   *
+   * @generated from field: repeated string warnings = 2;
+   */
+  warnings: string[];
+
+  /**
+   * Set in some piece if the archive lacks a file that could not be read.
+   *
+   * @generated from field: bool incomplete = 3;
+   */
+  incomplete: boolean;
 };
 
 /**
@@ -770,7 +840,7 @@ export type DownloadResponse = Message<"deckhand.v1.DownloadResponse"> & {
  * Use `create(DownloadResponseSchema)` to create a new message.
  */
 export const DownloadResponseSchema: GenMessage<DownloadResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 21);
+  messageDesc(file_deckhand_v1_executor, 22);
 
 /**
  * Asks how much room there is.
@@ -785,7 +855,7 @@ export type GetCapacityRequest = Message<"deckhand.v1.GetCapacityRequest"> & {
  * Use `create(GetCapacityRequestSchema)` to create a new message.
  */
 export const GetCapacityRequestSchema: GenMessage<GetCapacityRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 22);
+  messageDesc(file_deckhand_v1_executor, 23);
 
 /**
  * How much room there is.
@@ -820,7 +890,7 @@ export type GetCapacityResponse = Message<"deckhand.v1.GetCapacityResponse"> & {
  * Use `create(GetCapacityResponseSchema)` to create a new message.
  */
 export const GetCapacityResponseSchema: GenMessage<GetCapacityResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 23);
+  messageDesc(file_deckhand_v1_executor, 24);
 
 /**
  * What a terminal is doing.
@@ -876,7 +946,7 @@ export const ActivitySchema: GenEnum<Activity> = /*@__PURE__*/
  * A session is bound to the connection that opened it. Every call can be retried. An error carries
  * a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of: NOT_ATTACHED (call
  * Reattach), FENCED (another driver has the session; stop), SESSION_NOT_FOUND, WRONG_SECRET,
- * STALE_SEQUENCE, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED.
+ * STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED.
  *
  * @generated from service deckhand.v1.ExecutorService
  */
