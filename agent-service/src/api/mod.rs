@@ -249,10 +249,9 @@ impl AgentService for Service {
         &self,
         request: Request<v1::WatchTrajectoryRequest>,
     ) -> Reply<Self::WatchTrajectoryStream> {
-        streamed(
-            self.clone()
-                .trajectories(self.row(&request.get_ref().run_id).await?),
-        )
+        let request = request.into_inner();
+        let row = self.row(&request.run_id).await?;
+        streamed(self.clone().trajectories(row, request.incremental))
     }
 
     type ExportRunStream = Replies<v1::ExportRunResponse>;
@@ -261,7 +260,7 @@ impl AgentService for Service {
         &self,
         request: Request<v1::ExportRunRequest>,
     ) -> Reply<Self::ExportRunStream> {
-        streamed(futures::stream::iter(self.export(request.into_inner()).await?).map(Ok))
+        streamed(self.export(request.into_inner()).await?)
     }
 
     async fn delete_runs(

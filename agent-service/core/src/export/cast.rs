@@ -1,5 +1,7 @@
 //! The terminal's raw output, and an asciicast v2 of it.
 
+use std::iter;
+
 use serde_json::json;
 
 use crate::{
@@ -11,6 +13,10 @@ use crate::{
 /// A player skips the rest of a longer pause, such as the model's thinking.
 const IDLE_SECONDS: u32 = 2;
 
+// The codes of asciicast's events.
+const OUTPUT: &str = "o";
+const MARKER: &str = "m";
+
 fn frames(entry: &Entry) -> &[(f64, String)] {
     let read = match &entry.event {
         Event::Noted(note) => note.read.as_ref(),
@@ -20,7 +26,7 @@ fn frames(entry: &Entry) -> &[(f64, String)] {
     read.map_or(&[], |Read { frames, .. }| frames)
 }
 
-/// Seconds since its terminal opened, and text.
+/// Each frame of raw output, with the seconds since its terminal opened.
 pub fn recording(entries: &[Entry]) -> impl Iterator<Item = (f64, &str)> {
     entries
         .iter()
@@ -28,24 +34,50 @@ pub fn recording(entries: &[Entry]) -> impl Iterator<Item = (f64, &str)> {
         .map(|(seconds, text)| (*seconds, text.as_str()))
 }
 
-pub fn asciicast(entries: &[Entry]) -> String {
-    let run = Run::fold(entries);
-    let (terminal, timestamp) = (&run.settings().terminal, run.created_ms / 1000);
-    let header = json!({"version": 2, "width": terminal.columns, "height": terminal.rows, "timestamp": timestamp, "idle_time_limit": IDLE_SECONDS});
-    let (mut lines, mut opened, mut now, mut step) = (vec![header], 0.0, 0f64, 0);
-    for entry in entries {
+/// The file's text: its header, and then the lines of each entry.
+pub fn asciicast(entries: Vec<Entry>) -> impl Iterator<Item = String> {
+    let run = Run::fold(&entries);
+    let terminal = &run.settings().terminal;
+    let header = json!({
+        "version": 2,
+        "width": terminal.columns,
+        "height": terminal.rows,
+        "timestamp": run.created_ms / 1000,
+        "idle_time_limit": IDLE_SECONDS,
+    });
+    let mut timeline = Timeline::default();
+    let events = entries.into_iter().map(move |entry| timeline.lines(&entry));
+    iter::once(format!("{header}\n")).chain(events)
+}
+
+/// Puts the run's terminals one after another, since each counts its time from zero.
+#[derive(Default)]
+struct Timeline {
+    terminal_opened_seconds: f64,
+    now_seconds: f64,
+    steps: u32,
+}
+
+impl Timeline {
+    fn lines(&mut self, entry: &Entry) -> String {
+        let mut lines = String::new();
         match entry.event {
-            Event::TerminalOpened(_) => opened = now,
+            Event::TerminalOpened(_) => self.terminal_opened_seconds = self.now_seconds,
             Event::Replied(_) => {
-                step += 1;
-                lines.push(json!([now, "m", format!("step {step}")]));
+                self.steps += 1;
+                lines += &self.line(MARKER, &format!("step {}", self.steps));
             }
             _ => {}
         }
         for (seconds, text) in frames(entry) {
-            now = now.max(((opened + seconds) * 1e3).round() / 1e3);
-            lines.push(json!([now, "o", text]));
+            let milliseconds = ((self.terminal_opened_seconds + seconds) * 1e3).round();
+            self.now_seconds = self.now_seconds.max(milliseconds / 1e3);
+            lines += &self.line(OUTPUT, text);
         }
+        lines
     }
-    lines.iter().map(|line| format!("{line}\n")).collect()
+
+    fn line(&self, code: &str, text: &str) -> String {
+        format!("{}\n", json!([self.now_seconds, code, text]))
+    }
 }

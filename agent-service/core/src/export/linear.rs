@@ -1,11 +1,12 @@
-//! A trajectory for each history between compactions, made from the very messages that the model was sent.
+//! An ATIF document for each history between compactions, made from the very messages that the model was sent.
 
-use serde_json::{Value, json};
+use std::mem;
 
-use super::atif::{Document, agent_step, call, numbered, task_step, without_nulls};
+use super::atif::{Arguments, Document, Observation, ObservationResult, Source, Step, ToolCall};
 use crate::{
-    answer::{Message, Usage},
+    answer::{Answer, Call, Message, TokenIds, Usage},
     event::{Entry, Event},
+    history::History,
     run::Run,
 };
 
@@ -17,72 +18,110 @@ pub fn file_name(index: usize) -> String {
     }
 }
 
-pub fn trajectories(run_id: &str, entries: &[Entry]) -> Vec<Document<Value>> {
-    let (whole, mut run) = (Run::fold(entries), Run::default());
-    let (mut files, mut replies, mut usage) = (Vec::new(), Vec::new(), Usage::default());
-    for entry in entries {
-        if matches!(entry.event, Event::Compacted(_)) && !replies.is_empty() {
-            let mut file = Document::new(
-                run_id,
-                &whole,
-                steps(&run, std::mem::take(&mut replies)),
-                std::mem::take(&mut usage),
-            );
-            file.continued_trajectory_ref = Some(file_name(files.len() + 1));
-            files.push(file);
-        }
-        run.apply(entry);
-        if let Event::Replied(reply) = &entry.event {
-            replies.push(agent_step(entry, reply, &run.token_ids));
-            usage += reply.answer.usage;
-        }
-    }
-    files.push(Document::new(run_id, &whole, steps(&run, replies), usage));
-    files
+/// The replies since the last compaction.
+#[derive(Default)]
+struct Replies {
+    steps: Vec<Step>,
+    usage: Usage,
+    has_token_ids: bool,
 }
 
-/// `replies` are the history's last; the turns before them were kept from the file before.
-fn steps(run: &Run, replies: Vec<Value>) -> Vec<Value> {
-    let copied = run.history.turns.len() - replies.len();
-    let mut replies = std::iter::repeat_n(None, copied).chain(replies.into_iter().map(Some));
-    let mut steps: Vec<Value> = Vec::new();
-    for message in run.history.messages() {
+pub fn documents(run_id: &str, entries: &[Entry]) -> Vec<Document> {
+    let whole_run = Run::fold(entries);
+    let document = |history: &History, replies: Replies| {
+        Document::new(
+            run_id,
+            &whole_run,
+            steps(history, replies.steps),
+            replies.usage,
+        )
+    };
+    let mut documents = Vec::new();
+    let mut run = Run::default();
+    let mut replies = Replies::default();
+    let mut token_ids = Vec::new();
+    for entry in entries {
+        match &entry.event {
+            Event::Compacted(_) if !replies.steps.is_empty() => {
+                let mut ended = document(&run.history, mem::take(&mut replies));
+                ended.summary.continued_trajectory_ref = Some(file_name(documents.len() + 1));
+                documents.push(ended);
+            }
+            Event::Replied(reply) => {
+                let mut step = Step::agent(entry, reply);
+                if let Some(tokens) = &mut step.tokens {
+                    tokens.extend(&mut token_ids);
+                    if !replies.has_token_ids {
+                        restore_shared_prefix(tokens, &token_ids);
+                        replies.has_token_ids = true;
+                    }
+                }
+                replies.steps.push(step);
+                replies.usage += reply.answer.usage;
+            }
+            _ => {}
+        }
+        run.apply(entry);
+    }
+    documents.push(document(&run.history, replies));
+    documents
+}
+
+/// A document's first ids cannot continue those of another. `whole` are the ids of this prompt and completion.
+fn restore_shared_prefix(tokens: &mut TokenIds, whole: &[u32]) {
+    tokens.shared = 0;
+    tokens.prompt = whole[..whole.len() - tokens.completion.len()].to_vec();
+}
+
+/// `replies` are the history's last. The turns before them were kept from the document before.
+fn steps(history: &History, replies: Vec<Step>) -> Vec<Step> {
+    let copied_turns = history.turns.len() - replies.len();
+    let mut replies = std::iter::repeat_n(None, copied_turns).chain(replies.into_iter().map(Some));
+    let mut steps: Vec<Step> = Vec::new();
+    for message in history.messages() {
         let unanswered = steps
             .last_mut()
-            .filter(|step| step["source"] == "agent" && step["observation"].is_null());
+            .filter(|step| step.source == Source::Agent && step.observation.is_none());
         match (message, unanswered) {
             (Message::User(text), _) if text.is_empty() => {}
-            (Message::User(text), Some(step)) => {
-                step["observation"] = json!({"results": [{"content": text}]})
-            }
-            (Message::User(text), None) => steps.push(json!({"source": "user", "message": text})),
+            (Message::User(text), Some(step)) => step.observation = Some(Observation::of(&text)),
+            (Message::User(text), None) => steps.push(Step::user(&text)),
             (Message::Assistant { answer, .. }, _) => {
-                let copy = || json!({"source": "agent", "message": answer.text(), "is_copied_context": true});
-                let mut step = replies.next().flatten().unwrap_or_else(copy);
-                let arguments =
-                    |written: &Value| written.as_object().cloned().unwrap_or_default().into();
-                let calls: Vec<_> = answer
-                    .calls()
-                    .map(|each| call(&each.id, &each.name, arguments(&each.arguments)))
-                    .collect();
-                step["tool_calls"] = (!calls.is_empty()).then_some(calls).into();
-                steps.push(without_nulls(step));
+                let mut step = replies.next().flatten().unwrap_or_else(|| copied(answer));
+                step.tool_calls = answer.calls().map(tool_call).collect();
+                steps.push(step);
             }
-            (Message::Results(results), step) => {
-                let results: Vec<_> = results
-                    .iter()
-                    .map(|(call, text)| json!({"source_call_id": call.id, "content": text}))
-                    .collect();
-                step.into_iter()
-                    .for_each(|step| step["observation"] = json!({ "results": results }));
-            }
+            (Message::Results(results), Some(step)) => step.observation = Some(observed(&results)),
+            (Message::Results(_), None) => {}
         }
     }
-    if steps.is_empty() {
-        steps.push(task_step(run));
+    steps
+}
+
+fn copied(answer: &Answer) -> Step {
+    Step {
+        source: Source::Agent,
+        message: answer.text(),
+        is_copied_context: true,
+        ..Step::default()
     }
-    (1..)
-        .zip(steps)
-        .map(|(id, step)| numbered(step, id))
-        .collect()
+}
+
+fn tool_call(call: &Call) -> ToolCall {
+    let arguments = call.arguments.as_object().cloned().unwrap_or_default();
+    ToolCall {
+        tool_call_id: call.id.clone(),
+        function_name: call.name.clone(),
+        arguments: Arguments::Object(arguments),
+    }
+}
+
+fn observed(results: &[(&Call, &str)]) -> Observation {
+    let results = results.iter().map(|(call, text)| ObservationResult {
+        source_call_id: Some(call.id.clone()),
+        content: (*text).to_owned(),
+    });
+    Observation {
+        results: results.collect(),
+    }
 }

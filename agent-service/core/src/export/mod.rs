@@ -1,15 +1,29 @@
-//! Readings of a run's journal, as files.
+//! A run's journal as files: an ATIF trajectory, one for each history, an asciicast or a report.
+//!
+//! A trajectory with token ids repeats the whole prompt in every step, so it is far larger than its journal.
+//! It is therefore never held whole: [`Export`] and [`Versions`] make the next piece when they are asked for it.
 
 mod atif;
 mod cast;
 mod linear;
+mod pieces;
 pub mod recorded;
+mod report;
+#[cfg(test)]
+mod tests;
 mod trajectory;
+mod versions;
+mod writer;
 
-use minijinja::{Environment, context};
-use serde_json::Value;
+use std::{collections::VecDeque, iter};
 
-pub use self::{cast::recording, trajectory::Trajectory};
+use bytes::Bytes;
+
+use self::{atif::Document, pieces::Pieces, trajectory::Trajectory, writer::Writer};
+pub use self::{
+    cast::recording,
+    versions::{VersionPiece, Versions},
+};
 use crate::event::Entry;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,36 +34,93 @@ pub enum Format {
     Html,
 }
 
-/// Each file's name and text. `raw_content` overrides the run's own setting.
-pub fn files(
-    run_id: &str,
-    entries: &[Entry],
-    format: Format,
-    raw_content: Option<bool>,
-) -> anyhow::Result<Vec<(String, String)>> {
-    Ok(match format {
-        Format::Atif => {
-            vec![(
-                "trajectory.json".to_owned(),
-                Trajectory::new(run_id, entries, raw_content)?.text()?,
-            )]
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot write the run as JSON: {0}")]
+    Json(#[from] serde_json::Error),
+    #[error("cannot fill in the report: {0}")]
+    Report(#[from] minijinja::Error),
+}
+
+/// The next bytes of an exported file.
+pub struct FilePiece {
+    pub file_name: String,
+    pub data: Bytes,
+}
+
+/// The files of one export, one after another.
+pub struct Export {
+    files: VecDeque<File>,
+    pieces: Pieces,
+}
+
+struct File {
+    name: String,
+    /// Its text, in parts of any size.
+    parts: Box<dyn Iterator<Item = Result<String, Error>> + Send>,
+}
+
+impl File {
+    fn of_document(name: String, document: Document) -> Self {
+        let mut writer = Writer::default();
+        let parts = iter::from_fn(move || writer.next_part(&document).transpose());
+        Self {
+            name,
+            parts: Box::new(parts),
         }
-        Format::Linear => linear::trajectories(run_id, entries)
-            .iter()
-            .enumerate()
-            .map(|(index, file)| Ok((linear::file_name(index), file.text()?)))
-            .collect::<serde_json::Result<_>>()?,
-        Format::Cast => vec![("terminal.cast".to_owned(), cast::asciicast(entries))],
-        Format::Html => {
-            let trajectory: Value =
-                serde_json::from_str(&Trajectory::new(run_id, entries, Some(false))?.text()?)?;
-            // The name's ending turns escaping on.
-            let page = Environment::new().render_named_str(
-                "report.html",
-                include_str!("../../templates/report.html"),
-                context! { trajectory },
-            )?;
-            vec![("report.html".to_owned(), page)]
+    }
+}
+
+impl Export {
+    /// `raw_content` overrides the run's own setting.
+    pub fn new(
+        run_id: &str,
+        entries: Vec<Entry>,
+        format: Format,
+        raw_content: Option<bool>,
+    ) -> Result<Self, Error> {
+        let files = match format {
+            Format::Atif => {
+                let mut document = Trajectory::of(run_id, &entries).document;
+                document.is_raw = raw_content.unwrap_or(document.is_raw);
+                vec![File::of_document("trajectory.json".to_owned(), document)]
+            }
+            Format::Linear => linear::documents(run_id, &entries)
+                .into_iter()
+                .enumerate()
+                .map(|(index, document)| File::of_document(linear::file_name(index), document))
+                .collect(),
+            Format::Cast => vec![File {
+                name: "terminal.cast".to_owned(),
+                parts: Box::new(cast::asciicast(entries).map(Ok)),
+            }],
+            Format::Html => {
+                let page = report::page(&Trajectory::of(run_id, &entries).document)?;
+                vec![File {
+                    name: "report.html".to_owned(),
+                    parts: Box::new(iter::once(Ok(page))),
+                }]
+            }
+        };
+        Ok(Self {
+            files: files.into(),
+            pieces: Pieces::default(),
+        })
+    }
+
+    /// `None` after the last piece of the last file.
+    pub fn next_piece(&mut self) -> Result<Option<FilePiece>, Error> {
+        let Some(file) = self.files.front_mut() else {
+            return Ok(None);
+        };
+        let piece = self.pieces.cut(|| file.parts.next().transpose())?;
+        let file_name = file.name.clone();
+        if piece.is_last {
+            self.files.pop_front();
         }
-    })
+        Ok(Some(FilePiece {
+            file_name,
+            data: piece.data,
+        }))
+    }
 }

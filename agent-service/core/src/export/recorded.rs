@@ -1,4 +1,6 @@
-//! The commands in an ATIF trajectory, v1.0 to v1.8, for a replay.
+//! Reading the commands in an ATIF trajectory, v1.0 to v1.8, for a replay.
+//!
+//! Other programs write such files too, so a field of an unexpected type is passed over.
 
 use anyhow::{Context, ensure};
 use serde_json::Value;
@@ -8,6 +10,8 @@ use crate::{
     reply::{self, Command, tools},
     settings::{Dialect, Profile},
 };
+
+const DEFAULT_TASK: &str = "Type a recorded run again.";
 
 pub struct Recording {
     pub task: String,
@@ -23,62 +27,68 @@ pub fn read(text: &str) -> anyhow::Result<Recording> {
         version.starts_with("ATIF-v1."),
         "it is {version:.40?}, and only ATIF-v1 is known"
     );
-    let all = trajectory["steps"].as_array().context("it has no steps")?;
-    let batches = all.iter().filter(|step| was_typed(step)).map(commands);
-    let steps: Vec<_> = batches.filter(|commands| !commands.is_empty()).collect();
+    let all_steps = trajectory["steps"].as_array().context("it has no steps")?;
+    let steps: Vec<_> = all_steps
+        .iter()
+        .filter(|step| was_typed(step))
+        .map(commands)
+        .filter(|commands| !commands.is_empty())
+        .collect();
     ensure!(!steps.is_empty(), "it holds no keystrokes");
     let task = trajectory["extra"]["task"]
         .as_str()
         .filter(|task| !task.trim().is_empty());
     Ok(Recording {
-        task: task.unwrap_or("Type a recorded run again.").to_owned(),
+        task: task.unwrap_or(DEFAULT_TASK).to_owned(),
         steps,
     })
 }
 
 fn was_typed(step: &Value) -> bool {
-    let was_held_back = matches!(step["extra"]["cut"].as_str(), Some("denied" | "forbidden"))
-        || step["extra"]["error"].is_string();
-    step["source"] == "agent" && step["is_copied_context"] != true && !was_held_back
+    let was_refused = matches!(step["extra"]["cut"].as_str(), Some("denied" | "forbidden"));
+    let was_unusable = step["extra"]["error"].is_string();
+    let is_own_reply = step["source"] == "agent" && step["is_copied_context"] != true;
+    is_own_reply && !was_refused && !was_unusable
 }
 
-/// From its tool calls or, if it has none, from its raw reply.
+/// From the step's tool calls or, if it has none, from its raw reply.
 fn commands(step: &Value) -> Vec<Command> {
-    let calls = step["tool_calls"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter(|call| call["function_name"] == tools::COMMAND);
-    let call = |call: &Value| {
-        Part::Call(Call {
-            id: String::new(),
-            name: tools::COMMAND.to_owned(),
-            arguments: call["arguments"].clone(),
-        })
-    };
-    let pieces = step["message"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(|piece| &piece["text"])
-        .chain([&step["message"]]);
-    let texts = pieces.filter_map(|text| Some(Part::Text(text.as_str()?.to_owned())));
-    let answer = Answer {
-        parts: calls.map(call).chain(texts).collect(),
-        ..Answer::default()
-    };
-    let dialects = if step["tool_calls"].get(0).is_some() {
-        &[Dialect::Tools][..]
-    } else {
+    let dialects: &[Dialect] = if items(&step["tool_calls"]).is_empty() {
         &[Dialect::Json, Dialect::Xml]
+    } else {
+        &[Dialect::Tools]
     };
-    let parsed = dialects
+    let answer = answer(step);
+    dialects
         .iter()
         .map(|dialect| reply::parse(&answer, *dialect, Profile::Default))
-        .find(|parsed| parsed.error.is_none());
-    parsed
-        .iter()
-        .flat_map(|parsed| &parsed.commands)
-        .cloned()
-        .collect()
+        .find(|parsed| parsed.error.is_none())
+        .map(|parsed| parsed.commands)
+        .unwrap_or_default()
+}
+
+fn answer(step: &Value) -> Answer {
+    let mut parts = Vec::new();
+    for call in items(&step["tool_calls"]) {
+        if call["function_name"] == tools::COMMAND {
+            parts.push(Part::Call(Call {
+                id: String::new(),
+                name: tools::COMMAND.to_owned(),
+                arguments: call["arguments"].clone(),
+            }));
+        }
+    }
+    // A message is a string, or a list of parts.
+    let message = &step["message"];
+    let listed = items(message).iter().map(|part| &part["text"]);
+    let texts = listed.chain([message]).filter_map(Value::as_str);
+    parts.extend(texts.map(|text| Part::Text(text.to_owned())));
+    Answer {
+        parts,
+        ..Answer::default()
+    }
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
 }

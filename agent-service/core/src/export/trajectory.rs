@@ -1,127 +1,159 @@
-//! A whole run as one ATIF trajectory.
+//! A whole run as one ATIF document, which grows with the run.
 
-use serde_json::{Value, json, value::RawValue};
+use serde_json::Map;
 
 use super::atif::{
-    Document, agent_step, calls, filled, message, numbered, positive, task_step, without_nulls,
+    Arguments, CompactionExtra, Decision, Document, Observation, Source, Step, StepExtra, Summary,
+    ToolCall, seconds,
 };
 use crate::{
-    event::{Entry, Event},
+    event::{Entry, Event, Reply},
+    reply::{Parsed, tools},
     run::Run,
+    settings::Dialect,
+    terminal::Interruption,
 };
 
-/// It grows with its run. A step is put into text once, when the next one begins.
 pub struct Trajectory {
-    run_id: String,
+    /// Of its steps, only the last can still change: it may get a decision and an observation.
+    pub document: Document,
     run: Run,
-    is_raw: bool,
-    written: Vec<Box<RawValue>>,
-    /// The latest step, which may yet get a decision and an observation.
-    latest: Option<Value>,
+    /// The run's active time at its latest reply.
     replied_ms: u64,
 }
 
 impl Trajectory {
-    /// `raw_content` overrides the run's own setting.
-    pub fn new(
-        run_id: &str,
-        entries: &[Entry],
-        raw_content: Option<bool>,
-    ) -> serde_json::Result<Self> {
+    pub fn of(run_id: &str, entries: &[Entry]) -> Self {
+        let run = Run::default();
         let mut trajectory = Self {
-            run_id: run_id.to_owned(),
-            run: Run::default(),
-            is_raw: raw_content.unwrap_or_else(|| Run::fold(entries).settings().raw_content),
-            written: Vec::new(),
-            latest: None,
+            document: Document::new(run_id, &run, Vec::new(), run.usage),
+            run,
             replied_ms: 0,
         };
-        trajectory.extend(entries).map(|()| trajectory)
+        trajectory.extend(entries);
+        trajectory
     }
 
-    pub fn extend(&mut self, entries: &[Entry]) -> serde_json::Result<()> {
+    pub fn extend(&mut self, entries: &[Entry]) {
         for entry in entries {
             self.run.apply(entry);
-            if let Some(step) = self.step_begun_by(entry) {
-                self.written
-                    .extend(self.latest.as_ref().map(nested).transpose()?);
-                self.latest = Some(numbered(step, self.written.len() + 1));
+            match self.step_begun_by(entry) {
+                Some(step) => self.document.steps.push(step),
+                None => self.add_to_last_step(entry),
             }
-            self.add_to_latest(entry);
+            if matches!(entry.event, Event::Replied(_)) {
+                self.replied_ms = entry.active_ms;
+            }
         }
-        Ok(())
+        let document = &mut self.document;
+        let steps = document.steps.len();
+        document.summary = Summary::new(document.run_id(), &self.run, steps, self.run.usage);
+        document.is_raw = self.run.settings().raw_content;
     }
 
-    fn step_begun_by(&self, entry: &Entry) -> Option<Value> {
-        Some(match &entry.event {
+    fn step_begun_by(&self, entry: &Entry) -> Option<Step> {
+        match &entry.event {
             Event::Noted(note) => {
-                let source = if note.is_instruction || self.latest.is_none() {
-                    "user"
-                } else {
-                    "system"
-                };
-                json!({"timestamp": entry.time(), "source": source, "message": note.text})
+                let is_users = note.is_instruction || self.document.steps.is_empty();
+                Some(Step {
+                    timestamp: Some(entry.time()),
+                    source: if is_users {
+                        Source::User
+                    } else {
+                        Source::System
+                    },
+                    message: note.text.clone(),
+                    ..Step::default()
+                })
             }
-            Event::Replied(reply) => {
-                let mut step = agent_step(entry, reply, &self.run.token_ids);
-                if !self.is_raw && reply.parsed.error.is_none() {
-                    step["message"] = message(&reply.parsed, self.run.settings().dialect).into();
-                    step["tool_calls"] = json!(filled(&calls(&reply.parsed, self.run.steps - 1)));
-                }
-                without_nulls(step)
-            }
+            Event::Replied(reply) => Some(self.parsed_step(entry, reply)),
             Event::Compacted(compaction) => {
-                let extra = without_nulls(json!({
-                    "context_management": {"type": "compaction", "boundary": "replace"},
-                    "steps_replaced": compaction.steps,
-                    "prompt_tokens": compaction.usage.prompt,
-                    "completion_tokens": compaction.usage.completion,
-                    "cost_usd": compaction.usage.cost.and_then(positive),
-                }));
-                json!({"timestamp": entry.time(), "source": "system", "message": compaction.summary, "extra": extra})
+                let extra = CompactionExtra::new(compaction.steps, compaction.usage);
+                Some(Step {
+                    timestamp: Some(entry.time()),
+                    source: Source::System,
+                    message: compaction.summary.clone(),
+                    extra: Some(StepExtra::Compaction(extra)),
+                    ..Step::default()
+                })
             }
-            _ => return None,
-        })
+            _ => None,
+        }
     }
 
-    fn add_to_latest(&mut self, entry: &Entry) {
-        let Some(step) = self
-            .latest
-            .as_mut()
-            .filter(|step| step["source"] == "agent")
-        else {
+    /// A reply in Terminus-2's form, with its commands as tool calls. An unusable one stays as it was written.
+    fn parsed_step(&self, entry: &Entry, reply: &Reply) -> Step {
+        let step = Step::agent(entry, reply);
+        if reply.parsed.error.is_some() {
+            return step;
+        }
+        Step {
+            message: message(&reply.parsed, self.run.settings().dialect),
+            tool_calls: tool_calls(&reply.parsed, self.run.steps - 1),
+            raw_message: Some(step.message),
+            ..step
+        }
+    }
+
+    fn add_to_last_step(&mut self, entry: &Entry) {
+        let Some(step) = self.document.steps.last_mut() else {
+            return;
+        };
+        let Some(StepExtra::Reply(extra)) = &mut step.extra else {
             return;
         };
         match &entry.event {
-            Event::Replied(_) => self.replied_ms = entry.active_ms,
-            Event::Decided { approved, by } => {
-                step["extra"]["decision"] = json!({"approved": approved, "by": by})
+            Event::Decided { approved, by, .. } => {
+                extra.decision = Some(Decision {
+                    approved: *approved,
+                    by: by.clone(),
+                });
             }
             Event::Observed(observation) => {
-                step["observation"] = json!({"results": [{"content": observation.text}]});
-                step["extra"]["terminal_seconds"] =
-                    json!(entry.active_ms.saturating_sub(self.replied_ms) as f64 / 1e3);
-                if let Some(cut) = &observation.cut {
-                    step["extra"]["cut"] = json!(cut)["why"].take();
-                }
+                let terminal_ms = entry.active_ms.saturating_sub(self.replied_ms);
+                step.observation = Some(Observation::of(&observation.text));
+                extra.terminal_seconds = Some(seconds(terminal_ms));
+                extra.cut = observation.cut.as_ref().and_then(stored_name);
             }
             _ => {}
         }
     }
-
-    pub fn text(&self) -> serde_json::Result<String> {
-        let latest = nested(
-            &self
-                .latest
-                .clone()
-                .unwrap_or_else(|| numbered(task_step(&self.run), 1)),
-        )?;
-        let steps = self.written.iter().chain([&latest]).collect();
-        Document::new(&self.run_id, &self.run, steps, self.run.usage).text()
-    }
 }
 
-/// A step's text, indented as it stands in a document.
-fn nested(step: &Value) -> serde_json::Result<Box<RawValue>> {
-    RawValue::from_string(serde_json::to_string_pretty(step)?.replace('\n', "\n    "))
+fn message(parsed: &Parsed, dialect: Dialect) -> String {
+    if dialect == Dialect::Tools {
+        return parsed.analysis.clone();
+    }
+    let lines: Vec<_> = [("Analysis", &parsed.analysis), ("Plan", &parsed.plan)]
+        .into_iter()
+        .filter(|(_, text)| !text.is_empty())
+        .map(|(name, text)| format!("{name}: {text}"))
+        .collect();
+    lines.join("\n")
+}
+
+/// `episode` counts the replies before this one.
+fn tool_calls(parsed: &Parsed, episode: u32) -> Vec<ToolCall> {
+    let commands = (1..).zip(&parsed.commands);
+    let mut calls: Vec<_> = commands
+        .map(|(number, command)| ToolCall {
+            tool_call_id: format!("call_{episode}_{number}"),
+            function_name: tools::COMMAND.to_owned(),
+            arguments: Arguments::Command(command.clone()),
+        })
+        .collect();
+    if parsed.task_complete {
+        calls.push(ToolCall {
+            tool_call_id: format!("call_{episode}_task_complete"),
+            function_name: tools::CLAIM.to_owned(),
+            arguments: Arguments::Object(Map::new()),
+        });
+    }
+    calls
+}
+
+/// The tag that an interruption has in the journal.
+fn stored_name(interruption: &Interruption) -> Option<String> {
+    let stored = serde_json::to_value(interruption).ok()?;
+    stored["why"].as_str().map(str::to_owned)
 }
