@@ -1,4 +1,7 @@
 //! What Linux knows of a session: its tty, its processes, and what each of them is blocked on.
+//!
+//! `tty`, `process` and `syscall` read the facts. From those, `evidence` decides whether the foreground is
+//! waiting for input.
 
 mod evidence;
 mod process;

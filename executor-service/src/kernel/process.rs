@@ -13,12 +13,20 @@ use rustix::{
 };
 
 /// Reads a small file of `/proc`, without the calls that `fs::read` spends on learning its size.
-pub(super) fn read(path: &str) -> io::Result<String> {
+pub(super) fn read_proc_file(path: &str) -> io::Result<String> {
     let mut bytes = Vec::with_capacity(512);
+    // `take` hides from `read_to_end` that this is a file, whose size it would ask for.
     File::open(path)?.take(u64::MAX).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
+/// The processes or threads that a folder of `/proc` lists.
+fn ids_in(folder: &str) -> impl Iterator<Item = i32> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// A process as it was when its `/proc/PID/stat` was read.
 #[derive(Clone, Debug)]
 pub struct Process {
     pub pid: i32,
@@ -31,15 +39,16 @@ pub struct Process {
     /// The process group in the foreground of its terminal.
     foreground_group: i32,
     thread_count: u32,
-    /// In clock ticks since boot.
-    started: u64,
+    /// When it started, in clock ticks since boot.
+    start_ticks: u64,
 }
 
 impl Process {
     pub fn read(pid: i32) -> Option<Self> {
-        let stat = read(&format!("/proc/{pid}/stat")).ok()?;
-        // The name may hold spaces and brackets.
-        let (name, fields) = stat.split_once('(')?.1.rsplit_once(") ")?;
+        // The line is `PID (NAME) STATE ...`, and the name may itself hold spaces and brackets.
+        let stat = read_proc_file(&format!("/proc/{pid}/stat")).ok()?;
+        let (_pid, rest) = stat.split_once('(')?;
+        let (name, fields) = rest.rsplit_once(") ")?;
         let fields: Vec<&str> = fields.split(' ').take(20).collect();
         let number = |index: usize| fields.get(index)?.parse::<i32>().ok();
         Some(Self {
@@ -51,7 +60,7 @@ impl Process {
             session: number(3)?,
             foreground_group: number(5)?,
             thread_count: number(17)?.cast_unsigned(),
-            started: fields.get(19)?.parse().ok()?,
+            start_ticks: fields.get(19)?.parse().ok()?,
         })
     }
 
@@ -59,56 +68,65 @@ impl Process {
         if self.thread_count <= 1 {
             return vec![self.pid];
         }
-        let entries = fs::read_dir(format!("/proc/{}/task", self.pid))
-            .into_iter()
-            .flatten()
-            .flatten();
-        entries
-            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-            .collect()
+        ids_in(&format!("/proc/{}/task", self.pid)).collect()
+    }
+
+    /// The scheduler's counters for a thread, which change whenever it runs. Empty if the kernel has none.
+    pub(super) fn schedstat(&self, thread: i32) -> String {
+        read_proc_file(&format!("/proc/{}/task/{thread}/schedstat", self.pid)).unwrap_or_default()
     }
 
     fn children(&self) -> io::Result<Vec<i32>> {
         let mut children = Vec::new();
         for thread in self.threads() {
-            let list = read(&format!("/proc/{}/task/{thread}/children", self.pid))?;
-            children.extend(
-                list.split_whitespace()
-                    .filter_map(|pid| pid.parse::<i32>().ok()),
-            );
+            let list = read_proc_file(&format!("/proc/{}/task/{thread}/children", self.pid))?;
+            let pids = list.split_whitespace();
+            children.extend(pids.filter_map(|pid| pid.parse::<i32>().ok()));
         }
         Ok(children)
     }
 
-    /// Running or about to, rather than waiting for something.
+    /// Running, ready to run, or in a wait that cannot be interrupted, as for a disk.
     pub fn is_busy(&self) -> bool {
         matches!(self.state, 'R' | 'D')
     }
 
-    /// By a signal or a debugger.
+    /// Waiting for something, such as input, a child or a timer.
+    pub fn is_asleep(&self) -> bool {
+        self.state == 'S'
+    }
+
+    /// Stopped by a signal or a debugger.
     pub fn is_stopped(&self) -> bool {
         matches!(self.state, 'T' | 't')
     }
 
+    /// A process whose first thread has ended shows as a zombie, even while its other threads run.
     fn is_dead(&self) -> bool {
         matches!(self.state, 'Z' | 'X') && self.thread_count <= 1
     }
 
-    /// Whether it is known to have been started without this variable.
+    /// Whether it is known to have been started without this environment variable.
     pub fn lacks_variable(&self, name: &str) -> bool {
-        let is_it = |variable: &str| variable.split('=').next() == Some(name);
-        read(&format!("/proc/{}/environ", self.pid)).is_ok_and(|all| !all.split('\0').any(is_it))
+        let Ok(environment) = read_proc_file(&format!("/proc/{}/environ", self.pid)) else {
+            return false;
+        };
+        let mut variables = environment.split('\0');
+        !variables.any(|variable| variable.split('=').next() == Some(name))
     }
 
     pub fn age(&self) -> Duration {
-        let now = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
-        let ticks = rustix::param::clock_ticks_per_second();
-        now.saturating_sub(Duration::from_millis(self.started * 1000 / ticks))
+        let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
+        let ticks_per_second = rustix::param::clock_ticks_per_second();
+        let started = Duration::from_millis(self.start_ticks * 1000 / ticks_per_second);
+        uptime.saturating_sub(started)
     }
 
     pub fn signal(&self, signal: Signal) {
-        // It may have ended since it was seen, which is as good.
-        let _ = Pid::from_raw(self.pid).map(|pid| kill_process(pid, signal));
+        if let Some(pid) = Pid::from_raw(self.pid) {
+            // It may have ended since it was seen, which is as good.
+            let _ = kill_process(pid, signal);
+        }
     }
 }
 
@@ -128,7 +146,9 @@ impl Tree {
         };
         let mut processes = Vec::new();
         while let Some(pid) = pending.pop() {
-            if let Some(process) = Process::read(pid).filter(|process| !process.is_dead()) {
+            if let Some(process) = Process::read(pid)
+                && !process.is_dead()
+            {
                 pending.extend(process.children().unwrap_or_default());
                 processes.push(process);
             }
@@ -136,16 +156,13 @@ impl Tree {
         Self { processes }
     }
 
-    /// For kernels built without the `children` files.
+    /// Reads every process of the machine, for kernels built without the `children` files.
     fn by_scanning(root: &Process) -> Self {
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        let all = Self {
-            processes: pids
-                .filter_map(Process::read)
-                .filter(|p| !p.is_dead())
-                .collect(),
-        };
+        let processes = ids_in("/proc")
+            .filter_map(Process::read)
+            .filter(|process| !process.is_dead())
+            .collect();
+        let all = Self { processes };
         Self {
             processes: all.descendants(root.pid).into_iter().cloned().collect(),
         }
@@ -155,24 +172,29 @@ impl Tree {
         self.processes.iter().find(|process| process.pid == pid)
     }
 
+    fn children(&self, pid: i32) -> impl Iterator<Item = &Process> {
+        let processes = self.processes.iter();
+        processes.filter(move |process| process.parent == pid)
+    }
+
     pub fn descendants(&self, pid: i32) -> Vec<&Process> {
-        let children = |pid| {
-            self.processes
-                .iter()
-                .filter(move |process| process.parent == pid)
-        };
-        let mut found: Vec<_> = children(pid).collect();
+        let mut found: Vec<_> = self.children(pid).collect();
         let mut next = 0;
         while let Some(process) = found.get(next) {
-            found.extend(children(process.pid));
+            found.extend(self.children(process.pid));
             next += 1;
         }
         found
     }
 
-    /// The processes in the foreground of the terminal that `pane` leads.
-    pub fn foreground(&self, pane: i32) -> Vec<&Process> {
-        let group = self.get(pane).map(|pane| pane.foreground_group);
+    /// A process, its parent, and so on up the tree.
+    fn lineage<'a>(&'a self, process: &'a Process) -> impl Iterator<Item = &'a Process> {
+        std::iter::successors(Some(process), |child| self.get(child.parent))
+    }
+
+    /// The processes in the foreground of the terminal whose session `leader` leads.
+    pub fn foreground(&self, leader: i32) -> Vec<&Process> {
+        let group = self.get(leader).map(|leader| leader.foreground_group);
         self.processes
             .iter()
             .filter(|process| Some(process.group) == group)
@@ -183,21 +205,22 @@ impl Tree {
         self.processes.iter().map(|process| process.pid).collect()
     }
 
-    /// Whether a job or daemon has appeared beside the foreground. What an older one starts is its own affair.
-    pub fn has_new_background(&self, pane: i32, known: &HashSet<i32>) -> bool {
-        let lineage =
-            |process| std::iter::successors(Some(process), |p: &&Process| self.get(p.parent));
-        let front: HashSet<i32> = self
-            .foreground(pane)
+    /// Whether a job or daemon that is not among the `known` runs beside the foreground. A process that an
+    /// older job has started does not count.
+    pub fn has_new_background(&self, leader: i32, known: &HashSet<i32>) -> bool {
+        let foreground_and_ancestors: HashSet<i32> = self
+            .foreground(leader)
             .into_iter()
-            .flat_map(lineage)
-            .map(|p| p.pid)
+            .flat_map(|process| self.lineage(process))
+            .map(|process| process.pid)
             .collect();
         self.processes.iter().any(|process| {
-            let is_top = front.contains(&process.parent) || self.get(process.parent).is_none();
-            is_top
+            // A job is a child of one of those. A daemon has been adopted by the root, which is not listed.
+            let is_job_or_daemon = foreground_and_ancestors.contains(&process.parent)
+                || self.get(process.parent).is_none();
+            is_job_or_daemon
                 && !process.is_stopped()
-                && !front.contains(&process.pid)
+                && !foreground_and_ancestors.contains(&process.pid)
                 && !known.contains(&process.pid)
         })
     }

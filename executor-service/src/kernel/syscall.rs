@@ -1,23 +1,39 @@
-//! What one thread is blocked on, from `/proc/PID/task/TID/syscall` and the memory that it points to.
+//! Finds out what one thread is blocked on.
+//!
+//! 1. `/proc/PID/task/TID/syscall` gives the number and the arguments of the call that the thread is in.
+//! 2. The descriptors and the timeout of a `select` or `poll` are behind pointers, so they are read from
+//!    `/proc/PID/mem`. The descriptors of an `epoll` are in `/proc/PID/fdinfo`.
+//! 3. `/proc/PID/fd` says what is behind each descriptor.
 
 use std::{
-    fs::{self, File},
+    fs::{self, DirEntry, File},
     io,
     os::unix::fs::{FileExt, FileTypeExt, MetadataExt},
     time::Duration,
 };
 
-use super::process::read;
+use super::process::read_proc_file;
 
-/// More descriptors than this in one `select` or `poll` are not looked through.
-const MAX_WATCHED: u64 = 1024;
+/// A `select` or `poll` with more descriptors than this is not examined.
+const MAX_DESCRIPTORS: u64 = 1024;
+
+/// The size of a `struct pollfd`, which begins with its descriptor.
+const POLLFD_BYTES: usize = 8;
+
+/// What `/proc/PID/fd` calls the descriptors by which a process wakes itself.
+const WAKEUP_NAMES: [&str; 3] = [
+    "anon_inode:[eventfd]",
+    "anon_inode:[signalfd]",
+    "anon_inode:[io_uring]",
+];
 
 pub enum Blocked {
-    /// In `read`.
+    /// In `read`, on this descriptor.
     Reading(u64),
+    /// In `write`, on this descriptor.
     Writing(u64),
     /// In `select`, `poll` or `epoll_wait`.
-    Watching {
+    Polling {
         descriptors: Vec<u64>,
         timeout: Option<Duration>,
     },
@@ -32,8 +48,9 @@ pub enum Blocked {
 #[derive(PartialEq, Eq)]
 pub enum Source {
     Terminal,
-    /// With its inode.
-    Pipe(u64),
+    Pipe {
+        inode: u64,
+    },
     /// An `eventfd` or the like, by which a process wakes itself.
     Wakeup,
     Other,
@@ -41,150 +58,171 @@ pub enum Source {
 
 /// Fails where the kernel will not say: without ptrace rights, or under gVisor.
 pub fn blocked(pid: i32, thread: i32) -> io::Result<Blocked> {
-    let line = read(&format!("/proc/{pid}/task/{thread}/syscall"))?;
-    let mut words = line.split_whitespace();
-    let Some(number) = words
-        .next()
-        .and_then(|word| word.parse::<libc::c_long>().ok())
-    else {
+    let line = read_proc_file(&format!("/proc/{pid}/task/{thread}/syscall"))?;
+    let Some((number, args)) = parse_syscall(&line) else {
         return Ok(Blocked::Otherwise);
     };
-    let arguments: Vec<u64> = words
-        .filter_map(|word| u64::from_str_radix(word.get(2..)?, 16).ok())
-        .collect();
-    let [a, b, c, d, e, ..] = arguments[..] else {
-        return Ok(Blocked::Otherwise);
-    };
-    let memory = Memory(pid);
-    let watching = |descriptors, timeout| Blocked::Watching {
-        descriptors,
-        timeout,
-    };
-    // The argument is a C `int`, so only its low half counts.
-    let milliseconds = |value: u64| u64::try_from(value as i32).ok().map(Duration::from_millis);
+    let memory = Memory { pid };
     Ok(match number {
-        libc::SYS_read | libc::SYS_readv => Blocked::Reading(a),
-        libc::SYS_write | libc::SYS_writev => Blocked::Writing(a),
+        libc::SYS_read | libc::SYS_readv => Blocked::Reading(args[0]),
+        libc::SYS_write | libc::SYS_writev => Blocked::Writing(args[0]),
         libc::SYS_wait4 | libc::SYS_waitid => Blocked::OnAnother,
-        libc::SYS_futex if d == 0 => Blocked::OnAnother,
+        // futex(address, operation, value, timeout)
+        libc::SYS_futex if args[3] == 0 => Blocked::OnAnother,
         libc::SYS_rt_sigsuspend => Blocked::OnSignal,
-        // The C library parks a thread here for any timer, even one that is not set, as vim's is not.
-        libc::SYS_rt_sigtimedwait if c == 0 => Blocked::OnAnother,
-        libc::SYS_pselect6 => watching(memory.fd_sets(a, [b, c])?, memory.timeout(e)?),
-        libc::SYS_ppoll => watching(memory.poll_list(a, b)?, memory.timeout(c)?),
-        libc::SYS_epoll_pwait => watching(epoll_list(pid, a)?, milliseconds(d)),
+        // rt_sigtimedwait(signals, info, timeout). The C library parks a thread here for any timer that a
+        // program has created, even one that is not running, such as vim's.
+        libc::SYS_rt_sigtimedwait if args[2] == 0 => Blocked::OnAnother,
+        libc::SYS_pselect6 => in_select(&memory, args)?,
+        // ppoll(list, count, timeout)
+        libc::SYS_ppoll => Blocked::Polling {
+            descriptors: memory.poll_list(args[0], args[1])?,
+            timeout: memory.timeout(args[2])?,
+        },
+        libc::SYS_epoll_pwait => in_epoll_wait(pid, args)?,
         #[cfg(target_arch = "x86_64")]
-        libc::SYS_select => watching(memory.fd_sets(a, [b, c])?, memory.timeout(e)?),
+        libc::SYS_select => in_select(&memory, args)?,
+        // poll(list, count, milliseconds)
         #[cfg(target_arch = "x86_64")]
-        libc::SYS_poll => watching(memory.poll_list(a, b)?, milliseconds(c)),
+        libc::SYS_poll => Blocked::Polling {
+            descriptors: memory.poll_list(args[0], args[1])?,
+            timeout: timeout_from_milliseconds(args[2]),
+        },
         #[cfg(target_arch = "x86_64")]
-        libc::SYS_epoll_wait => watching(epoll_list(pid, a)?, milliseconds(d)),
+        libc::SYS_epoll_wait => in_epoll_wait(pid, args)?,
         #[cfg(target_arch = "x86_64")]
         libc::SYS_pause => Blocked::OnSignal,
         _ => Blocked::Otherwise,
     })
 }
 
+/// The call's number and its first arguments, from `NUMBER 0xARGUMENT ...`. A thread that is in no call has
+/// a line of another form.
+fn parse_syscall(line: &str) -> Option<(libc::c_long, [u64; 5])> {
+    let mut fields = line.split_whitespace();
+    let number = fields.next()?.parse().ok()?;
+    let args: Vec<u64> = fields
+        .filter_map(|field| u64::from_str_radix(field.get(2..)?, 16).ok())
+        .collect();
+    Some((number, *args.first_chunk()?))
+}
+
+fn in_select(memory: &Memory, args: [u64; 5]) -> io::Result<Blocked> {
+    let [count, read_set, write_set, _error_set, timeout] = args;
+    Ok(Blocked::Polling {
+        descriptors: memory.fd_sets(count, [read_set, write_set])?,
+        timeout: memory.timeout(timeout)?,
+    })
+}
+
+fn in_epoll_wait(pid: i32, args: [u64; 5]) -> io::Result<Blocked> {
+    let [epoll, _events, _max_events, milliseconds, _] = args;
+    let info = read_proc_file(&format!("/proc/{pid}/fdinfo/{epoll}"))?;
+    Ok(Blocked::Polling {
+        descriptors: info.lines().filter_map(epoll_target).collect(),
+        timeout: timeout_from_milliseconds(milliseconds),
+    })
+}
+
+/// The descriptor in a line such as `tfd: 5 events: 19 data: 0`.
+fn epoll_target(line: &str) -> Option<u64> {
+    let mut fields = line.strip_prefix("tfd:")?.split_whitespace();
+    fields.next()?.parse().ok()
+}
+
+/// The argument is a C `int`, so only its low half counts. A negative one means no timeout.
+fn timeout_from_milliseconds(argument: u64) -> Option<Duration> {
+    let milliseconds = u64::try_from(argument as i32).ok()?;
+    Some(Duration::from_millis(milliseconds))
+}
+
+/// `terminal` is the device number of the session's tty.
 pub fn source(pid: i32, descriptor: u64, terminal: u64) -> io::Result<Source> {
     let path = format!("/proc/{pid}/fd/{descriptor}");
     let file = fs::metadata(&path)?;
     let dev_tty = rustix::fs::makedev(5, 0);
-    let wakeups = [
-        "anon_inode:[eventfd]",
-        "anon_inode:[signalfd]",
-        "anon_inode:[io_uring]",
-    ];
-    Ok(
-        if file.file_type().is_char_device() && [terminal, dev_tty].contains(&file.rdev()) {
-            Source::Terminal
-        } else if file.file_type().is_fifo() {
-            Source::Pipe(file.ino())
-        } else if fs::read_link(&path)?
-            .to_str()
-            .is_some_and(|name| wakeups.contains(&name))
-        {
-            Source::Wakeup
-        } else {
-            Source::Other
-        },
-    )
+    if file.file_type().is_char_device() && [terminal, dev_tty].contains(&file.rdev()) {
+        return Ok(Source::Terminal);
+    }
+    if file.file_type().is_fifo() {
+        return Ok(Source::Pipe { inode: file.ino() });
+    }
+    match fs::read_link(&path)?.to_str() {
+        Some(name) if WAKEUP_NAMES.contains(&name) => Ok(Source::Wakeup),
+        _ => Ok(Source::Other),
+    }
 }
 
-/// Whether a process holds both ends of a pipe, as one does that wakes itself from a signal handler.
-pub fn holds_both_ends(pid: i32, pipe: u64) -> io::Result<bool> {
-    let name = format!("pipe:[{pipe}]");
-    let links = fs::read_dir(format!("/proc/{pid}/fd"))?.flatten();
-    let mut ends =
-        links.filter(|link| fs::read_link(link.path()).is_ok_and(|to| to.as_os_str() == &*name));
+/// Whether a process that reads a pipe holds its writing end too, as one does that wakes itself from a
+/// signal handler.
+pub fn holds_both_ends(pid: i32, inode: u64) -> io::Result<bool> {
+    let name = format!("pipe:[{inode}]");
+    let is_this_pipe = |link: &DirEntry| {
+        fs::read_link(link.path()).is_ok_and(|target| target.as_os_str() == name.as_str())
+    };
     // A link's own mode says how its descriptor was opened.
-    Ok(ends.any(|link| link.metadata().is_ok_and(|link| link.mode() & 0o200 != 0)))
+    let is_writable = |link: &DirEntry| link.metadata().is_ok_and(|link| link.mode() & 0o200 != 0);
+    let mut links = fs::read_dir(format!("/proc/{pid}/fd"))?.flatten();
+    Ok(links.any(|link| is_this_pipe(&link) && is_writable(&link)))
 }
 
 /// Whether a process has a timer that will send it a signal, as `timeout` has.
 pub fn has_timer(pid: i32) -> bool {
-    read(&format!("/proc/{pid}/timers")).is_ok_and(|timers| !timers.is_empty())
+    read_proc_file(&format!("/proc/{pid}/timers")).is_ok_and(|timers| !timers.is_empty())
 }
 
-fn epoll_list(pid: i32, epoll: u64) -> io::Result<Vec<u64>> {
-    let info = read(&format!("/proc/{pid}/fdinfo/{epoll}"))?;
-    Ok(info
-        .lines()
-        .filter_map(|line| {
-            line.strip_prefix("tfd:")?
-                .split_whitespace()
-                .next()?
-                .parse()
-                .ok()
-        })
-        .collect())
+/// The memory of another process.
+struct Memory {
+    pid: i32,
 }
-
-struct Memory(i32);
 
 impl Memory {
     fn read(&self, address: u64, length: u64) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; length as usize];
-        File::open(format!("/proc/{}/mem", self.0))?.read_exact_at(&mut bytes, address)?;
+        let file = File::open(format!("/proc/{}/mem", self.pid))?;
+        file.read_exact_at(&mut bytes, address)?;
         Ok(bytes)
     }
 
-    /// The whole seconds of a `timeval` or `timespec`.
+    /// The whole seconds of a `timeval` or `timespec`. A null pointer means no timeout.
     fn timeout(&self, address: u64) -> io::Result<Option<Duration>> {
         if address == 0 {
             return Ok(None);
         }
-        let seconds = self
-            .read(address, 8)?
-            .first_chunk()
-            .copied()
-            .map(u64::from_ne_bytes);
+        let bytes = self.read(address, 8)?;
+        let seconds = bytes.first_chunk().copied().map(u64::from_ne_bytes);
         Ok(seconds.map(Duration::from_secs))
     }
 
-    fn fd_sets(&self, count: u64, sets: [u64; 2]) -> io::Result<Vec<u64>> {
-        let count = checked(count)?;
+    /// The descriptors below `count` in the `fd_set`s at these addresses, which may be null.
+    fn fd_sets(&self, count: u64, addresses: [u64; 2]) -> io::Result<Vec<u64>> {
+        let count = checked_count(count)?;
         let mut descriptors = Vec::new();
-        for address in sets.into_iter().filter(|address| *address != 0) {
+        for address in addresses.into_iter().filter(|address| *address != 0) {
             let bits = self.read(address, count.div_ceil(8))?;
-            descriptors
-                .extend((0..count).filter(|fd| bits[*fd as usize / 8] & (1 << (fd % 8)) != 0));
+            let is_set = |fd: &u64| bits[*fd as usize / 8] & (1 << (fd % 8)) != 0;
+            descriptors.extend((0..count).filter(is_set));
         }
         Ok(descriptors)
     }
 
+    /// The descriptors in an array of `pollfd`. Like `poll`, this skips negative ones.
     fn poll_list(&self, address: u64, count: u64) -> io::Result<Vec<u64>> {
-        let entries = self.read(address, checked(count)? * 8)?;
+        let count = checked_count(count)?;
+        let entries = self.read(address, count * POLLFD_BYTES as u64)?;
         let descriptors = entries
-            .chunks(8)
-            .filter_map(|entry| entry.first_chunk().copied());
-        Ok(descriptors
-            .filter_map(|fd| u64::try_from(i32::from_ne_bytes(fd)).ok())
-            .collect())
+            .chunks(POLLFD_BYTES)
+            .filter_map(|entry| entry.first_chunk().copied())
+            .filter_map(|fd| u64::try_from(i32::from_ne_bytes(fd)).ok());
+        Ok(descriptors.collect())
     }
 }
 
-fn checked(count: u64) -> io::Result<u64> {
-    Some(count & u64::from(u32::MAX))
-        .filter(|count| *count <= MAX_WATCHED)
-        .ok_or(io::ErrorKind::Unsupported.into())
+/// A count of descriptors, of which the kernel takes only the argument's low half.
+fn checked_count(argument: u64) -> io::Result<u64> {
+    let count = argument & u64::from(u32::MAX);
+    if count > MAX_DESCRIPTORS {
+        return Err(io::ErrorKind::Unsupported.into());
+    }
+    Ok(count)
 }

@@ -1,4 +1,4 @@
-//! The pane's side of its pseudo-terminal, opened to be looked at and never read.
+//! The pane's side of its pseudo-terminal. It is opened to learn its modes and its queue, and never read.
 
 use std::{io, os::fd::OwnedFd};
 
@@ -11,18 +11,20 @@ use tokio::io::{Interest, unix::AsyncFd};
 
 pub struct Tty {
     fd: AsyncFd<OwnedFd>,
+    /// The device number, by which another process's descriptor is known to be this tty.
     pub device: u64,
-    /// As [`Tty::hang_up`] last found it.
+    /// Set once [`Tty::await_hang_up`] has returned.
     pub is_hung_up: bool,
 }
 
 /// How the tty treats input just now.
 pub struct Modes {
-    /// It gathers lines itself, instead of handing each byte to a line editor.
+    /// The tty gathers whole lines itself, instead of passing each byte to the program.
     pub canonical: bool,
-    /// It hands over even a carriage return as it is, as readline has it do and `read -n 1` does not.
+    /// The tty passes on each byte, and does not turn a carriage return into a newline. Readline sets it up
+    /// like this, and `read -n 1` does not.
     pub line_editor: bool,
-    /// A read gives up after a while.
+    /// A read returns after a while even if nothing was typed.
     pub timed_reads: bool,
     /// The key that hands over a line with no newline.
     pub end_of_file: char,
@@ -47,21 +49,22 @@ impl Tty {
     }
 
     /// Returns once tmux has closed the other side, as it does when the pane's first process ends.
-    pub async fn hang_up(&mut self) {
+    pub async fn await_hang_up(&mut self) {
         let _ = self.fd.ready(Interest::PRIORITY).await;
         self.is_hung_up = true;
     }
 
-    /// Bytes that a program could read now. Unknown, as after a hang-up, counts as some.
+    /// How many bytes a program could read now. If that is unknown, as after a hang-up, it is 1, so that
+    /// nothing is proved by it.
     pub fn unread_bytes(&self) -> u64 {
-        // The kernel hands input to the tty from a worker; `poll` waits for that, and FIONREAD does not.
-        let _ = poll(
-            &mut [PollFd::new(&self.fd, PollFlags::IN)],
-            Some(&Timespec::default()),
-        );
+        // The kernel hands input to the tty from a worker thread. `poll` waits for that, and FIONREAD does not.
+        let mut descriptors = [PollFd::new(&self.fd, PollFlags::IN)];
+        let zero_timeout = Timespec::default();
+        let _ = poll(&mut descriptors, Some(&zero_timeout));
         rustix::io::ioctl_fionread(&self.fd).unwrap_or(1)
     }
 
+    /// If they cannot be read, as after a hang-up, these are the modes of a new tty.
     pub fn modes(&self) -> Modes {
         let Ok(termios) = tcgetattr(&self.fd) else {
             return Modes {

@@ -1,5 +1,7 @@
-//! The visible rows and the cursor. While a row is here it can still be overwritten, which is what
-//! collapses a progress bar; when it leaves, it goes to the transcript.
+//! The visible rows and the cursor.
+//!
+//! While a row is here it can still be overwritten, which is what collapses a progress bar. It goes to the
+//! transcript when it scrolls off, when the screen is cleared, or at a read.
 
 use std::collections::VecDeque;
 
@@ -15,11 +17,14 @@ const TAB_STOP: usize = 8;
 pub struct Grid {
     rows: VecDeque<Row>,
     width: usize,
+    /// The cursor's row.
     pub row: usize,
-    /// Equal to the width after the last column is written: the wrap comes with the next character.
+    /// The cursor's column. Once the last column is written it equals the width, and the next character wraps.
     pub column: usize,
-    /// The first and last rows that scroll.
-    region: (usize, usize),
+    /// The first row that scrolls.
+    scroll_top: usize,
+    /// The last row that scrolls.
+    scroll_bottom: usize,
     pub transcript: Transcript,
 }
 
@@ -31,12 +36,13 @@ impl Grid {
             width,
             row: 0,
             column: 0,
-            region: (0, height - 1),
+            scroll_top: 0,
+            scroll_bottom: height - 1,
             transcript,
         }
     }
 
-    pub fn current(&mut self) -> &mut Row {
+    pub fn cursor_row(&mut self) -> &mut Row {
         &mut self.rows[self.row]
     }
 
@@ -45,10 +51,12 @@ impl Grid {
             return;
         };
         if width == 0 {
-            return self.rows[self.row].accent(self.column.saturating_sub(1), character);
+            let previous_column = self.column.saturating_sub(1);
+            self.cursor_row().add_accent(previous_column, character);
+            return;
         }
         if self.column + width > self.width {
-            self.current().wraps = true;
+            self.cursor_row().wraps = true;
             self.move_down();
             self.column = 0;
         }
@@ -69,17 +77,18 @@ impl Grid {
 
     pub fn line_feed(&mut self) {
         // Readline forces a full row to wrap with a space, and comes back up to end the line there.
-        if self.current().wraps && self.rows.get(self.row + 1).is_some_and(Row::is_spaces) {
-            self.current().wraps = false;
+        if self.cursor_row().wraps && self.rows.get(self.row + 1).is_some_and(Row::is_spaces) {
+            self.cursor_row().wraps = false;
         }
         self.move_down();
     }
 
     fn move_down(&mut self) {
-        if self.current().age == Age::Blank {
-            self.current().age = Age::New;
+        // A row that the cursor leaves empty is an empty line of output.
+        if self.cursor_row().age == Age::Blank {
+            self.cursor_row().age = Age::New;
         }
-        if self.row == self.region.1 {
+        if self.row == self.scroll_bottom {
             self.scroll_up(1);
         } else {
             self.row = (self.row + 1).min(self.rows.len() - 1);
@@ -87,10 +96,10 @@ impl Grid {
     }
 
     pub fn reverse_line_feed(&mut self) {
-        if self.row == self.region.0 {
-            self.insert_rows(1)
+        if self.row == self.scroll_top {
+            self.insert_rows(1);
         } else {
-            self.row = self.row.saturating_sub(1)
+            self.row = self.row.saturating_sub(1);
         }
     }
 
@@ -99,58 +108,56 @@ impl Grid {
         self.column = column.min(self.width - 1);
     }
 
-    pub fn set_region(&mut self, top: usize, bottom: usize) {
+    pub fn set_scroll_region(&mut self, top: usize, bottom: usize) {
         let bottom = bottom.min(self.rows.len() - 1);
         if top < bottom {
-            self.region = (top, bottom);
+            self.scroll_top = top;
+            self.scroll_bottom = bottom;
             self.move_to(0, 0);
         }
     }
 
     pub fn scroll_up(&mut self, count: usize) {
         for _ in 0..count.min(self.rows.len()) {
-            self.renew_line(self.region.0);
-            self.transcript.take_row(&mut self.rows[self.region.0]);
-            self.recycle(self.region.0, self.region.1);
+            self.renew_line(self.scroll_top);
+            self.transcript.take_row(&mut self.rows[self.scroll_top]);
+            self.recycle(self.scroll_top, self.scroll_bottom);
         }
     }
 
-    /// A line is read whole: if a later row of the line that begins at `first` is new, all its rows are.
+    /// A line is read whole. So if a later row of the line that begins at `first` is new, all its rows are.
     fn renew_line(&mut self, first: usize) {
-        if self.rows[first].age == Age::Seen && self.rows[first].wraps {
-            let wrapping = self
-                .rows
-                .range(first..self.rows.len() - 1)
-                .take_while(|row| row.wraps)
-                .count();
-            if self
-                .rows
-                .range(first..=first + wrapping)
-                .any(|row| row.age == Age::New)
-            {
-                self.rows
-                    .range_mut(first..=first + wrapping)
-                    .for_each(|row| row.age = Age::New);
+        if self.rows[first].age != Age::Seen || !self.rows[first].wraps {
+            return;
+        }
+        let mut last = first;
+        while last + 1 < self.rows.len() && self.rows[last].wraps {
+            last += 1;
+        }
+        if self.rows.range(first..=last).any(|row| row.age == Age::New) {
+            for row in self.rows.range_mut(first..=last) {
+                row.age = Age::New;
             }
         }
     }
 
     pub fn insert_rows(&mut self, count: usize) {
         for _ in 0..count.min(self.rows_below_in_region()) {
-            self.recycle(self.region.1, self.row);
+            self.recycle(self.scroll_bottom, self.row);
         }
     }
 
     pub fn delete_rows(&mut self, count: usize) {
         for _ in 0..count.min(self.rows_below_in_region()) {
-            self.recycle(self.row, self.region.1);
+            self.recycle(self.row, self.scroll_bottom);
         }
     }
 
     fn rows_below_in_region(&self) -> usize {
-        (self.region.1 + 1).saturating_sub(self.row)
+        (self.scroll_bottom + 1).saturating_sub(self.row)
     }
 
+    /// Takes out the row at `from`, and puts it back empty at `to`, which spares an allocation.
     fn recycle(&mut self, from: usize, to: usize) {
         if let Some(mut row) = self.rows.remove(from) {
             row.clear();
@@ -163,14 +170,17 @@ impl Grid {
     }
 
     pub fn erase_below(&mut self) {
-        if (self.row, self.column) == (0, 0) {
-            return self.clear();
+        if self.row == 0 && self.column == 0 {
+            self.clear();
+            return;
         }
         self.rows[self.row].erase_from(self.column);
-        self.rows.range_mut(self.row + 1..).for_each(Row::clear);
+        for row in self.rows.range_mut(self.row + 1..) {
+            row.clear();
+        }
     }
 
-    /// Clearing the screen hides nothing from the reader.
+    /// Empties the screen. Its new rows go to the transcript first, so this hides nothing from the reader.
     pub fn clear(&mut self) {
         for index in 0..self.rows.len() {
             self.renew_line(index);
@@ -180,42 +190,45 @@ impl Grid {
     }
 
     /// Gives a command empty rows to print on, wherever the last one left the cursor and the margins.
-    pub fn make_room(&mut self) {
-        self.region = (0, self.rows.len() - 1);
+    pub fn prepare_for_command(&mut self) {
+        self.scroll_top = 0;
+        self.scroll_bottom = self.rows.len() - 1;
         if self.column == 0 {
-            self.rows
-                .range_mut(self.row..)
-                .filter(|row| row.age == Age::Seen)
-                .for_each(Row::clear);
+            for row in self.rows.range_mut(self.row..) {
+                if row.age == Age::Seen {
+                    row.clear();
+                }
+            }
         }
     }
 
     pub fn reset(&mut self) {
         self.clear();
-        self.set_region(0, usize::MAX);
+        self.set_scroll_region(0, usize::MAX);
     }
 
+    /// Keeps the rows that are new out of the transcript.
     pub fn mark_seen(&mut self) {
-        self.rows
-            .iter_mut()
-            .filter(|row| row.age == Age::New)
-            .for_each(|row| row.age = Age::Seen);
+        for row in &mut self.rows {
+            if row.age == Age::New {
+                row.age = Age::Seen;
+            }
+        }
     }
 
-    /// Hands the transcript every new row, and closes a segment of it for a read.
+    /// Hands the transcript every new row, and ends a segment of it for a read.
     pub fn seal(&mut self) {
-        (0..self.rows.len()).for_each(|index| self.renew_line(index));
-        let last_new = self.rows.iter().rposition(|row| row.age == Age::New);
-        for (index, row) in self
-            .rows
-            .iter_mut()
-            .enumerate()
-            .take(last_new.map_or(0, |last| last + 1))
-        {
-            if Some(index) == last_new && index == self.row {
-                self.transcript.take_open_row(row);
-            } else {
+        for index in 0..self.rows.len() {
+            self.renew_line(index);
+        }
+        if let Some(last_new) = self.rows.iter().rposition(|row| row.age == Age::New) {
+            for row in self.rows.range_mut(..last_new) {
                 self.transcript.take_row(row);
+            }
+            if last_new == self.row {
+                self.transcript.take_open_row(&mut self.rows[last_new]);
+            } else {
+                self.transcript.take_row(&mut self.rows[last_new]);
             }
         }
         self.transcript.seal();

@@ -1,141 +1,180 @@
 //! Folds the shell's echo of a heredoc into one line.
 //!
-//! A line is folded only if it is the very line that was typed, in its turn, behind the shell's `>`, after
-//! the line that opened the heredoc. So this works in nested shells, and leaves lookalikes alone.
+//! 1. As text is typed, the lines that open, fill and end its heredocs are queued as expected echoes.
+//! 2. When the output shows an opening line, the queue moves on to that heredoc's body.
+//! 3. Each output line that is the shell's `>` and the next expected line is counted, and not shown.
+//! 4. At the heredoc's end, or at any other output, one line with the count is written in their place.
+//!
+//! Only what was typed is folded, and only in its turn. So this works in nested shells, and leaves output
+//! that looks like an echo alone.
 
 use std::{
     collections::VecDeque,
     hash::{DefaultHasher, Hash, Hasher},
+    mem,
 };
 
 use super::{excerpt::Excerpt, syntax::Nesting};
 
-/// How many typed lines may be passed over when other output has garbled their echo.
-const LOOKAHEAD: usize = 3;
+/// How many expected lines an echo is compared with, in case other output has garbled those before it.
+const LOOKAHEAD_LINES: usize = 3;
 
 /// Bounds on what is remembered of text that may never be echoed.
-const MAX_EXPECTED: usize = 1 << 18;
+const MAX_EXPECTED_LINES: usize = 1 << 18;
 const MAX_TYPED_LINE_BYTES: usize = 2 << 20;
 
+const LINE_ENDS: [char; 2] = ['\n', '\r'];
+
+/// A typed line whose echo has not come yet.
 enum Expected {
+    /// The line with the `<<`, without its white space. It is kept as text, since its echo follows a prompt.
     Opener(String),
-    Body(u64),
-    Terminator(u64),
+    Body {
+        digest: u64,
+    },
+    Terminator {
+        digest: u64,
+    },
+}
+
+impl Expected {
+    fn is_opener(&self) -> bool {
+        matches!(self, Self::Opener(_))
+    }
+
+    fn is_terminator(&self) -> bool {
+        matches!(self, Self::Terminator { .. })
+    }
+
+    fn has_digest(&self, wanted: u64) -> bool {
+        match self {
+            Self::Opener(_) => false,
+            Self::Body { digest } | Self::Terminator { digest } => *digest == wanted,
+        }
+    }
 }
 
 #[derive(Default)]
 pub struct EchoFilter {
+    /// What has been typed since the last newline.
     typed_line: String,
     nesting: Nesting,
-    /// Of the heredocs that the typed text has opened and not yet closed.
+    /// The words that will end the heredocs which the typed text has opened and not yet closed.
     terminators: VecDeque<String>,
     expected: VecDeque<Expected>,
-    folded: usize,
+    /// How many lines have been folded since the count was last written.
+    folded_lines: usize,
     /// The session's shell is asking for the rest of a command.
     pub is_continuing: bool,
 }
 
 impl EchoFilter {
-    pub fn typed(&mut self, text: &str) {
-        for piece in text.split_inclusive(['\n', '\r']) {
+    pub fn note_typed(&mut self, text: &str) {
+        for piece in text.split_inclusive(LINE_ENDS) {
             self.typed_line.push_str(piece);
-            if piece.ends_with(['\n', '\r']) {
-                let line = std::mem::take(&mut self.typed_line);
-                self.typed_whole_line(line.trim_end_matches(['\n', '\r']));
+            if piece.ends_with(LINE_ENDS) {
+                let line = mem::take(&mut self.typed_line);
+                self.note_typed_line(line.trim_end_matches(LINE_ENDS));
             }
         }
-        if self.expected.len() > MAX_EXPECTED || self.typed_line.len() > MAX_TYPED_LINE_BYTES {
+        if self.expected.len() > MAX_EXPECTED_LINES || self.typed_line.len() > MAX_TYPED_LINE_BYTES
+        {
             *self = Self {
-                folded: self.folded,
+                folded_lines: self.folded_lines,
                 ..Self::default()
             };
         }
     }
 
-    fn typed_whole_line(&mut self, line: &str) {
-        match self.terminators.front() {
-            Some(word) if line.trim_start_matches('\t') == word => {
-                self.terminators.pop_front();
-                self.expected.push_back(Expected::Terminator(digest(line)));
+    fn note_typed_line(&mut self, line: &str) {
+        let Some(terminator) = self.terminators.front() else {
+            self.terminators = self.nesting.terminators(line).into();
+            if !self.terminators.is_empty() {
+                let opener = visible(line).collect();
+                self.expected.push_back(Expected::Opener(opener));
             }
-            Some(_) => self.expected.push_back(Expected::Body(digest(line))),
-            None => {
-                self.terminators = self.nesting.terminators(line).into();
-                if !self.terminators.is_empty() {
-                    self.expected
-                        .push_back(Expected::Opener(visible(line).collect()));
-                }
-            }
+            return;
+        };
+        let digest = digest(line);
+        if line.trim_start_matches('\t') == terminator {
+            self.terminators.pop_front();
+            self.expected.push_back(Expected::Terminator { digest });
+        } else {
+            self.expected.push_back(Expected::Body { digest });
         }
     }
 
-    /// The shell has drawn a new prompt, so no line and no heredoc is being typed.
-    pub fn close(&mut self) {
-        (self.typed_line, self.nesting, self.terminators) = Default::default();
+    /// For when the shell has drawn a new prompt: no line, quote or heredoc is open any more.
+    pub fn forget_open_input(&mut self) {
+        self.typed_line = String::new();
+        self.nesting = Nesting::default();
+        self.terminators = VecDeque::new();
     }
 
-    /// Every echo that was going to come has been passed.
-    pub fn forget(&mut self) {
+    /// For when every echo that was going to come has come.
+    pub fn forget_expected(&mut self) {
         self.terminators.clear();
         self.expected = VecDeque::new();
     }
 
-    /// Writes `line` to `out`, unless it is folded.
-    pub fn pass(&mut self, line: &str, out: &mut Excerpt) {
-        if let Some(front) = self.expected.front() {
-            if !matches!(front, Expected::Opener(_)) && self.fold(line, out) {
+    /// Writes a line of output to `out`, unless it is folded.
+    pub fn filter(&mut self, line: &str, out: &mut Excerpt) {
+        if let Some(next) = self.expected.front() {
+            let is_in_heredoc = !next.is_opener();
+            if is_in_heredoc && let Some(index) = self.position_of_echo(line) {
+                self.fold_through(index, out);
                 return;
             }
             if line.contains("<<") {
-                self.find_opener(line);
+                self.skip_past_opener(line);
             }
         }
         self.flush(out);
         out.push(line);
     }
 
-    fn find_opener(&mut self, line: &str) {
-        let line: String = visible(line).collect();
-        let opens =
-            |typed: &Expected| matches!(typed, Expected::Opener(opener) if line.ends_with(opener));
-        if let Some(index) = self.expected.iter().position(opens) {
-            self.expected.drain(..=index);
-            // With no end typed and no shell asking for one, this may be `<<` in a REPL whose prompt is `>`.
-            if !self.is_continuing
-                && !self
-                    .expected
-                    .iter()
-                    .any(|typed| matches!(typed, Expected::Terminator(_)))
-            {
-                self.forget();
-            }
-        }
+    /// Which of the next few expected lines this one is the echo of.
+    fn position_of_echo(&self, line: &str) -> Option<usize> {
+        let echoed = digest(line.strip_prefix('>')?);
+        let mut candidates = self.expected.iter().take(LOOKAHEAD_LINES);
+        candidates.position(|expected| expected.has_digest(echoed))
     }
 
-    fn fold(&mut self, line: &str, out: &mut Excerpt) -> bool {
-        let Some(echoed) = line.strip_prefix('>').map(digest) else {
-            return false;
-        };
-        let matches = |typed: &Expected| matches!(typed, Expected::Body(d) | Expected::Terminator(d) if *d == echoed);
-        let Some(index) = self.expected.iter().take(LOOKAHEAD).position(matches) else {
-            return false;
-        };
-        self.folded += 1;
-        if matches!(
-            self.expected.drain(..=index).next_back(),
-            Some(Expected::Terminator(_))
-        ) {
+    /// Folds the echo of the expected line at `index`, and gives up on those before it.
+    fn fold_through(&mut self, index: usize, out: &mut Excerpt) {
+        let ends_heredoc = self.expected[index].is_terminator();
+        self.expected.drain(..=index);
+        self.folded_lines += 1;
+        if ends_heredoc {
             self.flush(out);
         }
-        true
     }
 
+    /// If `line` is the echo of an opening line, that heredoc's body is expected next.
+    fn skip_past_opener(&mut self, line: &str) {
+        let line: String = visible(line).collect();
+        let is_echoed = |expected: &Expected| match expected {
+            Expected::Opener(opener) => line.ends_with(opener),
+            _ => false,
+        };
+        let Some(index) = self.expected.iter().position(is_echoed) else {
+            return;
+        };
+        self.expected.drain(..=index);
+        // With no end typed and no shell asking for one, this may be `<<` in a REPL whose prompt is `>`.
+        if !self.is_continuing && !self.expected.iter().any(Expected::is_terminator) {
+            self.forget_expected();
+        }
+    }
+
+    /// Writes the line that stands for those folded so far.
     pub fn flush(&mut self, out: &mut Excerpt) {
-        match std::mem::take(&mut self.folded) {
+        match self.folded_lines {
             0 => {}
             1 => out.push("> [heredoc: 1 line as typed]\n"),
             lines => out.push(&format!("> [heredoc: {lines} lines as typed]\n")),
         }
+        self.folded_lines = 0;
     }
 }
 
@@ -146,7 +185,9 @@ fn visible(line: &str) -> impl Iterator<Item = char> {
 
 fn digest(line: &str) -> u64 {
     let mut hasher = DefaultHasher::new();
-    visible(line).for_each(|character| character.hash(&mut hasher));
+    for character in visible(line) {
+        character.hash(&mut hasher);
+    }
     hasher.finish()
 }
 
@@ -155,13 +196,15 @@ mod tests {
     use super::*;
 
     fn shown(typed: &str, printed: &str) -> String {
-        let (mut filter, mut out) = (EchoFilter::default(), Excerpt::default());
-        filter.typed(typed);
-        printed
-            .split_inclusive('\n')
-            .for_each(|line| filter.pass(line, &mut out));
-        filter.flush(&mut out);
-        out.cut(10_000).0
+        let mut echoes = EchoFilter::default();
+        let mut out = Excerpt::default();
+        echoes.note_typed(typed);
+        for line in printed.split_inclusive('\n') {
+            echoes.filter(line, &mut out);
+        }
+        echoes.flush(&mut out);
+        let (text, _omitted_bytes) = out.cut(10_000);
+        text
     }
 
     #[test]

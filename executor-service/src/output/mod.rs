@@ -1,8 +1,11 @@
-//! From a terminal's bytes to what a reader is shown.
+//! Turns a terminal's bytes into the text that a reader is shown.
 //!
-//! The `emulator` plays escape sequences on a `grid` the size of the screen. Rows that leave it, or that
-//! are new at a read, become the logical lines of the `transcript`, where `heredoc` echoes are folded and
-//! an `excerpt` keeps a bounded head and tail. The `recording` keeps the latest raw bytes for watchers.
+//! 1. The `emulator` plays the bytes, with their escape sequences, on a `grid` the size of the screen.
+//! 2. A `row` goes to the `transcript` when it scrolls off the grid, or when it is new at a read.
+//! 3. The transcript joins wrapped rows into logical lines, and `heredoc` folds the echo of a heredoc.
+//! 4. The lines are kept in an `excerpt`, which holds a bounded head and tail.
+//!
+//! Apart from all that, the `recording` keeps the latest raw bytes for watchers.
 
 mod emulator;
 mod excerpt;
@@ -16,4 +19,4 @@ mod transcript;
 pub use emulator::{Emulator, Mark};
 pub use excerpt::Excerpt;
 pub use recording::{Frame, Recording};
-pub use transcript::UnknownCursor;
+pub use transcript::{ShellExit, Transcript, UnknownCursor};

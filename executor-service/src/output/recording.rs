@@ -2,7 +2,10 @@
 
 use std::{collections::VecDeque, time::Instant};
 
+/// Older frames than fit in this are dropped.
 const KEPT_BYTES: usize = 128 << 10;
+
+/// A frame of this size takes no more output, other than the rest of a character.
 const FRAME_BYTES: usize = 8 << 10;
 
 /// Output this close together is one frame.
@@ -10,20 +13,47 @@ const FRAME_SECONDS: f64 = 0.02;
 
 #[derive(Clone)]
 pub struct Frame {
+    /// Where its first byte stands in all the session's output.
     pub offset: u64,
+    /// When it began, counted from the start of the recording.
     pub seconds: f64,
     pub data: Vec<u8>,
 }
 
 impl Frame {
+    /// The offset that follows its last byte.
     pub fn end(&self) -> u64 {
         self.offset + self.data.len() as u64
+    }
+
+    /// How much of `data`, which came at `seconds`, belongs in this frame and not in a new one.
+    fn bytes_to_join(&self, data: &[u8], seconds: f64) -> usize {
+        if self.data.len() > 2 * FRAME_BYTES {
+            return 0;
+        }
+        if seconds - self.seconds < FRAME_SECONDS && self.data.len() < FRAME_BYTES {
+            return data.len();
+        }
+        // The rest of a character joins the frame that began it, so that each frame is text by itself.
+        let is_continuation = |byte: &&u8| **byte & 0xc0 == 0x80;
+        data.iter().take(3).take_while(is_continuation).count()
+    }
+
+    /// A copy without the bytes before `offset`.
+    fn part_from(&self, offset: u64) -> Self {
+        let skipped = offset.saturating_sub(self.offset);
+        Self {
+            offset: self.offset + skipped,
+            seconds: self.seconds,
+            data: self.data[skipped as usize..].to_vec(),
+        }
     }
 }
 
 pub struct Recording {
     began: Instant,
     frames: VecDeque<Frame>,
+    /// The sum of the frames' sizes.
     kept_bytes: usize,
 }
 
@@ -38,49 +68,37 @@ impl Recording {
 
     pub fn push(&mut self, data: &[u8]) {
         let seconds = self.began.elapsed().as_secs_f64();
-        // The rest of a character joins the frame that began it, so that each frame is text by itself.
-        let rest_of_character = data
-            .iter()
-            .take(3)
-            .take_while(|byte| **byte & 0xc0 == 0x80)
-            .count();
-        let joining = match self.frames.back() {
-            Some(last) if last.data.len() > 2 * FRAME_BYTES => 0,
-            Some(last)
-                if seconds - last.seconds < FRAME_SECONDS && last.data.len() < FRAME_BYTES =>
-            {
-                data.len()
-            }
-            Some(_) => rest_of_character,
-            None => 0,
-        };
-        let offset = self.frames.back_mut().map_or(0, |last| {
-            last.data.extend(&data[..joining]);
-            last.end()
-        });
-        if joining < data.len() {
+        let mut offset = 0;
+        let mut rest = data;
+        if let Some(last) = self.frames.back_mut() {
+            let (joining, after) = data.split_at(last.bytes_to_join(data, seconds));
+            last.data.extend(joining);
+            offset = last.end();
+            rest = after;
+        }
+        if !rest.is_empty() {
             self.frames.push_back(Frame {
                 offset,
                 seconds,
-                data: data[joining..].to_vec(),
+                data: rest.to_vec(),
             });
         }
         self.kept_bytes += data.len();
+        self.drop_old_frames();
+    }
+
+    fn drop_old_frames(&mut self) {
         while self.kept_bytes > KEPT_BYTES && self.frames.len() > 1 {
-            self.kept_bytes -= self.frames.pop_front().map_or(0, |frame| frame.data.len());
+            if let Some(oldest) = self.frames.pop_front() {
+                self.kept_bytes -= oldest.data.len();
+            }
         }
     }
 
+    /// All that is still kept of the output from `offset` on.
     pub fn since(&self, offset: u64) -> Vec<Frame> {
         let first = self.frames.partition_point(|frame| frame.end() <= offset);
-        let unseen = |frame: &Frame| {
-            let seen = offset.saturating_sub(frame.offset);
-            Frame {
-                offset: frame.offset + seen,
-                data: frame.data[seen as usize..].to_vec(),
-                ..*frame
-            }
-        };
-        self.frames.range(first..).map(unseen).collect()
+        let frames = self.frames.range(first..);
+        frames.map(|frame| frame.part_from(offset)).collect()
     }
 }

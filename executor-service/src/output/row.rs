@@ -1,6 +1,6 @@
 //! One row of the screen, which knows whether a reader has seen it.
 
-/// Stands in the further columns of a wide character or a tab.
+/// Fills the columns of a wide character or a tab after its first.
 const FILLER: char = '\0';
 
 /// More combining characters than this on one row are dropped.
@@ -11,12 +11,15 @@ pub enum Age {
     /// Nothing has been printed here.
     #[default]
     Blank,
+    /// It has changed since the transcript last took it.
     New,
+    /// The transcript has it as it is.
     Seen,
 }
 
 #[derive(Default)]
 pub struct Row {
+    /// One for each column, up to the last that was written.
     cells: Vec<char>,
     /// Combining characters, each with the column that it follows.
     accents: Vec<(usize, char)>,
@@ -34,10 +37,12 @@ impl Row {
         self.cells.iter().all(|cell| *cell == ' ')
     }
 
+    /// Writes a character that is `width` columns wide.
     pub fn put(&mut self, column: usize, character: char, width: usize) {
         if column == self.cells.len() && width == 1 {
             self.cells.push(character);
         } else if self.cells.get(column) == Some(&character) {
+            // Redrawing the same text does not make a row new.
             return;
         } else {
             self.blank(column, column + width);
@@ -48,14 +53,14 @@ impl Row {
         self.age = Age::New;
     }
 
-    pub fn accent(&mut self, column: usize, character: char) {
+    pub fn add_accent(&mut self, column: usize, character: char) {
         if self.accents.len() < MAX_ACCENTS && !self.accents.contains(&(column, character)) {
             self.accents.push((column, character));
             self.age = Age::New;
         }
     }
 
-    /// Turns columns into spaces, along with the rest of any wide character that they cut.
+    /// Turns the columns `from..to` into spaces, along with the rest of any wide character that they cut.
     pub fn blank(&mut self, mut from: usize, mut to: usize) {
         if from >= self.cells.len() {
             return;
@@ -82,19 +87,20 @@ impl Row {
         }
     }
 
-    pub fn insert_spaces(&mut self, column: usize, count: usize, width: usize) {
+    /// Moves the text from `column` on to the right. What passes `row_width` is lost.
+    pub fn insert_spaces(&mut self, column: usize, count: usize, row_width: usize) {
         if column < self.cells.len() {
-            self.cells
-                .splice(column..column, std::iter::repeat_n(' ', count.min(width)));
-            self.cells.truncate(width);
+            let spaces = std::iter::repeat_n(' ', count.min(row_width));
+            self.cells.splice(column..column, spaces);
+            self.cells.truncate(row_width);
             self.age = Age::New;
         }
     }
 
     pub fn delete(&mut self, column: usize, count: usize) {
         if column < self.cells.len() {
-            self.cells
-                .drain(column..self.cells.len().min(column + count));
+            let end = self.cells.len().min(column + count);
+            self.cells.drain(column..end);
             self.age = Age::New;
         }
     }
@@ -111,12 +117,11 @@ impl Row {
             if character != FILLER {
                 text.push(character);
             }
-            text.extend(
-                self.accents
-                    .iter()
-                    .filter(|(at, _)| *at == column)
-                    .map(|(_, accent)| accent),
-            );
+            for &(accent_column, accent) in &self.accents {
+                if accent_column == column {
+                    text.push(accent);
+                }
+            }
         }
     }
 }

@@ -1,55 +1,69 @@
 //! Just enough of the shell's syntax to tell the `<<` of a heredoc from one in a string, a sum or a comment.
 
+/// The characters that end an unquoted word.
+const WORD_ENDS: [char; 9] = [' ', '\t', ';', '|', '&', '<', '>', '(', ')'];
+
 #[derive(Clone, Copy, PartialEq)]
-enum Open {
+enum Context {
     SingleQuote,
     DoubleQuote,
+    /// Inside `(...)` or `$(...)`.
     Commands,
+    /// Inside `((...))` or `$((...))`. Each of the two brackets opens one.
     Arithmetic,
 }
 
-/// What the lines so far have opened and not closed.
+/// Follows the quotes and brackets of a script, line by line.
 #[derive(Default)]
-pub struct Nesting(Vec<Open>);
+pub struct Nesting {
+    /// What the lines so far have opened and not closed, innermost last.
+    open: Vec<Context>,
+}
 
 impl Nesting {
     /// Takes the next line, and returns the words that will end the heredocs which it opens.
     pub fn terminators(&mut self, line: &str) -> Vec<String> {
-        let (mut words, mut characters) = (Vec::new(), line.char_indices());
+        let mut terminators = Vec::new();
+        let mut characters = line.char_indices();
         while let Some((index, character)) = characters.next() {
             let (before, rest) = line.split_at(index);
-            match (self.0.last(), character) {
-                (Some(Open::SingleQuote), '\'')
-                | (Some(Open::DoubleQuote), '"')
-                | (Some(Open::Commands | Open::Arithmetic), ')') => _ = self.0.pop(),
-                (Some(Open::SingleQuote), _) => {}
-                (_, '\\') => _ = characters.next(),
-                (Some(Open::DoubleQuote), _) if !(character == '(' && before.ends_with('$')) => {}
-                (_, '\'') => self.0.push(Open::SingleQuote),
-                (_, '"') => self.0.push(Open::DoubleQuote),
-                (Some(Open::Arithmetic), '(') => self.0.push(Open::Arithmetic),
-                (Some(Open::Arithmetic), _) => {}
-                (_, '(') if rest.starts_with("((") => self.0.push(Open::Arithmetic),
-                (_, '(') => self.0.push(Open::Commands),
-                (_, '#') if before.is_empty() || before.ends_with(char::is_whitespace) => break,
-                (_, '<') if !before.ends_with('<') => {
-                    words.extend(rest.strip_prefix("<<").and_then(terminator))
+            let opens_substitution = character == '(' && before.ends_with('$');
+            // The first arm that matches holds, so each context's catch-all hides the arms below it.
+            match (self.open.last(), character) {
+                (Some(Context::SingleQuote), '\'')
+                | (Some(Context::DoubleQuote), '"')
+                | (Some(Context::Commands | Context::Arithmetic), ')') => {
+                    self.open.pop();
                 }
+                (Some(Context::SingleQuote), _) => {}
+                (_, '\\') => {
+                    let _escaped = characters.next();
+                }
+                (Some(Context::DoubleQuote), _) if !opens_substitution => {}
+                (_, '\'') => self.open.push(Context::SingleQuote),
+                (_, '"') => self.open.push(Context::DoubleQuote),
+                (Some(Context::Arithmetic), '(') => self.open.push(Context::Arithmetic),
+                (Some(Context::Arithmetic), _) => {}
+                (_, '(') if rest.starts_with("((") => self.open.push(Context::Arithmetic),
+                (_, '(') => self.open.push(Context::Commands),
+                (_, '#') if before.is_empty() || before.ends_with(char::is_whitespace) => break,
+                (_, '<') if !before.ends_with('<') => terminators.extend(terminator(rest)),
                 _ => {}
             }
         }
-        words
+        terminators
     }
 }
 
-fn terminator(after_operator: &str) -> Option<String> {
-    let text = after_operator.trim_start_matches('-').trim_start();
+/// If `text` begins with a heredoc's operator, as in `<<-'EOF'`, the word that will end it.
+fn terminator(text: &str) -> Option<String> {
+    let text = text
+        .strip_prefix("<<")?
+        .trim_start_matches('-')
+        .trim_start();
     let word = match text.chars().next()? {
         quote @ ('\'' | '"') => text[1..].split(quote).next()?,
-        _ => text
-            .trim_start_matches('\\')
-            .split([' ', '\t', ';', '|', '&', '<', '>', '(', ')'])
-            .next()?,
+        _ => text.trim_start_matches('\\').split(WORD_ENDS).next()?,
     };
     (!word.is_empty()).then(|| word.to_owned())
 }

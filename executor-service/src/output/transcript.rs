@@ -1,6 +1,12 @@
-//! Logical lines, in segments that cursors name. A read closes a segment; a later cursor forgets it.
+//! The terminal's output as logical lines, kept until the reader has confirmed that it got them.
+//!
+//! 1. Rows arrive from the grid, and are joined into lines in the current segment.
+//! 2. A read seals that segment, and gives it the next cursor.
+//! 3. The read returns every sealed segment after the cursor that it was given, and forgets those before.
+//!
+//! So a read whose answer was lost can be repeated with the same cursor, and misses nothing.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, mem};
 
 use super::{
     excerpt::Excerpt,
@@ -11,7 +17,10 @@ use super::{
 /// A line longer than this is passed on in pieces, so that one with no end takes bounded memory.
 const MAX_LINE_BYTES: usize = 2 << 20;
 
-/// Past this many reads that no later cursor has confirmed, the oldest two become one.
+/// After a read, the line's buffer gives back any memory beyond this.
+const IDLE_LINE_BYTES: usize = 1024;
+
+/// Past this many reads that no later cursor has confirmed, the oldest two segments become one.
 const MAX_SEGMENTS: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
@@ -22,24 +31,41 @@ pub struct UnknownCursor {
     newest: u64,
 }
 
+/// The end of a session's shell.
+#[derive(Clone, Copy)]
+pub struct ShellExit {
+    /// Unknown if the shell was killed along with its keeper.
+    pub code: Option<i32>,
+}
+
+/// The output between two reads.
 #[derive(Default)]
 struct Segment {
     /// The cursor that follows it.
     end: u64,
     lines: Excerpt,
-    /// The line that the terminal's cursor was on, which the next segment may bring again, longer.
+    /// The unfinished line that the terminal's cursor was on. The next segment may bring it again, longer.
     open_line: String,
-    shell_exit: Option<Option<i32>>,
+    shell_exit: Option<ShellExit>,
 }
 
 impl Segment {
+    fn has_text(&self) -> bool {
+        !self.lines.is_empty() || !self.open_line.is_empty()
+    }
+
+    fn starts_with(&self, text: &str) -> bool {
+        if self.lines.is_empty() {
+            self.open_line.starts_with(text)
+        } else {
+            self.lines.starts_with(text)
+        }
+    }
+
     fn append(&mut self, next: &Self) {
-        if !next.lines.is_empty() || !next.open_line.is_empty() {
-            let comes_again = match next.lines.is_empty() {
-                true => next.open_line.starts_with(&self.open_line),
-                false => next.lines.starts_with(&self.open_line),
-            };
-            if !comes_again {
+        if next.has_text() {
+            let repeats_open_line = next.starts_with(&self.open_line);
+            if !repeats_open_line {
                 self.lines.push(&self.open_line);
                 self.lines.push("\n");
             }
@@ -55,46 +81,53 @@ impl Segment {
 pub struct Unread {
     pub text: Excerpt,
     pub next_cursor: u64,
-    /// A shell exited in this stretch, with this code if it is known.
-    pub shell_exit: Option<Option<i32>>,
+    /// The last exit of a shell since the cursor that was read from.
+    pub shell_exit: Option<ShellExit>,
 }
 
 pub struct Transcript {
+    /// The rows so far of a line that wraps.
     line: String,
+    /// What has come since the last read.
     current: Segment,
+    /// What has been read but not confirmed by a later cursor, oldest first.
     sealed: VecDeque<Segment>,
+    /// The cursor of the last read. Everything before it is forgotten.
     oldest_cursor: u64,
-    /// Of the prompt's marks; it is taken out of whatever prints it, such as `set`.
+    /// The secret in the shell's marks. It is removed from the output of whatever prints it, such as `set`.
     secret: String,
     pub heredocs: EchoFilter,
 }
 
 impl Transcript {
     pub fn new(secret: String) -> Self {
-        let (line, current, sealed, heredocs) = Default::default();
         Self {
-            line,
-            current,
-            sealed,
+            line: String::new(),
+            current: Segment::default(),
+            sealed: VecDeque::new(),
             oldest_cursor: 0,
             secret,
-            heredocs,
+            heredocs: EchoFilter::default(),
         }
     }
 
+    /// Adds a row if it is new, and marks it as seen.
     pub fn take_row(&mut self, row: &mut Row) {
         if row.age != Age::New {
-            return self.end_partial_line();
+            self.end_partial_line();
+            return;
         }
         row.age = Age::Seen;
         row.write_to(&mut self.line);
         if !row.wraps {
             self.end_line();
         } else if self.line.len() > MAX_LINE_BYTES {
-            self.current.lines.push(&std::mem::take(&mut self.line));
+            let piece = mem::take(&mut self.line);
+            self.current.lines.push(&piece);
         }
     }
 
+    /// Adds the row that the terminal's cursor is on, whose line may still grow.
     pub fn take_open_row(&mut self, row: &mut Row) {
         row.age = Age::Seen;
         row.write_to(&mut self.line);
@@ -109,12 +142,13 @@ impl Transcript {
     }
 
     fn end_line(&mut self) {
+        // Comparing the lengths first spares the search in a flood of short lines.
         if self.line.len() >= self.secret.len() && self.line.contains(&self.secret) {
             self.line = self.hide_secret(&self.line);
         }
         self.line.truncate(self.line.trim_end_matches(' ').len());
         self.line.push('\n');
-        self.heredocs.pass(&self.line, &mut self.current.lines);
+        self.heredocs.filter(&self.line, &mut self.current.lines);
         self.line.clear();
     }
 
@@ -122,22 +156,24 @@ impl Transcript {
         text.replace(&self.secret, "")
     }
 
-    pub fn note_shell_exit(&mut self, code: Option<i32>) {
-        self.current.shell_exit = Some(code);
+    pub fn note_shell_exit(&mut self, exit: ShellExit) {
+        self.current.shell_exit = Some(exit);
     }
 
     fn newest_cursor(&self) -> u64 {
-        self.sealed
-            .back()
-            .map_or(self.oldest_cursor, |segment| segment.end)
+        match self.sealed.back() {
+            Some(segment) => segment.end,
+            None => self.oldest_cursor,
+        }
     }
 
+    /// Ends the current segment, and begins the next.
     pub fn seal(&mut self) {
         self.end_partial_line();
-        self.line.shrink_to(1024);
+        self.line.shrink_to(IDLE_LINE_BYTES);
         self.heredocs.flush(&mut self.current.lines);
         self.current.end = self.newest_cursor() + 1;
-        self.sealed.push_back(std::mem::take(&mut self.current));
+        self.sealed.push_back(mem::take(&mut self.current));
         if self.sealed.len() > MAX_SEGMENTS
             && let Some(second) = self.sealed.remove(1)
         {
@@ -145,24 +181,28 @@ impl Transcript {
         }
     }
 
+    /// Checks that a read may start from `cursor`.
     pub fn check(&self, cursor: u64) -> Result<(), UnknownCursor> {
-        let (oldest, newest) = (self.oldest_cursor, self.newest_cursor());
-        (oldest..=newest)
-            .contains(&cursor)
-            .then_some(())
-            .ok_or(UnknownCursor {
-                given: cursor,
-                oldest,
-                newest,
-            })
+        let oldest = self.oldest_cursor;
+        let newest = self.newest_cursor();
+        if (oldest..=newest).contains(&cursor) {
+            return Ok(());
+        }
+        Err(UnknownCursor {
+            given: cursor,
+            oldest,
+            newest,
+        })
     }
 
-    /// All that was sealed after `cursor`, which has been checked.
+    /// Returns all that was sealed after `cursor`, which has been checked, and forgets all before it.
     pub fn read(&mut self, cursor: u64) -> Unread {
         self.sealed.retain(|segment| segment.end > cursor);
         self.oldest_cursor = cursor;
         let mut all = Segment::default();
-        self.sealed.iter().for_each(|segment| all.append(segment));
+        for segment in &self.sealed {
+            all.append(segment);
+        }
         all.lines.push(&all.open_line);
         Unread {
             text: all.lines,

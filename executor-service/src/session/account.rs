@@ -1,80 +1,59 @@
 //! The user that a session runs as.
+//!
+//! `/etc/passwd` and `/etc/group` are read directly, because a static executor cannot load the C library's
+//! name services.
 
 use std::{fs, io, path::Path};
 
-use rustix::process::{Gid, Uid, geteuid};
+use rustix::{
+    process::{Gid, Uid, geteuid},
+    thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid},
+};
 
-/// Another user than the executor's own.
+/// A user other than the executor's own.
 #[derive(Clone)]
 pub struct Account {
     uid: Uid,
     gid: Gid,
+    /// The supplementary groups.
     groups: Vec<Gid>,
     name: String,
     home: String,
 }
 
 impl Account {
-    /// Looks up a name or number; `None` if it is the executor's own. The files are read directly, because
-    /// a static executor cannot load the C library's name services.
+    /// Looks up a user by name or number. Returns `None` for the executor's own user, and for an empty name.
     pub fn find(user: &str) -> io::Result<Option<Self>> {
         if user.is_empty() {
             return Ok(None);
         }
+        let refusal = |reason| {
+            let message = format!("the user {user:?} {reason}");
+            io::Error::new(io::ErrorKind::InvalidInput, message)
+        };
         let passwd = fs::read_to_string("/etc/passwd").unwrap_or_default();
-        let listed =
-            passwd
-                .lines()
-                .find_map(|line| match line.split(':').collect::<Vec<_>>()[..] {
-                    [name, _, uid, gid, _, home, ..] if [name, uid].contains(&user) => {
-                        Some((uid.parse().ok()?, gid.parse().ok()?, name, home))
-                    }
-                    _ => None,
-                });
-        let unlisted = || {
-            user.parse()
-                .ok()
-                .filter(|id| *id != u32::MAX)
-                .map(|id| (id, id, user, "/"))
+        let listed = passwd
+            .lines()
+            .find_map(|line| PasswdEntry::parse_if_for(user, line));
+        let Some(entry) = listed.or_else(|| PasswdEntry::unlisted(user)) else {
+            return Err(refusal("does not exist"));
         };
-        let refusal = |why| {
-            io::Error::new(
-                io::ErrorKind::InvalidInput,
-                format!("the user {user:?} {why}"),
-            )
-        };
-        let (uid, gid, name, home) = listed
-            .or_else(unlisted)
-            .ok_or_else(|| refusal("does not exist"))?;
-        if uid == geteuid().as_raw() {
+        if entry.uid == geteuid().as_raw() {
             return Ok(None);
-        } else if !geteuid().is_root() {
+        }
+        if !geteuid().is_root() {
             return Err(refusal("needs an executor that runs as root"));
         }
-        let groups = fs::read_to_string("/etc/group").unwrap_or_default();
-        let groups =
-            groups
-                .lines()
-                .filter_map(|line| match line.split(':').collect::<Vec<_>>()[..] {
-                    [_, _, gid, members] if members.split(',').any(|member| member == name) => {
-                        gid.parse().ok()
-                    }
-                    _ => None,
-                });
-        let (uid, gid, groups) = (
-            Uid::from_raw(uid),
-            Gid::from_raw(gid),
-            groups.map(Gid::from_raw).collect(),
-        );
         Ok(Some(Self {
-            uid,
-            gid,
-            groups,
-            name: name.to_owned(),
-            home: home.to_owned(),
+            uid: Uid::from_raw(entry.uid),
+            gid: Gid::from_raw(entry.gid),
+            groups: groups_of(entry.name),
+            name: entry.name.to_owned(),
+            home: entry.home.to_owned(),
         }))
     }
 
+    /// The environment variables that a login would set.
     pub fn variables(&self) -> [(&str, &str); 3] {
         [
             ("HOME", &self.home),
@@ -83,17 +62,71 @@ impl Account {
         ]
     }
 
+    /// Makes this user the owner of `path`, without following a link.
     pub fn own(&self, path: &Path) -> io::Result<()> {
         std::os::unix::fs::lchown(path, Some(self.uid.as_raw()), Some(self.gid.as_raw()))
     }
 
-    /// Turns the calling thread, and no other, into this user for good. It allocates nothing, and so also
-    /// serves between fork and exec.
+    /// Turns the calling thread, and no other, into this user for good. It allocates nothing, so it is also
+    /// safe between fork and exec.
     pub fn assume(&self) -> io::Result<()> {
-        rustix::thread::set_thread_groups(&self.groups)?;
-        rustix::thread::set_thread_res_gid(self.gid, self.gid, self.gid)?;
-        Ok(rustix::thread::set_thread_res_uid(
-            self.uid, self.uid, self.uid,
-        )?)
+        set_thread_groups(&self.groups)?;
+        set_thread_res_gid(self.gid, self.gid, self.gid)?;
+        set_thread_res_uid(self.uid, self.uid, self.uid)?;
+        Ok(())
     }
+}
+
+struct PasswdEntry<'a> {
+    name: &'a str,
+    uid: u32,
+    gid: u32,
+    home: &'a str,
+}
+
+impl<'a> PasswdEntry<'a> {
+    /// Parses a line of `/etc/passwd`, if `user` is its name or its number.
+    fn parse_if_for(user: &str, line: &'a str) -> Option<Self> {
+        let fields: Vec<&str> = line.split(':').collect();
+        let [name, _password, uid, gid, _comment, home, ..] = fields[..] else {
+            return None;
+        };
+        if user != name && user != uid {
+            return None;
+        }
+        Some(Self {
+            name,
+            uid: uid.parse().ok()?,
+            gid: gid.parse().ok()?,
+            home,
+        })
+    }
+
+    /// A number is a user even if it is not listed, as is common in containers.
+    fn unlisted(user: &'a str) -> Option<Self> {
+        let id = user.parse().ok()?;
+        // To the kernel, the largest id means "leave it unchanged".
+        (id != u32::MAX).then_some(Self {
+            name: user,
+            uid: id,
+            gid: id,
+            home: "/",
+        })
+    }
+}
+
+/// The groups that list this user as a member.
+fn groups_of(name: &str) -> Vec<Gid> {
+    let table = fs::read_to_string("/etc/group").unwrap_or_default();
+    let mut groups = Vec::new();
+    for line in table.lines() {
+        let fields: Vec<&str> = line.split(':').collect();
+        if let [_group, _password, gid, members] = fields[..]
+            && members.split(',').any(|member| member == name)
+            && let Ok(gid) = gid.parse()
+        {
+            groups.push(Gid::from_raw(gid));
+        }
+    }
+    groups
 }

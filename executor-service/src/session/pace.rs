@@ -1,14 +1,17 @@
-//! When to probe at a terminal next.
+//! When to probe a terminal next.
 //!
-//! A program can begin to read without printing, so a wait looks again and again, less often with time.
-//! Output brings a probe once it pauses, and the shell's prompt brings one at once.
+//! A program can begin to read without printing anything, so a wait has to poll:
+//!
+//! - With no activity, probes come less and less often.
+//! - After output, a probe comes as soon as the output pauses.
+//! - After the shell's prompt, a few probes come at once.
 
 use std::time::{Duration, Instant};
 
-const SOONEST: Duration = Duration::from_millis(1);
-const LATEST: Duration = Duration::from_millis(250);
+const MIN_INTERVAL: Duration = Duration::from_millis(1);
+const MAX_INTERVAL: Duration = Duration::from_millis(250);
 
-/// The shell prints its prompt just before it reads, so the probe that a prompt brings may come too soon.
+/// The shell prints its prompt just before it reads, so the first probe after a prompt may come too soon.
 const PROBES_AFTER_A_PROMPT: u8 = 3;
 
 pub struct Pace {
@@ -16,9 +19,11 @@ pub struct Pace {
     last_probe: Instant,
     /// When there was last output or typing.
     last_activity: Instant,
-    /// The counts of bytes and of prompts that have been taken into account.
+    /// The count of output bytes that was last noted.
     bytes: u64,
+    /// The count of prompts that was last noted.
     prompts: u64,
+    /// How many more probes are due at once, with no timer between them.
     quick_probes: u8,
 }
 
@@ -35,39 +40,48 @@ impl Pace {
         }
     }
 
-    pub fn note_output(&mut self, bytes: u64, prompts: u64, is_typing: bool) {
-        if std::mem::replace(&mut self.bytes, bytes) != bytes {
-            self.last_activity = Instant::now();
-            // Typing does not wait for a pause, which a job in the background may never make.
-            let latest = if is_typing {
-                self.next_probe
-            } else {
-                self.last_probe + LATEST
-            };
-            self.next_probe = latest.min(self.last_activity + SOONEST);
+    /// Takes the count of all output so far. New output puts the next probe off until it pauses.
+    pub fn note_bytes(&mut self, bytes: u64, is_typing: bool) {
+        if bytes == self.bytes {
+            return;
         }
-        if std::mem::replace(&mut self.prompts, prompts) != prompts {
+        self.bytes = bytes;
+        self.last_activity = Instant::now();
+        // Typing is never put off, since a job in the background may print without a pause.
+        let latest = if is_typing {
+            self.next_probe
+        } else {
+            self.last_probe + MAX_INTERVAL
+        };
+        self.next_probe = latest.min(self.last_activity + MIN_INTERVAL);
+    }
+
+    /// Takes the count of all prompts so far.
+    pub fn note_prompts(&mut self, prompts: u64) {
+        if prompts != self.prompts {
+            self.prompts = prompts;
             self.quick_probes = PROBES_AFTER_A_PROMPT;
         }
     }
 
     pub fn note_typing(&mut self) {
         self.last_activity = Instant::now();
-        self.next_probe = self.last_activity + SOONEST;
+        self.next_probe = self.last_activity + MIN_INTERVAL;
     }
 
     pub fn probe_now(&mut self) {
         self.next_probe = Instant::now();
     }
 
-    /// Whether a probe is due. If so, it counts as taken.
+    /// Says whether a probe is due. If so, it counts as taken, and the next one is scheduled.
     pub fn take_probe(&mut self) -> bool {
         let now = Instant::now();
         let is_due = now >= self.next_probe || self.is_hurried();
         if is_due {
+            let quiet_for = now - self.last_activity;
             self.quick_probes = self.quick_probes.saturating_sub(1);
             self.last_probe = now;
-            self.next_probe = now + ((now - self.last_activity) / 4).clamp(SOONEST, LATEST);
+            self.next_probe = now + (quiet_for / 4).clamp(MIN_INTERVAL, MAX_INTERVAL);
         }
         is_due
     }

@@ -1,4 +1,4 @@
-//! The one pane of a session's tmux: commands go in, and its output goes to the emulator and the recording.
+//! The one pane of a session's tmux. Commands go in, and its output goes to the emulator and the recording.
 
 use std::{collections::VecDeque, io};
 
@@ -8,101 +8,120 @@ use tokio::sync::watch;
 use super::{Spec, home::Home};
 use crate::{
     kernel::{Tree, Tty},
-    output::{Emulator, Mark, Recording},
+    output::{Emulator, Mark, Recording, ShellExit, Transcript},
     tmux::{
-        Client, Message,
+        Client, CommandResult, ControlMessage,
         commands::{self, Command},
     },
 };
 
-/// The conversation with tmux.
+/// How many round trips with no output show that it has stopped. One is too few: tmux may have polled the
+/// tty just before the output came, and our pipe just after our command did.
+const QUIET_ROUND_TRIPS: u32 = 2;
+
+/// The connection to tmux, and all that has come over it.
 pub struct Link {
     client: Client,
-    replies: VecDeque<Result<String, String>>,
+    /// The replies that have come so far for the call in progress.
+    replies: VecDeque<CommandResult>,
     recording: watch::Sender<Recording>,
-    /// tmux's number for the pane. A person who attaches may open others, which are theirs alone.
-    pub pane: u32,
-    /// A new pane's output may come before its number does.
-    awaits_pane: bool,
+    /// tmux's number for the pane. A person who attaches may open other panes, whose output is ignored.
+    pub pane_id: u32,
+    /// A new pane's output may come before its number is known. Until then, any pane's output is taken.
+    awaits_pane_id: bool,
     pub emulator: Emulator,
-    /// Counts the pane's output, so that silence can be told.
+    /// How much the pane has printed. While this stays the same, the pane is silent.
     pub bytes_seen: u64,
 }
 
 impl Link {
-    /// Takes in whatever tmux says next. Cancelling this loses nothing.
+    /// Takes in whatever tmux sends next. Cancelling this loses nothing.
     async fn listen(&mut self) -> io::Result<()> {
-        let heard = self.client.receive(|message| match message {
-            Message::Output(pane, _) if pane != self.pane && !self.awaits_pane => {}
-            Message::Output(_, bytes) => {
-                self.bytes_seen += bytes.len() as u64;
-                self.emulator.feed(bytes);
-                self.recording
-                    .send_modify(|recording| recording.push(bytes));
+        let take = |message: ControlMessage| match message {
+            ControlMessage::Output { pane_id, bytes } => {
+                if pane_id == self.pane_id || self.awaits_pane_id {
+                    self.bytes_seen += bytes.len() as u64;
+                    self.emulator.feed(bytes);
+                    self.recording.send_modify(|frames| frames.push(bytes));
+                }
             }
-            Message::Reply(reply) => self.replies.push_back(reply),
-        });
-        heard.await
+            ControlMessage::Reply(reply) => self.replies.push_back(reply),
+        };
+        self.client.receive(take).await
     }
 
-    /// Runs commands, and returns what the last one printed.
+    /// Runs commands, and returns what the last one printed, or the first error.
     pub async fn call(&mut self, commands: &[Command]) -> io::Result<String> {
         self.client.send(commands).await?;
         while self.replies.len() < commands.len() {
             self.listen().await?;
         }
-        let last = self
-            .replies
-            .drain(..)
-            .try_fold(String::new(), |_, reply| reply);
-        last.map_err(|complaint| io::Error::other(format!("tmux: {}", complaint.trim())))
+        let mut printed = String::new();
+        for reply in self.replies.drain(..) {
+            printed = reply.map_err(io::Error::other)?;
+        }
+        Ok(printed)
     }
 
-    /// After this, all that tmux had read from the tty before it has been seen.
+    /// Takes in all the output that tmux has read from the tty so far.
     pub async fn round_trip(&mut self) -> io::Result<()> {
-        self.call(&[commands::nothing()]).await.map(drop)
+        self.call(&[commands::nothing()]).await?;
+        Ok(())
     }
 
-    /// Takes in output until it stops, or until `enough` has come.
-    pub async fn drain(&mut self, enough: u64) -> io::Result<()> {
-        let (end, mut quiet_trips) = (self.bytes_seen + enough, 0);
-        // One is too few: tmux may have polled the tty before the output came, and us after our command did.
-        while quiet_trips < 2 && self.bytes_seen < end {
-            let before = self.bytes_seen;
+    /// Takes in output until it stops, or until `max_bytes` have come.
+    pub async fn drain(&mut self, max_bytes: u64) -> io::Result<()> {
+        let end = self.bytes_seen + max_bytes;
+        let mut quiet_trips = 0;
+        while quiet_trips < QUIET_ROUND_TRIPS && self.bytes_seen < end {
+            let bytes_before = self.bytes_seen;
             self.round_trip().await?;
-            quiet_trips = if self.bytes_seen == before {
-                quiet_trips + 1
+            if self.bytes_seen == bytes_before {
+                quiet_trips += 1;
             } else {
-                0
-            };
+                quiet_trips = 0;
+            }
         }
         Ok(())
     }
 
-    /// Follows the pane that was just made, and returns its first process and its tty.
-    async fn follow_new_pane(&mut self, (columns, rows): (usize, usize)) -> io::Result<(i32, Tty)> {
+    /// tmux reads a control client's input even before it has run the command that the client was started
+    /// with. This returns once that command has made the first pane.
+    async fn await_first_pane(&mut self) -> io::Result<()> {
+        loop {
+            let pid = self.call(&[commands::print("#{pane_pid}")]).await?;
+            if !pid.trim().is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Follows the pane that was just made, and returns the pid of its first process, and its tty.
+    async fn follow_new_pane(&mut self, columns: usize, rows: usize) -> io::Result<(i32, Tty)> {
+        let resize = commands::fix_size(columns, rows);
         let describe = commands::print("#{pane_id} #{pane_pid} #{pane_tty}");
-        let answer = self
-            .call(&[commands::fix_size(columns, rows), describe])
-            .await?;
-        let [pane, pid, tty] = answer
-            .trim_start_matches('%')
-            .split_whitespace()
-            .collect::<Vec<_>>()[..]
-        else {
+        let description = self.call(&[resize, describe]).await?;
+        let description = description.trim_start_matches('%');
+        let fields: Vec<&str> = description.split_whitespace().collect();
+        let [pane_id, pid, tty_path] = fields[..] else {
             return Err(io::Error::other("tmux did not describe its pane"));
         };
-        (self.pane, self.awaits_pane) = (pane.parse().map_err(io::Error::other)?, false);
-        Ok((pid.parse().map_err(io::Error::other)?, Tty::open(tty)?))
+        self.pane_id = pane_id.parse().map_err(io::Error::other)?;
+        self.awaits_pane_id = false;
+        let pid = pid.parse().map_err(io::Error::other)?;
+        let tty = Tty::open(tty_path)?;
+        Ok((pid, tty))
     }
 }
 
 pub struct Pane {
     pub link: Link,
+    /// The tmux server. All the session's processes are its descendants.
     server: Pid,
-    size: (usize, usize),
-    /// Of the keeper, which leads the tty's session.
-    pub pid: i32,
+    columns: usize,
+    rows: usize,
+    /// The pid of the pane's first process, `shell/keeper`. It leads the tty's session, and outlives the shell.
+    pub keeper: i32,
     pub tty: Tty,
 }
 
@@ -113,41 +132,36 @@ impl Pane {
         server: Pid,
         recording: watch::Sender<Recording>,
     ) -> io::Result<Self> {
-        let session = commands::new_session(spec.columns, spec.rows, home.pane_program());
+        let new_session = commands::new_session(spec.columns, spec.rows, home.pane_program());
+        let tmux = home.command(&home.programs.tmux);
+        let client = Client::start(tmux, &home.socket(), &new_session).await?;
         let mut link = Link {
-            client: Client::start(home.command(&home.programs.tmux), &home.socket(), &session)
-                .await?,
+            client,
             replies: VecDeque::new(),
             recording,
-            pane: 0,
-            awaits_pane: true,
+            pane_id: 0,
+            awaits_pane_id: true,
             emulator: Emulator::new(spec.columns, spec.rows, &home.mark_secret),
             bytes_seen: 0,
         };
-        // tmux reads a control client's input even before it has run the command that the client came with.
-        while link
-            .call(&[commands::print("#{pane_pid}")])
-            .await?
-            .trim()
-            .is_empty()
-        {}
+        link.await_first_pane().await?;
         link.call(&[commands::exit_when_detached()]).await?;
-        let size = (spec.columns, spec.rows);
-        let (pid, tty) = link.follow_new_pane(size).await?;
+        let (keeper, tty) = link.follow_new_pane(spec.columns, spec.rows).await?;
         Ok(Self {
             link,
             server,
-            size,
-            pid,
+            columns: spec.columns,
+            rows: spec.rows,
+            keeper,
             tty,
         })
     }
 
-    /// Waits for tmux to say something, or for the pane to die. Cancelling this loses nothing.
+    /// Waits for tmux to send something, or for the pane to die. Cancelling this loses nothing.
     pub async fn listen(&mut self) -> io::Result<()> {
         tokio::select! {
             heard = self.link.listen() => heard,
-            () = self.tty.hang_up() => Ok(()),
+            () = self.tty.await_hang_up() => Ok(()),
         }
     }
 
@@ -155,12 +169,27 @@ impl Pane {
         Tree::below(self.server)
     }
 
-    /// If the shell has exited, its exit code where that is known.
-    pub fn shell_exit(&self) -> Option<Option<i32>> {
-        match self.link.emulator.mark() {
-            Some(Mark::Exited(code)) => Some(code),
+    /// The last mark that the shell printed.
+    pub fn mark(&self) -> Option<Mark> {
+        self.link.emulator.mark()
+    }
+
+    /// How many prompts have been drawn.
+    pub fn prompts(&self) -> u64 {
+        self.link.emulator.prompts()
+    }
+
+    pub fn transcript(&mut self) -> &mut Transcript {
+        self.link.emulator.transcript()
+    }
+
+    /// How the shell exited, if it has.
+    pub fn shell_exit(&self) -> Option<ShellExit> {
+        match self.mark() {
+            Some(Mark::Exited(code)) => Some(ShellExit { code }),
             // The keeper was killed, and took the shell with it.
-            _ => self.tty.is_hung_up.then_some(None),
+            _ if self.tty.is_hung_up => Some(ShellExit { code: None }),
+            _ => None,
         }
     }
 
@@ -169,11 +198,12 @@ impl Pane {
         home.write_files()?;
         self.link.round_trip().await?;
         self.link.emulator.reset();
-        self.link.awaits_pane = true;
-        self.link
-            .call(&[commands::replace_window(home.pane_program())])
-            .await?;
-        (self.pid, self.tty) = self.link.follow_new_pane(self.size).await?;
+        self.link.awaits_pane_id = true;
+        let replace = commands::replace_window(home.pane_program());
+        self.link.call(&[replace]).await?;
+        let (keeper, tty) = self.link.follow_new_pane(self.columns, self.rows).await?;
+        self.keeper = keeper;
+        self.tty = tty;
         Ok(())
     }
 }

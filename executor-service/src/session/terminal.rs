@@ -1,5 +1,19 @@
-//! The task that owns a pane. It takes requests one at a time, types, and decides when a wait is over.
-//! With nothing to type and no one waiting it sets no timer, so an idle session costs no CPU.
+//! A session's terminal: it serves requests one at a time, types, and decides when a wait is over.
+//!
+//! A `SendKeys` goes like this:
+//!
+//! 1. If its sequence number has been seen, it joins the wait in progress or gets the recorded result.
+//!    Nothing is typed twice.
+//! 2. Otherwise any earlier wait is answered, the keys go to the [`Typist`], and a new [`Wait`] begins.
+//! 3. Whenever the [`Pace`] says that a probe is due, the typist types the next piece. Once all is typed,
+//!    the [`Prober`] tries to prove that the terminal wants input.
+//! 4. Proof ends the wait early, unless the keys started a job or daemon, which may have more to print.
+//!    Without proof, the wait ends at its deadline, or when the command has run for too long.
+//! 5. The result is recorded for step 1.
+//!
+//! A shell that exits is replaced by a new one, and the next caller is told.
+//!
+//! With nothing to type and no one waiting, no timer is set, so an idle session costs no CPU.
 
 use std::{
     collections::{HashSet, VecDeque},
@@ -9,60 +23,79 @@ use std::{
 };
 
 use deckhand_proto::{MAX_KEYSTROKE_BYTES, keys::Keys};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 
 use super::{
     Error, Output, SendKeys, Sent,
     home::Home,
     pace::Pace,
     pane::Pane,
-    proof::{Probe, Prober, State},
+    proof::{Finding, Prober, State},
     typist::Typist,
-    wait::{Answer, Wait},
+    wait::{Responder, Wait},
 };
-use crate::{kernel::Evidence, output::Excerpt, tmux::commands};
+use crate::{
+    kernel::Evidence,
+    output::{Excerpt, ShellExit},
+    tmux::commands,
+};
 
 /// How many results are kept for callers that repeat a sequence number.
-const REMEMBERED: usize = 1024;
+const MAX_RESULTS: usize = 1024;
 
-/// Start-up files that ask a question or run another shell bring no mark; after this long none is expected.
+/// How long to expect the first prompt's mark. It never comes if a start-up file asks a question or runs
+/// another shell.
 const MARK_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// A shell whose start-up files take longer is used as it is.
 const START_TIMEOUT: Duration = Duration::from_secs(8);
 
+/// When the state is reported, a reader with a timer longer than this counts as waiting for input. It is
+/// an editor waiting for a key, not a program at work.
+const REPORT_HORIZON: Duration = Duration::from_secs(1);
+
+/// The most keystrokes that may wait to be typed.
 const MAX_HELD_BYTES: usize = 4 * MAX_KEYSTROKE_BYTES;
 
+const CTRL_C: u8 = 0x03;
+
 pub enum Request {
-    Send(SendKeys, Answer),
+    Send(SendKeys, Responder<Sent>),
     Read {
         cursor: u64,
         max_bytes: usize,
-        answer: oneshot::Sender<Result<Output, Error>>,
+        answer: Responder<Output>,
     },
-    Interrupt(oneshot::Sender<Result<(), Error>>),
-    LastSequence(oneshot::Sender<Result<u64, Error>>),
+    Interrupt(Responder<()>),
+    LastSequence(Responder<u64>),
+}
+
+/// A state that was proved. It holds until there is more output or more typing.
+struct ProvedState {
+    state: State,
+    bytes_seen: u64,
 }
 
 pub struct Terminal {
     pane: Pane,
     home: Arc<Home>,
     prober: Prober,
-    folds_heredocs: bool,
+    pace: Pace,
     typist: Typist,
+    folds_heredocs: bool,
+    /// The `SendKeys` that has not been answered yet.
     wait: Option<Wait>,
+    /// The latest answers with their sequence numbers, oldest first.
     results: VecDeque<(u64, Sent)>,
-    /// The shell exited and no caller has been told.
-    unreported_exit: Option<Option<i32>>,
-    /// The processes that there were when keys were last typed.
-    known: HashSet<i32>,
+    /// The shell exited, and no caller has been told.
+    unreported_exit: Option<ShellExit>,
+    /// The processes that there were when keys were last typed. Any other in the background is a new job.
+    pids_before_keys: HashSet<i32>,
     /// When keys were first typed since the terminal last wanted input.
     busy_since: Option<Instant>,
-    /// The last state that was proved, with the output count that it holds for.
-    proved: Option<(State, u64)>,
-    /// How many prompts had been drawn at the last answer.
+    last_proved: Option<ProvedState>,
+    /// How many prompts had been drawn at the last answer, so that each exit code is reported once.
     prompts_answered: u64,
-    pace: Pace,
 }
 
 impl Terminal {
@@ -77,16 +110,16 @@ impl Terminal {
             pane,
             home,
             prober,
-            folds_heredocs,
+            pace: Pace::new(),
             typist: Typist::default(),
+            folds_heredocs,
             wait: None,
             results: VecDeque::new(),
             unreported_exit: None,
-            known: HashSet::new(),
+            pids_before_keys: HashSet::new(),
             busy_since: None,
-            proved: None,
+            last_proved: None,
             prompts_answered: 0,
-            pace: Pace::new(),
         };
         terminal.await_first_prompt().await?;
         Ok(terminal)
@@ -96,51 +129,43 @@ impl Terminal {
         let began = Instant::now();
         while began.elapsed() < START_TIMEOUT {
             if self.pane.shell_exit().is_some() {
-                return Err(io::Error::other(
-                    "the shell exited as it started; check its start-up files",
-                ));
+                let message = "the shell exited as it started; check its start-up files";
+                return Err(io::Error::other(message));
             }
-            self.pace.note_output(
-                self.pane.link.bytes_seen,
-                self.pane.link.emulator.prompts(),
-                false,
-            );
-            let may_be_ready =
-                self.pane.link.emulator.mark().is_some() || began.elapsed() > MARK_TIMEOUT;
-            if self.pace.take_probe() && may_be_ready && self.prove(Duration::ZERO).await?.1 {
-                break;
+            self.note_output();
+            let may_be_ready = self.pane.mark().is_some() || began.elapsed() > MARK_TIMEOUT;
+            let is_probe_due = self.pace.take_probe();
+            if is_probe_due && may_be_ready {
+                let finding = self.prove(Duration::ZERO).await?;
+                if finding.is_proved {
+                    break;
+                }
             }
-            tokio::time::timeout_at(self.pace.next_probe.into(), self.pane.listen())
-                .await
-                .unwrap_or(Ok(()))?;
+            let next_probe = self.pace.next_probe.into();
+            if let Ok(heard) = tokio::time::timeout_at(next_probe, self.pane.listen()).await {
+                heard?;
+            }
         }
-        self.prompts_answered = self.pane.link.emulator.prompts();
+        self.prompts_answered = self.pane.prompts();
         Ok(())
     }
 
     /// The pid of the pane's first process.
     pub fn keeper(&self) -> i32 {
-        self.pane.pid
+        self.pane.keeper
     }
 
     /// Serves requests until tmux fails.
     pub async fn run(&mut self, requests: &mut mpsc::Receiver<Request>) -> io::Result<()> {
         loop {
-            let next_probe = self.is_watchful().then_some(self.pace.next_probe);
-            let alarm = self
-                .wait
-                .as_ref()
-                .map(Wait::next_check)
-                .into_iter()
-                .chain(next_probe)
-                .min();
+            let alarm = self.next_alarm();
             tokio::select! {
                 heard = self.pane.listen() => heard?,
                 Some(request) = requests.recv() => self.serve(request).await?,
-                () = tokio::time::sleep_until(alarm.unwrap_or(self.pace.next_probe).into()), if alarm.is_some() => {}
+                () = sleep_until(alarm) => {}
             }
             while self.advance().await? {
-                // A flood may keep this going, and must not keep out the call that would stop it.
+                // A flood may keep this loop going, and must not keep out the call that would stop it.
                 if let Ok(request) = requests.try_recv() {
                     self.serve(request).await?;
                 }
@@ -148,287 +173,345 @@ impl Terminal {
         }
     }
 
+    /// When something is next due, even if no output and no request comes.
+    fn next_alarm(&self) -> Option<Instant> {
+        let next_check = self.wait.as_ref().map(Wait::next_check);
+        let next_probe = self.needs_probes().then_some(self.pace.next_probe);
+        next_check.into_iter().chain(next_probe).min()
+    }
+
+    /// Whether anything depends on what the processes are doing.
+    fn needs_probes(&self) -> bool {
+        let may_end_early = self.wait.as_ref().is_some_and(|wait| wait.may_end_early);
+        may_end_early || !self.typist.is_done()
+    }
+
     async fn serve(&mut self, request: Request) -> io::Result<()> {
-        // A caller that has gone needs no answer.
         match request {
             Request::Send(keys, answer) => self.send(keys, answer).await?,
             Request::Read {
                 cursor,
                 max_bytes,
                 answer,
-            } => drop(answer.send(self.read(cursor, max_bytes).await?)),
-            Request::LastSequence(answer) => drop(answer.send(Ok(self.last_sequence()))),
+            } => {
+                let output = match self.pane.transcript().check(cursor) {
+                    Ok(()) => Ok(self.read(cursor, max_bytes).await?),
+                    Err(error) => Err(error.into()),
+                };
+                let _ = answer.send(output);
+            }
             Request::Interrupt(answer) => {
-                let is_idle =
-                    matches!(self.state().await?, State::AtPrompt { .. }) && self.typist.is_done();
-                self.end_wait(None).await?;
-                if !is_idle {
-                    self.begin_typing(&Keys::Byte(0x03));
-                    self.type_more().await?;
-                }
-                drop(answer.send(Ok(())));
+                self.interrupt().await?;
+                let _ = answer.send(Ok(()));
+            }
+            Request::LastSequence(answer) => {
+                let _ = answer.send(Ok(self.last_sequence()));
             }
         }
         Ok(())
     }
 
     fn last_sequence(&self) -> u64 {
-        let answered = self.results.back().map(|(sequence, _)| *sequence);
-        self.wait
-            .as_ref()
-            .map(|wait| wait.sequence)
-            .or(answered)
-            .unwrap_or(0)
+        match &self.wait {
+            Some(wait) => wait.sequence,
+            None => self.results.back().map_or(0, |(sequence, _)| *sequence),
+        }
     }
 
-    async fn send(&mut self, keys: SendKeys, answer: Answer) -> io::Result<()> {
-        if let Some(wait) = self
-            .wait
-            .as_mut()
-            .filter(|wait| wait.sequence == keys.sequence)
+    fn recorded_result(&self, sequence: u64) -> Option<Sent> {
+        let mut newest_first = self.results.iter().rev();
+        let (_, sent) = newest_first.find(|(recorded, _)| *recorded == sequence)?;
+        Some(sent.clone())
+    }
+
+    async fn send(&mut self, keys: SendKeys, answer: Responder<Sent>) -> io::Result<()> {
+        if let Some(wait) = &mut self.wait
+            && wait.sequence == keys.sequence
         {
-            wait.answers.push(answer);
+            wait.join(answer);
             return Ok(());
         }
         let last = self.last_sequence();
         if keys.sequence <= last {
-            let known = self
-                .results
-                .iter()
-                .rev()
-                .find(|(sequence, _)| *sequence == keys.sequence);
-            drop(
-                answer.send(
-                    known
-                        .map(|(_, sent)| sent.clone())
-                        .ok_or(Error::StaleSequence { last }),
-                ),
-            );
-            return Ok(());
-        } else if self.typist.held_bytes() + keys.keystrokes.len() > MAX_HELD_BYTES {
-            drop(answer.send(Err(Error::TooMuchTypedAhead(MAX_HELD_BYTES))));
+            let recorded = self.recorded_result(keys.sequence);
+            let _ = answer.send(recorded.ok_or(Error::StaleSequence { last }));
             return Ok(());
         }
-        self.end_wait(None).await?;
-        let mut wait = Wait::new(&keys, answer);
-        if let Some(exit_code) = self.unreported_exit.take() {
-            // These keys were meant for a shell with another folder and other variables.
+        if self.typist.held_bytes() + keys.keystrokes.len() > MAX_HELD_BYTES {
+            let _ = answer.send(Err(Error::TooMuchTypedAhead(MAX_HELD_BYTES)));
+            return Ok(());
+        }
+        self.cut_wait_short().await?;
+        self.begin_wait(&keys, answer);
+        Ok(())
+    }
+
+    fn begin_wait(&mut self, keys: &SendKeys, answer: Responder<Sent>) {
+        let mut wait = Wait::new(keys, answer);
+        if let Some(exit) = self.unreported_exit.take() {
+            // These keys were meant for the old shell, with its folder and its variables.
             wait.typed = false;
-            self.wait = Some(wait);
-            return self.end_wait(Some(State::ShellExited { exit_code })).await;
+            self.answer(wait, exit.into());
+            return;
         }
-        if keys.keystrokes.is_empty() {
-            // With nothing at work there is nothing whose end could be proved: the caller wants time to pass.
-            wait.may_end_early &= self.busy_since.is_some();
-        } else {
-            self.known = self.pane.processes().pids();
+        if !keys.keystrokes.is_empty() {
+            self.pids_before_keys = self.pane.processes().pids();
             self.begin_typing(&Keys::parse(&keys.keystrokes));
+        } else if self.busy_since.is_none() {
+            // No keys, and no command whose end could be proved: the caller wants time to pass.
+            wait.may_end_early = false;
         }
         self.pace.probe_now();
         self.wait = Some(wait);
+    }
+
+    /// Answers the wait, and presses C-c unless the shell is idle.
+    async fn interrupt(&mut self) -> io::Result<()> {
+        let state = self.state().await?;
+        let is_idle = state.is_at_prompt() && self.typist.is_done();
+        self.cut_wait_short().await?;
+        if !is_idle {
+            self.begin_typing(&Keys::Byte(CTRL_C));
+            self.type_more().await?;
+        }
         Ok(())
     }
 
     fn begin_typing(&mut self, keys: &Keys) {
-        let heredocs = &mut self.pane.link.emulator.transcript().heredocs;
-        match keys {
-            Keys::Text(text) if self.folds_heredocs => heredocs.typed(text),
-            Keys::Byte(b'\r' | b'\n') if self.folds_heredocs => heredocs.typed("\n"),
-            _ => {}
+        if self.folds_heredocs {
+            let heredocs = &mut self.pane.transcript().heredocs;
+            match keys {
+                Keys::Text(text) => heredocs.note_typed(text),
+                Keys::Byte(b'\r' | b'\n') => heredocs.note_typed("\n"),
+                _ => {}
+            }
         }
         self.typist.push(keys);
         self.busy_since.get_or_insert_with(Instant::now);
-        self.proved = None;
+        self.last_proved = None;
     }
 
     /// Does what is due, and says whether more may be due at once.
     async fn advance(&mut self) -> io::Result<bool> {
-        if let Some(exit_code) = self.pane.shell_exit() {
-            return self.replace_shell(exit_code).await.map(|()| true);
+        if let Some(exit) = self.pane.shell_exit() {
+            self.replace_shell(exit).await?;
+            return Ok(true);
         }
-        let heard = self.pane.link.bytes_seen;
-        self.pace.note_output(
-            heard,
-            self.pane.link.emulator.prompts(),
-            !self.typist.is_done(),
-        );
-        if self.is_watchful() && self.pace.take_probe() {
+        let bytes_before = self.pane.link.bytes_seen;
+        self.note_output();
+        if self.needs_probes() && self.pace.take_probe() {
             if self.typist.is_done() {
-                self.try_to_end_early().await?
+                self.try_to_end_early().await?;
             } else {
-                self.type_more().await?
+                self.type_more().await?;
             }
         }
-        if let Some(wait) = self
-            .wait
-            .as_ref()
-            .filter(|wait| wait.next_check() <= Instant::now())
-        {
-            let (is_over, state) = (wait.deadline <= Instant::now(), self.state().await?);
-            if self.pane.shell_exit().is_some() {
-                return Ok(true);
-            } else if is_over
-                || self
-                    .wait
-                    .as_mut()
-                    .is_some_and(|wait| wait.is_overrun_by(&state))
-            {
-                self.end_wait(Some(state)).await?;
-            }
-        }
-        Ok(self.pane.link.bytes_seen != heard || (self.is_watchful() && self.pace.is_hurried()))
+        self.check_time_limits().await?;
+
+        let has_new_output = self.pane.link.bytes_seen != bytes_before;
+        Ok(has_new_output || (self.needs_probes() && self.pace.is_hurried()))
     }
 
-    /// Whether anything hangs on what the processes are doing.
-    fn is_watchful(&self) -> bool {
-        !self.typist.is_done() || self.wait.as_ref().is_some_and(|wait| wait.may_end_early)
+    fn note_output(&mut self) {
+        let is_typing = !self.typist.is_done();
+        self.pace.note_bytes(self.pane.link.bytes_seen, is_typing);
+        self.pace.note_prompts(self.pane.prompts());
     }
 
     async fn type_more(&mut self) -> io::Result<()> {
-        if self.typist.type_next(&mut self.pane, self.prober).await? {
-            self.pace.note_typing();
-            self.wait
-                .iter_mut()
-                .for_each(|wait| wait.note_typing(!self.typist.is_done()));
+        let has_typed = self.typist.type_next(&mut self.pane, self.prober).await?;
+        if !has_typed {
+            return Ok(());
+        }
+        self.pace.note_typing();
+        if let Some(wait) = &mut self.wait
+            && !self.typist.is_done()
+        {
+            wait.extend_for_typing();
         }
         Ok(())
     }
 
     async fn try_to_end_early(&mut self) -> io::Result<()> {
-        let (probe, proved) = self
-            .prove(self.wait.as_ref().map_or(Duration::MAX, Wait::time_left))
-            .await?;
-        if proved && probe.tree.has_new_background(self.pane.pid, &self.known) {
-            self.wait
-                .iter_mut()
-                .for_each(|wait| wait.may_end_early = false);
-        } else if proved {
-            self.end_wait(Some(probe.state(&self.pane, Duration::ZERO)))
-                .await?;
-        } else if self.pace.is_hurried() {
-            // The shortest pause there is, and one that lets the shell run.
-            self.pane.link.round_trip().await?;
+        let horizon = self.wait.as_ref().map_or(Duration::MAX, Wait::time_left);
+        let Finding { probe, is_proved } = self.prove(horizon).await?;
+        if !is_proved {
+            if self.pace.is_hurried() {
+                // A round trip is the shortest pause there is, and it lets the shell run.
+                self.pane.link.round_trip().await?;
+            }
+            return Ok(());
+        }
+        let known = &self.pids_before_keys;
+        let has_new_job = probe.tree.has_new_background(self.pane.keeper, known);
+        if !has_new_job {
+            self.end_wait(probe.state(&self.pane, Duration::ZERO));
+        } else if let Some(wait) = &mut self.wait {
+            wait.may_end_early = false;
         }
         Ok(())
     }
 
-    async fn prove(&mut self, horizon: Duration) -> io::Result<(Probe, bool)> {
-        let (probe, proved) = self.prober.prove(&mut self.pane, horizon).await?;
-        if proved && self.typist.is_done() {
-            let state = probe.state(&self.pane, Duration::ZERO);
-            let is_new_prompt = self.pane.link.emulator.prompts() != self.prompts_answered;
-            if matches!(state, State::AtPrompt { .. }) && is_new_prompt {
-                self.pane.link.emulator.transcript().heredocs.close();
-            }
-            self.proved = Some((state, self.pane.link.bytes_seen));
-        }
-        Ok((probe, proved))
-    }
-
-    /// The best account of the terminal now. Nothing is cut short by it, so it needs no proof.
-    async fn state(&mut self) -> io::Result<State> {
-        if let Some((state, _)) = self
-            .proved
-            .as_ref()
-            .filter(|(_, seen)| *seen == self.pane.link.bytes_seen)
-        {
-            return Ok(state.clone());
-        }
-        // A reader whose timer is this long is an editor waiting for a key, not a program at work.
-        let (probe, _) = self.prove(Duration::from_secs(1)).await?;
-        if !matches!(probe.evidence, Evidence::Reading { .. }) {
-            self.pane.link.round_trip().await?;
-        }
-        let busy_for = self
-            .busy_since
-            .map_or(Duration::ZERO, |since| since.elapsed());
-        Ok(if self.typist.is_done() {
-            probe.state(&self.pane, busy_for)
-        } else {
-            probe.running(&self.pane, busy_for)
-        })
-    }
-
-    /// Answers everyone who waits, with `state` or else the present one.
-    async fn end_wait(&mut self, state: Option<State>) -> io::Result<()> {
-        let Some(wait) = self.wait.take() else {
+    /// Ends the wait if its deadline has come, or if the foreground command is past its limit.
+    async fn check_time_limits(&mut self) -> io::Result<()> {
+        let Some(wait) = &self.wait else {
             return Ok(());
         };
-        let mut state = match state {
-            Some(state) => state,
-            None => self.state().await?,
-        };
-        let prompts = self.pane.link.emulator.prompts();
-        if let State::AtPrompt { exit_code } = &mut state
-            && std::mem::replace(&mut self.prompts_answered, prompts) == prompts
+        if wait.next_check() > Instant::now() {
+            return Ok(());
+        }
+        let is_past_deadline = wait.deadline <= Instant::now();
+        let state = self.state().await?;
+        if self.pane.shell_exit().is_some() {
+            // Its mark has just come as output, so `advance` runs again, and answers the wait with the exit.
+            return Ok(());
+        }
+        if let Some(wait) = &mut self.wait
+            && (is_past_deadline || wait.check_command_limit(&state))
         {
-            *exit_code = None;
+            self.end_wait(state);
+        }
+        Ok(())
+    }
+
+    /// Tries to prove that the terminal wants input, and remembers a state that was proved.
+    async fn prove(&mut self, horizon: Duration) -> io::Result<Finding> {
+        let finding = self.prober.prove(&mut self.pane, horizon).await?;
+        if finding.is_proved && self.typist.is_done() {
+            let state = finding.probe.state(&self.pane, Duration::ZERO);
+            let is_new_prompt = self.pane.prompts() != self.prompts_answered;
+            if state.is_at_prompt() && is_new_prompt {
+                self.pane.transcript().heredocs.forget_open_input();
+            }
+            self.last_proved = Some(ProvedState {
+                state,
+                bytes_seen: self.pane.link.bytes_seen,
+            });
+        }
+        Ok(finding)
+    }
+
+    /// The best guess at the present state. It is only reported and ends no wait, so it needs no proof.
+    async fn state(&mut self) -> io::Result<State> {
+        if let Some(proved) = &self.last_proved
+            && proved.bytes_seen == self.pane.link.bytes_seen
+        {
+            return Ok(proved.state.clone());
+        }
+        let probe = self.prove(REPORT_HORIZON).await?.probe;
+        if !matches!(probe.evidence, Evidence::Reading { .. }) {
+            // `prove` takes in the pending output only when it finds a reader.
+            self.pane.link.round_trip().await?;
+        }
+        let busy_for = match self.busy_since {
+            Some(since) => since.elapsed(),
+            None => Duration::ZERO,
+        };
+        if self.typist.is_done() {
+            Ok(probe.state(&self.pane, busy_for))
+        } else {
+            Ok(probe.running(&self.pane, busy_for))
+        }
+    }
+
+    /// Answers the wait, if there is one, with the present state.
+    async fn cut_wait_short(&mut self) -> io::Result<()> {
+        if let Some(wait) = self.wait.take() {
+            let state = self.state().await?;
+            self.answer(wait, state);
+        }
+        Ok(())
+    }
+
+    /// Answers the wait, if there is one, with `state`.
+    fn end_wait(&mut self, state: State) {
+        if let Some(wait) = self.wait.take() {
+            self.answer(wait, state);
+        }
+    }
+
+    /// Answers all the callers of `wait`, and records the result.
+    fn answer(&mut self, wait: Wait, mut state: State) {
+        if let State::AtPrompt { exit_code } = &mut state {
+            let prompts = self.pane.prompts();
+            if prompts == self.prompts_answered {
+                // No command has ended since the last answer.
+                *exit_code = None;
+            }
+            self.prompts_answered = prompts;
         }
         if !matches!(state, State::Running { .. }) && self.typist.is_done() {
             self.busy_since = None;
         }
-        if self.results.len() == REMEMBERED {
+        if self.results.len() == MAX_RESULTS {
             self.results.pop_front();
         }
-        self.results.push_back(wait.answer(state));
+        let sequence = wait.sequence;
+        let sent = wait.answer(state);
+        self.results.push_back((sequence, sent));
+    }
+
+    /// Starts a new shell in place of the one that exited, and drops the keys that were held for it.
+    async fn replace_shell(&mut self, exit: ShellExit) -> io::Result<()> {
+        self.typist = Typist::default();
+        self.busy_since = None;
+        self.last_proved = None;
+        self.pane.replace_shell(&self.home).await?;
+        self.await_first_prompt().await?;
+        self.pane.transcript().note_shell_exit(exit);
+        self.unreported_exit = self.wait.is_none().then_some(exit);
+        self.end_wait(exit.into());
         Ok(())
     }
 
-    async fn replace_shell(&mut self, exit_code: Option<i32>) -> io::Result<()> {
-        (self.typist, self.busy_since, self.proved) = Default::default();
-        self.pane.replace_shell(&self.home).await?;
-        self.await_first_prompt().await?;
-        self.pane
-            .link
-            .emulator
-            .transcript()
-            .note_shell_exit(exit_code);
-        self.unreported_exit = self.wait.is_none().then_some(exit_code);
-        self.end_wait(Some(State::ShellExited { exit_code })).await
-    }
-
-    async fn read(&mut self, cursor: u64, max_bytes: usize) -> io::Result<Result<Output, Error>> {
-        if let Err(error) = self.pane.link.emulator.transcript().check(cursor) {
-            return Ok(Err(error.into()));
-        }
+    /// Reads what has come since `cursor`, which the caller has checked.
+    async fn read(&mut self, cursor: u64, max_bytes: usize) -> io::Result<Output> {
         let mut state = self.state().await?;
-        if let Some(exit_code) = self.pane.shell_exit() {
-            self.replace_shell(exit_code).await?;
+        if let Some(exit) = self.pane.shell_exit() {
+            self.replace_shell(exit).await?;
         }
-        let emulator = &mut self.pane.link.emulator;
-        emulator.seal();
-        if matches!(state, State::AtPrompt { .. }) && self.typist.is_done() {
-            emulator.transcript().heredocs.forget();
+        self.pane.link.emulator.seal();
+        if state.is_at_prompt() && self.typist.is_done() {
+            self.pane.transcript().heredocs.forget_expected();
         }
-        let unread = emulator.transcript().read(cursor);
-        if let Some(exit_code) = unread.shell_exit {
-            (state, self.unreported_exit) = (State::ShellExited { exit_code }, None);
+        let unread = self.pane.transcript().read(cursor);
+        if let Some(exit) = unread.shell_exit {
+            state = exit.into();
+            self.unreported_exit = None;
         }
-        let mut screen = None;
-        if emulator.is_full_screen() || unread.text.is_empty() {
-            let rows = self
-                .pane
-                .link
-                .call(&[commands::capture_screen(self.pane.link.pane)])
-                .await?;
-            let rows = self
-                .pane
-                .link
-                .emulator
-                .transcript()
-                .hide_secret(rows.trim_end());
-            screen = Some(Excerpt::from(rows.as_str()).cut(max_bytes).0);
-        }
-        let room = max_bytes
-            .saturating_sub(screen.as_ref().map_or(0, String::len))
-            .max(max_bytes / 4);
-        let (text, omitted_bytes) = unread.text.cut(room);
-        Ok(Ok(Output {
+
+        let needs_screen = self.pane.link.emulator.is_full_screen() || unread.text.is_empty();
+        let screen = if needs_screen {
+            Some(self.capture_screen(max_bytes).await?)
+        } else {
+            None
+        };
+        // The screen counts against the limit, but the text always gets a quarter of it.
+        let screen_bytes = screen.as_ref().map_or(0, String::len);
+        let max_text_bytes = max_bytes.saturating_sub(screen_bytes).max(max_bytes / 4);
+        let (text, omitted_bytes) = unread.text.cut(max_text_bytes);
+        Ok(Output {
             text,
             omitted_bytes,
             next_cursor: unread.next_cursor,
             screen,
             state,
-        }))
+        })
+    }
+
+    async fn capture_screen(&mut self, max_bytes: usize) -> io::Result<String> {
+        let capture = commands::capture_screen(self.pane.link.pane_id);
+        let rows = self.pane.link.call(&[capture]).await?;
+        let rows = self.pane.transcript().hide_secret(rows.trim_end());
+        let (screen, _omitted_bytes) = Excerpt::from(rows.as_str()).cut(max_bytes);
+        Ok(screen)
+    }
+}
+
+/// With no alarm, this sets no timer and never returns.
+async fn sleep_until(alarm: Option<Instant>) {
+    match alarm {
+        Some(alarm) => tokio::time::sleep_until(alarm.into()).await,
+        None => std::future::pending().await,
     }
 }

@@ -1,8 +1,16 @@
-//! Keys on their way to the tty, fed no faster than it can take them whole.
+//! Holds keys on their way to the tty, and types them no faster than it can take them whole.
 //!
-//! A tty that gathers lines itself cuts one at 4,095 bytes and still runs it, and input that arrives while
-//! readline switches modes is echoed twice. So text goes in pieces, each once the last has been read, and
-//! the rest of a long line is held until a line editor is up or a reader can be handed the first part.
+//! Text cannot simply be written. A tty in canonical mode cuts a line at 4,095 bytes and still runs it, and
+//! input that arrives while readline switches modes is echoed twice. So each [`Typist::type_next`] types at
+//! most one piece:
+//!
+//! 1. It takes the next piece of the oldest text: whole lines where there are any.
+//! 2. It holds the piece back until there is space for it or, within one text, until the piece before it
+//!    has been read.
+//! 3. If the piece would overflow a canonical line, it holds it until a line editor is up, or until there
+//!    is a reader to hand the first part of the line to.
+//! 4. It erases any reply to a terminal query that was left on the input line.
+//! 5. It quotes tabs for a shell that would complete at them, and writes the piece.
 
 use std::{
     collections::VecDeque,
@@ -27,43 +35,58 @@ const PIECE_BYTES: usize = 2000;
 /// What a tty holds, less a margin.
 const TTY_BYTES: usize = 4000;
 
-/// How long a piece waits for a program that has read the last one but keeps working.
-const PATIENCE: Duration = Duration::from_millis(50);
+/// How long a piece is held for a program that has read the last one but keeps working.
+const SHORT_HOLD: Duration = Duration::from_millis(50);
 
-/// How long it waits for a shell, and the rest of a long line for a reader that the kernel will not show.
-const LONG_PATIENCE: Duration = Duration::from_secs(1);
+/// How long a piece is held for a busy shell, and the rest of a long line for a reader that the kernel will
+/// not show.
+const LONG_HOLD: Duration = Duration::from_secs(1);
 
 /// C-v and a tab, which readline takes for text even where a tab completes.
 const QUOTED_TAB: &str = "\x16\t";
 
-/// C-g. Some answers begin with the keys that start a search in a line editor, and this ends it.
-const ABORT: char = '\x07';
+/// Some replies to queries begin with the keys that start a search in a line editor. C-g ends that search.
+const CTRL_G: char = '\x07';
+
+const CTRL_D: u8 = 0x04;
+
+/// After these the input line is empty: newline, return, C-c, C-d and C-u.
+const LINE_ENDS: [char; 5] = ['\n', '\r', '\x03', '\x04', '\x15'];
 
 const SHELLS: [&str; 6] = ["bash", "sh", "dash", "zsh", "ksh", "ash"];
 
-enum Stroke {
-    /// With how much of it has been typed.
-    Text(String, usize),
+enum Input {
+    Text {
+        text: String,
+        typed_bytes: usize,
+    },
+    /// A key by its name in tmux, such as `Up`.
     Key(String),
+}
+
+impl Input {
+    fn untyped_bytes(&self) -> usize {
+        match self {
+            Self::Text { text, typed_bytes } => text.len() - typed_bytes,
+            Self::Key(name) => name.len(),
+        }
+    }
 }
 
 #[derive(Default)]
 pub struct Typist {
-    held: VecDeque<Stroke>,
+    /// What is still to be typed, oldest first.
+    held: VecDeque<Input>,
     /// What has been typed of the current line, while that is short and plain enough to type again.
     open_line: Option<String>,
     /// How much of the current line the tty itself may be holding.
-    line_in_tty: usize,
+    line_bytes_in_tty: usize,
     last_typed: Option<Instant>,
 }
 
 impl Typist {
     pub fn held_bytes(&self) -> usize {
-        let bytes = |stroke: &Stroke| match stroke {
-            Stroke::Text(text, typed) => text.len() - typed,
-            Stroke::Key(name) => name.len(),
-        };
-        self.held.iter().map(bytes).sum()
+        self.held.iter().map(Input::untyped_bytes).sum()
     }
 
     pub fn is_done(&self) -> bool {
@@ -73,137 +96,172 @@ impl Typist {
     pub fn push(&mut self, keys: &Keys) {
         match *keys {
             Keys::Text("") => {}
-            Keys::Text(text) => {
-                if is_signal_key(text) {
-                    *self = Self::default();
-                }
-                self.held.push_back(Stroke::Text(text.to_owned(), 0));
-            }
-            Keys::Named(name) => self.held.push_back(Stroke::Key(name.to_owned())),
-            Keys::Byte(byte) => self.push(&Keys::Text(&char::from(byte).to_string())),
+            Keys::Text(text) => self.push_text(text.to_owned()),
+            Keys::Byte(byte) => self.push_text(char::from(byte).to_string()),
+            Keys::Named(name) => self.held.push_back(Input::Key(name.to_owned())),
         }
     }
 
-    /// Types the next piece if the tty can take it, and says whether it did.
-    pub async fn type_next(&mut self, pane: &mut Pane, prober: Prober) -> io::Result<bool> {
-        let (unread, modes) = (pane.tty.unread_bytes() as usize, pane.tty.modes());
-        if unread == 0 && !modes.canonical {
-            self.line_in_tty = 0;
+    fn push_text(&mut self, text: String) {
+        if is_signal_key(&text) {
+            // The tty will drop its unread input, and what is held here goes with it.
+            *self = Self::default();
         }
-        let waited = self.last_typed.map_or(Duration::MAX, |at| at.elapsed());
-        let (mut piece, is_first) = match self.held.front() {
+        self.held.push_back(Input::Text {
+            text,
+            typed_bytes: 0,
+        });
+    }
+
+    /// Types the next key or piece if the tty can take it, and says whether it typed anything.
+    pub async fn type_next(&mut self, pane: &mut Pane, prober: Prober) -> io::Result<bool> {
+        let unread_bytes = pane.tty.unread_bytes() as usize;
+        let modes = pane.tty.modes();
+        if unread_bytes == 0 && !modes.canonical {
+            self.line_bytes_in_tty = 0;
+        }
+        let held_for = self.last_typed.map_or(Duration::MAX, |at| at.elapsed());
+
+        let (text, typed_bytes) = match self.held.front() {
             None => return Ok(false),
-            Some(Stroke::Key(name)) => {
-                let press = commands::press(pane.link.pane, name);
+            Some(Input::Key(name)) => {
+                let press = commands::press(pane.link.pane_id, name);
                 self.held.pop_front();
                 self.open_line = None;
-                return self.send(pane, &[press]).await;
+                self.send(pane, &[press]).await?;
+                return Ok(true);
             }
-            Some(Stroke::Text(text, typed)) => {
-                (next_piece(&text[*typed..]).to_owned(), *typed == 0)
-            }
+            Some(Input::Text { text, typed_bytes }) => (text, *typed_bytes),
         };
-        let may_go = match is_first {
-            _ if is_signal_key(&piece) => true,
-            // A full tty would not take the C-c that may follow.
-            true => unread == 0 || unread + self.line_in_tty + piece.len() <= TTY_BYTES,
-            false => unread == 0 && is_ready_for_more(&prober.probe(pane, Duration::ZERO), waited),
+        let piece = next_piece(&text[typed_bytes..]).to_owned();
+
+        let may_type = if is_signal_key(&piece) {
+            true
+        } else if typed_bytes == 0 {
+            // The tty is never filled, since it would then not take the C-c that may follow.
+            unread_bytes == 0 || unread_bytes + self.line_bytes_in_tty + piece.len() <= TTY_BYTES
+        } else {
+            unread_bytes == 0 && is_ready_for_more(&prober.probe(pane, Duration::ZERO), held_for)
         };
-        if !may_go {
+        if !may_type {
             return Ok(false);
         }
-        if modes.canonical
-            && self.line_in_tty + piece.find(['\n', '\r']).unwrap_or(piece.len()) > TTY_BYTES
-        {
-            let is_read = match prober.probe(pane, Duration::ZERO).evidence {
-                Evidence::Reading { .. } => true,
-                Evidence::Withheld => waited >= LONG_PATIENCE,
-                Evidence::Busy => false,
-            };
-            if !is_read {
+
+        if modes.canonical && self.would_overflow_line(&piece) {
+            if !has_reader(&prober.probe(pane, Duration::ZERO), held_for) {
                 return Ok(false);
             }
-            self.line_in_tty = 0;
-            return self
-                .send(
-                    pane,
-                    &commands::write(pane.link.pane, &modes.end_of_file.to_string()),
-                )
-                .await;
+            self.hand_over_line(pane, &modes).await?;
+        } else {
+            self.type_piece(piece, pane, prober, &modes).await?;
         }
-        let mut text = self.wipe_answers(pane, prober, &modes);
+        Ok(true)
+    }
+
+    fn would_overflow_line(&self, piece: &str) -> bool {
+        let first_line_bytes = piece.find(['\n', '\r']).unwrap_or(piece.len());
+        self.line_bytes_in_tty + first_line_bytes > TTY_BYTES
+    }
+
+    /// Gives the reader the line so far. In mid-line, the end-of-file key does that and adds nothing to it.
+    async fn hand_over_line(&mut self, pane: &mut Pane, modes: &Modes) -> io::Result<()> {
+        self.line_bytes_in_tty = 0;
+        let write = commands::write(pane.link.pane_id, &modes.end_of_file.to_string());
+        self.send(pane, &write).await
+    }
+
+    async fn type_piece(
+        &mut self,
+        mut piece: String,
+        pane: &mut Pane,
+        prober: Prober,
+        modes: &Modes,
+    ) -> io::Result<()> {
+        let mut keys = self.keys_to_erase_query_replies(pane, prober, modes);
+        // A tab by itself is meant as the key.
         let has_tabs = piece.len() > 1 && piece.contains('\t');
         if has_tabs && modes.line_editor && completes_at_tabs(&prober.probe(pane, Duration::ZERO)) {
-            // Only one line, since the next may be for a program that this one starts.
-            piece.truncate(piece.find('\n').map_or(piece.len(), |end| end + 1));
-            text += &piece.replace('\t', QUOTED_TAB);
-        } else {
-            text += &piece;
-        }
-        self.advance(&piece);
-        self.send(pane, &commands::write(pane.link.pane, &text))
-            .await
-    }
-
-    /// tmux answers a query, such as `ESC [ c`, as if the answer were typed. If the asker did not read it,
-    /// it now sits on the input line; these keys erase the line and put back our own part of it.
-    fn wipe_answers(&self, pane: &mut Pane, prober: Prober, modes: &Modes) -> String {
-        let emulator = &mut pane.link.emulator;
-        let own_part = if self.last_typed.is_none() {
-            Some("")
-        } else {
-            self.open_line.as_deref()
-        };
-        let Some(own_part) =
-            own_part.filter(|_| emulator.take_queried() && !emulator.is_full_screen())
-        else {
-            return String::new();
-        };
-        let shows_answer = matches!(
-            emulator.cursor_row().as_bytes(),
-            [.., b'0'..=b'9', b'c' | b'R' | b'n' | b't']
-        );
-        if modes.canonical {
-            format!("{}{own_part}", modes.kill)
-        } else if modes.line_editor
-            && (shows_answer || is_shell(&prober.probe(pane, Duration::ZERO)))
-        {
-            format!("{ABORT}{}{own_part}", modes.kill)
-        } else {
-            String::new()
-        }
-    }
-
-    fn advance(&mut self, piece: &str) {
-        let rest = match piece.rfind(['\n', '\r', '\x03', '\x04', '\x15']) {
-            Some(end) => {
-                (self.line_in_tty, self.open_line) = (0, Some(String::new()));
-                &piece[end + 1..]
+            // Only one line is quoted and typed, since the next may be for a program that this one starts.
+            if let Some(newline) = piece.find('\n') {
+                piece.truncate(newline + 1);
             }
-            None => piece,
+            keys += &piece.replace('\t', QUOTED_TAB);
+        } else {
+            keys += &piece;
+        }
+        self.track_line(&piece);
+        self.consume(piece.len());
+        let write = commands::write(pane.link.pane_id, &keys);
+        self.send(pane, &write).await
+    }
+
+    /// tmux replies to a query, such as `ESC [ c`, as if the reply were typed. If the program that asked did
+    /// not read it, it is now on the input line. These keys erase the line and type our own part of it again.
+    fn keys_to_erase_query_replies(
+        &self,
+        pane: &mut Pane,
+        prober: Prober,
+        modes: &Modes,
+    ) -> String {
+        let own_part = match &self.open_line {
+            _ if self.last_typed.is_none() => "",
+            Some(line) => line,
+            // The line could not be typed again, so it is not erased.
+            None => return String::new(),
         };
-        self.line_in_tty += rest.len();
-        let line = self
-            .open_line
-            .take()
-            .or(self.last_typed.is_none().then(String::new))
-            .map(|line| line + rest);
-        self.open_line =
-            line.filter(|line| line.len() < PIECE_BYTES && !line.contains(char::is_control));
-        if let Some(Stroke::Text(text, typed)) = self.held.front_mut() {
-            *typed += piece.len();
-            if *typed == text.len() {
+        let emulator = &mut pane.link.emulator;
+        let was_queried = emulator.take_queried();
+        if !was_queried || emulator.is_full_screen() {
+            return String::new();
+        }
+        let shows_reply = ends_like_a_query_reply(&emulator.cursor_row());
+        let kill = modes.kill;
+        if modes.canonical {
+            return format!("{kill}{own_part}");
+        }
+        if modes.line_editor && (shows_reply || is_shell(&prober.probe(pane, Duration::ZERO))) {
+            return format!("{CTRL_G}{kill}{own_part}");
+        }
+        String::new()
+    }
+
+    /// Updates what is known of the input line, for a piece that is about to be typed.
+    fn track_line(&mut self, piece: &str) {
+        let mut added = piece;
+        if let Some(end) = piece.rfind(LINE_ENDS) {
+            added = &piece[end + 1..];
+            self.line_bytes_in_tty = 0;
+            self.open_line = Some(String::new());
+        } else if self.last_typed.is_none() {
+            // Nothing has been typed yet, so the line is known to be empty.
+            self.open_line.get_or_insert_default();
+        }
+        self.line_bytes_in_tty += added.len();
+        if let Some(line) = &mut self.open_line {
+            line.push_str(added);
+            if line.len() >= PIECE_BYTES || line.contains(char::is_control) {
+                self.open_line = None;
+            }
+        }
+    }
+
+    /// Counts so many bytes of the oldest text as typed.
+    fn consume(&mut self, bytes: usize) {
+        if let Some(Input::Text { text, typed_bytes }) = self.held.front_mut() {
+            *typed_bytes += bytes;
+            if *typed_bytes == text.len() {
                 self.held.pop_front();
             }
         }
     }
 
-    async fn send(&mut self, pane: &mut Pane, keys: &[commands::Command]) -> io::Result<bool> {
+    /// Returns once the keys are in the tty.
+    async fn send(&mut self, pane: &mut Pane, keys: &[commands::Command]) -> io::Result<()> {
         pane.link.call(keys).await?;
         // tmux may reply before it writes to the tty, but it has written by the next reply.
         pane.link.round_trip().await?;
         self.last_typed = Some(Instant::now());
-        Ok(true)
+        Ok(())
     }
 }
 
@@ -212,41 +270,56 @@ fn is_signal_key(text: &str) -> bool {
     matches!(text, "\x03" | "\x1a" | "\x1c")
 }
 
+/// Replies to queries end in a number and one of a few letters, as `ESC [ 1 ; 1 R` does.
+fn ends_like_a_query_reply(row: &str) -> bool {
+    matches!(row.as_bytes(), [.., b'0'..=b'9', b'c' | b'R' | b'n' | b't'])
+}
+
 /// Whether the reader is a bash that has lost the session's inputrc, as after `su -` or `env -i`.
 fn completes_at_tabs(probe: &Probe) -> bool {
-    let is_bare = |leader: &Process| leader.name == "bash" && leader.lacks_variable("INPUTRC");
-    matches!(probe.evidence, Evidence::Reading { .. }) && probe.leader.as_ref().is_some_and(is_bare)
+    let is_reading = matches!(probe.evidence, Evidence::Reading { .. });
+    let is_bare_bash = |leader: &Process| leader.name == "bash" && leader.lacks_variable("INPUTRC");
+    is_reading && probe.leader.as_ref().is_some_and(is_bare_bash)
 }
 
 /// Whether a program that has read the last piece should have the next.
-fn is_ready_for_more(probe: &Probe, waited: Duration) -> bool {
+fn is_ready_for_more(probe: &Probe, held_for: Duration) -> bool {
     match (is_shell(probe), &probe.evidence) {
         // Between two lines a shell leaves echoing to the tty, and it will be reading again in a moment.
-        (true, Evidence::Busy) => waited >= LONG_PATIENCE,
-        (true, _) => probe.asleep || waited >= LONG_PATIENCE,
-        (false, _) => probe.asleep || waited >= PATIENCE,
+        (true, Evidence::Busy) => held_for >= LONG_HOLD,
+        (true, _) => probe.is_asleep || held_for >= LONG_HOLD,
+        (false, _) => probe.is_asleep || held_for >= SHORT_HOLD,
+    }
+}
+
+/// Whether a program is there to take the first part of a long line.
+fn has_reader(probe: &Probe, held_for: Duration) -> bool {
+    match probe.evidence {
+        Evidence::Reading { .. } => true,
+        Evidence::Withheld => held_for >= LONG_HOLD,
+        Evidence::Busy => false,
     }
 }
 
 fn is_shell(probe: &Probe) -> bool {
-    probe
-        .leader
-        .as_ref()
-        .is_some_and(|leader| SHELLS.contains(&&*leader.name))
+    let leader = probe.leader.as_ref();
+    leader.is_some_and(|leader| SHELLS.contains(&leader.name.as_str()))
 }
 
-/// Whole lines where there are any. A C-d begins a piece: it ends a program's input only if it arrives once
-/// that program, not the shell, has the tty.
+/// The start of `text`, up to [`PIECE_BYTES`], and in whole lines where there are any.
 fn next_piece(text: &str) -> &str {
-    let end_of_file = text
-        .bytes()
-        .take(PIECE_BYTES)
-        .skip(1)
-        .position(|byte| byte == 0x04);
-    let text = end_of_file.map_or(text, |index| &text[..=index]);
+    // A C-d begins a piece of its own. It ends a program's input only if it arrives once that program, and
+    // not the shell, has the tty.
+    let mut later_bytes = text.bytes().enumerate().take(PIECE_BYTES).skip(1);
+    if let Some((index, _)) = later_bytes.find(|(_, byte)| *byte == CTRL_D) {
+        return &text[..index];
+    }
     if text.len() <= PIECE_BYTES {
         return text;
     }
-    let most = &text[..text.floor_char_boundary(PIECE_BYTES)];
-    most.rfind('\n').map_or(most, |end| &most[..=end])
+    let longest = &text[..text.floor_char_boundary(PIECE_BYTES)];
+    match longest.rfind('\n') {
+        Some(newline) => &longest[..=newline],
+        None => longest,
+    }
 }

@@ -1,4 +1,4 @@
-//! One `SendKeys` that has not been answered yet, and the clocks that bound it.
+//! One `SendKeys` that has not been answered yet, and its time limits.
 
 use std::time::{Duration, Instant};
 
@@ -6,86 +6,105 @@ use tokio::sync::oneshot;
 
 use super::{Error, SendKeys, Sent, proof::State};
 
-/// Typing a long text may add this much to a wait, which stays inside the usual call timeout of 10 s.
-const TYPING_ALLOWANCE: Duration = Duration::from_secs(7);
+/// The most that typing a long text may add to a wait. It fits in the usual call timeout of 10 s.
+const MAX_TYPING_EXTENSION: Duration = Duration::from_secs(7);
 
-/// While pieces of a text keep going in, each buys the wait this much more.
+/// How long keys get to take effect. While pieces of a text keep going in, a wait lasts at least this long
+/// after each.
 const TYPING_PAUSE: Duration = Duration::from_millis(250);
 
-pub type Answer = oneshot::Sender<Result<Sent, Error>>;
+/// Where the answer to a request goes. Sending fails only if the caller has gone, and needs no answer.
+pub type Responder<T> = oneshot::Sender<Result<T, Error>>;
+
+/// The longest that the foreground command may run.
+struct CommandLimit {
+    limit: Duration,
+    /// The soonest that a command could be past it.
+    check_at: Instant,
+}
 
 pub struct Wait {
     pub sequence: u64,
-    /// The first caller, and those that repeated its sequence number.
-    pub answers: Vec<Answer>,
+    /// False if the keys were dropped, because the shell that they were meant for had exited.
     pub typed: bool,
+    /// Whether proof that the terminal wants input ends it.
     pub may_end_early: bool,
     pub deadline: Instant,
+    /// The first caller, and those that repeated its sequence number.
+    callers: Vec<Responder<Sent>>,
     began: Instant,
+    /// As far as typing may move the deadline.
     latest_deadline: Instant,
-    /// The longest that the foreground command may run, and when it could first have done so.
-    command_limit: Option<(Duration, Instant)>,
+    command_limit: Option<CommandLimit>,
 }
 
 impl Wait {
-    pub fn new(keys: &SendKeys, answer: Answer) -> Self {
+    pub fn new(keys: &SendKeys, caller: Responder<Sent>) -> Self {
         let began = Instant::now();
+        let deadline = began + keys.duration;
+        let command_limit = keys.max_command_time.map(|limit| CommandLimit {
+            limit,
+            // The first check is not at once: the keys may be the C-c that ends the command.
+            check_at: began + limit.min(TYPING_PAUSE),
+        });
         Self {
             sequence: keys.sequence,
-            answers: vec![answer],
             typed: true,
             may_end_early: !keys.wait_in_full,
-            deadline: began + keys.duration,
+            deadline,
+            callers: vec![caller],
             began,
-            latest_deadline: began + keys.duration + TYPING_ALLOWANCE,
-            // Keys get a moment to take effect: they may be the C-c that ends the command.
-            command_limit: keys
-                .max_command_time
-                .map(|limit| (limit, began + limit.min(TYPING_PAUSE))),
+            latest_deadline: deadline + MAX_TYPING_EXTENSION,
+            command_limit,
         }
     }
 
-    /// When one of its clocks next needs to be read.
+    /// Adds a caller that repeated the sequence number.
+    pub fn join(&mut self, caller: Responder<Sent>) {
+        self.callers.push(caller);
+    }
+
+    /// When one of its time limits could next be reached.
     pub fn next_check(&self) -> Instant {
-        self.command_limit
-            .map_or(self.deadline, |(_, at)| at.min(self.deadline))
+        match &self.command_limit {
+            Some(command_limit) => command_limit.check_at.min(self.deadline),
+            None => self.deadline,
+        }
     }
 
     pub fn time_left(&self) -> Duration {
         self.deadline.saturating_duration_since(Instant::now())
     }
 
-    pub fn note_typing(&mut self, more_to_type: bool) {
-        if more_to_type {
-            self.deadline = self
-                .deadline
-                .max(Instant::now() + TYPING_PAUSE)
-                .min(self.latest_deadline);
-        }
+    /// Makes time for the next piece of a long text.
+    pub fn extend_for_typing(&mut self) {
+        let wanted = self.deadline.max(Instant::now() + TYPING_PAUSE);
+        self.deadline = wanted.min(self.latest_deadline);
     }
 
-    /// Whether the foreground command is past its limit. If not, the next check is when it could be.
-    pub fn is_overrun_by(&mut self, state: &State) -> bool {
-        let Some((limit, check_at)) = &mut self.command_limit else {
+    /// Says whether the foreground command is past its limit, and sets the next check for when it could be.
+    pub fn check_command_limit(&mut self, state: &State) -> bool {
+        let Some(CommandLimit { limit, check_at }) = &mut self.command_limit else {
             return false;
         };
-        let left = match state {
+        let time_left = match state {
             State::Running { elapsed, .. } => limit.saturating_sub(*elapsed),
             _ => (*limit).max(TYPING_PAUSE),
         };
-        *check_at = Instant::now() + left;
-        left.is_zero()
+        *check_at = Instant::now() + time_left;
+        time_left.is_zero()
     }
 
-    pub fn answer(self, state: State) -> (u64, Sent) {
+    /// Answers every caller, and returns what they were told.
+    pub fn answer(self, state: State) -> Sent {
         let sent = Sent {
             state,
             typed: self.typed,
             waited: self.began.elapsed(),
         };
-        for answer in self.answers {
-            let _ = answer.send(Ok(sent.clone()));
+        for caller in self.callers {
+            let _ = caller.send(Ok(sent.clone()));
         }
-        (self.sequence, sent)
+        sent
     }
 }

@@ -1,91 +1,134 @@
 //! tmux's control mode: quoting the commands that go in, and parsing the lines that come out.
+//!
+//! Two things that come out matter, and all other lines are skipped:
+//!
+//! ```text
+//! %output %PANE TEXT           what a pane printed, with control characters escaped
+//!
+//! %begin TIME NUMBER FLAGS     the reply to a command; the three fields are its guard
+//! TEXT
+//! %end TIME NUMBER FLAGS       or %error, if the command failed
+//! ```
 
 use std::fmt::Write;
 
 use tmux_interface::TmuxCommand;
 
-/// Something that tmux said.
+/// What tmux said of a command that failed.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("tmux: {}", .0.trim())]
+pub struct CommandError(String);
+
+/// What a command printed, or why it failed.
+pub type CommandResult = Result<String, CommandError>;
+
+/// Something that tmux sent.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Message<'a> {
-    /// Bytes that were written to the pane of this number.
-    Output(u32, &'a [u8]),
-    /// The answer to the oldest unanswered command: its text, or its error.
-    Reply(Result<String, String>),
+pub enum ControlMessage<'a> {
+    /// Bytes that a pane printed.
+    Output { pane_id: u32, bytes: &'a [u8] },
+    /// The reply to the oldest command that has had none.
+    Reply(CommandResult),
 }
 
-/// Takes tmux's output in chunks cut anywhere.
+/// A reply whose `%end` or `%error` has not come yet.
+struct OpenReply {
+    /// What followed `%begin`.
+    guard: Vec<u8>,
+    text: Vec<u8>,
+}
+
+/// Parses tmux's output, which may come in chunks cut anywhere.
 #[derive(Default)]
 pub struct Parser {
     /// The start of a line whose end has not come yet.
-    partial: Vec<u8>,
-    /// The guard after `%begin`, and the text so far, of the reply being read.
-    reply: Option<(Vec<u8>, Vec<u8>)>,
+    partial_line: Vec<u8>,
+    open_reply: Option<OpenReply>,
+    /// The bytes of the latest `%output`. It is kept so that each line needs no allocation.
     unescaped: Vec<u8>,
 }
 
 impl Parser {
-    pub fn feed(&mut self, mut chunk: &[u8], mut emit: impl FnMut(Message)) {
+    pub fn feed(&mut self, mut chunk: &[u8], mut emit: impl FnMut(ControlMessage)) {
         while let Some(end) = memchr::memchr(b'\n', chunk) {
-            if self.partial.is_empty() {
-                self.line(&chunk[..end], &mut emit);
+            if self.partial_line.is_empty() {
+                self.take_line(&chunk[..end], &mut emit);
             } else {
-                let mut line = std::mem::take(&mut self.partial);
+                let mut line = std::mem::take(&mut self.partial_line);
                 line.extend(&chunk[..end]);
-                self.line(&line, &mut emit);
+                self.take_line(&line, &mut emit);
             }
             chunk = &chunk[end + 1..];
         }
-        self.partial.extend(chunk);
+        self.partial_line.extend(chunk);
     }
 
-    fn line(&mut self, line: &[u8], emit: &mut impl FnMut(Message)) {
-        if let Some((guard, mut text)) = self.reply.take() {
-            // A captured screen may hold `%end`, so only the line that repeats the guard ends a reply.
-            let ends = |word: &[u8]| line.strip_prefix(word) == Some(&guard);
-            if !ends(b"%end ") && !ends(b"%error ") {
-                text.extend(line);
-                text.push(b'\n');
-                self.reply = Some((guard, text));
-            } else if guard.ends_with(b" 1") {
-                // The last field is 1 for the commands that this client wrote.
-                let text = String::from_utf8_lossy(&text).into_owned();
-                emit(Message::Reply(if ends(b"%end ") {
-                    Ok(text)
-                } else {
-                    Err(text)
-                }));
-            }
-        } else if let Some((pane, text)) = output_line(line) {
+    fn take_line(&mut self, line: &[u8], emit: &mut impl FnMut(ControlMessage)) {
+        if let Some(reply) = self.open_reply.take() {
+            self.continue_reply(reply, line, emit);
+        } else if let Some((pane_id, text)) = parse_output_line(line) {
             unescape(text, &mut self.unescaped);
-            emit(Message::Output(pane, &self.unescaped));
+            emit(ControlMessage::Output {
+                pane_id,
+                bytes: &self.unescaped,
+            });
         } else if let Some(guard) = line.strip_prefix(b"%begin ") {
-            self.reply = Some((guard.to_vec(), Vec::new()));
+            self.open_reply = Some(OpenReply {
+                guard: guard.to_vec(),
+                text: Vec::new(),
+            });
+        }
+    }
+
+    fn continue_reply(
+        &mut self,
+        mut reply: OpenReply,
+        line: &[u8],
+        emit: &mut impl FnMut(ControlMessage),
+    ) {
+        // A captured screen may hold `%end`, so only the line that repeats the guard ends a reply.
+        let has_succeeded = line.strip_prefix(b"%end ") == Some(&reply.guard);
+        let has_failed = line.strip_prefix(b"%error ") == Some(&reply.guard);
+        if !has_succeeded && !has_failed {
+            reply.text.extend(line);
+            reply.text.push(b'\n');
+            self.open_reply = Some(reply);
+            return;
+        }
+        // The flags are 1 for the commands that this client wrote. Nobody waits for other replies.
+        if reply.guard.ends_with(b" 1") {
+            let text = String::from_utf8_lossy(&reply.text).into_owned();
+            let result = if has_succeeded {
+                Ok(text)
+            } else {
+                Err(CommandError(text))
+            };
+            emit(ControlMessage::Reply(result));
         }
     }
 }
 
-fn output_line(line: &[u8]) -> Option<(u32, &[u8])> {
+/// The pane and the escaped text of an `%output` line.
+fn parse_output_line(line: &[u8]) -> Option<(u32, &[u8])> {
     let rest = line.strip_prefix(b"%output %")?;
     let space = memchr::memchr(b' ', rest)?;
-    Some((
-        str::from_utf8(&rest[..space]).ok()?.parse().ok()?,
-        &rest[space + 1..],
-    ))
+    let pane_id = str::from_utf8(&rest[..space]).ok()?.parse().ok()?;
+    Some((pane_id, &rest[space + 1..]))
 }
 
-/// tmux writes control characters and the backslash as `\ooo`.
+/// Fills `bytes` from `text`, in which tmux has written control characters and the backslash as `\ooo`.
 fn unescape(mut text: &[u8], bytes: &mut Vec<u8>) {
     bytes.clear();
     loop {
         text = match text {
             [
                 b'\\',
-                a @ b'0'..=b'3',
-                b @ b'0'..=b'7',
-                c @ b'0'..=b'7',
+                high @ b'0'..=b'3',
+                middle @ b'0'..=b'7',
+                low @ b'0'..=b'7',
                 rest @ ..,
             ] => {
-                bytes.push(((a - b'0') << 6) | ((b - b'0') << 3) | (c - b'0'));
+                bytes.push(((high - b'0') << 6) | ((middle - b'0') << 3) | (low - b'0'));
                 rest
             }
             [byte, rest @ ..] => {
@@ -115,72 +158,100 @@ pub fn write_command(command: &TmuxCommand, line: &mut String) {
 
 #[cfg(test)]
 mod tests {
+    use fastrand::Rng;
+
     use super::*;
 
+    const PANE_ID: u32 = 12;
+
+    /// Lines that a reply's text may hold, and that must not be taken for the protocol.
+    const AWKWARD_LINES: [&str; 6] = [
+        "%end 1 1 1\n",
+        "%output %0 x\n",
+        "漢字\n",
+        "\n",
+        "%begin 2 2 1\n",
+        "%exit\n",
+    ];
+
     #[derive(Debug, Default, PartialEq)]
-    struct Heard {
+    struct Received {
         output: Vec<u8>,
-        replies: Vec<Result<String, String>>,
+        replies: Vec<CommandResult>,
     }
 
-    /// A random conversation, as tmux would write it and as it should be heard.
-    fn conversation(rng: &mut fastrand::Rng) -> (Vec<u8>, Heard) {
-        let (mut wire, mut heard) = (Vec::new(), Heard::default());
-        for number in 0..rng.usize(1..20) {
-            if rng.bool() {
-                let bytes: Vec<u8> = (0..rng.usize(..60)).map(|_| rng.u8(..)).collect();
-                wire.extend(b"%output %12 ");
-                for &byte in &bytes {
-                    match byte {
-                        0..32 | b'\\' => wire.extend(format!("\\{byte:03o}").bytes()),
-                        _ => wire.push(byte),
-                    }
+    /// A conversation as tmux would write it, and as it should be received.
+    #[derive(Default)]
+    struct Conversation {
+        wire: Vec<u8>,
+        expected: Received,
+    }
+
+    impl Conversation {
+        fn random(rng: &mut Rng) -> Self {
+            let mut conversation = Self::default();
+            for number in 0..rng.usize(1..20) {
+                if rng.bool() {
+                    conversation.add_output(rng);
+                } else {
+                    conversation.add_reply(rng, number);
                 }
-                wire.extend(b"\n%sessions-changed\n");
-                heard.output.extend(bytes);
-            } else {
-                let lines = [
-                    "%end 1 1 1\n",
-                    "%output %0 x\n",
-                    "漢字\n",
-                    "\n",
-                    "%begin 2 2 1\n",
-                    "%exit\n",
-                ];
-                let text: String = (0..rng.usize(..4))
-                    .map(|_| rng.choice(lines).unwrap())
-                    .collect();
-                let (ok, ours) = (rng.bool(), rng.u8(0..2));
-                let end = if ok { "end" } else { "error" };
-                wire.extend(
-                    format!("%begin 99 {number} {ours}\n{text}%{end} 99 {number} {ours}\n").bytes(),
-                );
-                heard
-                    .replies
-                    .extend((ours == 1).then_some(if ok { Ok(text) } else { Err(text) }));
+            }
+            conversation
+        }
+
+        fn add_output(&mut self, rng: &mut Rng) {
+            let bytes: Vec<u8> = (0..rng.usize(..60)).map(|_| rng.u8(..)).collect();
+            self.wire.extend(format!("%output %{PANE_ID} ").bytes());
+            for &byte in &bytes {
+                match byte {
+                    0..32 | b'\\' => self.wire.extend(format!("\\{byte:03o}").bytes()),
+                    _ => self.wire.push(byte),
+                }
+            }
+            self.wire.extend(b"\n%sessions-changed\n");
+            self.expected.output.extend(bytes);
+        }
+
+        fn add_reply(&mut self, rng: &mut Rng, number: usize) {
+            let text: String = (0..rng.usize(..4))
+                .map(|_| rng.choice(AWKWARD_LINES).unwrap())
+                .collect();
+            let succeeds = rng.bool();
+            let flags = rng.u8(0..2);
+            let end = if succeeds { "end" } else { "error" };
+            let guard = format!("99 {number} {flags}");
+            let block = format!("%begin {guard}\n{text}%{end} {guard}\n");
+            self.wire.extend(block.bytes());
+            match (flags, succeeds) {
+                (1, true) => self.expected.replies.push(Ok(text)),
+                (1, false) => self.expected.replies.push(Err(CommandError(text))),
+                _ => {}
             }
         }
-        (wire, heard)
     }
 
     #[test]
     fn chunk_boundaries_change_nothing() {
         for seed in 0..2000 {
-            let mut rng = fastrand::Rng::with_seed(seed);
-            let (wire, expected) = conversation(&mut rng);
-            let (mut parser, mut heard, mut rest) =
-                (Parser::default(), Heard::default(), &wire[..]);
+            let mut rng = Rng::with_seed(seed);
+            let conversation = Conversation::random(&mut rng);
+            let mut parser = Parser::default();
+            let mut received = Received::default();
+            let mut rest = &conversation.wire[..];
             while !rest.is_empty() {
                 let longest = rng.choice([1, 7, 500]).unwrap();
                 let (chunk, after) = rest.split_at(rng.usize(1..=longest).min(rest.len()));
                 parser.feed(chunk, |message| match message {
-                    Message::Output(12, bytes) => heard.output.extend(bytes),
-                    Message::Reply(reply) => heard.replies.push(reply),
-                    Message::Output(pane, _) => panic!("pane {pane} printed nothing"),
+                    ControlMessage::Output { pane_id, bytes } => {
+                        assert_eq!(pane_id, PANE_ID);
+                        received.output.extend(bytes);
+                    }
+                    ControlMessage::Reply(reply) => received.replies.push(reply),
                 });
                 rest = after;
             }
-            assert_eq!(heard, expected, "seed {seed}");
+            assert_eq!(received, conversation.expected, "seed {seed}");
         }
     }
 

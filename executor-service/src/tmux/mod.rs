@@ -11,12 +11,16 @@ use tokio::{
     process::{Child, ChildStdin, ChildStdout, Command},
 };
 
-pub use self::control::Message;
 use self::control::Parser;
+pub use self::control::{CommandResult, ControlMessage};
 use crate::spawning::{host_commands, pid_of, spawn};
 
-const READ_BYTES: usize = 32 << 10;
-const SOCKET_POLL: Duration = Duration::from_millis(1);
+/// The least and the most that one read from tmux asks for.
+const MIN_BUFFER_BYTES: usize = 1 << 10;
+const MAX_BUFFER_BYTES: usize = 32 << 10;
+
+/// How often a new server's socket is tried.
+const SOCKET_POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 /// A tmux server in the foreground. Dropping it kills it.
 pub struct Server {
@@ -27,11 +31,12 @@ pub struct Server {
 impl Server {
     /// Starts `tmux` as a server, and returns once it listens.
     pub async fn start(mut tmux: Command, socket: &Path, configuration: &Path) -> io::Result<Self> {
+        // -D: stay in the foreground. -u: use UTF-8, whatever the locale.
         tmux.args(["-D", "-u", "-S"])
             .arg(socket)
             .arg("-f")
             .arg(configuration);
-        // At SIGTERM it would wait for ever to hand its last output to an executor that is gone.
+        // If the executor dies, tmux gets SIGKILL. At SIGTERM it would wait for ever to deliver its last output.
         host_commands(&mut tmux, Some(Signal::KILL));
         tmux.stdin(Stdio::null())
             .stdout(Stdio::null())
@@ -39,13 +44,13 @@ impl Server {
         let mut child = spawn(tmux).await?;
         while UnixStream::connect(socket).is_err() {
             if child.try_wait()?.is_some() {
-                let complaint = child.wait_with_output().await?.stderr;
-                return Err(io::Error::other(
-                    String::from_utf8_lossy(&complaint).trim().to_owned(),
-                ));
+                let stderr = child.wait_with_output().await?.stderr;
+                let message = String::from_utf8_lossy(&stderr).trim().to_owned();
+                return Err(io::Error::other(message));
             }
-            tokio::time::sleep(SOCKET_POLL).await;
+            tokio::time::sleep(SOCKET_POLL_INTERVAL).await;
         }
+        // The pipe was only for a failure to start.
         child.stderr = None;
         Ok(Self {
             pid: pid_of(&child)?,
@@ -60,31 +65,32 @@ impl Server {
 
 /// A control-mode client, attached to the session that it made.
 pub struct Client {
+    /// Dropping this kills the client.
     _child: Child,
     stdin: ChildStdin,
     stdout: ChildStdout,
     parser: Parser,
+    /// What the last read brought.
     buffer: Vec<u8>,
 }
 
 impl Client {
+    /// Starts `tmux` as a client of the server at `socket`. `first_command` must make a session.
     pub async fn start(
         mut tmux: Command,
         socket: &Path,
-        first: &commands::Command,
+        first_command: &commands::Command,
     ) -> io::Result<Self> {
+        // -N: never start a server. -u: use UTF-8. -C: control mode.
         tmux.args(["-N", "-u", "-C", "-S"])
             .arg(socket)
-            .args(first.to_vec().iter().map(AsRef::<str>::as_ref));
+            .args(first_command.to_vec().iter().map(AsRef::<str>::as_ref));
         tmux.stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::null());
         let mut child = spawn(tmux).await?;
-        let (stdin, stdout) = child
-            .stdin
-            .take()
-            .zip(child.stdout.take())
-            .ok_or(io::ErrorKind::BrokenPipe)?;
+        let stdin = child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
+        let stdout = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
         Ok(Self {
             _child: child,
             stdin,
@@ -94,26 +100,28 @@ impl Client {
         })
     }
 
-    /// Each command gets one [`Message::Reply`], in order.
+    /// Each command gets one [`ControlMessage::Reply`], in order.
     pub async fn send(&mut self, commands: &[commands::Command]) -> io::Result<()> {
         let mut lines = String::new();
-        commands
-            .iter()
-            .for_each(|command| control::write_command(command, &mut lines));
+        for command in commands {
+            control::write_command(command, &mut lines);
+        }
         self.stdin.write_all(lines.as_bytes()).await
     }
 
-    /// Waits for tmux to say something. Cancelling this loses nothing.
-    pub async fn receive(&mut self, emit: impl FnMut(Message)) -> io::Result<()> {
+    /// Waits for tmux to send something, and passes each whole message to `emit`. Cancelling this loses nothing.
+    pub async fn receive(&mut self, emit: impl FnMut(ControlMessage)) -> io::Result<()> {
         // The buffer grows only for a session that prints enough to fill it.
-        let wanted = if self.buffer.len() == self.buffer.capacity() {
-            self.buffer.len() * 2
+        let was_filled = self.buffer.len() == self.buffer.capacity();
+        let capacity = if was_filled {
+            (self.buffer.len() * 2).clamp(MIN_BUFFER_BYTES, MAX_BUFFER_BYTES)
         } else {
-            0
+            MIN_BUFFER_BYTES
         };
         self.buffer.clear();
-        self.buffer.reserve(wanted.clamp(1024, READ_BYTES));
-        if self.stdout.read_buf(&mut self.buffer).await? == 0 {
+        self.buffer.reserve(capacity);
+        let bytes_read = self.stdout.read_buf(&mut self.buffer).await?;
+        if bytes_read == 0 {
             return Err(io::Error::other("tmux has exited"));
         }
         self.parser.feed(&self.buffer, emit);
