@@ -1,35 +1,41 @@
-//! What is said to a model and by it, whatever its provider. These types are journaled.
+//! The messages that a model is sent and the answers that it gives, in one form for every provider.
+//!
+//! An [`Answer`] is journaled, so the serialized names of its fields must not change.
 
 use std::{borrow::Cow, ops::AddAssign};
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
+/// How deeply a model's JSON may nest and still be journaled. See [`is_storable`].
 pub const MAX_JSON_DEPTH: u32 = 64;
 
+/// One turn of the conversation that a model is sent.
 pub enum Message<'a> {
     User(Cow<'a, str>),
-    /// `asked` is the `PROVIDER/NAME` that gave the answer, to which alone its signed parts mean anything.
     Assistant {
+        /// The `PROVIDER/NAME` that gave the answer. Its signed parts mean nothing to any other model.
         asked: &'a str,
         answer: &'a Answer,
     },
+    /// The result of each tool call in the answer before it.
     Results(Vec<(&'a Call, &'a str)>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Answer {
-    /// The model's name as it answered.
+    /// The model's name, as the provider's response gave it.
     pub model: String,
     /// What is sent back in later requests.
     pub parts: Vec<Part>,
-    /// Reasoning that is only recorded.
+    /// Reasoning that is recorded, but never sent back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub aside: Option<String>,
     pub usage: Usage,
     /// The output limit, or a content filter, ended it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_cut_off: bool,
+    /// Present if the run asked for token ids.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tokens: Option<TokenIds>,
 }
@@ -40,11 +46,13 @@ pub enum Part {
     Text(String),
     Call(Call),
     Reasoning(String),
+    /// The provider's signature on the model's reasoning, which it wants back unchanged.
     Signature(String),
     /// A provider's own block, such as redacted thinking.
     Opaque(Value),
 }
 
+/// A call of a tool.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Call {
     pub id: String,
@@ -55,17 +63,23 @@ pub struct Call {
 
 /// Whether a value is shallow enough to be read back from within a journal's entry.
 pub fn is_storable(value: &Value) -> bool {
-    fn fits(value: &Value, levels: u32) -> bool {
-        let inner = value.as_array().into_iter().flatten();
-        levels > 0
-            && inner
-                .chain(value.as_object().into_iter().flat_map(Map::values))
-                .all(|inner| fits(inner, levels - 1))
+    fits_in_levels(value, MAX_JSON_DEPTH)
+}
+
+fn fits_in_levels(value: &Value, levels: u32) -> bool {
+    let Some(levels_below) = levels.checked_sub(1) else {
+        return false;
+    };
+    let fits = |inner| fits_in_levels(inner, levels_below);
+    match value {
+        Value::Array(items) => items.iter().all(fits),
+        Value::Object(fields) => fields.values().all(fits),
+        _ => true,
     }
-    fits(value, MAX_JSON_DEPTH)
 }
 
 impl Answer {
+    /// An answer that is only this text.
     pub fn of(text: &str) -> Self {
         Self {
             parts: vec![Part::Text(text.to_owned())],
@@ -73,52 +87,43 @@ impl Answer {
         }
     }
 
+    /// Its text parts, joined.
     pub fn text(&self) -> String {
-        self.parts
-            .iter()
-            .filter_map(|part| {
-                if let Part::Text(text) = part {
-                    Some(text.as_str())
-                } else {
-                    None
-                }
-            })
-            .collect()
+        let texts = self.parts.iter().filter_map(|part| match part {
+            Part::Text(text) => Some(text.as_str()),
+            _ => None,
+        });
+        texts.collect()
     }
 
     pub fn calls(&self) -> impl Iterator<Item = &Call> {
-        self.parts.iter().filter_map(|part| {
-            if let Part::Call(call) = part {
-                Some(call)
-            } else {
-                None
-            }
+        self.parts.iter().filter_map(|part| match part {
+            Part::Call(call) => Some(call),
+            _ => None,
         })
     }
 
+    /// All its reasoning, whether that is sent back or only recorded.
     pub fn reasoning(&self) -> String {
-        let sent_back = self.parts.iter().filter_map(|part| {
-            if let Part::Reasoning(text) = part {
-                Some(text)
-            } else {
-                None
-            }
+        let sent_back = self.parts.iter().filter_map(|part| match part {
+            Part::Reasoning(text) => Some(text.as_str()),
+            _ => None,
         });
-        sent_back
-            .chain(&self.aside)
-            .map(String::as_str)
-            .collect::<Vec<_>>()
-            .join("\n")
+        let texts: Vec<&str> = sent_back.chain(self.aside.as_deref()).collect();
+        texts.join("\n")
     }
 }
 
+/// The tokens and the cost of one call, or of many.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     /// Cached tokens included.
     pub prompt: u64,
     /// Reasoning included.
     pub completion: u64,
+    /// Prompt tokens that were read from the provider's cache.
     pub cached: u64,
+    /// Prompt tokens that were written to it.
     pub cache_write: u64,
     /// In US dollars, if the price is known.
     pub cost: Option<f64>,
@@ -131,6 +136,7 @@ impl Usage {
 }
 
 impl Default for Usage {
+    /// No usage has a known cost of zero, so that a sum can start from it.
     fn default() -> Self {
         Self {
             prompt: 0,
@@ -153,17 +159,21 @@ impl AddAssign for Usage {
     }
 }
 
-/// A prompt mostly repeats the prompt and completion before it, so only the rest is kept.
+/// The token ids of one call. A prompt mostly repeats the prompt and completion before it, so only the
+/// rest is kept.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TokenIds {
     /// How many of the previous call's ids begin this prompt.
     pub shared: usize,
+    /// The prompt's ids after the shared ones.
     pub prompt: Vec<u32>,
     pub completion: Vec<u32>,
+    /// One for each id of the completion.
     pub logprobs: Vec<f64>,
 }
 
 impl TokenIds {
+    /// Drops the start of a whole prompt that `previous`, the previous call's ids, also has.
     pub fn drop_shared_prefix(&mut self, previous: &[u32]) {
         self.shared = previous
             .iter()

@@ -2,16 +2,18 @@
 
 use std::borrow::Cow;
 
-/// Few for prose, but terminal output is dense.
+/// Prose has about four, but terminal output takes more tokens.
 pub const BYTES_PER_TOKEN: usize = 3;
+
+/// What a provider adds around each message.
 const TOKENS_PER_MESSAGE: u64 = 6;
 
-/// The tokens of a message that holds `text`.
+/// Estimates the tokens of a message that holds `text`.
 pub fn estimate(text: &str) -> u64 {
     text.len().div_ceil(BYTES_PER_TOKEN) as u64 + TOKENS_PER_MESSAGE
 }
 
-/// Head and tail within about `max_bytes`.
+/// Keeps `max_bytes` of a longer text, half from each end, with a marker between them.
 pub fn clip(text: &str, max_bytes: usize) -> Cow<'_, str> {
     if text.len() <= max_bytes {
         return text.into();

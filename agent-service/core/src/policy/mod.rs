@@ -1,7 +1,9 @@
 //! The safety policy, which sees each batch before a key is sent. It is a guard rail, not a sandbox.
 //!
-//! `typing` works out what text the shell would run, `shell` finds the programs in it, and the first of the
-//! `rules` that matches a program decides for it. The strictest decision holds for the batch.
+//! 1. `typing` works out what scripts the batch's keys would give a shell.
+//! 2. `shell` finds the programs that each script would start, and `wrappers` those that they start in turn.
+//! 3. For each program, the first of the `rules` that matches it decides.
+//! 4. The strictest decision holds for the batch, and the run's `confirm` setting may then change it.
 
 mod rules;
 mod shell;
@@ -12,11 +14,19 @@ mod wrappers;
 
 use serde::{Deserialize, Serialize};
 
-use self::rules::{Action, Rules};
 pub use self::{rules::InvalidPolicy, typing::open_input};
+use self::{
+    rules::{Action, Rules},
+    shell::Invocation,
+};
 use crate::{reply::Command, settings::Confirm, text::clip};
 
-/// The words name the rule and what it matched.
+/// How much of a matched command a verdict quotes.
+const MAX_QUOTED_BYTES: usize = 200;
+
+/// What is done with a batch. The message names the rule, and the command that it matched.
+///
+/// The variants are ordered from the most lenient to the strictest.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
@@ -31,26 +41,23 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// `toml` is the text of the user's policy file, if there is one.
     pub fn new(confirm: Confirm, toml: Option<&str>) -> Result<Self, InvalidPolicy> {
-        Ok(Self {
-            confirm,
-            rules: Rules::parse(toml.unwrap_or_default())?,
-        })
+        let rules = Rules::parse(toml.unwrap_or_default())?;
+        Ok(Self { confirm, rules })
     }
 
-    /// `open_input` is what earlier batches typed and the shell has not run yet.
+    /// Decides on a batch. `open_input` is what earlier batches typed and the shell has not run yet.
     pub fn judge(&self, open_input: &str, commands: &[Command]) -> Verdict {
         if commands.iter().all(|command| command.keystrokes.is_empty()) {
             return Verdict::Allow;
         }
-        let verdict = match self.confirm {
-            Confirm::Never if !self.rules.can_abort() => Verdict::Allow,
-            _ => typing::scripts(open_input, commands)
-                .iter()
-                .map(|script| self.judge_script(script))
-                .max()
-                .unwrap_or(Verdict::Allow),
-        };
+        if self.confirm == Confirm::Never && !self.rules.can_abort() {
+            // No rule could stop the batch, so it need not be parsed.
+            return Verdict::Allow;
+        }
+        let scripts = typing::scripts(open_input, commands);
+        let verdict = strictest(scripts.iter().map(|script| self.judge_script(script)));
         match (self.confirm, verdict) {
             (Confirm::Never, Verdict::Confirm(_)) => Verdict::Allow,
             (Confirm::Always, Verdict::Allow) => {
@@ -61,23 +68,28 @@ impl Policy {
     }
 
     fn judge_script(&self, script: &str) -> Verdict {
-        let Some(invocations) = shell::invocations(script) else {
-            let words = "the command is too large, or nested too deeply, to be checked".to_owned();
-            return if self.rules.can_abort() {
-                Verdict::Abort(words)
-            } else {
-                Verdict::Confirm(words)
-            };
-        };
-        let verdicts = invocations.iter().filter_map(|invocation| {
-            let rule = self.rules.first_match(invocation)?;
-            let words = format!("{}: {}", rule.name, clip(&invocation.words.join(" "), 200));
-            Some(match rule.action {
-                Action::Allow => Verdict::Allow,
-                Action::Confirm => Verdict::Confirm(words),
-                Action::Abort => Verdict::Abort(words),
-            })
-        });
-        verdicts.max().unwrap_or(Verdict::Allow)
+        match shell::invocations(script) {
+            Ok(found) => strictest(found.iter().map(|one| self.judge_invocation(one))),
+            // A script that cannot be checked could hold anything, so it gets the worst that a rule gives.
+            Err(error) if self.rules.can_abort() => Verdict::Abort(error.to_string()),
+            Err(error) => Verdict::Confirm(error.to_string()),
+        }
     }
+
+    fn judge_invocation(&self, invocation: &Invocation) -> Verdict {
+        let Some(rule) = self.rules.first_match(invocation) else {
+            return Verdict::Allow;
+        };
+        let command = invocation.words.join(" ");
+        let message = format!("{}: {}", rule.name, clip(&command, MAX_QUOTED_BYTES));
+        match rule.action {
+            Action::Allow => Verdict::Allow,
+            Action::Confirm => Verdict::Confirm(message),
+            Action::Abort => Verdict::Abort(message),
+        }
+    }
+}
+
+fn strictest(verdicts: impl Iterator<Item = Verdict>) -> Verdict {
+    verdicts.max().unwrap_or(Verdict::Allow)
 }

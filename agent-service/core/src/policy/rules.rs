@@ -1,4 +1,4 @@
-//! Rules, as a TOML file gives them.
+//! A policy's rules: reading them from TOML, and matching them against a program that a script starts.
 
 use std::sync::LazyLock;
 
@@ -23,6 +23,7 @@ pub struct InvalidPolicy {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Rules {
+    /// Whether the built-in rules apply after the file's own. They do unless this is false.
     built_in: Option<bool>,
     #[serde(default, rename = "rule")]
     own: Vec<Rule>,
@@ -36,7 +37,7 @@ pub enum Action {
     Abort,
 }
 
-/// It matches if every condition that it has holds.
+/// A rule matches if all its conditions hold. A condition that is left out always holds.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Rule {
@@ -56,6 +57,7 @@ pub struct Rule {
     redirect: Vec<Regex>,
 }
 
+/// A field may be one string, or a list of them.
 fn strings<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "expected a string or a list of strings")]
@@ -70,10 +72,8 @@ fn strings<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> 
 }
 
 fn globs<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<WildMatch>, D::Error> {
-    Ok(strings(from)?
-        .iter()
-        .map(|glob| WildMatch::new(glob))
-        .collect())
+    let globs = strings(from)?;
+    Ok(globs.iter().map(|glob| WildMatch::new(glob)).collect())
 }
 
 fn regexes<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Regex>, D::Error> {
@@ -86,6 +86,7 @@ fn regexes<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Regex>, D::Error> {
 
 impl Rules {
     pub fn parse(text: &str) -> Result<Self, InvalidPolicy> {
+        // Some editors begin a file with a byte order mark.
         let text = text.trim_start_matches('\u{feff}');
         toml::from_str(text).map_err(|error: toml::de::Error| {
             let offset = error.span().map_or(0, |span| span.start);
@@ -96,42 +97,54 @@ impl Rules {
         })
     }
 
+    /// Whether any rule aborts. No built-in rule does.
     pub fn can_abort(&self) -> bool {
         self.own.iter().any(|rule| rule.action == Action::Abort)
     }
 
+    /// The file's own rules are tried first.
     pub fn first_match(&self, invocation: &Invocation) -> Option<&Rule> {
-        let built_in = if self.built_in == Some(false) {
-            &[][..]
-        } else {
-            &BUILT_IN.own
+        let built_in: &[Rule] = match self.built_in {
+            Some(false) => &[],
+            Some(true) | None => &BUILT_IN.own,
         };
-        self.own
-            .iter()
-            .chain(built_in)
-            .find(|rule| rule.matches(invocation))
+        let mut rules = self.own.iter().chain(built_in);
+        rules.find(|rule| rule.matches(invocation))
     }
 }
 
 impl Rule {
     fn matches(&self, invocation: &Invocation) -> bool {
-        let Invocation {
-            fed_by, redirects, ..
-        } = invocation;
-        let is_named =
-            |globs: &[WildMatch], name: &str| globs.iter().any(|glob| glob.matches(name));
-        (self.program.is_empty() || is_named(&self.program, invocation.program()))
-            && self.arguments.iter().all(|regex| {
-                invocation
-                    .arguments()
-                    .iter()
-                    .any(|word| regex.is_match(word))
-            })
-            && (self.fed_by.is_empty() || fed_by.iter().any(|name| is_named(&self.fed_by, name)))
-            && (self.redirect.is_empty()
-                || self
-                    .redirect
-                    .iter()
-                    .any(|regex| redirects.iter().any(|file| regex.is_match(file))))
+        self.matches_program(invocation)
+            && self.matches_arguments(invocation)
+            && self.matches_fed_by(invocation)
+            && self.matches_redirect(invocation)
     }
+
+    fn matches_program(&self, invocation: &Invocation) -> bool {
+        self.program.is_empty() || any_glob_matches(&self.program, invocation.program())
+    }
+
+    fn matches_arguments(&self, invocation: &Invocation) -> bool {
+        let is_found = |regex| matches_any(regex, invocation.arguments());
+        self.arguments.iter().all(is_found)
+    }
+
+    fn matches_fed_by(&self, invocation: &Invocation) -> bool {
+        let is_named = |program: &String| any_glob_matches(&self.fed_by, program);
+        self.fed_by.is_empty() || invocation.fed_by.iter().any(is_named)
+    }
+
+    fn matches_redirect(&self, invocation: &Invocation) -> bool {
+        let is_found = |regex| matches_any(regex, &invocation.redirects);
+        self.redirect.is_empty() || self.redirect.iter().any(is_found)
+    }
+}
+
+fn any_glob_matches(globs: &[WildMatch], name: &str) -> bool {
+    globs.iter().any(|glob| glob.matches(name))
+}
+
+fn matches_any(regex: &Regex, texts: &[String]) -> bool {
+    texts.iter().any(|text| regex.is_match(text))
 }

@@ -10,9 +10,8 @@ fn batch(keys: &[&str]) -> Vec<Command> {
 }
 
 fn judge(confirm: Confirm, toml: &str, keys: &[&str]) -> Verdict {
-    Policy::new(confirm, Some(toml))
-        .unwrap()
-        .judge("", &batch(keys))
+    let policy = Policy::new(confirm, Some(toml)).unwrap();
+    policy.judge("", &batch(keys))
 }
 
 fn is_risky(keys: &[&str]) -> bool {
@@ -94,10 +93,8 @@ fn a_line_is_read_as_it_is_typed() {
 fn a_line_is_read_across_batches() {
     let policy = Policy::new(Confirm::Risky, None).unwrap();
     let then = |first: &str, is_unfinished, second: &str| {
-        policy.judge(
-            &open_input("", &batch(&[first]), is_unfinished),
-            &batch(&[second]),
-        )
+        let open = open_input("", &batch(&[first]), is_unfinished);
+        policy.judge(&open, &batch(&[second]))
     };
     assert_ne!(then("ls\nrm -r", false, " d\n"), Verdict::Allow);
     assert_eq!(then("cat <<EOF\n", true, "rm -r d\nEOF\n"), Verdict::Allow);
@@ -130,28 +127,21 @@ fn always_asks_about_whatever_types_something() {
 
 #[test]
 fn what_is_too_deep_to_read_is_not_allowed() {
-    assert!(is_risky(&[&format!(
-        "{}true{}\n",
-        "echo $(".repeat(2000),
-        ")".repeat(2000)
-    )]));
-    assert!(is_risky(&[&format!("{}true\n", "eval ".repeat(2000))]));
-    assert!(is_risky(&[&((0..2000)
-        .map(|n| format!("a{n}|"))
-        .collect::<String>()
-        + "true\n")]));
+    let substitutions = format!("{}true{}\n", "echo $(".repeat(2000), ")".repeat(2000));
+    assert!(is_risky(&[&substitutions]));
+    let evals = format!("{}true\n", "eval ".repeat(2000));
+    assert!(is_risky(&[&evals]));
+    let stages: String = (0..2000).map(|n| format!("a{n}|")).collect();
+    assert!(is_risky(&[&format!("{stages}true\n")]));
 }
 
 #[test]
 fn a_bad_rule_is_named_by_its_line() {
-    let error = |toml| {
-        Policy::new(Confirm::Risky, Some(toml))
-            .err()
-            .unwrap()
-            .to_string()
+    let error_for = |field: &str| {
+        let toml = format!("[[rule]]\nname = 'a'\naction = 'abort'\n{field}");
+        let error = Policy::new(Confirm::Risky, Some(&toml)).err().unwrap();
+        error.to_string()
     };
-    assert!(error("[[rule]]\nname = 'a'\naction = 'abort'\narguments = '('").contains("line 4"));
-    assert!(
-        error("[[rule]]\nname = 'a'\naction = 'abort'\nprogramme = 'rm'").contains("programme")
-    );
+    assert!(error_for("arguments = '('").contains("line 4"));
+    assert!(error_for("programme = 'rm'").contains("programme"));
 }

@@ -1,131 +1,162 @@
 //! The `json` dialect: one object, wherever it stands in the text.
+//!
+//! The reply is the first of these that exists:
+//!
+//! 1. The first object in the whole text, thoughts included, if it has every field. Terminus-2 does so too.
+//! 2. Any object after the thoughts that has every field.
+//! 3. The first object after the thoughts, if it has commands or a claim.
 
 use serde_json::{Map, Value};
 
-use super::{Parsed, after_thinking, lenient};
+use super::{ParseError, Parsed, after_thinking, lenient};
 
-const FIELDS: [&str; 3] = ["analysis", "plan", "commands"];
+const EXPECTED_FIELDS: [&str; 3] = ["analysis", "plan", "commands"];
 
-/// Each try may read the whole text, so their number is bounded.
-const MAX_TRIES: usize = 64;
+/// Parsing from each possible start may read the whole text, so only so many starts are tried.
+const MAX_STARTS: usize = 64;
 
-struct Found<'a> {
+/// A JSON object that was found in an answer.
+struct Object<'a> {
     fields: Map<String, Value>,
-    text: &'a str,
+    /// The object as the model wrote it.
+    source: &'a str,
 }
 
-impl Found<'_> {
-    fn is_whole(&self) -> bool {
-        FIELDS.iter().all(|name| self.fields.contains_key(*name))
+impl<'a> Object<'a> {
+    /// Parses the object that `text` begins with.
+    fn parse(text: &'a str) -> Result<Self, serde_json::Error> {
+        let (repaired, length) = lenient::repair_object(text);
+        Ok(Self {
+            fields: serde_json::from_str(&repaired)?,
+            source: &text[..length],
+        })
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.fields.contains_key(name)
+    }
+
+    fn has_every_field(&self) -> bool {
+        EXPECTED_FIELDS.iter().all(|name| self.has(name))
+    }
+
+    /// A field as text, whatever its type.
+    fn text(&self, name: &str) -> String {
+        match self.fields.get(name) {
+            None | Some(Value::Null) => String::new(),
+            Some(Value::String(text)) => text.clone(),
+            Some(other) => other.to_string(),
+        }
+    }
+
+    fn commands(&self) -> Result<&[Value], ParseError> {
+        match self.fields.get("commands") {
+            None => Ok(&[]),
+            Some(Value::Array(commands)) => Ok(commands),
+            Some(_) => Err(ParseError::CommandsNotAnArray),
+        }
+    }
+
+    /// Any value but a string is true or false as it is in Python, and so in Terminus-2.
+    fn claims_completion(&self) -> bool {
+        match self.fields.get("task_complete") {
+            None | Some(Value::Null) => false,
+            Some(Value::Bool(value)) => *value,
+            Some(Value::String(text)) => {
+                matches!(text.to_lowercase().as_str(), "true" | "1" | "yes")
+            }
+            Some(Value::Number(number)) => number.as_f64() != Some(0.0),
+            Some(Value::Array(items)) => !items.is_empty(),
+            Some(Value::Object(fields)) => !fields.is_empty(),
+        }
     }
 }
 
-/// A try at each place where an object with a field could begin.
-fn objects(text: &str) -> impl Iterator<Item = Result<Found<'_>, serde_json::Error>> {
-    let starts = text.match_indices('{').map(|(at, _)| &text[at..]);
-    starts
+/// The result of parsing from each place where an object with a field could begin.
+fn objects(text: &str) -> impl Iterator<Item = Result<Object<'_>, serde_json::Error>> {
+    text.match_indices('{')
+        .map(|(start, _)| &text[start..])
         .filter(|rest| rest[1..].trim_start().starts_with('"'))
-        .take(MAX_TRIES)
-        .map(|rest| {
-            let (mended, length) = lenient::object(rest);
-            Ok(Found {
-                fields: serde_json::from_str(&mended)?,
-                text: &rest[..length],
-            })
-        })
+        .take(MAX_STARTS)
+        .map(Object::parse)
 }
 
-fn find(text: &str) -> Result<Found<'_>, String> {
+fn find_reply(text: &str) -> Result<Object<'_>, ParseError> {
+    if let Some(first) = objects(text).flatten().next()
+        && first.has_every_field()
+    {
+        return Ok(first);
+    }
     let answer = after_thinking(text);
-    // Terminus-2 takes the first object even from among the thoughts, if it has every field.
-    let first = objects(text).flatten().next().filter(Found::is_whole);
-    if let Some(found) = first.or_else(|| objects(answer).flatten().find(Found::is_whole)) {
-        return Ok(found);
+    if let Some(object) = objects(answer).flatten().find(Object::has_every_field) {
+        return Ok(object);
     }
     // Only the outermost object may lack a field: any other could be text that was meant to be typed.
     match objects(answer).next() {
-        Some(Ok(found)) if found.fields.contains_key("commands") || claim(&found.fields) => {
-            Ok(found)
-        }
-        Some(Ok(_)) => Err("Its JSON object has no \"commands\".".to_owned()),
-        Some(Err(error)) => Err(format!("Its JSON is invalid: {error}.")),
-        None => Err("It holds no JSON object.".to_owned()),
+        Some(Ok(object)) if object.has("commands") || object.claims_completion() => Ok(object),
+        Some(Ok(_)) => Err(ParseError::NoCommandsField),
+        Some(Err(error)) => Err(ParseError::InvalidJson(error)),
+        None => Err(ParseError::NoJsonObject),
     }
 }
 
-pub fn parse(text: &str) -> Result<Parsed, String> {
-    let found = find(text)?;
-    let words = |name| match found.fields.get(name) {
-        None | Some(Value::Null) => String::new(),
-        Some(Value::String(words)) => words.clone(),
-        Some(other) => other.to_string(),
-    };
+pub fn parse(text: &str) -> Result<Parsed, ParseError> {
+    let object = find_reply(text)?;
     let mut parsed = Parsed {
-        analysis: words("analysis"),
-        plan: words("plan"),
-        task_complete: claim(&found.fields),
+        analysis: object.text("analysis"),
+        plan: object.text("plan"),
+        task_complete: object.claims_completion(),
         ..Parsed::default()
     };
-    if after_thinking(text).trim() != found.text.trim() {
-        parsed
-            .warnings
-            .push("There was text outside the JSON object.".to_owned());
+    if after_thinking(text).trim() != object.source.trim() {
+        parsed.warn("There was text outside the JSON object.");
     }
-    let missing = FIELDS
-        .iter()
-        .filter(|name| !found.fields.contains_key(**name));
-    parsed
-        .warnings
-        .extend(missing.map(|name| format!("The field \"{name}\" was missing.")));
-    let commands = match found.fields.get("commands") {
-        None => &[][..],
-        Some(commands) => commands
-            .as_array()
-            .ok_or("Its \"commands\" is not an array.")?,
-    };
-    match commands
-        .iter()
-        .try_for_each(|command| push_command(&mut parsed, command))
-    {
+    for name in EXPECTED_FIELDS {
+        if !object.has(name) {
+            parsed.warn(format!("The field \"{name}\" was missing."));
+        }
+    }
+    match push_commands(&mut parsed, object.commands()?) {
+        Ok(()) => {}
+        // A bad command spoils the batch, but not a claim.
         Err(error) if parsed.task_complete => {
             parsed.commands.clear();
-            parsed
-                .warnings
-                .push(format!("{error} No command was typed."));
+            parsed.warn(format!("{error} No command was typed."));
         }
-        result => result?,
+        Err(error) => return Err(error),
     }
     Ok(parsed)
 }
 
-pub fn push_command(parsed: &mut Parsed, command: &Value) -> Result<(), String> {
-    let number = parsed.commands.len() + 1;
-    let keystrokes = command["keystrokes"].as_str();
-    let keystrokes = keystrokes.ok_or_else(|| {
-        format!("Command {number} is not an object with a \"keystrokes\" string.")
-    })?;
-    let names = command.as_object().into_iter().flat_map(Map::keys);
-    let unknown = names.filter(|name| !matches!(name.as_str(), "keystrokes" | "duration"));
-    parsed
-        .warnings
-        .extend(unknown.map(|name| format!("Command {number} has the unknown field {name:.40?}.")));
-    let duration = match &command["duration"] {
-        Value::String(text) => text.trim().trim_end_matches('s').trim_end().parse().ok(),
-        Value::Bool(value) => Some(f64::from(*value)),
-        other => other.as_f64(),
-    };
-    parsed.push(keystrokes, duration);
+fn push_commands(parsed: &mut Parsed, commands: &[Value]) -> Result<(), ParseError> {
+    for command in commands {
+        push_command(parsed, command)?;
+    }
     Ok(())
 }
 
-/// Any value but a string is read as Python reads it, and so as Terminus-2 does.
-fn claim(fields: &Map<String, Value>) -> bool {
-    match fields.get("task_complete") {
-        None | Some(Value::Null) => false,
-        Some(Value::Bool(value)) => *value,
-        Some(Value::String(text)) => matches!(text.to_lowercase().as_str(), "true" | "1" | "yes"),
-        Some(Value::Number(number)) => number.as_f64() != Some(0.0),
-        Some(Value::Array(items)) => !items.is_empty(),
-        Some(Value::Object(fields)) => !fields.is_empty(),
+/// Adds a command that is given as an object with `keystrokes` and `duration`.
+pub fn push_command(parsed: &mut Parsed, command: &Value) -> Result<(), ParseError> {
+    let number = parsed.next_number();
+    let Some(keystrokes) = command["keystrokes"].as_str() else {
+        return Err(ParseError::NoKeystrokes { number });
+    };
+    for name in command.as_object().into_iter().flat_map(Map::keys) {
+        if !matches!(name.as_str(), "keystrokes" | "duration") {
+            parsed.warn(format!(
+                "Command {number} has the unknown field {name:.40?}."
+            ));
+        }
+    }
+    parsed.push(keystrokes, seconds(&command["duration"]));
+    Ok(())
+}
+
+/// A duration may be a number, a string such as `"2 s"`, or a boolean, which Python takes for a number.
+fn seconds(duration: &Value) -> Option<f64> {
+    match duration {
+        Value::String(text) => text.trim().trim_end_matches('s').trim_end().parse().ok(),
+        Value::Bool(value) => Some(f64::from(*value)),
+        other => other.as_f64(),
     }
 }

@@ -1,5 +1,12 @@
-//! From a model's answer to commands and a claim, in each dialect. Half a command is never returned.
+//! Reads a model's answer as commands, and perhaps a claim that the task is complete.
+//!
+//! 1. The run's dialect picks the parser: `json`, `xml` or [`tools`].
+//! 2. The parser repairs what is beyond doubt, and adds a warning for the model where that helps it.
+//! 3. The limits and checks that all dialects share are applied.
+//!
+//! A reply that fails at any step is unusable, and has no commands. Half a command is never returned.
 
+mod error;
 mod json;
 mod lenient;
 #[cfg(test)]
@@ -10,6 +17,7 @@ mod xml;
 use deckhand_proto::{MAX_KEYSTROKE_BYTES, keys::Keys};
 use serde::{Deserialize, Serialize};
 
+pub use self::error::ParseError;
 use crate::{
     answer::Answer,
     settings::{Dialect, Profile},
@@ -17,21 +25,37 @@ use crate::{
 
 const DEFAULT_DURATION_SECONDS: f64 = 1.0;
 const MAX_COMMANDS: usize = 1000;
+
+/// Warnings past this many are dropped.
 const MAX_WARNINGS: usize = 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Command {
+    /// Text to type, or the name of one key.
     pub keystrokes: String,
-    /// In seconds.
+    /// The longest to wait after typing, in seconds.
     pub duration: f64,
 }
 
+impl Command {
+    /// Whether it types text with no newline at its end.
+    fn leaves_line_open(&self) -> bool {
+        match Keys::parse(&self.keystrokes) {
+            Keys::Text(text) => !text.is_empty() && !text.ends_with('\n'),
+            _ => false,
+        }
+    }
+}
+
+/// What was read from an answer. It is journaled.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Parsed {
     pub analysis: String,
     pub plan: String,
     pub commands: Vec<Command>,
+    /// The model claims that the task is complete.
     pub task_complete: bool,
+    /// Faults that left the reply usable. The model is told of them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
     /// Why the reply is unusable, in which case it has no commands and no claim.
@@ -47,79 +71,87 @@ impl Parsed {
         }
     }
 
-    /// Adds a command, whose `duration` is `None` if it is missing or no number.
+    fn warn(&mut self, warning: impl Into<String>) {
+        self.warnings.push(warning.into());
+    }
+
+    /// The number by which the model is told of the next command. The first is 1.
+    fn next_number(&self) -> usize {
+        self.commands.len() + 1
+    }
+
+    /// Adds a command. `duration` is `None` if it was missing, or was not a number.
     fn push(&mut self, keystrokes: &str, duration: Option<f64>) {
-        let duration = duration
-            .filter(|seconds| !seconds.is_nan())
-            .unwrap_or_else(|| {
-                let number = self.commands.len() + 1;
-                self.warnings.push(format!(
-                    "Command {number} has no usable duration, so it got 1 second."
-                ));
-                DEFAULT_DURATION_SECONDS
-            });
+        let duration = duration.filter(|seconds| !seconds.is_nan());
+        if duration.is_none() {
+            let number = self.next_number();
+            self.warn(format!(
+                "Command {number} has no usable duration, so it got 1 second."
+            ));
+        }
         self.commands.push(Command {
             keystrokes: keystrokes.to_owned(),
-            duration,
+            duration: duration.unwrap_or(DEFAULT_DURATION_SECONDS),
         });
     }
 
-    /// The checks that every dialect shares.
-    fn checked(mut self, profile: Profile) -> Result<Self, String> {
-        let (count, longest) = (self.commands.len(), *profile.durations().end());
+    fn check_limits(&self) -> Result<(), ParseError> {
+        let count = self.commands.len();
         if count > MAX_COMMANDS {
-            return Err(format!(
-                "It has {count} commands, and the limit is {MAX_COMMANDS}."
-            ));
+            return Err(ParseError::TooManyCommands { count });
         }
-        for (
-            number,
-            Command {
-                keystrokes,
-                duration,
-            },
-        ) in (1..).zip(&mut self.commands)
-        {
-            if keystrokes.len() > MAX_KEYSTROKE_BYTES {
-                return Err(format!(
-                    "Command {number} is over the limit of {MAX_KEYSTROKE_BYTES} bytes."
-                ));
+        for (number, command) in (1..).zip(&self.commands) {
+            if command.keystrokes.len() > MAX_KEYSTROKE_BYTES {
+                return Err(ParseError::CommandTooLarge { number });
             }
-            let clamped = duration.clamp(0.0, longest);
-            if *duration < 0.0 || (*duration > longest && profile == Profile::Default) {
+        }
+        Ok(())
+    }
+
+    /// Brings each duration into the profile's range, and warns of commands that may not do what was meant.
+    fn review_commands(&mut self, profile: Profile) {
+        let count = self.commands.len();
+        let longest = *profile.durations().end();
+        for (number, command) in (1..).zip(&mut self.commands) {
+            let asked = command.duration;
+            let clamped = asked.clamp(0.0, longest);
+            command.duration = clamped;
+            // Terminus-2 shortens a long duration without a warning, and so does its profile.
+            if asked < 0.0 || (asked > longest && profile == Profile::Default) {
                 self.warnings.push(format!(
                     "The duration of command {number} was clamped to {clamped} seconds."
                 ));
             }
-            *duration = clamped;
-            let is_open_line = matches!(Keys::parse(keystrokes), Keys::Text(text) if !text.is_empty() && !text.ends_with('\n'));
-            if is_open_line && number < count {
+            if command.leaves_line_open() && number < count {
                 self.warnings.push(format!(
                     "Command {number} has no newline at its end, so the next one joins its line."
                 ));
             }
         }
-        self.warnings.truncate(MAX_WARNINGS);
-        Ok(self)
     }
 }
 
+/// Reads an answer. If it is unusable, the result's `error` says why.
 pub fn parse(answer: &Answer, dialect: Dialect, profile: Profile) -> Parsed {
-    let parsed = match dialect {
-        _ if answer.is_cut_off => Err(
-            "It was cut off by the output limit, or by a filter. Write less in one reply."
-                .to_owned(),
-        ),
-        Dialect::Json => json::parse(&answer.text()),
-        Dialect::Xml => xml::parse(&answer.text()),
-        Dialect::Tools => tools::parse(answer),
-    };
-    parsed
-        .and_then(|parsed| parsed.checked(profile))
-        .unwrap_or_else(Parsed::unusable)
+    try_parse(answer, dialect, profile).unwrap_or_else(|error| Parsed::unusable(error.to_string()))
 }
 
-/// What follows a model's thinking aloud.
+fn try_parse(answer: &Answer, dialect: Dialect, profile: Profile) -> Result<Parsed, ParseError> {
+    if answer.is_cut_off {
+        return Err(ParseError::CutOff);
+    }
+    let mut parsed = match dialect {
+        Dialect::Json => json::parse(&answer.text())?,
+        Dialect::Xml => xml::parse(&answer.text())?,
+        Dialect::Tools => tools::parse(answer)?,
+    };
+    parsed.check_limits()?;
+    parsed.review_commands(profile);
+    parsed.warnings.truncate(MAX_WARNINGS);
+    Ok(parsed)
+}
+
+/// What follows the model's `<think>` block, or all the text if it has none.
 fn after_thinking(text: &str) -> &str {
     text.split_once("</think>").map_or(text, |(_, after)| after)
 }

@@ -7,6 +7,10 @@ fn read(dialect: Dialect, text: &str) -> Parsed {
     parse(&Answer::of(text), dialect, Profile::Default)
 }
 
+fn error_of(text: &str) -> String {
+    read(Dialect::Json, text).error.unwrap()
+}
+
 fn keys(parsed: &Parsed) -> Vec<(&str, f64)> {
     parsed
         .commands
@@ -24,10 +28,8 @@ const LS: &str = r#"{"keystrokes": "ls {}\n", "duration": 2}"#;
 #[test]
 fn a_clean_object_has_no_warnings() {
     let parsed = read(Dialect::Json, &object(LS));
-    assert_eq!(
-        (keys(&parsed), &parsed.warnings[..]),
-        (vec![("ls {}\n", 2.0)], &[][..])
-    );
+    assert_eq!(keys(&parsed), [("ls {}\n", 2.0)]);
+    assert_eq!(parsed.warnings, [""; 0]);
 }
 
 #[test]
@@ -41,16 +43,13 @@ fn an_object_is_found_among_other_text() {
         reply.replace("\\n", "\n"),
         reply.replace("2}", "\"2\",},"),
     ] {
-        assert_eq!(
-            keys(&read(Dialect::Json, &text)),
-            [("ls {}\n", 2.0)],
-            "{text}"
-        );
+        let parsed = read(Dialect::Json, &text);
+        assert_eq!(keys(&parsed), [("ls {}\n", 2.0)], "{text}");
     }
 }
 
 #[test]
-fn odd_durations_are_mended_with_a_warning() {
+fn odd_durations_are_repaired_with_a_warning() {
     for (written, taken) in [
         ("-3", 0.0),
         ("1e999", 300.0),
@@ -58,24 +57,17 @@ fn odd_durations_are_mended_with_a_warning() {
         ("NaN", 1.0),
         ("\"soon\"", 1.0),
     ] {
-        let parsed = read(
-            Dialect::Json,
-            &object(&format!(r#"{{"keystrokes": "", "duration": {written}}}"#)),
-        );
-        assert_eq!(
-            (keys(&parsed), parsed.warnings.len()),
-            (vec![("", taken)], 1),
-            "{written}"
-        );
+        let command = format!(r#"{{"keystrokes": "", "duration": {written}}}"#);
+        let parsed = read(Dialect::Json, &object(&command));
+        assert_eq!(keys(&parsed), [("", taken)], "{written}");
+        assert_eq!(parsed.warnings.len(), 1, "{written}");
     }
 }
 
 #[test]
 fn surrogates_are_paired_or_replaced() {
-    let parsed = read(
-        Dialect::Json,
-        &object(r#"{"keystrokes": "\ud83d\ude00 \ud83d \\ud83d", "duration": 1}"#),
-    );
+    let command = r#"{"keystrokes": "\ud83d\ude00 \ud83d \\ud83d", "duration": 1}"#;
+    let parsed = read(Dialect::Json, &object(command));
     assert_eq!(keys(&parsed), [("😀 \u{fffd} \\ud83d", 1.0)]);
 }
 
@@ -100,27 +92,19 @@ fn no_prefix_of_a_reply_types_part_of_its_batch() {
 #[test]
 fn a_bad_command_spoils_the_batch_but_not_a_claim() {
     let reply = object(&format!(r#"{LS}, {{"duration": 1}}"#));
-    assert!(
-        read(Dialect::Json, &reply)
-            .error
-            .unwrap()
-            .contains("Command 2")
-    );
-    let parsed = read(
-        Dialect::Json,
-        &reply.replace("]}", r#"], "task_complete": "Yes"}"#),
-    );
-    assert!(parsed.task_complete && parsed.commands.is_empty() && parsed.error.is_none());
+    assert!(error_of(&reply).contains("Command 2"));
+
+    let with_claim = reply.replace("]}", r#"], "task_complete": "Yes"}"#);
+    let parsed = read(Dialect::Json, &with_claim);
+    assert!(parsed.task_complete);
+    assert!(parsed.commands.is_empty());
+    assert_eq!(parsed.error, None);
 }
 
 #[test]
 fn a_bad_escape_is_not_guessed_at() {
-    assert!(
-        read(Dialect::Json, &object(r#"{"keystrokes": "grep \d\n"}"#))
-            .error
-            .unwrap()
-            .contains("escape")
-    );
+    let reply = object(r#"{"keystrokes": "grep \d\n"}"#);
+    assert!(error_of(&reply).contains("escape"));
 }
 
 #[test]
@@ -128,10 +112,9 @@ fn xml_keystrokes_are_raw_text() {
     let text = "<response><plan> p </plan><commands><keystrokes duration='3'>a &amp; <b>\n</keystrokes></commands>\
                 <TASK_COMPLETE> True </TASK_COMPLETE>";
     let parsed = read(Dialect::Xml, text);
-    assert_eq!(
-        (keys(&parsed), &*parsed.plan, parsed.task_complete),
-        (vec![("a &amp; <b>\n", 3.0)], "p", true)
-    );
+    assert_eq!(keys(&parsed), [("a &amp; <b>\n", 3.0)]);
+    assert_eq!(parsed.plan, "p");
+    assert!(parsed.task_complete);
 }
 
 #[test]
@@ -140,45 +123,38 @@ fn a_reply_that_was_cut_off_is_unusable_even_if_it_parses() {
         is_cut_off: true,
         ..Answer::of(&object(LS))
     };
-    assert!(
-        parse(&answer, Dialect::Json, Profile::Default)
-            .error
-            .unwrap()
-            .contains("cut off")
-    );
+    let parsed = parse(&answer, Dialect::Json, Profile::Default);
+    assert!(parsed.error.unwrap().contains("cut off"));
+}
+
+fn call(name: &str, arguments: serde_json::Value) -> Part {
+    Part::Call(Call {
+        id: "c".into(),
+        name: name.into(),
+        arguments,
+    })
+}
+
+fn read_calls(parts: Vec<Part>) -> Parsed {
+    let answer = Answer {
+        parts,
+        ..Answer::default()
+    };
+    parse(&answer, Dialect::Tools, Profile::Default)
 }
 
 #[test]
 fn tool_calls_are_commands_and_a_claim() {
-    let call = |name: &str, arguments| {
-        Part::Call(Call {
-            id: "c".into(),
-            name: name.into(),
-            arguments,
-        })
-    };
-    let read = |parts| {
-        parse(
-            &Answer {
-                parts,
-                ..Answer::default()
-            },
-            Dialect::Tools,
-            Profile::Default,
-        )
-    };
     let ls = call(tools::COMMAND, json!({"keystrokes": "ls\n", "duration": 2}));
-    let parsed = read(vec![ls.clone(), call(tools::CLAIM, json!({}))]);
-    assert_eq!(
-        (keys(&parsed), parsed.task_complete),
-        (vec![("ls\n", 2.0)], true)
-    );
+    let parsed = read_calls(vec![ls.clone(), call(tools::CLAIM, json!({}))]);
+    assert_eq!(keys(&parsed), [("ls\n", 2.0)]);
+    assert!(parsed.task_complete);
     for parts in [
         vec![],
         vec![ls.clone(), call("python", json!({}))],
         vec![ls, call(tools::COMMAND, json!("{"))],
     ] {
-        assert!(read(parts).error.is_some());
+        assert!(read_calls(parts).error.is_some());
     }
 }
 
@@ -207,10 +183,7 @@ fn no_text_makes_a_parser_panic() {
         let text: String = (0..random.usize(..14))
             .map(|_| pieces[random.usize(..pieces.len())])
             .collect();
-        assert!(
-            read(Dialect::Json, &format!("{{\"{text}"))
-                .commands
-                .is_empty()
-        );
+        let parsed = read(Dialect::Json, &format!("{{\"{text}"));
+        assert!(parsed.commands.is_empty());
     }
 }

@@ -1,12 +1,18 @@
 //! The `tools` dialect: the provider's native tool calls.
 
-use super::{Parsed, after_thinking, json};
+use super::{ParseError, Parsed, after_thinking, json};
 use crate::answer::Answer;
 
+/// The tool that types keystrokes.
 pub const COMMAND: &str = "bash_command";
+
+/// The tool by which the model claims that the task is complete.
 pub const CLAIM: &str = "mark_task_complete";
 
-pub fn parse(answer: &Answer) -> Result<Parsed, String> {
+pub fn parse(answer: &Answer) -> Result<Parsed, ParseError> {
+    if answer.calls().next().is_none() {
+        return Err(ParseError::NoToolCall);
+    }
     let mut parsed = Parsed {
         analysis: after_thinking(&answer.text()).trim().to_owned(),
         ..Parsed::default()
@@ -15,12 +21,11 @@ pub fn parse(answer: &Answer) -> Result<Parsed, String> {
         match call.name.as_str() {
             COMMAND => json::push_command(&mut parsed, &call.arguments)?,
             CLAIM => parsed.task_complete = true,
-            name => return Err(format!("There is no tool named {name:.40?}.")),
+            _ => {
+                let name = call.name.clone();
+                return Err(ParseError::UnknownTool { name });
+            }
         }
     }
-    answer
-        .calls()
-        .next()
-        .map(|_| parsed)
-        .ok_or_else(|| "It calls no tool.".to_owned())
+    Ok(parsed)
 }

@@ -4,7 +4,10 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{Parsed, after_thinking};
+use super::{ParseError, Parsed, after_thinking};
+
+/// A model that writes one of these probably expects it to be decoded, and is warned that it is not.
+const ENTITIES: [&str; 5] = ["&lt;", "&gt;", "&amp;", "&quot;", "&apos;"];
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the tests use every pattern")
@@ -17,59 +20,58 @@ static NO_COMMANDS: LazyLock<Regex> = LazyLock::new(|| pattern(r"<commands\s*/>"
 static CLAIM: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?i)<task_complete>\s*true\s*</task_complete>"));
 
+/// What stands between the first `<tag>` and the next `</tag>`.
 fn section<'a>(text: &'a str, tag: &str) -> Option<&'a str> {
     let (_, rest) = text.split_once(&format!("<{tag}>"))?;
-    rest.split_once(&format!("</{tag}>"))
-        .map(|(inside, _)| inside)
+    let (inside, _) = rest.split_once(&format!("</{tag}>"))?;
+    Some(inside)
 }
 
-pub fn parse(text: &str) -> Result<Parsed, String> {
-    response(text).or_else(|_| response(after_thinking(text)))
+/// Takes the first `<response>` in the text or, if that is unusable, the first after the model's thoughts.
+pub fn parse(text: &str) -> Result<Parsed, ParseError> {
+    parse_response(text).or_else(|_| parse_response(after_thinking(text)))
 }
 
-fn response(text: &str) -> Result<Parsed, String> {
-    let (before, rest) = text
-        .split_once("<response>")
-        .ok_or("It has no <response>.")?;
+fn parse_response(text: &str) -> Result<Parsed, ParseError> {
+    let Some((before, rest)) = text.split_once("<response>") else {
+        return Err(ParseError::NoResponseTag);
+    };
     let (body, after) = rest.split_once("</response>").unwrap_or((rest, ""));
-    let words = |tag| section(body, tag).unwrap_or_default().trim().to_owned();
+    let text_of = |tag| section(body, tag).unwrap_or_default().trim().to_owned();
     let mut parsed = Parsed {
-        analysis: words("analysis"),
-        plan: words("plan"),
+        analysis: text_of("analysis"),
+        plan: text_of("plan"),
         task_complete: CLAIM.is_match(body),
         ..Parsed::default()
     };
     if !after_thinking(before).trim().is_empty() || !after.trim().is_empty() {
-        parsed
-            .warnings
-            .push("There was text outside <response>.".to_owned());
+        parsed.warn("There was text outside <response>.");
     }
-    let commands = match section(body, "commands") {
-        Some(commands) => commands,
-        None if parsed.task_complete || NO_COMMANDS.is_match(body) => "",
-        None => return Err("It has no <commands> that is closed by </commands>.".to_owned()),
-    };
+    match section(body, "commands") {
+        Some(commands) => push_commands(&mut parsed, commands),
+        None if parsed.task_complete || NO_COMMANDS.is_match(body) => {}
+        None => return Err(ParseError::NoCommandsTag),
+    }
+    Ok(parsed)
+}
+
+/// Adds each `<keystrokes>` in the text of `<commands>`.
+fn push_commands(parsed: &mut Parsed, commands: &str) {
     let mut unread = commands;
     for found in KEYSTROKES.captures_iter(commands) {
         let (_, [attributes, keystrokes]) = found.extract();
-        let duration = DURATION
-            .captures(attributes)
-            .and_then(|duration| duration[1].trim().parse().ok());
-        parsed.push(keystrokes, duration);
+        parsed.push(keystrokes, duration(attributes));
         unread = &commands[found.get_match().end()..];
     }
     if unread.contains("<keystrokes") {
-        parsed
-            .warnings
-            .push("The last <keystrokes> was not closed, and was not typed.".to_owned());
+        parsed.warn("The last <keystrokes> was not closed, and was not typed.");
     }
-    if ["&lt;", "&gt;", "&amp;", "&quot;", "&apos;"]
-        .iter()
-        .any(|entity| commands.contains(entity))
-    {
-        parsed.warnings.push(
-            "Entities such as &amp; were typed as they stand: keystrokes are raw text.".to_owned(),
-        );
+    if ENTITIES.iter().any(|entity| commands.contains(entity)) {
+        parsed.warn("Entities such as &amp; were typed as they stand: keystrokes are raw text.");
     }
-    Ok(parsed)
+}
+
+fn duration(attributes: &str) -> Option<f64> {
+    let found = DURATION.captures(attributes)?;
+    found[1].trim().parse().ok()
 }

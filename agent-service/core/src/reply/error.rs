@@ -1,0 +1,37 @@
+//! Why a reply is unusable. The model is shown each of these messages.
+
+use deckhand_proto::MAX_KEYSTROKE_BYTES;
+
+use super::MAX_COMMANDS;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ParseError {
+    #[error("It was cut off by the output limit, or by a filter. Write less in one reply.")]
+    CutOff,
+
+    #[error("It holds no JSON object.")]
+    NoJsonObject,
+    #[error("Its JSON is invalid: {0}.")]
+    InvalidJson(serde_json::Error),
+    #[error("Its JSON object has no \"commands\".")]
+    NoCommandsField,
+    #[error("Its \"commands\" is not an array.")]
+    CommandsNotAnArray,
+    #[error("Command {number} is not an object with a \"keystrokes\" string.")]
+    NoKeystrokes { number: usize },
+
+    #[error("It has no <response>.")]
+    NoResponseTag,
+    #[error("It has no <commands> that is closed by </commands>.")]
+    NoCommandsTag,
+
+    #[error("It calls no tool.")]
+    NoToolCall,
+    #[error("There is no tool named {name:.40?}.")]
+    UnknownTool { name: String },
+
+    #[error("It has {count} commands, and the limit is {MAX_COMMANDS}.")]
+    TooManyCommands { count: usize },
+    #[error("Command {number} is over the limit of {MAX_KEYSTROKE_BYTES} bytes.")]
+    CommandTooLarge { number: usize },
+}
