@@ -9,26 +9,27 @@ use std::{
     thread,
 };
 
-use deckhand_proto::v1::{Activity, ReadOutputRequest};
+use deckhand_proto::v1::{Activity, ReadOutputRequest, SendKeysResponse};
 use deckhand_tests::{Executor, LONG, Terminal};
 use fastrand::Rng;
 
-const SHORT_SOAK: u64 = 200;
+const DEFAULT_BATCHES: u64 = 200;
 
 /// Batches run in this many sessions at once.
 const SESSIONS: u64 = 4;
 
 fn setting(name: &str) -> Option<u64> {
-    env::var(format!("DECKHAND_TEST_SOAK_{name}"))
-        .ok()
-        .map(|value| value.parse().unwrap())
+    let value = env::var(format!("DECKHAND_TEST_SOAK_{name}")).ok()?;
+    Some(value.parse().unwrap())
 }
 
 /// Lines to type, and what they will print. Each printed line holds `@N@`, which no typed line does.
 struct Batch {
     rng: Rng,
     lines: Vec<String>,
+    /// How many numbers the lines print: from 1 to this, in order.
     printed: u32,
+    /// Of the last command.
     exit_code: i32,
 }
 
@@ -47,6 +48,7 @@ impl Batch {
         batch
     }
 
+    /// A command that prints the next `count` numbers.
     fn print(&mut self, count: u32) -> String {
         self.printed += count;
         match count {
@@ -56,10 +58,8 @@ impl Batch {
     }
 
     fn command(&mut self) -> String {
-        let (pause, size) = (
-            format!("0.0{:02}", self.rng.u8(1..30)),
-            self.rng.u32(2..400),
-        );
+        let pause = format!("0.0{:02}", self.rng.u8(1..30));
+        let size = self.rng.u32(2..400);
         self.exit_code = 0;
         match self.rng.u8(..14) {
             0 => "true".to_owned(),
@@ -100,8 +100,10 @@ impl Batch {
     }
 
     /// Types it in a few calls, some of which do not wait, and reads at random between them.
-    async fn play(mut self, terminal: &mut Terminal) -> Result<(), String> {
-        let (mut shown, mut keys, mut last) = (String::new(), String::new(), None);
+    async fn play(&mut self, terminal: &mut Terminal) -> Played {
+        let mut shown = String::new();
+        let mut keys = String::new();
+        let mut last_sent = None;
         for (index, line) in self.lines.iter().enumerate() {
             keys += line;
             let is_last = index + 1 == self.lines.len();
@@ -109,11 +111,9 @@ impl Batch {
                 continue;
             }
             let waits = is_last || self.rng.bool();
-            last = Some(
-                terminal
-                    .send(&std::mem::take(&mut keys), if waits { LONG } else { 0.0 })
-                    .await,
-            );
+            let duration = if waits { LONG } else { 0.0 };
+            last_sent = Some(terminal.send(&keys, duration).await);
+            keys.clear();
             if is_last || (waits && self.rng.bool()) {
                 let request = ReadOutputRequest {
                     max_bytes: 1 << 20,
@@ -122,26 +122,40 @@ impl Batch {
                 shown += &terminal.try_read(request).await.unwrap().text;
             }
         }
-        let sent = last.unwrap();
-        let state = sent.state.clone().unwrap();
-        let numbers = shown.lines().filter_map(|line| {
-            line.strip_suffix('@')?
-                .rsplit_once('@')?
-                .1
-                .parse::<u32>()
-                .ok()
-        });
-        let is_right = numbers.eq(1..=self.printed)
-            && sent.waited_seconds < LONG
-            && (state.activity(), state.exit_code) == (Activity::AtPrompt, Some(self.exit_code));
-        is_right
-            .then_some(())
-            .ok_or_else(|| format!("typed {:?}\n{sent:?}\n{shown}", self.lines))
+        Played {
+            last_sent: last_sent.unwrap(),
+            shown,
+        }
+    }
+
+    /// Whether each number was shown once, and the last wait ended on proof with the right exit code.
+    fn is_matched_by(&self, played: &Played) -> bool {
+        let numbers = played.shown.lines().filter_map(printed_number);
+        let state = played.last_sent.state.as_ref().unwrap();
+        numbers.eq(1..=self.printed)
+            && played.last_sent.waited_seconds < LONG
+            && state.activity() == Activity::AtPrompt
+            && state.exit_code == Some(self.exit_code)
     }
 }
 
+/// What came of typing a batch.
+struct Played {
+    last_sent: SendKeysResponse,
+    /// The text of all its reads.
+    shown: String,
+}
+
+/// The `N` of a line that ends in `@N@`.
+fn printed_number(line: &str) -> Option<u32> {
+    let (_, number) = line.strip_suffix('@')?.rsplit_once('@')?;
+    number.parse().ok()
+}
+
 /// Keeps every core busy until it is dropped.
-struct Load(&'static AtomicBool);
+struct Load {
+    stop: &'static AtomicBool,
+}
 
 impl Load {
     fn start() -> Self {
@@ -149,29 +163,33 @@ impl Load {
         for _ in 0..thread::available_parallelism().unwrap().get() {
             thread::spawn(move || while !stop.load(Ordering::Relaxed) {});
         }
-        Self(stop)
+        Self { stop }
     }
 }
 
 impl Drop for Load {
     fn drop(&mut self) {
-        self.0.store(true, Ordering::Relaxed);
+        self.stop.store(true, Ordering::Relaxed);
     }
 }
 
 async fn soak(flags: &[&str]) {
-    let (batches, first_seed) = (
-        setting("BATCHES").unwrap_or(SHORT_SOAK),
-        setting("SEED").unwrap_or(0),
-    );
-    let _load = (batches > SHORT_SOAK).then(Load::start);
+    let batches = setting("BATCHES").unwrap_or(DEFAULT_BATCHES);
+    let first_seed = setting("SEED").unwrap_or(0);
+    let _load = (batches > DEFAULT_BATCHES).then(Load::start);
     let executor = &Executor::start(flags).await;
     let sessions = (0..SESSIONS).map(|session| async move {
         let mut terminal = executor.open().await;
         for seed in (first_seed + session..first_seed + batches).step_by(SESSIONS as usize) {
-            if let Err(account) = Batch::new(seed).play(&mut terminal).await {
-                panic!("the batch of seed {seed} went wrong: {account}");
-            }
+            let mut batch = Batch::new(seed);
+            let played = batch.play(&mut terminal).await;
+            assert!(
+                batch.is_matched_by(&played),
+                "the batch of seed {seed} went wrong: typed {:?}\n{:?}\n{}",
+                batch.lines,
+                played.last_sent,
+                played.shown
+            );
         }
     });
     futures::future::join_all(sessions).await;

@@ -15,7 +15,8 @@ fn awkward_text(bytes: usize) -> String {
         "\t", " ", "!!", "$x", "`", "\\", "'", "\"", ";", "#{pid}", "%", "~", "é", "語", "🦀",
         "word",
     ];
-    let (mut rng, mut text) = (fastrand::Rng::with_seed(7), String::new());
+    let mut rng = fastrand::Rng::with_seed(7);
+    let mut text = String::new();
     while text.len() + 500 < bytes {
         text.extend((0..rng.usize(..60)).map(|_| rng.choice(pieces).unwrap()));
         text.push('\n');
@@ -23,13 +24,11 @@ fn awkward_text(bytes: usize) -> String {
     text
 }
 
+/// Like `assert_eq!`, but shows only the first line that differs.
 #[track_caller]
 fn assert_same(found: &str, expected: &str) {
-    let differing = found
-        .lines()
-        .zip(expected.lines())
-        .enumerate()
-        .find(|(_, (a, b))| a != b);
+    let mut line_pairs = found.lines().zip(expected.lines()).enumerate();
+    let differing = line_pairs.find(|(_, (a, b))| a != b);
     assert!(
         found == expected,
         "{} bytes for {}; first: {differing:?}",
@@ -44,17 +43,10 @@ async fn tabs_and_exclamation_marks_are_text_in_every_shell() {
     let body = "build:\n\tcc\t-o x\n\t\t\n^a^b\n";
     for shell in [":", "bash", "sh"] {
         terminal.run(&format!("rm -f a b; {shell}\n")).await;
-        terminal
-            .run(&format!(
-                "{}echo \"hi!there !$ !-1\" > b\n",
-                heredoc("a", body)
-            ))
-            .await;
-        assert_eq!(
-            (&*terminal.file("a"), &*terminal.file("b")),
-            (body, "hi!there !$ !-1\n"),
-            "{shell}"
-        );
+        let keys = heredoc("a", body) + "echo \"hi!there !$ !-1\" > b\n";
+        terminal.run(&keys).await;
+        assert_eq!(terminal.file("a"), body, "{shell}");
+        assert_eq!(terminal.file("b"), "hi!there !$ !-1\n", "{shell}");
     }
 }
 
@@ -63,20 +55,17 @@ async fn tabs_are_text_in_a_bash_that_has_lost_the_environment() {
     let mut terminal = Terminal::start().await;
     let body = "build:\n\tcc\t-o x\n\t\t\n";
     terminal.run("env -i bash --norc\n").await;
-    terminal
-        .run(&format!("{}cat > b\n{body}\x04", heredoc("a", body)))
-        .await;
-    assert_eq!((&*terminal.file("a"), &*terminal.file("b")), (body, body));
+    let keys = format!("{}cat > b\n{body}\x04", heredoc("a", body));
+    terminal.run(&keys).await;
+    assert_eq!(terminal.file("a"), body);
+    assert_eq!(terminal.file("b"), body);
 }
 
 #[tokio::test]
 async fn text_is_text_whatever_the_start_up_files_and_the_locale_say() {
     let executor = Executor::start(&[]).await;
-    std::fs::write(
-        executor.path("home/.bashrc"),
-        "export INPUTRC=/dev/null; bind 'set bell-style none'",
-    )
-    .unwrap();
+    let bashrc = "export INPUTRC=/dev/null; bind 'set bell-style none'";
+    std::fs::write(executor.path("home/.bashrc"), bashrc).unwrap();
     let mut terminal = executor.open().await;
     let body = "語\té\n\t\tü\n";
     terminal.run("export LC_ALL=C\n").await;
@@ -106,13 +95,9 @@ async fn every_character_reaches_a_raw_reader() {
     let text: String = ('\0'..='\u{17f}')
         .chain(['\u{200b}', '\u{feff}', '\u{fffd}', '\u{10ffff}'])
         .collect();
-    terminal
-        .run(&format!(
-            "stty raw -echo; head -c {} > typed; stty sane\n",
-            text.len()
-        ))
-        .await
-        .waits_in("head");
+    let bytes = text.len();
+    let read_raw = format!("stty raw -echo; head -c {bytes} > typed; stty sane\n");
+    terminal.run(&read_raw).await.waits_in("head");
     terminal.run(&text).await.is_at_prompt(0);
     assert_eq!(terminal.file("typed"), text);
 }
@@ -170,31 +155,24 @@ async fn a_long_line_is_never_cut() {
     let mut terminal = Terminal::start().await;
     let count = format!("printf %s {} | wc -c\n", "é".repeat(4500));
     terminal.run(&count).await.shows(&["9000"]);
-    terminal
-        .run(&format!("sleep 0.3\n{count}"))
-        .await
-        .shows(&["9000"]);
+    let step = terminal.run(&format!("sleep 0.3\n{count}")).await;
+    step.shows(&["9000"]);
     terminal.begin("sleep 0.5\n", "sleep").await;
     terminal.run(&count).await.shows(&["9000"]);
     terminal.run("sh\n").await;
     terminal.run(&count).await.shows(&["9000"]);
-    terminal
-        .run(&format!("sleep 0.3\n{count}"))
-        .await
-        .mentions("9000\n");
+    let step = terminal.run(&format!("sleep 0.3\n{count}")).await;
+    step.mentions("9000\n");
     terminal.run("head -1 | wc -c\n").await;
-    terminal
-        .run(&format!("{}\n", "x".repeat(20_000)))
-        .await
-        .shows(&["20001"]);
+    let step = terminal.run(&format!("{}\n", "x".repeat(20_000))).await;
+    step.shows(&["20001"]);
 }
 
 #[tokio::test]
 async fn a_long_line_typed_in_parts_is_never_cut() {
     let mut terminal = Terminal::start().await;
-    terminal
-        .begin("sh -c 'until [ -e go ]; do sleep 0.05; done'\n", "sh")
-        .await;
+    let wait_for_go = "sh -c 'until [ -e go ]; do sleep 0.05; done'\n";
+    terminal.begin(wait_for_go, "sh").await;
     terminal.send("printf %s ", 0.0).await;
     for _ in 0..6 {
         terminal.send(&"x".repeat(1000), 0.0).await;
@@ -206,20 +184,13 @@ async fn a_long_line_typed_in_parts_is_never_cut() {
 #[tokio::test]
 async fn text_typed_ahead_reaches_the_program_that_starts() {
     let mut terminal = Terminal::start().await;
-    terminal
-        .run("python3 -q\nfor n in 8, 9:\n\tprint(n * n)\n\nexit(3)\n")
-        .await
-        .shows(&["64", "81"])
-        .is_at_prompt(3);
-    terminal
-        .run("sleep 0.2; read a; read b; echo $b$a\n1\n8\n")
-        .await
-        .shows(&["81"]);
-    terminal
-        .run("tr a-z A-Z\nloud\n\x04")
-        .await
-        .shows(&["LOUD"])
-        .is_at_prompt(0);
+    let keys = "python3 -q\nfor n in 8, 9:\n\tprint(n * n)\n\nexit(3)\n";
+    let step = terminal.run(keys).await;
+    step.shows(&["64", "81"]).is_at_prompt(3);
+    let keys = "sleep 0.2; read a; read b; echo $b$a\n1\n8\n";
+    terminal.run(keys).await.shows(&["81"]);
+    let step = terminal.run("tr a-z A-Z\nloud\n\x04").await;
+    step.shows(&["LOUD"]).is_at_prompt(0);
 }
 
 #[tokio::test]
@@ -263,15 +234,11 @@ async fn answers_to_terminal_queries_never_join_the_next_command() {
             "[c\\033[6n",
         ] {
             for rest in ["", "; sleep 0.05"] {
-                terminal
-                    .run(&format!("printf '\\033{query}'{rest}\n"))
-                    .await;
+                let ask = format!("printf '\\033{query}'{rest}\n");
+                terminal.run(&ask).await;
                 let step = terminal.run("echo $((9*9)) > clean\n").await;
-                assert_eq!(
-                    terminal.file("clean"),
-                    "81\n",
-                    "{shell}, {query}{rest}: {step:#?}"
-                );
+                let written = terminal.file("clean");
+                assert_eq!(written, "81\n", "{shell}, {query}{rest}: {step:#?}");
                 terminal.write("clean", "");
             }
         }
@@ -281,23 +248,19 @@ async fn answers_to_terminal_queries_never_join_the_next_command() {
 #[tokio::test]
 async fn answers_to_terminal_queries_never_join_a_command_typed_ahead() {
     let mut terminal = Terminal::start().await;
-    terminal
-        .begin("printf '\\033[c'; sleep 0.5\n", "sleep")
-        .await;
+    let ask_and_sleep = "printf '\\033[c'; sleep 0.5\n";
+    terminal.begin(ask_and_sleep, "sleep").await;
     terminal.run("echo $((9*9))\n").await.shows(&["81"]);
-    terminal
-        .run("printf '\\033[c'; sleep 0.1\necho $((8*8))\n")
-        .await
-        .shows(&["64"]);
+    let keys = "printf '\\033[c'; sleep 0.1\necho $((8*8))\n";
+    terminal.run(keys).await.shows(&["64"]);
     terminal.run("echo $((7*7))\n").await.shows(&["49"]);
 }
 
 #[tokio::test]
 async fn an_answer_is_no_command_in_vi_mode() {
     let mut terminal = Terminal::start().await;
-    terminal
-        .run("set -o vi; printf '\\033[c'; sleep 0.05\n")
-        .await;
+    let ask_in_vi_mode = "set -o vi; printf '\\033[c'; sleep 0.05\n";
+    terminal.run(ask_in_vi_mode).await;
     terminal.run("echo $((9*9))\n").await.shows(&["81"]);
 }
 
@@ -305,16 +268,11 @@ async fn an_answer_is_no_command_in_vi_mode() {
 async fn a_program_that_asks_the_terminal_gets_its_answer() {
     let mut terminal = Terminal::start().await;
     let ask = r#"stty -echo; printf '\033[6n'; read -d R at; stty echo; echo "column ${at#*;}""#;
-    terminal
-        .run(&format!("{ask}\n"))
-        .await
-        .shows(&["column 1"])
-        .is_at_prompt(0);
+    let step = terminal.run(&format!("{ask}\n")).await;
+    step.shows(&["column 1"]).is_at_prompt(0);
     terminal.run("echo $((9*9))\n").await.shows(&["81"]);
-    terminal
-        .run(&format!("{ask}; read -s -n 1 key; echo key $key\n"))
-        .await
-        .waits_in("bash");
+    let keys = format!("{ask}; read -s -n 1 key; echo key $key\n");
+    terminal.run(&keys).await.waits_in("bash");
     terminal.run("y").await.shows(&["key y"]);
 }
 

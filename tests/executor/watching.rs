@@ -16,13 +16,8 @@ async fn watch(terminal: &Terminal, offset: u64) -> Streaming<WatchOutputRespons
         secret: terminal.session.secret.clone(),
         offset,
     };
-    terminal
-        .executor
-        .connect()
-        .watch_output(request)
-        .await
-        .unwrap()
-        .into_inner()
+    let mut client = terminal.executor.connect();
+    client.watch_output(request).await.unwrap().into_inner()
 }
 
 async fn frames_to_the_end(mut stream: Streaming<WatchOutputResponse>) -> Vec<Frame> {
@@ -47,7 +42,8 @@ fn joined(frames: &[Frame], offset: u64) -> String {
 #[tokio::test]
 async fn a_watcher_gets_raw_bytes_as_they_come_until_the_session_closes() {
     let mut terminal = Terminal::start().await;
-    let (mut stream, mut frames) = (watch(&terminal, 0).await, Vec::new());
+    let mut stream = watch(&terminal, 0).await;
+    let mut frames = Vec::new();
     terminal.run("printf '\\033[31m%d\\033[m\\n' 81\n").await;
     while !joined(&frames, 0).contains("\x1b[31m81\x1b[m\r\n") {
         frames.extend(stream.message().await.unwrap().unwrap().frame);
@@ -62,12 +58,12 @@ async fn a_watcher_gets_raw_bytes_as_they_come_until_the_session_closes() {
 async fn a_watcher_resumes_from_any_offset() {
     let mut terminal = Terminal::start().await;
     terminal.run("seq 500\n").await;
-    let (whole, resumed) = (watch(&terminal, 0).await, watch(&terminal, 777).await);
+    let whole = watch(&terminal, 0).await;
+    let resumed = watch(&terminal, 777).await;
     terminal.close().await;
-    assert_eq!(
-        joined(&frames_to_the_end(whole).await, 0)[777..],
-        joined(&frames_to_the_end(resumed).await, 777)
-    );
+    let whole = joined(&frames_to_the_end(whole).await, 0);
+    let resumed = joined(&frames_to_the_end(resumed).await, 777);
+    assert_eq!(whole[777..], resumed);
 }
 
 #[tokio::test]
@@ -75,19 +71,14 @@ async fn a_watcher_that_reads_nothing_holds_nothing_up_and_sees_the_gap() {
     let mut terminal = Terminal::start().await;
     let stream = watch(&terminal, 0).await;
     terminal.run("seq 600000\n").await.shows(&["600000"]);
-    let (late, reading) = (
-        watch(&terminal, 0).await,
-        tokio::spawn(frames_to_the_end(stream)),
-    );
+    let late = watch(&terminal, 0).await;
+    let reading = tokio::spawn(frames_to_the_end(stream));
     terminal.close().await;
     let late = frames_to_the_end(late).await;
-    assert!(late[0].offset > 4_000_000 && joined(&late, late[0].offset).contains("\r\n600000\r\n"));
-    assert!(
-        reading
-            .await
-            .unwrap()
-            .is_sorted_by_key(|frame| frame.offset)
-    );
+    assert!(late[0].offset > 4_000_000);
+    assert!(joined(&late, late[0].offset).contains("\r\n600000\r\n"));
+    let early = reading.await.unwrap();
+    assert!(early.is_sorted_by_key(|frame| frame.offset));
 }
 
 #[tokio::test]
@@ -97,19 +88,15 @@ async fn watching_needs_the_secret() {
         session_id: terminal.id(),
         ..Default::default()
     };
-    assert_refused(
-        terminal.client.watch_output(request).await,
-        Reason::WRONG_SECRET,
-    );
+    let watched = terminal.client.watch_output(request).await;
+    assert_refused(watched, Reason::WRONG_SECRET);
 }
 
 #[tokio::test]
 async fn a_read_brings_the_recording_with_its_times_and_nothing_was_typed_for_it() {
     let mut terminal = Terminal::start().await;
-    terminal
-        .run("echo $((8*8)); sleep 0.5; history\n")
-        .await
-        .mentions("1  echo $((8*8))");
+    let step = terminal.run("echo $((8*8)); sleep 0.5; history\n").await;
+    step.mentions("1  echo $((8*8))");
     let request = ReadOutputRequest {
         recording_offset: Some(0),
         ..terminal.reading()

@@ -20,19 +20,15 @@ use tempfile::TempDir;
 
 use crate::{Terminal, process, until};
 
+/// `target/PROFILE`, found from the test's own program in `target/PROFILE/deps`.
+fn cargo_output_folder() -> PathBuf {
+    let test_program = env::current_exe().unwrap();
+    test_program.ancestors().nth(2).unwrap().to_owned()
+}
+
 pub fn executor_binary() -> PathBuf {
-    // A test runs from target/PROFILE/deps.
-    let built = || {
-        env::current_exe()
-            .unwrap()
-            .ancestors()
-            .nth(2)
-            .unwrap()
-            .to_owned()
-    };
-    let binary = env::var_os("DECKHAND_BIN")
-        .map_or_else(built, PathBuf::from)
-        .join("deckhand-executor");
+    let folder = env::var_os("DECKHAND_BIN").map_or_else(cargo_output_folder, PathBuf::from);
+    let binary = folder.join("deckhand-executor");
     assert!(
         binary.is_file(),
         "{} is missing; run `cargo build --workspace`",
@@ -46,18 +42,20 @@ pub fn connect(address: &Address) -> ExecutorClient {
     dial::executor_client(dial::dial(address, &Credentials::default()).unwrap())
 }
 
-/// Open to all, since some tests work as another user.
+/// Makes the scratch folder. It is open to all, since some tests work as another user.
 fn scratch() -> TempDir {
     let root = tempfile::Builder::new().prefix("dh").tempdir().unwrap();
     for name in ["", "home", "work", "tmp"] {
-        fs::create_dir_all(root.path().join(name)).unwrap();
-        fs::set_permissions(root.path().join(name), Permissions::from_mode(0o777)).unwrap();
+        let folder = root.path().join(name);
+        fs::create_dir_all(&folder).unwrap();
+        fs::set_permissions(&folder, Permissions::from_mode(0o777)).unwrap();
     }
     root
 }
 
 /// Dropping it ends the executor and all that runs below it.
 pub struct Executor {
+    /// The scratch folder.
     root: TempDir,
     child: Mutex<Child>,
     pub pid: i32,
@@ -65,46 +63,50 @@ pub struct Executor {
 
 impl Executor {
     pub async fn start(flags: &[&str]) -> Arc<Self> {
-        Self::start_with(|command| _ = command.args(flags)).await
+        Self::start_with(|command| {
+            command.args(flags);
+        })
+        .await
     }
 
+    /// Lets `adjust` change the command before it is started.
     pub async fn start_with(adjust: impl FnOnce(&mut Command)) -> Arc<Self> {
         Self::spawn(scratch(), &executor_binary(), adjust).await
     }
 
-    /// Starts a copy of the program, since the build may lie in a home that is closed to that user.
+    /// Starts it as the user and group `id`. It runs a copy of the program, since the build may lie in a home
+    /// that is closed to that user.
     pub async fn start_as(id: u32) -> Arc<Self> {
         let root = scratch();
         let copy = root.path().join("deckhand-executor");
-        // Were it written by this process, another test's child could inherit it open, and it would not start.
-        assert!(
-            Command::new("install")
-                .arg(executor_binary())
-                .arg(&copy)
-                .status()
-                .unwrap()
-                .success()
-        );
-        Self::spawn(root, &copy, |command| _ = command.uid(id).gid(id)).await
+        // Another process writes the copy. If this one did, another test's child could inherit the open file,
+        // and a program that is open for writing cannot be started.
+        let mut install = Command::new("install");
+        install.arg(executor_binary()).arg(&copy);
+        assert!(install.status().unwrap().success());
+        let as_user = |command: &mut Command| {
+            command.uid(id).gid(id);
+        };
+        Self::spawn(root, &copy, as_user).await
     }
 
     async fn spawn(root: TempDir, program: &Path, adjust: impl FnOnce(&mut Command)) -> Arc<Self> {
         let socket = root.path().join("socket");
+        let log = File::create(root.path().join("log")).unwrap();
         let mut command = Command::new(program);
         command
             .args(["serve", "--listen"])
-            .arg(Address::Unix(socket.clone()).to_string());
-        command
+            .arg(Address::Unix(socket.clone()).to_string())
             .env_clear()
-            .envs(env::var_os("DECKHAND_TMUX").map(|tmux| ("DECKHAND_TMUX", tmux)));
-        command.env("PATH", "/usr/local/bin:/usr/bin:/bin");
-        command
+            .env("PATH", "/usr/local/bin:/usr/bin:/bin")
             .env("HOME", root.path().join("home"))
-            .env("TMPDIR", root.path().join("tmp"));
-        command
+            .env("TMPDIR", root.path().join("tmp"))
             .current_dir(root.path().join("work"))
-            .stdin(Stdio::null());
-        command.stderr(File::create(root.path().join("log")).unwrap());
+            .stdin(Stdio::null())
+            .stderr(log);
+        if let Some(tmux) = env::var_os("DECKHAND_TMUX") {
+            command.env("DECKHAND_TMUX", tmux);
+        }
         adjust(&mut command);
         let child = command.spawn().unwrap();
         let executor = Self {
@@ -146,18 +148,13 @@ impl Executor {
     }
 
     pub async fn capacity(&self) -> GetCapacityResponse {
-        self.connect()
-            .get_capacity(GetCapacityRequest {})
-            .await
-            .unwrap()
-            .into_inner()
+        let response = self.connect().get_capacity(GetCapacityRequest {}).await;
+        response.unwrap().into_inner()
     }
 
     pub fn temporary_files(&self) -> Vec<PathBuf> {
-        fs::read_dir(self.path("tmp"))
-            .unwrap()
-            .map(|entry| entry.unwrap().path())
-            .collect()
+        let entries = fs::read_dir(self.path("tmp")).unwrap();
+        entries.map(|entry| entry.unwrap().path()).collect()
     }
 
     pub fn exit_status(&self) -> Option<ExitStatus> {
@@ -173,9 +170,10 @@ impl Executor {
 impl Drop for Executor {
     fn drop(&mut self) {
         if self.exit_status().is_none() {
-            for pid in process::descendants(self.pid).into_iter().chain([self.pid]) {
+            for pid in process::descendants(self.pid) {
                 process::signal(pid, Signal::KILL);
             }
+            process::signal(self.pid, Signal::KILL);
             self.child.get_mut().wait().unwrap();
         }
         if std::thread::panicking() {

@@ -1,4 +1,4 @@
-//! What the end-to-end tests stand on: a real executor in a scratch folder, and a terminal in it.
+//! Fixtures for the end-to-end tests: a real executor in a scratch folder, and a terminal in it.
 //!
 //! The binary is taken from the folder `DECKHAND_BIN`, or else from Cargo's target folder, so build the
 //! workspace first. `DECKHAND_TMUX` chooses the tmux.
@@ -19,13 +19,13 @@ pub use executor::{Executor, connect, executor_binary};
 pub use terminal::{LONG, Step, Terminal};
 
 /// Only a fault makes anything take this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Returns once `condition` holds, and fails if it never does.
 pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
     let began = Instant::now();
     while !condition().await {
-        assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(began.elapsed() < TIMEOUT, "gave up waiting until {what}");
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
 }

@@ -4,7 +4,8 @@ use std::fs;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-fn threads(pid: i32, file: &str) -> Vec<String> {
+/// The text of this file for each of its threads.
+fn read_per_thread(pid: i32, file: &str) -> Vec<String> {
     let tasks = fs::read_dir(format!("/proc/{pid}/task"))
         .into_iter()
         .flatten()
@@ -14,23 +15,22 @@ fn threads(pid: i32, file: &str) -> Vec<String> {
         .collect()
 }
 
-fn field(text: &str, name: &str) -> Option<u64> {
-    text.lines().find_map(|line| {
-        line.strip_prefix(name)?
-            .split_whitespace()
-            .next()?
-            .parse()
-            .ok()
-    })
+/// The number after `name` in a `status` file.
+fn field(status: &str, name: &str) -> Option<u64> {
+    let value = status.lines().find_map(|line| line.strip_prefix(name))?;
+    value.split_whitespace().next()?.parse().ok()
 }
 
 /// Zombies included, parents first.
 pub fn descendants(pid: i32) -> Vec<i32> {
-    let lists = threads(pid, "children").join(" ");
-    let children = lists.split_whitespace().map(|child| child.parse().unwrap());
-    children
-        .flat_map(|child| [vec![child], descendants(child)].concat())
-        .collect()
+    let lists = read_per_thread(pid, "children").join(" ");
+    let mut found = Vec::new();
+    for child in lists.split_whitespace() {
+        let child = child.parse().unwrap();
+        found.push(child);
+        found.extend(descendants(child));
+    }
+    found
 }
 
 pub fn is_alive(pid: i32) -> bool {
@@ -43,13 +43,14 @@ pub fn signal(pid: i32, signal: Signal) {
     let _ = kill_process(Pid::from_raw(pid).unwrap(), signal);
 }
 
+/// How many files it has open.
 pub fn descriptors(pid: i32) -> usize {
     fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()
 }
 
 /// How often it has gone to sleep, which it does once for each time that it wakes.
 pub fn wakeups(pid: i32) -> u64 {
-    threads(pid, "status")
+    read_per_thread(pid, "status")
         .iter()
         .filter_map(|status| field(status, "voluntary_ctxt_switches:"))
         .sum()
@@ -57,5 +58,5 @@ pub fn wakeups(pid: i32) -> u64 {
 
 /// The most memory that it has held.
 pub fn peak_kib(pid: i32) -> u64 {
-    field(&threads(pid, "status")[0], "VmHWM:").unwrap()
+    field(&read_per_thread(pid, "status")[0], "VmHWM:").unwrap()
 }

@@ -13,7 +13,9 @@ pub struct Terminal {
     pub executor: Arc<Executor>,
     pub client: ExecutorClient,
     pub session: OpenSessionResponse,
+    /// Where the next read starts.
     pub cursor: u64,
+    /// The last sequence number that was used.
     sequence: u64,
 }
 
@@ -91,20 +93,14 @@ impl Terminal {
     /// Types, waits for at most `duration`, and reads.
     pub async fn step(&mut self, keystrokes: &str, duration: f64) -> Step {
         let sent = self.send(keystrokes, duration).await;
-        let ReadOutputResponse {
-            text,
-            screen,
-            omitted_bytes,
-            ..
-        } = self.read().await;
-        let ended_early = sent.waited_seconds < duration;
+        let output = self.read().await;
         Step {
             state: sent.state.unwrap(),
             typed: sent.typed,
-            ended_early,
-            text,
-            screen,
-            omitted_bytes,
+            ended_early: sent.waited_seconds < duration,
+            text: output.text,
+            screen: output.screen,
+            omitted_bytes: output.omitted_bytes,
         }
     }
 
@@ -131,6 +127,7 @@ impl Terminal {
         .await;
     }
 
+    /// Binds the session to `client`, and returns its last sequence number.
     pub async fn reattach(&self, client: &mut ExecutorClient, epoch: u64) -> tonic::Result<u64> {
         let request = ReattachRequest {
             session_id: self.id(),
@@ -141,12 +138,10 @@ impl Terminal {
     }
 
     pub async fn close(&mut self) {
-        self.client
-            .close_session(CloseSessionRequest {
-                session_id: self.id(),
-            })
-            .await
-            .unwrap();
+        let request = CloseSessionRequest {
+            session_id: self.id(),
+        };
+        self.client.close_session(request).await.unwrap();
     }
 
     /// In the folder where the shell starts.
@@ -182,7 +177,7 @@ pub struct Step {
 }
 
 impl Step {
-    /// These are whole lines of the text, in this order.
+    /// Asserts that these are whole lines of the text, in this order.
     #[track_caller]
     pub fn shows(&self, lines: &[&str]) -> &Self {
         let mut rest = self.text.lines();
@@ -209,29 +204,31 @@ impl Step {
 
     #[track_caller]
     pub fn has_on_screen(&self, part: &str) -> &Self {
-        assert!(
-            self.screen
-                .as_ref()
-                .is_some_and(|screen| screen.contains(part)),
-            "no {part:?}: {self:#?}"
-        );
+        let screen = self.screen.as_ref();
+        let is_shown = screen.is_some_and(|screen| screen.contains(part));
+        assert!(is_shown, "no {part:?}: {self:#?}");
         self
     }
 
     #[track_caller]
     pub fn is_at_prompt(&self, exit_code: i32) -> &Self {
-        let found = (self.state.activity(), self.state.exit_code);
-        assert_eq!(found, (Activity::AtPrompt, Some(exit_code)), "{self:#?}");
+        assert_eq!(self.state.activity(), Activity::AtPrompt, "{self:#?}");
+        assert_eq!(self.state.exit_code, Some(exit_code), "{self:#?}");
         self
     }
 
     #[track_caller]
     pub fn waits_in(&self, program: &str) -> &Self {
-        let found = (self.state.activity(), &*self.state.program);
-        assert_eq!(found, (Activity::WaitingForInput, program), "{self:#?}");
+        assert_eq!(
+            self.state.activity(),
+            Activity::WaitingForInput,
+            "{self:#?}"
+        );
+        assert_eq!(self.state.program, program, "{self:#?}");
         self
     }
 
+    /// Asserts that the wait lasted its whole duration.
     #[track_caller]
     pub fn was_whole(&self) -> &Self {
         assert!(!self.ended_early, "the wait ended early: {self:#?}");
