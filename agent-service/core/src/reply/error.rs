@@ -2,7 +2,7 @@
 
 use deckhand_proto::MAX_KEYSTROKE_BYTES;
 
-use super::MAX_COMMANDS;
+use super::{MAX_BATCH_BYTES, MAX_COMMANDS};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ParseError {
@@ -34,4 +34,9 @@ pub enum ParseError {
     TooManyCommands { count: usize },
     #[error("Command {number} is over the limit of {MAX_KEYSTROKE_BYTES} bytes.")]
     CommandTooLarge { number: usize },
+    #[error(
+        "Its commands have {bytes} bytes of keystrokes in all, and the limit is {MAX_BATCH_BYTES} bytes. \
+         Spread them over several replies."
+    )]
+    BatchTooLarge { bytes: usize },
 }

@@ -26,6 +26,9 @@ use crate::{
 const DEFAULT_DURATION_SECONDS: f64 = 1.0;
 const MAX_COMMANDS: usize = 1000;
 
+/// The most keystrokes in one reply, so that a batch that awaits approval fits in a gRPC message.
+const MAX_BATCH_BYTES: usize = 2 << 20;
+
 /// Warnings past this many are dropped.
 const MAX_WARNINGS: usize = 10;
 
@@ -100,10 +103,15 @@ impl Parsed {
         if count > MAX_COMMANDS {
             return Err(ParseError::TooManyCommands { count });
         }
+        let mut bytes = 0;
         for (number, command) in (1..).zip(&self.commands) {
             if command.keystrokes.len() > MAX_KEYSTROKE_BYTES {
                 return Err(ParseError::CommandTooLarge { number });
             }
+            bytes += command.keystrokes.len();
+        }
+        if bytes > MAX_BATCH_BYTES {
+            return Err(ParseError::BatchTooLarge { bytes });
         }
         Ok(())
     }

@@ -158,6 +158,41 @@ fn tool_calls_are_commands_and_a_claim() {
     }
 }
 
+/// The same batch as each dialect reads it.
+fn read_in_every_dialect(batch: &[&str]) -> [Parsed; 3] {
+    let mut json = Vec::new();
+    let mut xml = String::new();
+    let mut calls = Vec::new();
+    for keystrokes in batch {
+        let command = json!({"keystrokes": keystrokes, "duration": 1});
+        json.push(command.to_string());
+        xml += &format!("<keystrokes duration='1'>{keystrokes}</keystrokes>");
+        calls.push(call(tools::COMMAND, command));
+    }
+    let xml = format!("<response><commands>{xml}</commands></response>");
+    [
+        read(Dialect::Json, &object(&json.join(","))),
+        read(Dialect::Xml, &xml),
+        read_calls(calls),
+    ]
+}
+
+#[test]
+fn a_batch_of_over_two_mebibytes_is_unusable() {
+    // Each character is two bytes, and it is bytes that count.
+    let mebibyte = "é".repeat(1 << 19);
+    for parsed in read_in_every_dialect(&[&mebibyte, &mebibyte]) {
+        assert_eq!(parsed.error, None);
+        assert_eq!(parsed.commands.len(), 2);
+    }
+    for parsed in read_in_every_dialect(&[&mebibyte, &mebibyte, "x"]) {
+        assert!(parsed.commands.is_empty());
+        let error = parsed.error.unwrap();
+        assert!(error.contains("have 2097153 bytes"), "{error}");
+        assert!(error.contains("the limit is 2097152 bytes"), "{error}");
+    }
+}
+
 #[test]
 fn no_text_makes_a_parser_panic() {
     let pieces = [
