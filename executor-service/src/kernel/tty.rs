@@ -57,7 +57,8 @@ impl Tty {
     /// How many bytes a program could read now. If that is unknown, as after a hang-up, it is 1, so that
     /// nothing is proved by it.
     pub fn unread_bytes(&self) -> u64 {
-        // The kernel hands input to the tty from a worker thread. `poll` waits for that, and FIONREAD does not.
+        // The kernel hands input to the tty from a worker thread. `poll` waits for that, and FIONREAD
+        // does not.
         let mut descriptors = [PollFd::new(&self.fd, PollFlags::IN)];
         let zero_timeout = Timespec::default();
         let _ = poll(&mut descriptors, Some(&zero_timeout));

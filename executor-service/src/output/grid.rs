@@ -19,7 +19,8 @@ pub struct Grid {
     width: usize,
     /// The cursor's row.
     pub row: usize,
-    /// The cursor's column. Once the last column is written it equals the width, and the next character wraps.
+    /// The cursor's column. Once the last column is written it equals the width, and the next
+    /// character wraps.
     pub column: usize,
     /// The first row that scrolls.
     scroll_top: usize,

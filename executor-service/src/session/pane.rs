@@ -120,7 +120,8 @@ pub struct Pane {
     server: Pid,
     columns: usize,
     rows: usize,
-    /// The pid of the pane's first process, `shell/keeper`. It leads the tty's session, and outlives the shell.
+    /// The pid of the pane's first process, `shell/keeper`. It leads the tty's session, and outlives
+    /// the shell.
     pub keeper: i32,
     pub tty: Tty,
 }

@@ -36,7 +36,8 @@ impl Server {
             .arg(socket)
             .arg("-f")
             .arg(configuration);
-        // If the executor dies, tmux gets SIGKILL. At SIGTERM it would wait for ever to deliver its last output.
+        // If the executor dies, tmux gets SIGKILL. At SIGTERM it would wait for ever to deliver its
+        // last output.
         host_commands(&mut tmux, Some(Signal::KILL));
         tmux.stdin(Stdio::null())
             .stdout(Stdio::null())
@@ -109,7 +110,8 @@ impl Client {
         self.stdin.write_all(lines.as_bytes()).await
     }
 
-    /// Waits for tmux to send something, and passes each whole message to `emit`. Cancelling this loses nothing.
+    /// Waits for tmux to send something, and passes each whole message to `emit`. Cancelling this
+    /// loses nothing.
     pub async fn receive(&mut self, emit: impl FnMut(ControlMessage)) -> io::Result<()> {
         // The buffer grows only for a session that prints enough to fill it.
         let was_filled = self.buffer.len() == self.buffer.capacity();
