@@ -24,7 +24,7 @@ Examples:
 )]
 pub enum Command {
     #[command(flatten)]
-    Call(Box<Call>),
+    Client(Box<ClientCommand>),
     /// Serve the agent service or an executor.
     #[command(subcommand)]
     Serve(Service),
@@ -42,7 +42,7 @@ pub enum Service {
 }
 
 #[derive(Subcommand)]
-pub enum Call {
+pub enum ClientCommand {
     /// Do a task.
     #[command(after_help = "\
 Examples:
@@ -60,12 +60,12 @@ Examples:
 Examples:
   deckhand resume RUN --max-steps 800
   deckhand resume RUN --message 'Now add a test.' --model openai/gpt-5")]
-    Resume(GoOnArgs),
+    Resume(ContinueArgs),
     /// Type the batch that a run awaits a word on, and go on.
-    Approve(GoOnArgs),
+    Approve(ContinueArgs),
     /// Type none of that batch, tell the model, and go on.
     #[command(after_help = "Example:\n  deckhand deny RUN --message 'Keep that folder.'")]
-    Deny(GoOnArgs),
+    Deny(ContinueArgs),
     /// Start a new run from a run's first steps, in a new terminal. Files are not rewound.
     #[command(
         after_help = "Example:\n  deckhand fork RUN --at-step 12 --message 'Try a virtual environment.'"
@@ -75,7 +75,7 @@ Examples:
         #[arg(long, env = "DECKHAND_AT_STEP", value_name = "N")]
         at_step: Option<u32>,
         #[command(flatten)]
-        go_on: GoOnArgs,
+        args: ContinueArgs,
     },
     /// Type a recorded run again, with no model and no key.
     #[command(
@@ -115,7 +115,7 @@ Example:
         client: ClientArgs,
     },
     /// Show a run as it stands.
-    Show(OneRun),
+    Show(RunArgs),
     /// Follow a run until it stops.
     Watch {
         /// Show its raw terminal, escape sequences and all.
@@ -125,10 +125,10 @@ Example:
         #[arg(long, env = "DECKHAND_CURSOR", value_name = "N", default_value_t = 0)]
         cursor: u64,
         #[command(flatten)]
-        one: OneRun,
+        target: RunArgs,
     },
     /// Stop a run, and interrupt its foreground command.
-    Cancel(OneRun),
+    Cancel(RunArgs),
     /// Write a run out as a trajectory, a recording or a page.
     #[command(after_help = "\
 Examples:
@@ -147,7 +147,7 @@ Examples:
         #[arg(default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
         raw_content: Option<bool>,
         #[command(flatten)]
-        one: OneRun,
+        target: RunArgs,
     },
     /// Remove stopped runs, and close their terminals.
     Delete {
@@ -164,7 +164,7 @@ Examples:
 
 #[derive(Args)]
 #[command(about = None, long_about = None)]
-pub struct OneRun {
+pub struct RunArgs {
     /// The run's id.
     pub run: String,
     #[command(flatten)]
@@ -181,25 +181,25 @@ pub struct StartArgs {
     #[arg(long, env = "DECKHAND_LABEL", value_name = "NAME=VALUE", value_parser = label)]
     pub label: Vec<(String, String)>,
     #[command(flatten)]
-    pub order: OrderArgs,
+    pub launch: LaunchArgs,
 }
 
 #[derive(Args)]
 #[command(about = None, long_about = None)]
-pub struct GoOnArgs {
+pub struct ContinueArgs {
     /// The run's id.
     pub run: String,
     /// Words for the model. A completed run needs them: they are its next instruction.
     #[arg(long, env = "DECKHAND_MESSAGE", value_name = "TEXT")]
     pub message: Option<String>,
     #[command(flatten)]
-    pub order: OrderArgs,
+    pub launch: LaunchArgs,
 }
 
 /// What every command that sets a run going takes.
 #[derive(Args)]
 #[command(about = None, long_about = None)]
-pub struct OrderArgs {
+pub struct LaunchArgs {
     /// Keep an ATIF trajectory in this file, at most a second behind.
     #[arg(long, env = "DECKHAND_TRAJECTORY", value_name = "FILE")]
     pub trajectory: Option<PathBuf>,
@@ -274,18 +274,18 @@ pub struct ClientArgs {
     pub executors: ExecutorAccess,
 }
 
-impl Call {
+impl ClientCommand {
     pub fn client(&self) -> &ClientArgs {
         match self {
-            Self::Run { start, .. } | Self::Replay { start, .. } => &start.order.client,
-            Self::Resume(go_on)
-            | Self::Approve(go_on)
-            | Self::Deny(go_on)
-            | Self::Fork { go_on, .. } => &go_on.order.client,
-            Self::Show(one)
-            | Self::Cancel(one)
-            | Self::Watch { one, .. }
-            | Self::Export { one, .. } => &one.client,
+            Self::Run { start, .. } | Self::Replay { start, .. } => &start.launch.client,
+            Self::Resume(args)
+            | Self::Approve(args)
+            | Self::Deny(args)
+            | Self::Fork { args, .. } => &args.launch.client,
+            Self::Show(target)
+            | Self::Cancel(target)
+            | Self::Watch { target, .. }
+            | Self::Export { target, .. } => &target.client,
             Self::List { client, .. }
             | Self::Delete { client, .. }
             | Self::Batch(BatchArgs { client, .. }) => client,
@@ -294,9 +294,8 @@ impl Call {
 }
 
 fn label(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=')
-        .map(|(name, value)| (name.to_owned(), value.to_owned()))
-        .ok_or("write it as NAME=VALUE")
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
 }
 
 pub fn command() -> clap::Command {
@@ -323,23 +322,20 @@ pub fn command() -> clap::Command {
     ["resume", "approve", "deny", "fork"]
         .iter()
         .fold(command, |command, name| {
-            command.mut_subcommand(name, |go_on| go_on.mut_args(keep_settings))
+            command.mut_subcommand(name, |args| args.mut_args(keep_settings))
         })
 }
 
-/// clap's error without its usage.
-pub fn in_one_line(error: &clap::Error) -> String {
+/// clap's error as one line, without the usage that follows it.
+pub fn error_message(error: &clap::Error) -> String {
     let text = error.render().to_string();
-    let lines = text
+    let lines: Vec<_> = text
         .lines()
         .map(str::trim)
-        .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
-    lines
+        .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"))
         .filter(|line| !line.is_empty())
-        .collect::<Vec<_>>()
-        .join(" ")
-        .trim_start_matches("error: ")
-        .to_owned()
+        .collect();
+    lines.join(" ").trim_start_matches("error: ").to_owned()
 }
 
 #[cfg(test)]

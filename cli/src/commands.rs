@@ -2,14 +2,14 @@
 
 use std::{io::IsTerminal, path::PathBuf};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use deckhand_proto::{
     flags, listen,
     v1::{self, Decision, delete_runs_request::Which},
 };
 
 use crate::{
-    args::{Call, GoOnArgs, OrderArgs, StartArgs},
+    args::{ClientCommand, ContinueArgs, LaunchArgs, StartArgs},
     batch,
     connection::{Connection, request_id},
     files::{self, Destinations},
@@ -19,27 +19,35 @@ use crate::{
 };
 
 /// Returns the exit code.
-pub async fn call(connection: &Connection, call: Call) -> anyhow::Result<i32> {
+pub async fn call(connection: &Connection, call: ClientCommand) -> anyhow::Result<i32> {
     let done = match call {
-        Call::Run { task, start: args } => return start(connection, args, task, Vec::new()).await,
-        Call::Replay {
+        ClientCommand::Run { task, start: args } => {
+            return start(connection, args, task, Vec::new()).await;
+        }
+        ClientCommand::Replay {
             recording,
             start: args,
         } => return replay(connection, &recording, args).await,
-        Call::Resume(args) => return resume(connection, args, Decision::Unspecified).await,
-        Call::Approve(args) => return resume(connection, args, Decision::Approve).await,
-        Call::Deny(args) => return resume(connection, args, Decision::Deny).await,
-        Call::Fork { at_step, go_on } => return fork(connection, go_on, at_step).await,
-        Call::Batch(args) => return batch::run(connection, args).await,
-        Call::Watch {
+        ClientCommand::Resume(args) => {
+            return resume(connection, args, Decision::Unspecified).await;
+        }
+        ClientCommand::Approve(args) => return resume(connection, args, Decision::Approve).await,
+        ClientCommand::Deny(args) => return resume(connection, args, Decision::Deny).await,
+        ClientCommand::Fork { at_step, args } => return fork(connection, args, at_step).await,
+        ClientCommand::Batch(args) => return batch::run(connection, args).await,
+        ClientCommand::Watch {
             terminal: false,
             cursor,
-            one,
-        } => return watch(connection, &one.run, cursor).await,
-        Call::Watch { one, .. } => watch_terminal(connection, one.run).await,
-        Call::Show(one) => result::print(connection, &connection.run(&one.run).await?),
-        Call::Cancel(one) => result::print(connection, &connection.cancel(&one.run).await?),
-        Call::List {
+            target,
+        } => return watch(connection, &target.run, cursor).await,
+        ClientCommand::Watch { target, .. } => watch_terminal(connection, target.run).await,
+        ClientCommand::Show(target) => {
+            result::print(connection, &connection.run(&target.run).await?)
+        }
+        ClientCommand::Cancel(target) => {
+            result::print(connection, &connection.cancel(&target.run).await?)
+        }
+        ClientCommand::List {
             outcome,
             page_size,
             page_token,
@@ -53,20 +61,22 @@ pub async fn call(connection: &Connection, call: Call) -> anyhow::Result<i32> {
             result::print_page(
                 connection,
                 &connection
-                    .call(request, async |mut to, request| to.list_runs(request).await)
+                    .call(request, async |mut client, request| {
+                        client.list_runs(request).await
+                    })
                     .await?,
             )
         }
-        Call::Export {
+        ClientCommand::Export {
             format,
             output,
             raw_content,
-            one,
+            target,
         } => {
             export(
                 connection,
                 v1::ExportRunRequest {
-                    run_id: one.run,
+                    run_id: target.run,
                     format,
                     raw_content,
                 },
@@ -74,7 +84,7 @@ pub async fn call(connection: &Connection, call: Call) -> anyhow::Result<i32> {
             )
             .await
         }
-        Call::Delete {
+        ClientCommand::Delete {
             run, older_than, ..
         } => {
             delete(
@@ -89,7 +99,7 @@ pub async fn call(connection: &Connection, call: Call) -> anyhow::Result<i32> {
 }
 
 /// From here on, Ctrl-C cancels the run instead of ending this process.
-fn follower<'a>(connection: &'a Connection, args: &OrderArgs) -> anyhow::Result<Follower<'a>> {
+fn follower<'a>(connection: &'a Connection, args: &LaunchArgs) -> anyhow::Result<Follower<'a>> {
     ensure!(
         !args.detach || !connection.is_local(),
         "--detach needs --server: a local run ends with this command"
@@ -112,11 +122,11 @@ async fn start(
     for input in &args.copy_in {
         inputs.push(files::copy_in(connection, input).await?);
     }
-    let follower = follower(connection, &args.order)?;
+    let follower = follower(connection, &args.launch)?;
     let request = v1::StartRunRequest {
-        request_id: args.order.request_id.unwrap_or_else(request_id),
+        request_id: args.launch.request_id.unwrap_or_else(request_id),
         task,
-        settings: Some(args.order.settings),
+        settings: Some(args.launch.settings),
         labels: args.label.into_iter().collect(),
         annotations: follower.destinations.annotations(),
         inputs,
@@ -127,11 +137,11 @@ async fn start(
 }
 
 async fn replay(connection: &Connection, path: &str, args: StartArgs) -> anyhow::Result<i32> {
-    let text = flags::text_file(path).map_err(|words| anyhow!(words))?;
+    let text = flags::text_file(path).map_err(anyhow::Error::msg)?;
     let recording = deckhand_agent::read_recording(&text)
         .with_context(|| format!("{path} is not an ATIF trajectory to replay"))?;
     if !connection.wants_json {
-        text::remark(&format!(
+        text::print_note(&format!(
             "This is a replay of {}: no model is asked.",
             text::counted(recording.steps.len() as u64, "recorded step")
         ));
@@ -141,11 +151,11 @@ async fn replay(connection: &Connection, path: &str, args: StartArgs) -> anyhow:
 
 async fn resume(
     connection: &Connection,
-    args: GoOnArgs,
+    args: ContinueArgs,
     decision: Decision,
 ) -> anyhow::Result<i32> {
     let (mut follower, before) = (
-        follower(connection, &args.order)?,
+        follower(connection, &args.launch)?,
         connection.run(&args.run).await?,
     );
     if connection.is_local() {
@@ -153,16 +163,16 @@ async fn resume(
     }
     let request = v1::ResumeRunRequest {
         run_id: args.run,
-        request_id: args.order.request_id.unwrap_or_else(request_id),
-        settings: Some(args.order.settings),
+        request_id: args.launch.request_id.unwrap_or_else(request_id),
+        settings: Some(args.launch.settings),
         message: args.message.unwrap_or_default(),
         decision: decision.into(),
         step: before.steps_used,
         outputs: follower.destinations.outputs.keys().cloned().collect(),
     };
     let resumed = connection
-        .call(request, async |mut to, request| {
-            to.resume_run(request).await
+        .call(request, async |mut client, request| {
+            client.resume_run(request).await
         })
         .await?;
     follower
@@ -172,23 +182,25 @@ async fn resume(
 
 async fn fork(
     connection: &Connection,
-    args: GoOnArgs,
+    args: ContinueArgs,
     at_step: Option<u32>,
 ) -> anyhow::Result<i32> {
-    let follower = follower(connection, &args.order)?;
+    let follower = follower(connection, &args.launch)?;
     let request = v1::ForkRunRequest {
         run_id: args.run,
-        request_id: args.order.request_id.unwrap_or_else(request_id),
+        request_id: args.launch.request_id.unwrap_or_else(request_id),
         at_step,
-        settings: Some(args.order.settings),
+        settings: Some(args.launch.settings),
         message: args.message.unwrap_or_default(),
         annotations: follower.destinations.annotations(),
         outputs: follower.destinations.outputs.keys().cloned().collect(),
     };
     let forked = connection
-        .call(request, async |mut to, request| to.fork_run(request).await)
+        .call(request, async |mut client, request| {
+            client.fork_run(request).await
+        })
         .await?;
-    text::remark("The fork goes on in a new terminal. Files are not rewound.");
+    text::print_note("The fork goes on in a new terminal. Files are not rewound.");
     follower
         .follow(forked.run.unwrap_or_default(), forked.cursor)
         .await
@@ -207,7 +219,7 @@ async fn watch_terminal(connection: &Connection, run_id: String) -> anyhow::Resu
     let mut frames = connection
         .call(
             v1::WatchTerminalRequest { run_id },
-            async |mut to, request| to.watch_terminal(request).await,
+            async |mut client, request| client.watch_terminal(request).await,
         )
         .await?;
     while let Some(message) = frames
@@ -215,7 +227,7 @@ async fn watch_terminal(connection: &Connection, run_id: String) -> anyhow::Resu
         .await
         .map_err(|status| connection.explain(&status))?
     {
-        text::emit(&message.frame.unwrap_or_default().data)?;
+        text::print(&message.frame.unwrap_or_default().data)?;
     }
     Ok(())
 }
@@ -236,21 +248,22 @@ async fn export(
         Some(folder) if is_folder => files::replace(&folder.join(name), data),
         Some(file) => files::replace(file, data),
         None if std::io::stdout().is_terminal() => {
-            text::emit(text::inert(&String::from_utf8_lossy(data)).as_bytes())
+            text::print(text::escape(&String::from_utf8_lossy(data)).as_bytes())
         }
-        None => text::emit(data),
+        None => text::print(data),
     })
 }
 
 async fn delete(connection: &Connection, which: Option<Which>) -> anyhow::Result<()> {
     let deleted = connection
-        .call(v1::DeleteRunsRequest { which }, async |mut to, request| {
-            to.delete_runs(request).await
-        })
+        .call(
+            v1::DeleteRunsRequest { which },
+            async |mut client, request| client.delete_runs(request).await,
+        )
         .await?
         .deleted;
     if connection.wants_json {
-        return text::emit_json(&serde_json::json!({ "deleted": deleted }));
+        return text::print_json(&serde_json::json!({ "deleted": deleted }));
     }
-    text::emit(format!("Deleted {}.\n", text::counted(deleted.into(), "run")).as_bytes())
+    text::print(format!("Deleted {}.\n", text::counted(deleted.into(), "run")).as_bytes())
 }

@@ -34,7 +34,7 @@ pub struct Connection {
     pub client: AgentClient,
     pub wants_json: bool,
     /// The flag that leads another command to the same runs.
-    pub flag: String,
+    pub service_flag: String,
     service: Service,
     has_answered: AtomicBool,
 }
@@ -54,7 +54,7 @@ pub struct ServerLost(Address, String);
 
 impl Connection {
     pub async fn open(args: ClientArgs, executor_command: Vec<OsString>) -> anyhow::Result<Self> {
-        let flag = match (&args.server, &args.state) {
+        let service_flag = match (&args.server, &args.state) {
             (Some(server), _) if std::env::var_os("DECKHAND_SERVER").is_none() => {
                 format!(" --server {server}")
             }
@@ -101,7 +101,7 @@ impl Connection {
         Ok(Self {
             client: dial::agent_client(channel),
             wants_json: args.json,
-            flag,
+            service_flag,
             service,
             has_answered: false.into(),
         })
@@ -178,7 +178,9 @@ impl Connection {
             run_id: run_id.to_owned(),
         };
         Ok(self
-            .call(request, async |mut to, request| to.get_run(request).await)
+            .call(request, async |mut client, request| {
+                client.get_run(request).await
+            })
             .await?
             .run
             .unwrap_or_default())
@@ -186,7 +188,9 @@ impl Connection {
 
     pub async fn start(&self, request: v1::StartRunRequest) -> anyhow::Result<v1::Run> {
         Ok(self
-            .call(request, async |mut to, request| to.start_run(request).await)
+            .call(request, async |mut client, request| {
+                client.start_run(request).await
+            })
             .await?
             .run
             .unwrap_or_default())
@@ -195,8 +199,8 @@ impl Connection {
     /// Returns the cursor from which the run's news follow.
     pub async fn resume(&self, request: v1::ResumeRunRequest) -> anyhow::Result<u64> {
         Ok(self
-            .call(request, async |mut to, request| {
-                to.resume_run(request).await
+            .call(request, async |mut client, request| {
+                client.resume_run(request).await
             })
             .await?
             .cursor)
@@ -207,8 +211,8 @@ impl Connection {
             run_id: run_id.to_owned(),
         };
         Ok(self
-            .call(request, async |mut to, request| {
-                to.cancel_run(request).await
+            .call(request, async |mut client, request| {
+                client.cancel_run(request).await
             })
             .await?
             .run
@@ -228,7 +232,9 @@ impl Connection {
                 cursor,
             };
             let mut events = self
-                .call(request, async |mut to, request| to.watch_run(request).await)
+                .call(request, async |mut client, request| {
+                    client.watch_run(request).await
+                })
                 .await?;
             let ended = loop {
                 match events

@@ -15,7 +15,7 @@ use tempfile::NamedTempFile;
 use tokio::{sync::mpsc, task::spawn_blocking};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use crate::{args::OrderArgs, connection::Connection};
+use crate::{args::LaunchArgs, connection::Connection};
 
 const TRAJECTORY_NOTE: &str = "trajectory";
 const COPY_OUT_NOTE: &str = "copy-out ";
@@ -29,7 +29,7 @@ pub struct Destinations {
 }
 
 impl Destinations {
-    pub fn of(args: &OrderArgs) -> anyhow::Result<Self> {
+    pub fn of(args: &LaunchArgs) -> anyhow::Result<Self> {
         let output = |text: &String| {
             let (path, folder) = text.split_once(':').unwrap_or((text, "."));
             Ok((
@@ -123,8 +123,8 @@ pub async fn copy_out(
         ..Default::default()
     };
     let pieces = connection
-        .call(request, async |mut to, request| {
-            to.download_output(request).await
+        .call(request, async |mut client, request| {
+            client.download_output(request).await
         })
         .await?;
     let tar = SyncIoBridge::new(StreamReader::new(
@@ -139,8 +139,8 @@ pub async fn export(
     request: v1::ExportRunRequest,
 ) -> anyhow::Result<Vec<(String, Vec<u8>)>> {
     let mut pieces = connection
-        .call(request, async |mut to, request| {
-            to.export_run(request).await
+        .call(request, async |mut client, request| {
+            client.export_run(request).await
         })
         .await?;
     let mut files: Vec<(String, Vec<u8>)> = Vec::new();
@@ -177,8 +177,8 @@ pub async fn follow_trajectory(
         ..Default::default()
     };
     let mut pieces = connection
-        .call(request, async |mut to, request| {
-            to.watch_trajectory(request).await
+        .call(request, async |mut client, request| {
+            client.watch_trajectory(request).await
         })
         .await?;
     let mut version = Vec::new();

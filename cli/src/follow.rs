@@ -43,7 +43,7 @@ impl Follower<'_> {
         let run = match stopped {
             Ok(run) => run,
             Err(error) => {
-                text::complain(&error.context(format!("lost track of run {run_id}")));
+                text::print_error(&error.context(format!("lost track of run {run_id}")));
                 return Ok(LOST_TRACK);
             }
         };
@@ -65,7 +65,7 @@ impl Follower<'_> {
                     .watch(&run.run_id, cursor, |event| progress.show(event))
                     .await;
                 drop(progress);
-                text::remark("");
+                text::print_note("");
                 stopped?
             } else {
                 self.connection.watch(&run.run_id, u64::MAX, drop).await?
@@ -164,7 +164,7 @@ impl Follower<'_> {
         saved
             .iter()
             .filter_map(|saved| saved.as_ref().err())
-            .for_each(text::complain);
+            .for_each(text::print_error);
         saved.iter().all(Result::is_ok)
     }
 }
@@ -173,12 +173,12 @@ impl Follower<'_> {
 async fn ask(run: &v1::Run) -> Option<(v1::Decision, String)> {
     let reason = console::style(format!(
         "Approval needed ({})",
-        text::line(&run.detail, 200)
+        text::one_line(&run.detail, 200)
     ))
     .for_stderr()
     .yellow()
     .bold();
-    let commands = result::commands(&run.pending_commands);
+    let commands = result::describe_commands(&run.pending_commands);
     let _ = write!(
         io::stderr(),
         "{reason}\n{commands}\nType this? [y/N, or say why not] "

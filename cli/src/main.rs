@@ -9,6 +9,7 @@ mod follow;
 mod progress;
 mod result;
 mod text;
+mod usage;
 
 use std::{env, ffi::OsString, process, thread};
 
@@ -34,7 +35,7 @@ fn main() {
         Ok(command) => runtime()
             .and_then(|runtime| runtime.block_on(run(command)))
             .unwrap_or_else(|error| {
-                text::complain(&error);
+                text::print_error(&error);
                 if error.is::<ServerLost>() {
                     LOST_TRACK
                 } else {
@@ -48,7 +49,7 @@ fn main() {
             help.exit()
         }
         Err(error) => {
-            text::complain(&anyhow::anyhow!(args::in_one_line(&error)));
+            text::print_error(&anyhow::anyhow!(args::error_message(&error)));
             USAGE_ERROR
         }
     };
@@ -83,9 +84,9 @@ async fn run(command: Command) -> anyhow::Result<i32> {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut args::command(), "deckhand", &mut script);
-            text::emit(&script).map(|()| 0)
+            text::print(&script).map(|()| 0)
         }
-        Command::Call(call) => {
+        Command::Client(call) => {
             let telemetry = telemetry::init("deckhand", Default::default(), "warn")?;
             listen::raise_descriptor_limit();
             let connection = Connection::open(call.client().clone(), executor_command()?).await?;

@@ -1,16 +1,16 @@
-//! A run's result: as JSON, in words, and as an exit code.
+//! A run's result and a list of runs: as JSON, as text, and as an exit code.
 
 use console::{StyledObject, style};
 use deckhand_proto::{
     flags::value_name,
-    v1::{self, IncompleteReason, RunOutcome},
+    v1::{self, FailureReason, IncompleteReason, RunOutcome, RunState},
 };
 use serde_json::{Value, json};
 
-use crate::{
-    connection::Connection,
-    text::{self, inert},
-};
+use crate::{connection::Connection, text, usage};
+
+const RESULT_TASK_COLUMNS: usize = 100;
+const LIST_TASK_COLUMNS: usize = 46;
 
 pub fn exit_code(run: &v1::Run) -> i32 {
     match run.run_outcome() {
@@ -26,26 +26,42 @@ pub fn outcome(run: &v1::Run) -> Option<String> {
     value_name(run.run_outcome, RunOutcome::as_str_name)
 }
 
+fn state(run: &v1::Run) -> Option<String> {
+    value_name(run.state, RunState::as_str_name)
+}
+
+fn incomplete_reason(run: &v1::Run) -> Option<String> {
+    value_name(run.incomplete_reason, IncompleteReason::as_str_name)
+}
+
+fn failure_reason(run: &v1::Run) -> Option<String> {
+    value_name(run.failure_reason, FailureReason::as_str_name)
+}
+
+fn non_empty(text: &str) -> Option<&str> {
+    (!text.is_empty()).then_some(text)
+}
+
 pub fn json(run: &v1::Run) -> Value {
-    let given = |text: &str| (!text.is_empty()).then(|| text.to_owned());
-    let pending = run
+    let pending: Vec<_> = run
         .pending_commands
         .iter()
-        .map(|command| json!({"keystrokes": command.keystrokes, "duration": command.duration}));
+        .map(|command| json!({"keystrokes": command.keystrokes, "duration": command.duration}))
+        .collect();
     let usage = run.usage.unwrap_or_default();
     json!({
         "run_id": run.run_id,
-        "session_id": given(&run.session_id),
-        "state": value_name(run.state, v1::RunState::as_str_name),
+        "session_id": non_empty(&run.session_id),
+        "state": state(run),
         "run_outcome": outcome(run),
-        "incomplete_reason": value_name(run.incomplete_reason, IncompleteReason::as_str_name),
-        "failure_reason": value_name(run.failure_reason, v1::FailureReason::as_str_name),
-        "detail": given(&run.detail),
+        "incomplete_reason": incomplete_reason(run),
+        "failure_reason": failure_reason(run),
+        "detail": non_empty(&run.detail),
         "resumable": run.resumable,
         "steps_used": run.steps_used,
         "steps_budget": run.steps_budget,
-        "partial_summary": given(&run.partial_summary),
-        "pending_commands": (pending.len() > 0).then(|| pending.collect::<Vec<_>>()),
+        "partial_summary": non_empty(&run.partial_summary),
+        "pending_commands": (!pending.is_empty()).then_some(pending),
         "prompt_tokens": usage.prompt_tokens,
         "completion_tokens": usage.completion_tokens,
         "cached_tokens": usage.cached_tokens,
@@ -58,42 +74,63 @@ pub fn json(run: &v1::Run) -> Value {
         "created_at": run.created_at,
         "started_by": run.started_by,
         "labels": run.labels,
-        "forked_from": given(&run.forked_from),
-        "tmux_socket": given(&run.tmux_socket),
+        "forked_from": non_empty(&run.forked_from),
+        "tmux_socket": non_empty(&run.tmux_socket),
     })
 }
 
 /// The outcome with its reason, or the state of a run that has none.
-fn standing(run: &v1::Run) -> StyledObject<String> {
-    let reason = value_name(run.incomplete_reason, IncompleteReason::as_str_name);
-    let reason = reason.or_else(|| value_name(run.failure_reason, v1::FailureReason::as_str_name));
-    let name = outcome(run)
-        .or_else(|| value_name(run.state, v1::RunState::as_str_name))
-        .unwrap_or_default();
-    let words = style(reason.map_or(name.clone(), |reason| format!("{name} ({reason})")));
+pub fn status(run: &v1::Run) -> String {
+    let name = outcome(run).or_else(|| state(run)).unwrap_or_default();
+    match incomplete_reason(run).or_else(|| failure_reason(run)) {
+        Some(reason) => format!("{name} ({reason})"),
+        None => name,
+    }
+}
+
+fn coloured_status(run: &v1::Run) -> StyledObject<String> {
+    let status = style(status(run));
     match run.run_outcome() {
-        RunOutcome::Completed => words.green(),
-        RunOutcome::Failed => words.red(),
-        RunOutcome::Unspecified => words.cyan(),
-        _ => words.yellow(),
+        RunOutcome::Completed => status.green(),
+        RunOutcome::Failed => status.red(),
+        RunOutcome::Unspecified => status.cyan(),
+        _ => status.yellow(),
     }
 }
 
 /// Every character of each command, since a person may be about to approve them.
-pub fn commands(commands: &[v1::Command]) -> String {
-    let lines = |command: &v1::Command| match command.keystrokes.as_str() {
-        "" => format!("  (wait up to {} s)", command.duration),
-        keys => format!(
-            "  $ {}",
-            inert(keys.strip_suffix('\n').unwrap_or(keys)).replace('\n', "\n    ")
-        ),
-    };
-    commands.iter().map(lines).collect::<Vec<_>>().join("\n")
+pub fn describe_commands(commands: &[v1::Command]) -> String {
+    let lines: Vec<_> = commands.iter().map(describe_command).collect();
+    lines.join("\n")
 }
 
-fn next_command(run: &v1::Run, flag: &str) -> String {
-    let id = format!("{}{flag}", run.run_id);
-    let more = match run.incomplete_reason() {
+fn describe_command(command: &v1::Command) -> String {
+    let keystrokes = command.keystrokes.as_str();
+    if keystrokes.is_empty() {
+        return format!("  (wait up to {} s)", command.duration);
+    }
+    let lines = text::escape(keystrokes.strip_suffix('\n').unwrap_or(keystrokes));
+    format!("  $ {}", lines.replace('\n', "\n    "))
+}
+
+/// The command that a user most likely wants next.
+fn next_command(run: &v1::Run, service_flag: &str) -> String {
+    let target = format!("{}{service_flag}", run.run_id);
+    match run.run_outcome() {
+        RunOutcome::Unspecified => format!("deckhand watch {target}"),
+        RunOutcome::Completed => {
+            format!("deckhand export {target} --format html --output report.html")
+        }
+        RunOutcome::AwaitingConfirm => {
+            format!("deckhand approve {target}, or deckhand deny {target} --message WHY")
+        }
+        _ => format!("deckhand resume {target}{}", budget_flag(run)),
+    }
+}
+
+/// The flag that raises the budget which the run has spent, if it has spent one.
+fn budget_flag(run: &v1::Run) -> String {
+    match run.incomplete_reason() {
         IncompleteReason::MaxSteps => format!(" --max-steps {}", run.steps_used.saturating_mul(2)),
         IncompleteReason::MaxCost => " --max-cost USD".to_owned(),
         IncompleteReason::MaxTotalTokens => " --max-total-tokens N".to_owned(),
@@ -102,103 +139,86 @@ fn next_command(run: &v1::Run, flag: &str) -> String {
             " --compaction on (or a model with a larger window)".to_owned()
         }
         _ => String::new(),
-    };
-    match run.run_outcome() {
-        RunOutcome::Unspecified => format!("deckhand watch {id}"),
-        RunOutcome::Completed => format!("deckhand export {id} --format html --output report.html"),
-        RunOutcome::AwaitingConfirm => {
-            format!("deckhand approve {id}, or deckhand deny {id} --message WHY")
-        }
-        _ => format!("deckhand resume {id}{more}"),
     }
 }
 
 pub fn print(connection: &Connection, run: &v1::Run) -> anyhow::Result<()> {
     if connection.wants_json {
-        return text::emit_json(&json(run));
+        return text::print_json(&json(run));
     }
+    let task = text::one_line(&run.task, RESULT_TASK_COLUMNS);
     let used = format!(
         "{} of {} steps, {}, {}",
         run.steps_used,
         run.steps_budget,
-        text::spent(&run.usage.unwrap_or_default()),
-        text::time(run.active_seconds)
+        usage::describe(&run.usage.unwrap_or_default()),
+        text::duration(run.active_seconds)
     );
-    let fields = [
-        ("why", run.detail.clone()),
-        ("run", run.run_id.clone()),
-        ("task", text::line(&run.task, 100)),
-        ("model", run.model.clone()),
-        ("used", used),
-        (
-            "check",
-            run.check_passed
-                .map_or("", |passed| if passed { "passed" } else { "failed" })
-                .to_owned(),
-        ),
-        ("so far", run.partial_summary.clone()),
-        (
-            "pending",
-            commands(&run.pending_commands).trim_start().to_owned(),
-        ),
-        (
-            "terminal",
-            if run.tmux_socket.is_empty() {
-                String::new()
-            } else {
-                format!("tmux -S {} attach", run.tmux_socket)
-            },
-        ),
-        ("next", next_command(run, &connection.flag)),
-    ];
-    let field = |(name, value): &(&str, String)| {
-        format!(
-            "  {:<9}{}\n",
-            style(name).dim(),
-            inert(value).replace('\n', "\n           ")
-        )
+    let check = match run.check_passed {
+        Some(true) => "passed",
+        Some(false) => "failed",
+        None => "",
     };
-    let fields: String = fields
-        .iter()
-        .filter(|(_, value)| !value.is_empty())
-        .map(field)
-        .collect();
-    text::emit(format!("{}\n{fields}", standing(run).bold()).as_bytes())
+    let pending = describe_commands(&run.pending_commands);
+    let attach = non_empty(&run.tmux_socket)
+        .map(|socket| format!("tmux -S {socket} attach"))
+        .unwrap_or_default();
+    let next = next_command(run, &connection.service_flag);
+    let fields: [(&str, &str); _] = [
+        ("why", &run.detail),
+        ("run", &run.run_id),
+        ("task", &task),
+        ("model", &run.model),
+        ("used", &used),
+        ("check", check),
+        ("so far", &run.partial_summary),
+        ("pending", pending.trim_start()),
+        ("terminal", &attach),
+        ("next", &next),
+    ];
+
+    let mut output = format!("{}\n", coloured_status(run).bold());
+    for (name, value) in fields {
+        if !value.is_empty() {
+            let value = text::escape(value).replace('\n', "\n           ");
+            output += &format!("  {:<9}{value}\n", style(name).dim());
+        }
+    }
+    text::print(output.as_bytes())
 }
 
 pub fn print_page(connection: &Connection, page: &v1::ListRunsResponse) -> anyhow::Result<()> {
-    let more = Some(&page.next_page_token).filter(|token| !token.is_empty());
+    let next_page_token = non_empty(&page.next_page_token);
     if connection.wants_json {
-        let mut object = json!({"runs": page.runs.iter().map(json).collect::<Vec<_>>()});
-        more.into_iter()
-            .for_each(|token| object["next_page_token"] = json!(token));
-        return text::emit_json(&object);
+        let runs: Vec<_> = page.runs.iter().map(json).collect();
+        let mut object = json!({ "runs": runs });
+        if let Some(token) = next_page_token {
+            object["next_page_token"] = json!(token);
+        }
+        return text::print_json(&object);
     }
-    let row = |run: &v1::Run| {
-        let started = run
-            .created_at
-            .get(..16)
-            .unwrap_or_default()
-            .replace('T', " ");
-        format!(
-            "{:<18}{started:<18}{:<31}{:>5}  {}\n",
-            run.run_id,
-            standing(run),
-            run.steps_used,
-            text::line(&run.task, 46)
-        )
-    };
-    let head = style(format!(
+
+    let heading = format!(
         "{:<18}{:<18}{:<31}STEPS  TASK",
         "RUN", "STARTED (UTC)", "OUTCOME"
-    ))
-    .dim();
-    text::emit(format!("{head}\n{}", page.runs.iter().map(row).collect::<String>()).as_bytes())?;
-    more.into_iter().for_each(|token| {
-        text::remark(&format!(
-            "There are more: add --page-token {}",
-            inert(token)
-        ))
-    });
+    );
+    let rows: String = page.runs.iter().map(list_row).collect();
+    text::print(format!("{}\n{rows}", style(heading).dim()).as_bytes())?;
+    if let Some(token) = next_page_token {
+        let token = text::escape(token);
+        text::print_note(&format!("There are more: add --page-token {token}"));
+    }
     Ok(())
+}
+
+fn list_row(run: &v1::Run) -> String {
+    let to_the_minute = run.created_at.get(.."YYYY-MM-DDTHH:MM".len());
+    let started = to_the_minute.unwrap_or_default().replace('T', " ");
+    format!(
+        "{:<18}{started:<18}{:<31}{:>5}  {}\n",
+        run.run_id,
+        coloured_status(run),
+        run.steps_used,
+        text::one_line(&run.task, LIST_TASK_COLUMNS)
+    )
 }

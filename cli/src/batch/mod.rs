@@ -1,10 +1,13 @@
-//! `deckhand batch`. It keeps no state: each attempt has a request id made from its task, so running the same
-//! batch again finds the runs that it started before.
+//! `deckhand batch`: runs every task of a file, several at once, and prints a summary.
+//!
+//! It keeps no state. Each attempt has a request id made from its task, so the same command finds the runs
+//! that it started before, and resumes those that an outage stopped.
 
 mod summary;
 mod tasks;
 
 use std::{
+    collections::BTreeMap,
     fs,
     time::{Duration, Instant},
 };
@@ -12,7 +15,7 @@ use std::{
 use anyhow::Context;
 use deckhand_proto::{
     listen,
-    v1::{self, FailureReason as Failure, IncompleteReason as Incomplete},
+    v1::{self, FailureReason, IncompleteReason},
 };
 use futures::{StreamExt, TryStreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -27,6 +30,7 @@ use crate::{
 };
 
 const INTERRUPTED: i32 = 130;
+const BAR_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
@@ -56,128 +60,138 @@ struct Attempt<'a> {
     number: u32,
 }
 
+struct Finished<'a> {
+    attempt: Attempt<'a>,
+    run: v1::Run,
+}
+
 pub async fn run(connection: &Connection, args: BatchArgs) -> anyhow::Result<i32> {
-    let is_here =
+    let workdirs_are_local =
         connection.is_local() && args.settings.executor.is_none() && args.settings.image.is_none();
-    let tasks = tasks::read(&args.tasks, is_here)?;
-    let name = args.name.clone().map_or_else(
-        || fs::canonicalize(&args.tasks).map(|path| path.display().to_string()),
-        Ok,
-    )?;
-    let (began, interrupt) = (Instant::now(), listen::shutdown_signal()?);
-    let style =
-        ProgressStyle::with_template("{spinner} {bar:30} {pos}/{len} runs, {elapsed} {msg}")?;
-    let bar = ProgressBar::new(tasks.len() as u64 * u64::from(args.attempts)).with_style(style);
-    bar.enable_steady_tick(Duration::from_millis(200));
+    let tasks = tasks::read(&args.tasks, workdirs_are_local)?;
+    let name = match &args.name {
+        Some(name) => name.clone(),
+        None => fs::canonicalize(&args.tasks)?.display().to_string(),
+    };
+    let started = Instant::now();
+    let interrupt = listen::shutdown_signal()?;
+    let bar = progress_bar(tasks.len() as u64 * u64::from(args.attempts))?;
 
     let attempts = (1..=args.attempts)
         .flat_map(|number| tasks.iter().map(move |task| Attempt { task, number }));
-    let runs = stream::iter(attempts).map(async |attempt| {
-        let run = finish(connection, request(&name, &args.settings, attempt)).await;
-        bar.inc(1);
-        run.map(|run| (attempt, run))
-            .with_context(|| format!("{}, line {}", args.tasks, attempt.task.line))
-    });
-    let runs = interrupt
-        .run_until_cancelled(
-            runs.buffer_unordered(args.concurrency as usize)
-                .try_collect::<Vec<_>>(),
-        )
-        .await;
+    let running = stream::iter(attempts)
+        .map(async |attempt| {
+            let request = start_request(&name, &args.settings, attempt);
+            let run = run_until_stopped(connection, request)
+                .await
+                .with_context(|| format!("{}, line {}", args.tasks, attempt.task.line))?;
+            bar.inc(1);
+            anyhow::Ok(Finished { attempt, run })
+        })
+        .buffer_unordered(args.concurrency as usize)
+        .try_collect::<Vec<_>>();
+    let finished = interrupt.run_until_cancelled(running).await;
     bar.finish_and_clear();
-    let Some(mut runs) = runs.transpose()? else {
-        text::remark("Interrupted. The same command goes on from here.");
+    let Some(mut runs) = finished.transpose()? else {
+        text::print_note("Interrupted. The same command goes on from here.");
         return Ok(INTERRUPTED);
     };
-    runs.sort_by_key(|(attempt, _)| (attempt.task.line, attempt.number));
-    summary::print(&runs, began.elapsed().as_secs_f64(), connection.wants_json).map(|()| 0)
+
+    runs.sort_by_key(|Finished { attempt, .. }| (attempt.task.line, attempt.number));
+    let seconds = started.elapsed().as_secs_f64();
+    if connection.wants_json {
+        summary::print_json(&runs, seconds)?;
+    } else {
+        summary::print_text(&runs, seconds)?;
+    }
+    Ok(0)
 }
 
-fn request(
-    name: &str,
-    settings: &v1::RunSettings,
-    Attempt { task, number }: Attempt,
-) -> v1::StartRunRequest {
-    // Settings that change what the model does make another batch; budgets and addresses do not.
-    let v1::RunSettings {
-        model,
-        dialect,
-        profile,
-        prompt_template,
-        temperature,
-        reasoning_effort,
-        extra_body,
-        ..
-    } = settings;
-    let identity = json!([
-        name,
-        task.fingerprint,
-        number,
-        model,
-        dialect,
-        profile,
-        prompt_template,
-        temperature,
-        reasoning_effort,
-        extra_body
+fn progress_bar(runs: u64) -> anyhow::Result<ProgressBar> {
+    let style =
+        ProgressStyle::with_template("{spinner} {bar:30} {pos}/{len} runs, {elapsed} {msg}")?;
+    let bar = ProgressBar::new(runs).with_style(style);
+    bar.enable_steady_tick(BAR_INTERVAL);
+    Ok(bar)
+}
+
+fn start_request(name: &str, shared: &v1::RunSettings, attempt: Attempt) -> v1::StartRunRequest {
+    let fields = &attempt.task.fields;
+    let mut settings = shared.clone();
+    settings.workdir = fields.workdir.clone().or(settings.workdir);
+    settings.image = fields.image.clone().or(settings.image);
+    settings.setup = fields.setup.clone().or(settings.setup);
+    settings.check = fields.check.clone().or(settings.check);
+    settings.release_terminal = settings.release_terminal.or(Some(true));
+
+    let mut labels = BTreeMap::from([
+        ("batch".to_owned(), name.to_owned()),
+        ("task_id".to_owned(), attempt.task.id.clone()),
+        ("attempt".to_owned(), attempt.number.to_string()),
     ]);
-    let (own, mut settings) = (&task.fields, settings.clone());
-    settings.workdir = own.workdir.clone().or(settings.workdir);
-    settings.image = own.image.clone().or(settings.image);
-    settings.setup = own.setup.clone().or(settings.setup);
-    settings.check = own.check.clone().or(settings.check);
-    settings.release_terminal.get_or_insert(true);
-    let marks = [
-        ("batch", name),
-        ("task_id", &task.id),
-        ("attempt", &number.to_string()),
-    ]
-    .map(|(name, value)| (name.to_owned(), value.to_owned()));
+    labels.extend(fields.labels.clone());
     v1::StartRunRequest {
-        request_id: format!("batch-{:x}", Sha256::digest(identity.to_string())),
-        task: own.task.clone(),
+        request_id: attempt_id(name, shared, attempt),
+        task: fields.task.clone(),
         settings: Some(settings),
-        labels: marks.into_iter().chain(own.labels.clone()).collect(),
+        labels,
         ..Default::default()
     }
 }
 
-/// Starts a run or finds it, resumes it if a fault that was not the model's own had stopped it, and waits for it to stop.
-async fn finish(connection: &Connection, request: v1::StartRunRequest) -> anyhow::Result<v1::Run> {
-    // The fault may have been in one of these, and put right since.
-    let v1::RunSettings {
-        base_url,
-        header,
-        executor,
-        ..
-    } = request.settings.clone().unwrap_or_default();
+/// Settings that change what the model does make another batch; budgets and addresses do not.
+fn attempt_id(name: &str, settings: &v1::RunSettings, attempt: Attempt) -> String {
+    let identity = json!([
+        name,
+        attempt.task.fingerprint,
+        attempt.number,
+        settings.model,
+        settings.dialect,
+        settings.profile,
+        settings.prompt_template,
+        settings.temperature,
+        settings.reasoning_effort,
+        settings.extra_body
+    ]);
+    format!("batch-{:x}", Sha256::digest(identity.to_string()))
+}
+
+/// Starts a run or finds it, resumes it if the infrastructure had stopped it, and waits for it to stop.
+async fn run_until_stopped(
+    connection: &Connection,
+    request: v1::StartRunRequest,
+) -> anyhow::Result<v1::Run> {
+    let settings = request.settings.clone().unwrap_or_default();
     let run = connection.start(request).await?;
-    let was_cut_off = matches!(
-        run.incomplete_reason(),
-        Incomplete::ConnectionLost | Incomplete::LlmUnavailable | Incomplete::LlmTimeout
-    );
-    let was_unable = matches!(
-        run.failure_reason(),
-        Failure::KeyRefused | Failure::NoTerminal
-    );
-    if run.resumable && (was_cut_off || was_unable) {
-        let (run_id, settings) = (
-            run.run_id.clone(),
-            Some(v1::RunSettings {
-                base_url,
-                header,
-                executor,
-                ..Default::default()
-            }),
-        );
-        connection
-            .resume(v1::ResumeRunRequest {
-                run_id,
-                request_id: request_id(),
-                settings,
-                ..Default::default()
-            })
-            .await?;
+    if run.resumable && was_stopped_by_infrastructure(&run) {
+        // The fault may have been in one of these, and put right since.
+        let addresses = v1::RunSettings {
+            base_url: settings.base_url,
+            header: settings.header,
+            executor: settings.executor,
+            ..Default::default()
+        };
+        let request = v1::ResumeRunRequest {
+            run_id: run.run_id.clone(),
+            request_id: request_id(),
+            settings: Some(addresses),
+            ..Default::default()
+        };
+        connection.resume(request).await?;
     }
     connection.watch(&run.run_id, u64::MAX, drop).await
+}
+
+fn was_stopped_by_infrastructure(run: &v1::Run) -> bool {
+    let was_cut_off = matches!(
+        run.incomplete_reason(),
+        IncompleteReason::ConnectionLost
+            | IncompleteReason::LlmUnavailable
+            | IncompleteReason::LlmTimeout
+    );
+    let could_not_start = matches!(
+        run.failure_reason(),
+        FailureReason::KeyRefused | FailureReason::NoTerminal
+    );
+    was_cut_off || could_not_start
 }

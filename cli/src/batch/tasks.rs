@@ -1,4 +1,4 @@
-//! A file of tasks, one JSON object a line.
+//! Reads and checks a batch's file of tasks, one JSON object a line.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -32,33 +32,37 @@ pub struct Task {
     pub fingerprint: String,
 }
 
-/// With `is_here`, working folders are on this machine.
-pub fn read(path: &str, is_here: bool) -> anyhow::Result<Vec<Task>> {
-    let text = flags::text_file(path).map_err(|words| anyhow!(words))?;
-    let (mut tasks, mut ids, mut repeats) =
-        (Vec::new(), HashMap::new(), HashMap::<String, u32>::new());
-    for (line, text) in (1..)
-        .zip(text.lines())
-        .filter(|(_, text)| !text.trim().is_empty())
-    {
-        let (fields, id) = parse(text, is_here).with_context(|| format!("{path}, line {line}"))?;
-        if let Some((id, first)) = id
-            .as_ref()
-            .and_then(|id| Some((id, ids.insert(id.clone(), line)?)))
-        {
-            bail!("{path}, line {line}: the id {id:?} is taken by line {first}");
+/// With `workdirs_are_local`, a working folder that is missing from this machine is refused.
+pub fn read(path: &str, workdirs_are_local: bool) -> anyhow::Result<Vec<Task>> {
+    let text = flags::text_file(path).map_err(anyhow::Error::msg)?;
+    let mut tasks = Vec::new();
+    let mut line_of_id = HashMap::new();
+    let mut repeats_of_content = HashMap::<String, u32>::new();
+    for (line, json) in (1..).zip(text.lines()) {
+        if json.trim().is_empty() {
+            continue;
         }
+        let place = || format!("{path}, line {line}");
+        let fields = parse(json, workdirs_are_local).with_context(place)?;
+        let id = match given_id(&fields).with_context(place)? {
+            Some(id) => {
+                if let Some(first) = line_of_id.get(&id) {
+                    bail!("{}: the id {id:?} is taken by line {first}", place());
+                }
+                line_of_id.insert(id.clone(), line);
+                id
+            }
+            None => (tasks.len() + 1).to_string(),
+        };
         let content = serde_json::to_string(&fields)?;
-        let repeat = repeats
-            .entry(content.clone())
-            .and_modify(|count| *count += 1)
-            .or_default();
-        let id = id.unwrap_or_else(|| (tasks.len() + 1).to_string());
+        let repeats = repeats_of_content.entry(content.clone()).or_default();
+        let fingerprint = format!("{content}{repeats}");
+        *repeats += 1;
         tasks.push(Task {
             fields,
             line,
             id,
-            fingerprint: format!("{content}{repeat}"),
+            fingerprint,
         });
     }
     ensure!(
@@ -68,26 +72,28 @@ pub fn read(path: &str, is_here: bool) -> anyhow::Result<Vec<Task>> {
     Ok(tasks)
 }
 
-fn parse(line: &str, is_here: bool) -> anyhow::Result<(Fields, Option<String>)> {
+fn parse(line: &str, workdirs_are_local: bool) -> anyhow::Result<Fields> {
     let object: Map<String, Value> = serde_json::from_str(line)
         .map_err(|error| anyhow!("it is not a JSON object (column {})", error.column()))?;
     let fields: Fields = serde_json::from_value(object.into())?;
     ensure!(!fields.task.trim().is_empty(), "the task is empty");
-    if let Some(folder) = fields
-        .workdir
-        .as_ref()
-        .filter(|_| is_here && fields.image.is_none())
+    if let Some(folder) = &fields.workdir
+        && workdirs_are_local
+        && fields.image.is_none()
     {
         ensure!(
             Path::new(folder).is_dir(),
             "the working folder {folder:?} is missing"
         );
     }
-    let id = match &fields.id {
-        None => None,
-        Some(Value::String(id)) => Some(id.clone()),
-        Some(Value::Number(id)) => Some(id.to_string()),
+    Ok(fields)
+}
+
+fn given_id(fields: &Fields) -> anyhow::Result<Option<String>> {
+    match &fields.id {
+        None => Ok(None),
+        Some(Value::String(id)) => Ok(Some(id.clone())),
+        Some(Value::Number(id)) => Ok(Some(id.to_string())),
         Some(_) => bail!("the id must be a string or a number"),
-    };
-    Ok((fields, id))
+    }
 }
