@@ -8,6 +8,16 @@ use deckhand_proto::{address::Address, flags, v1};
 
 use crate::batch::BatchArgs;
 
+/// The fields of `RunSettings` whose variables apply to a stored run too.
+const CHANGEABLE_BY_VARIABLE: [&str; 6] = [
+    "max_steps",
+    "max_total_tokens",
+    "max_cost",
+    "max_time_seconds",
+    "max_command_time_seconds",
+    "raw_content",
+];
+
 /// A model, a task and a real tmux terminal.
 #[derive(Parser)]
 #[command(
@@ -298,32 +308,35 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
     Ok((name.to_owned(), value.to_owned()))
 }
 
+/// The parser, in which each command reads only the variables that apply to it.
 pub fn command() -> clap::Command {
-    let under = |arg: &clap::Arg, headings: &[&str]| {
-        arg.get_help_heading()
-            .is_some_and(|heading| headings.contains(&heading))
-    };
-    // A variable is a default for new runs. It must not quietly change the model or the policy of an old one.
-    let keep_settings = |arg: clap::Arg| {
-        if under(&arg, &["Model", "Safety", "Terminal"]) {
-            arg.env(None)
-        } else {
-            arg
+    let mut command =
+        Command::command().mut_subcommand("replay", |replay| replay.mut_args(hide_model_flag));
+    for name in ["resume", "approve", "deny", "fork"] {
+        command = command.mut_subcommand(name, ignore_defaults_for_new_runs);
+    }
+    command
+}
+
+/// A replay asks no model, so its help leaves out that section, and the section's variables are not read.
+fn hide_model_flag(flag: clap::Arg) -> clap::Arg {
+    if flag.get_help_heading() == Some("Model") && flag.get_id() != "profile" {
+        return flag.env(None).hide(true);
+    }
+    flag
+}
+
+/// A variable is a default for new runs. It must not quietly change the model or the policy of a stored one.
+fn ignore_defaults_for_new_runs(command: clap::Command) -> clap::Command {
+    let settings = v1::RunSettings::augment_args(clap::Command::new("settings"));
+    command.mut_args(|flag| {
+        let id = flag.get_id();
+        let is_setting = settings.get_arguments().any(|known| known.get_id() == id);
+        if is_setting && !CHANGEABLE_BY_VARIABLE.contains(&id.as_str()) {
+            return flag.env(None);
         }
-    };
-    let no_model = |arg: clap::Arg| {
-        if under(&arg, &["Model"]) && arg.get_id() != "profile" {
-            arg.env(None).hide(true)
-        } else {
-            arg
-        }
-    };
-    let command = Command::command().mut_subcommand("replay", |replay| replay.mut_args(no_model));
-    ["resume", "approve", "deny", "fork"]
-        .iter()
-        .fold(command, |command, name| {
-            command.mut_subcommand(name, |args| args.mut_args(keep_settings))
-        })
+        flag
+    })
 }
 
 /// clap's error as one line, without the usage that follows it.
@@ -340,8 +353,36 @@ pub fn error_message(error: &clap::Error) -> String {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    fn reads_variable(subcommand: &str, flag: &str) -> bool {
+        let command = command();
+        let mut flags = command.find_subcommand(subcommand).unwrap().get_arguments();
+        let flag = flags.find(|known| known.get_id() == flag).unwrap();
+        flag.get_env().is_some()
+    }
+
     #[test]
     fn the_flags_are_consistent() {
-        super::command().debug_assert();
+        command().debug_assert();
+    }
+
+    #[test]
+    fn variables_change_the_budgets_of_a_stored_run_but_not_its_model_policy_or_terminal() {
+        for subcommand in ["resume", "approve", "deny", "fork"] {
+            for flag in CHANGEABLE_BY_VARIABLE {
+                assert!(reads_variable(subcommand, flag), "{subcommand} {flag}");
+            }
+            for flag in ["model", "confirm", "policy", "executor"] {
+                assert!(!reads_variable(subcommand, flag), "{subcommand} {flag}");
+            }
+            assert!(reads_variable(subcommand, "server"));
+        }
+    }
+
+    #[test]
+    fn a_replay_reads_no_model_from_the_environment() {
+        assert!(reads_variable("run", "model"));
+        assert!(!reads_variable("replay", "model"));
     }
 }
