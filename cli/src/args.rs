@@ -71,11 +71,12 @@ Examples:
   deckhand resume RUN --max-steps 800
   deckhand resume RUN --message 'Now add a test.' --model openai/gpt-5")]
     Resume(ContinueArgs),
-    /// Type the batch that a run awaits a word on, and go on.
-    Approve(ContinueArgs),
+    /// Type the batch that awaits approval, and go on.
+    #[command(after_help = "Example:\n  deckhand approve RUN --step 3")]
+    Approve(DecideArgs),
     /// Type none of that batch, tell the model, and go on.
-    #[command(after_help = "Example:\n  deckhand deny RUN --message 'Keep that folder.'")]
-    Deny(ContinueArgs),
+    #[command(after_help = "Example:\n  deckhand deny RUN --step 3 --message 'Keep that folder.'")]
+    Deny(DecideArgs),
     /// Start a new run from a run's first steps, in a new terminal. Files are not rewound.
     #[command(
         after_help = "Example:\n  deckhand fork RUN --at-step 12 --message 'Try a virtual environment.'"
@@ -137,7 +138,7 @@ Example:
         #[command(flatten)]
         target: RunArgs,
     },
-    /// Stop a run, and interrupt its foreground command.
+    /// Stop a run, interrupt its foreground command, and wait until it has stopped.
     Cancel(RunArgs),
     /// Write a run out as a trajectory, a recording or a page.
     #[command(after_help = "\
@@ -199,14 +200,24 @@ pub struct StartArgs {
 pub struct ContinueArgs {
     /// The run's id.
     pub run: String,
-    /// Words for the model. A completed run needs them: they are its next instruction.
+    /// A message for the model. A completed run needs one: it is its next instruction.
     #[arg(long, env = "DECKHAND_MESSAGE", value_name = "TEXT")]
     pub message: Option<String>,
     #[command(flatten)]
     pub launch: LaunchArgs,
 }
 
-/// What every command that sets a run going takes.
+#[derive(Args)]
+#[command(about = None, long_about = None)]
+pub struct DecideArgs {
+    /// The step whose batch you read. Any other is refused. Default: whichever is pending now.
+    #[arg(long, env = "DECKHAND_STEP", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub step: Option<u32>,
+    #[command(flatten)]
+    pub args: ContinueArgs,
+}
+
+/// What every command that starts, resumes or forks a run takes.
 #[derive(Args)]
 #[command(about = None, long_about = None)]
 pub struct LaunchArgs {
@@ -289,8 +300,8 @@ impl ClientCommand {
         match self {
             Self::Run { start, .. } | Self::Replay { start, .. } => &start.launch.client,
             Self::Resume(args)
-            | Self::Approve(args)
-            | Self::Deny(args)
+            | Self::Approve(DecideArgs { args, .. })
+            | Self::Deny(DecideArgs { args, .. })
             | Self::Fork { args, .. } => &args.launch.client,
             Self::Show(target)
             | Self::Cancel(target)

@@ -1,52 +1,58 @@
-//! Each command, as calls to the agent service.
+//! Turns each command into calls to the agent service, and returns its exit code.
 
-use std::{io::IsTerminal, path::PathBuf};
+use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow};
 use deckhand_proto::{
-    flags, listen,
-    v1::{self, Decision, delete_runs_request::Which},
+    flags,
+    v1::{self, Decision, RunOutcome, RunState, delete_runs_request::Which},
 };
+use prost::Message;
 
 use crate::{
-    args::{ClientCommand, ContinueArgs, LaunchArgs, StartArgs},
+    RUNTIME_ERROR,
+    args::{ClientCommand, ContinueArgs, DecideArgs, StartArgs},
     batch,
-    connection::{Connection, request_id},
-    files::{self, Destinations},
-    follow::Follower,
+    connection::{CallError, Connection, NO_EVENTS, request_id},
+    export,
+    follow::{Follower, Launched},
     progress::Progress,
-    result, text,
+    result, text, transfer,
 };
 
-/// Returns the exit code.
-pub async fn call(connection: &Connection, call: ClientCommand) -> anyhow::Result<i32> {
-    let done = match call {
-        ClientCommand::Run { task, start: args } => {
-            return start(connection, args, task, Vec::new()).await;
+/// `list --json` stops fetching the batches that a page left out once it holds this much of them.
+const MAX_FETCHED_BYTES: usize = 32 << 20;
+
+pub async fn run(connection: &Connection, command: ClientCommand) -> anyhow::Result<i32> {
+    match command {
+        ClientCommand::Run { task, start: args } => start(connection, args, task, Vec::new()).await,
+        ClientCommand::Replay { recording, start } => replay(connection, &recording, start).await,
+        ClientCommand::Resume(args) => resume(connection, args, Decision::Unspecified, None).await,
+        ClientCommand::Approve(DecideArgs { step, args }) => {
+            resume(connection, args, Decision::Approve, step).await
         }
-        ClientCommand::Replay {
-            recording,
-            start: args,
-        } => return replay(connection, &recording, args).await,
-        ClientCommand::Resume(args) => {
-            return resume(connection, args, Decision::Unspecified).await;
+        ClientCommand::Deny(DecideArgs { step, args }) => {
+            resume(connection, args, Decision::Deny, step).await
         }
-        ClientCommand::Approve(args) => return resume(connection, args, Decision::Approve).await,
-        ClientCommand::Deny(args) => return resume(connection, args, Decision::Deny).await,
-        ClientCommand::Fork { at_step, args } => return fork(connection, args, at_step).await,
-        ClientCommand::Batch(args) => return batch::run(connection, args).await,
+        ClientCommand::Fork { at_step, args } => fork(connection, args, at_step).await,
+        ClientCommand::Batch(args) => batch::run(connection, args).await,
         ClientCommand::Watch {
-            terminal: false,
+            terminal,
             cursor,
             target,
-        } => return watch(connection, &target.run, cursor).await,
-        ClientCommand::Watch { target, .. } => watch_terminal(connection, target.run).await,
+        } => {
+            if terminal {
+                watch_terminal(connection, target.run).await
+            } else {
+                watch(connection, &target.run, cursor).await
+            }
+        }
         ClientCommand::Show(target) => {
-            result::print(connection, &connection.run(&target.run).await?)
+            let run = connection.run(&target.run).await?;
+            result::print(connection, &run)?;
+            Ok(0)
         }
-        ClientCommand::Cancel(target) => {
-            result::print(connection, &connection.cancel(&target.run).await?)
-        }
+        ClientCommand::Cancel(target) => cancel(connection, &target.run).await,
         ClientCommand::List {
             outcome,
             page_size,
@@ -54,18 +60,11 @@ pub async fn call(connection: &Connection, call: ClientCommand) -> anyhow::Resul
             ..
         } => {
             let request = v1::ListRunsRequest {
-                run_outcome: outcome.unwrap_or(0),
+                run_outcome: outcome.unwrap_or_default(),
                 page_size,
                 page_token: page_token.unwrap_or_default(),
             };
-            result::print_page(
-                connection,
-                &connection
-                    .call(request, async |mut client, request| {
-                        client.list_runs(request).await
-                    })
-                    .await?,
-            )
+            list(connection, request).await
         }
         ClientCommand::Export {
             format,
@@ -73,43 +72,18 @@ pub async fn call(connection: &Connection, call: ClientCommand) -> anyhow::Resul
             raw_content,
             target,
         } => {
-            export(
-                connection,
-                v1::ExportRunRequest {
-                    run_id: target.run,
-                    format,
-                    raw_content,
-                },
-                output,
-            )
-            .await
+            let request = v1::ExportRunRequest {
+                run_id: target.run,
+                format,
+                raw_content,
+            };
+            export::run(connection, request, output).await?;
+            Ok(0)
         }
         ClientCommand::Delete {
             run, older_than, ..
-        } => {
-            delete(
-                connection,
-                run.map(Which::RunId)
-                    .or(older_than.map(|age| Which::OlderThanSeconds(age.as_secs_f64()))),
-            )
-            .await
-        }
-    };
-    done.map(|()| 0)
-}
-
-/// From here on, Ctrl-C cancels the run instead of ending this process.
-fn follower<'a>(connection: &'a Connection, args: &LaunchArgs) -> anyhow::Result<Follower<'a>> {
-    ensure!(
-        !args.detach || !connection.is_local(),
-        "--detach needs --server: a local run ends with this command"
-    );
-    Ok(Follower {
-        connection,
-        destinations: Destinations::of(args)?,
-        interrupt: listen::shutdown_signal()?,
-        detaches: args.detach,
-    })
+        } => delete(connection, run, older_than).await,
+    }
 }
 
 async fn start(
@@ -119,10 +93,10 @@ async fn start(
     replay: Vec<v1::RecordedStep>,
 ) -> anyhow::Result<i32> {
     let mut inputs = Vec::new();
-    for input in &args.copy_in {
-        inputs.push(files::copy_in(connection, input).await?);
+    for flag in &args.copy_in {
+        inputs.push(transfer::copy_in(connection, flag).await?);
     }
-    let follower = follower(connection, &args.launch)?;
+    let follower = Follower::new(connection, &args.launch)?;
     let request = v1::StartRunRequest {
         request_id: args.launch.request_id.unwrap_or_else(request_id),
         task,
@@ -130,10 +104,14 @@ async fn start(
         labels: args.label.into_iter().collect(),
         annotations: follower.destinations.annotations(),
         inputs,
-        outputs: follower.destinations.outputs.keys().cloned().collect(),
+        outputs: follower.destinations.output_paths(),
         replay,
     };
-    follower.follow(connection.start(request).await?, 0).await
+    let launch = async {
+        let run = connection.start(request).await?;
+        Ok(Launched { run, cursor: 0 })
+    };
+    follower.follow(launch).await
 }
 
 async fn replay(connection: &Connection, path: &str, args: StartArgs) -> anyhow::Result<i32> {
@@ -141,43 +119,58 @@ async fn replay(connection: &Connection, path: &str, args: StartArgs) -> anyhow:
     let recording = deckhand_agent::read_recording(&text)
         .with_context(|| format!("{path} is not an ATIF trajectory to replay"))?;
     if !connection.wants_json {
-        text::print_note(&format!(
-            "This is a replay of {}: no model is asked.",
-            text::counted(recording.steps.len() as u64, "recorded step")
-        ));
+        let steps = text::counted(recording.steps.len() as u64, "recorded step");
+        text::print_note(&format!("This is a replay of {steps}: no model is asked."));
     }
     start(connection, args, recording.task, recording.steps).await
 }
 
+/// `step` is the step that the user saw. Without it, a decision is about the one that is pending now.
 async fn resume(
     connection: &Connection,
     args: ContinueArgs,
     decision: Decision,
+    step: Option<u32>,
 ) -> anyhow::Result<i32> {
-    let (mut follower, before) = (
-        follower(connection, &args.launch)?,
-        connection.run(&args.run).await?,
-    );
+    let before = connection.run(&args.run).await?;
+    let mut follower = Follower::new(connection, &args.launch)?;
     if connection.is_local() {
-        follower.destinations.recall(&before);
+        follower.destinations.add_from_annotations(&before);
     }
     let request = v1::ResumeRunRequest {
-        run_id: args.run,
+        run_id: args.run.clone(),
         request_id: args.launch.request_id.unwrap_or_else(request_id),
         settings: Some(args.launch.settings),
         message: args.message.unwrap_or_default(),
         decision: decision.into(),
-        step: before.steps_used,
-        outputs: follower.destinations.outputs.keys().cloned().collect(),
+        step: step.unwrap_or(before.steps_used),
+        outputs: follower.destinations.output_paths(),
     };
-    let resumed = connection
-        .call(request, async |mut client, request| {
-            client.resume_run(request).await
-        })
-        .await?;
-    follower
-        .follow(resumed.run.unwrap_or_default(), resumed.cursor)
-        .await
+    // The service compares the steps, since only it can do so atomically and knows a repeated request id.
+    let launch = async {
+        match (connection.resume(request).await, step) {
+            (Ok(resumed), _) => Ok(Launched {
+                run: resumed.run.unwrap_or_default(),
+                cursor: resumed.cursor,
+            }),
+            (Err(error), Some(step)) if error.is_stale_decision() => {
+                let run = connection.run(&args.run).await?;
+                Err(wrong_step(&run, step, &connection.service_flag))
+            }
+            (Err(error), _) => Err(error.into()),
+        }
+    };
+    follower.follow(launch).await
+}
+
+fn wrong_step(run: &v1::Run, step: u32, service_flag: &str) -> anyhow::Error {
+    let run_id = &run.run_id;
+    let refusal = format!("step {step} of run {run_id} awaits no decision");
+    if run.run_outcome() != RunOutcome::AwaitingConfirm {
+        return anyhow!("{refusal}: the run is {}", result::status(run));
+    }
+    let pending = run.steps_used;
+    anyhow!("{refusal}: step {pending} does; read it with `deckhand show {run_id}{service_flag}`")
 }
 
 async fn fork(
@@ -185,7 +178,7 @@ async fn fork(
     args: ContinueArgs,
     at_step: Option<u32>,
 ) -> anyhow::Result<i32> {
-    let follower = follower(connection, &args.launch)?;
+    let follower = Follower::new(connection, &args.launch)?;
     let request = v1::ForkRunRequest {
         run_id: args.run,
         request_id: args.launch.request_id.unwrap_or_else(request_id),
@@ -193,77 +186,129 @@ async fn fork(
         settings: Some(args.launch.settings),
         message: args.message.unwrap_or_default(),
         annotations: follower.destinations.annotations(),
-        outputs: follower.destinations.outputs.keys().cloned().collect(),
+        outputs: follower.destinations.output_paths(),
     };
-    let forked = connection
-        .call(request, async |mut client, request| {
-            client.fork_run(request).await
+    let launch = async {
+        let forked = connection
+            .call(request, async |mut client, request| {
+                client.fork_run(request).await
+            })
+            .await?;
+        text::print_note("The fork goes on in a new terminal. Files are not rewound.");
+        Ok(Launched {
+            run: forked.run.unwrap_or_default(),
+            cursor: forked.cursor,
         })
-        .await?;
-    text::print_note("The fork goes on in a new terminal. Files are not rewound.");
-    follower
-        .follow(forked.run.unwrap_or_default(), forked.cursor)
-        .await
+    };
+    follower.follow(launch).await
 }
 
 async fn watch(connection: &Connection, run_id: &str, cursor: u64) -> anyhow::Result<i32> {
-    let mut progress = Progress::new(connection.run(run_id).await?.steps_budget, None);
+    let before = connection.run(run_id).await?;
+    result::print_warnings(&before);
+    let mut progress = Progress::new(before.steps_budget, None);
     let run = connection
         .watch(run_id, cursor, |event| progress.show(event))
         .await?;
     drop(progress);
-    result::print(connection, &run).map(|()| result::exit_code(&run))
+    result::print(connection, &run)?;
+    Ok(result::exit_code(&run))
 }
 
-async fn watch_terminal(connection: &Connection, run_id: String) -> anyhow::Result<()> {
+async fn watch_terminal(connection: &Connection, run_id: String) -> anyhow::Result<i32> {
+    let request = v1::WatchTerminalRequest { run_id };
     let mut frames = connection
-        .call(
-            v1::WatchTerminalRequest { run_id },
-            async |mut client, request| client.watch_terminal(request).await,
-        )
+        .call(request, async |mut client, request| {
+            client.watch_terminal(request).await
+        })
         .await?;
-    while let Some(message) = frames
-        .message()
-        .await
-        .map_err(|status| connection.explain(&status))?
-    {
+    while let Some(message) = connection.next_message(&mut frames).await? {
         text::print(&message.frame.unwrap_or_default().data)?;
+    }
+    Ok(0)
+}
+
+async fn cancel(connection: &Connection, run_id: &str) -> anyhow::Result<i32> {
+    let mut run = connection.cancel(run_id).await?;
+    let had_ended = matches!(
+        run.run_outcome(),
+        RunOutcome::Completed | RunOutcome::Failed
+    );
+    if run.state() != RunState::Stopped {
+        result::print_warnings(&run);
+        text::print_note("The cancel is recorded. Waiting for the run to stop.");
+        run = connection.watch(run_id, NO_EVENTS, drop).await?;
+    }
+    result::print(connection, &run)?;
+
+    if run.run_outcome() == RunOutcome::Cancelled {
+        return Ok(0);
+    }
+    let status = result::status(&run);
+    if had_ended {
+        text::warn_once(&format!(
+            "nothing was cancelled: run {run_id} had already ended as {status}"
+        ));
+        return Ok(0);
+    }
+    text::print_error(&anyhow!(
+        "run {run_id} is {status}, not cancelled; someone may have resumed it"
+    ));
+    Ok(RUNTIME_ERROR)
+}
+
+async fn list(connection: &Connection, request: v1::ListRunsRequest) -> anyhow::Result<i32> {
+    let mut page = connection.list(request).await?;
+    // Only JSON shows the pending commands.
+    if connection.wants_json {
+        fetch_omitted_commands(connection, &mut page.runs).await?;
+    }
+    result::print_page(connection, &page)?;
+    Ok(0)
+}
+
+/// A run that has moved on or cannot be fetched stays as it was listed, and says that its batch is omitted.
+async fn fetch_omitted_commands(
+    connection: &Connection,
+    runs: &mut [v1::Run],
+) -> Result<(), CallError> {
+    let mut fetched_bytes = 0;
+    for listed in runs {
+        if !listed.pending_commands_omitted || fetched_bytes >= MAX_FETCHED_BYTES {
+            continue;
+        }
+        match connection.run(&listed.run_id).await {
+            Ok(whole) if whole.cursor == listed.cursor => {
+                fetched_bytes += whole.encoded_len();
+                *listed = whole;
+            }
+            Ok(_) | Err(CallError::Refused(_)) => {}
+            Err(error) => return Err(error),
+        }
     }
     Ok(())
 }
 
-async fn export(
+async fn delete(
     connection: &Connection,
-    request: v1::ExportRunRequest,
-    output: Option<PathBuf>,
-) -> anyhow::Result<()> {
-    let is_folder = request.format() == v1::ExportFormat::Linear;
-    let files = files::export(connection, request).await?;
-    ensure!(
-        files.len() == 1 || output.is_some(),
-        "this export has {} files; pass --output FOLDER",
-        files.len()
-    );
-    files.iter().try_for_each(|(name, data)| match &output {
-        Some(folder) if is_folder => files::replace(&folder.join(name), data),
-        Some(file) => files::replace(file, data),
-        None if std::io::stdout().is_terminal() => {
-            text::print(text::escape(&String::from_utf8_lossy(data)).as_bytes())
-        }
-        None => text::print(data),
-    })
-}
-
-async fn delete(connection: &Connection, which: Option<Which>) -> anyhow::Result<()> {
-    let deleted = connection
-        .call(
-            v1::DeleteRunsRequest { which },
-            async |mut client, request| client.delete_runs(request).await,
-        )
-        .await?
-        .deleted;
+    run_id: Option<String>,
+    older_than: Option<Duration>,
+) -> anyhow::Result<i32> {
+    let which = match run_id {
+        Some(run_id) => Some(Which::RunId(run_id)),
+        None => older_than.map(|age| Which::OlderThanSeconds(age.as_secs_f64())),
+    };
+    let request = v1::DeleteRunsRequest { which };
+    let response = connection
+        .call(request, async |mut client, request| {
+            client.delete_runs(request).await
+        })
+        .await?;
     if connection.wants_json {
-        return text::print_json(&serde_json::json!({ "deleted": deleted }));
+        text::print_json(&serde_json::json!({ "deleted": response.deleted }))?;
+    } else {
+        let runs = text::counted(response.deleted.into(), "run");
+        text::print(format!("Deleted {runs}.\n").as_bytes())?;
     }
-    text::print(format!("Deleted {}.\n", text::counted(deleted.into(), "run")).as_bytes())
+    Ok(0)
 }

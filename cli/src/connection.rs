@@ -1,16 +1,20 @@
-//! The agent service: a server, or one hosted in this process and reached by the same gRPC.
+//! Calls to the agent service: a server, or one hosted in this process and reached by the same gRPC.
+//!
+//! Every call here is safe to repeat, and is repeated while a server is away or over its rate limit. None has
+//! a deadline: a dead connection is found by HTTP/2's pings.
 
 use std::{
+    env,
     ffi::OsString,
     sync::atomic::{AtomicBool, Ordering},
     time::Duration,
 };
 
-use anyhow::{anyhow, ensure};
+use anyhow::ensure;
 use deckhand_agent::Agent;
 use deckhand_proto::{
     address::Address,
-    dial::{self, AgentClient, Credentials},
+    dial::{self, AgentClient, Channel, Credentials},
     listen::Listener,
     reason::Reason,
     v1,
@@ -20,22 +24,29 @@ use tokio::{
     time::{Instant, sleep},
 };
 use tokio_util::sync::CancellationToken;
-use tonic::{Code, Response, Status};
+use tonic::{Code, Response, Status, Streaming};
 
-use crate::args::ClientArgs;
+use crate::{args::ClientArgs, text};
+
+/// The cursor that asks for no events, only for the end of the stream when the run stops.
+pub const NO_EVENTS: u64 = u64::MAX;
 
 const PIPE_BYTES: usize = 64 << 10;
 
 /// How long a server that has answered before may be away, as when its replica is replaced.
-const LONGEST_OUTAGE: Duration = Duration::from_secs(60);
+const MAX_OUTAGE: Duration = Duration::from_secs(60);
 const RETRY_PAUSE: Duration = Duration::from_millis(300);
+
+/// A stream that lasted this long was served, though it may have had nothing to send.
+const HEALTHY_STREAM: Duration = Duration::from_secs(10);
 
 pub struct Connection {
     pub client: AgentClient,
     pub wants_json: bool,
-    /// The flag that leads another command to the same runs.
+    /// The flag that leads another command to the same runs, with a space before it. It may be empty.
     pub service_flag: String,
     service: Service,
+    /// A server that has never answered is more likely a wrong address than a restart.
     has_answered: AtomicBool,
 }
 
@@ -47,63 +58,47 @@ enum Service {
     Server(Address),
 }
 
-/// A server that had answered does so no more.
 #[derive(Debug, thiserror::Error)]
-#[error("lost the server at {0}: {1}")]
-pub struct ServerLost(Address, String);
+pub enum CallError {
+    #[error("cannot reach the server at {address}: {cause}; check --server and its TLS flags")]
+    Unreachable { address: Address, cause: String },
+    /// A server that had answered does so no more.
+    #[error("lost the server at {address}: {cause}")]
+    ServerLost { address: Address, cause: String },
+    #[error("{}", dial::explain(.0))]
+    Refused(Status),
+}
+
+impl CallError {
+    /// Whether a decision was refused because the run does not await one on that step.
+    pub fn is_stale_decision(&self) -> bool {
+        let Self::Refused(status) = self else {
+            return false;
+        };
+        Reason::NOT_AWAITING_CONFIRM.is(status) || Reason::RUN_IS_ACTIVE.is(status)
+    }
+}
+
+/// The failures in a row of one call.
+#[derive(Default)]
+pub struct Outage {
+    first_failure: Option<Instant>,
+}
 
 impl Connection {
     pub async fn open(args: ClientArgs, executor_command: Vec<OsString>) -> anyhow::Result<Self> {
-        let service_flag = match (&args.server, &args.state) {
-            (Some(server), _) if std::env::var_os("DECKHAND_SERVER").is_none() => {
-                format!(" --server {server}")
-            }
-            (None, Some(state)) if std::env::var_os("DECKHAND_STATE").is_none() => {
-                format!(" --state {state:?}")
-            }
-            _ => String::new(),
-        };
-        let (channel, service) = match args.server {
-            Some(address) => {
-                ensure!(
-                    !matches!(address, Address::Exec(_)),
-                    "--server is unix:PATH or HOST:PORT; exec: is for an executor"
-                );
-                let (tls, identity) = (
-                    args.tls || args.tls_name.is_some(),
-                    args.tls_cert.zip(args.tls_key),
-                );
-                let credentials = Credentials {
-                    token: args.token,
-                    tls,
-                    ca: args.tls_ca,
-                    identity,
-                    server_name: args.tls_name,
-                };
-                (
-                    dial::dial(&address, &credentials)?,
-                    Service::Server(address),
-                )
-            }
-            None => {
-                let state = args.state.map_or_else(deckhand_agent::default_state, Ok)?;
-                let agent = Agent::local(state, args.executors.into(), executor_command).await?;
-                let ((ours, theirs), shutdown) =
-                    (tokio::io::duplex(PIPE_BYTES), CancellationToken::new());
-                let serving =
-                    tokio::spawn(agent.serve(Listener::in_memory(theirs), shutdown.clone()));
-                (
-                    dial::in_memory(ours)?,
-                    Service::Hosted { shutdown, serving },
-                )
-            }
+        let wants_json = args.json;
+        let service_flag = service_flag(&args);
+        let (channel, service) = match args.server.clone() {
+            Some(address) => (dial_server(&address, args)?, Service::Server(address)),
+            None => host_service(args, executor_command).await?,
         };
         Ok(Self {
             client: dial::agent_client(channel),
-            wants_json: args.json,
+            wants_json,
             service_flag,
             service,
-            has_answered: false.into(),
+            has_answered: AtomicBool::new(false),
         })
     }
 
@@ -123,146 +118,227 @@ impl Connection {
     /// Makes a call that is safe to repeat.
     pub async fn call<M: Clone, T, F>(
         &self,
-        message: M,
+        request: M,
         rpc: impl Fn(AgentClient, M) -> F,
-    ) -> anyhow::Result<T>
+    ) -> Result<T, CallError>
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
-        let began = Instant::now();
+        let mut outage = Outage::default();
         loop {
-            match rpc(self.client.clone(), message.clone()).await {
+            match rpc(self.client.clone(), request.clone()).await {
                 Ok(response) => {
                     self.has_answered.store(true, Ordering::Relaxed);
                     return Ok(response.into_inner());
                 }
-                Err(status) => self.ride_out(status, began).await?,
+                Err(status) => self.pause_or_fail(status, &mut outage).await?,
             }
         }
     }
 
-    /// Pauses if a fault that `began` then may pass, and otherwise puts it into words.
-    pub async fn ride_out(&self, status: Status, began: Instant) -> anyhow::Result<()> {
-        let is_rate =
-            Reason::LIMIT_EXCEEDED.is(&status) && status.message().contains("calls a second");
-        if (is_rate || is_away(&status))
-            && !self.is_local()
-            && self.has_answered.load(Ordering::Relaxed)
-            && began.elapsed() < LONGEST_OUTAGE
-        {
-            sleep(RETRY_PAUSE).await;
-            return Ok(());
-        }
-        Err(self.explain(&status))
+    /// The next message of a stream that cannot be taken up again after a break.
+    pub async fn next_message<T>(&self, stream: &mut Streaming<T>) -> Result<Option<T>, CallError> {
+        stream.message().await.map_err(|status| self.error(status))
     }
 
-    pub fn explain(&self, status: &Status) -> anyhow::Error {
-        match &self.service {
-            Service::Server(address)
-                if is_away(status) && self.has_answered.load(Ordering::Relaxed) =>
-            {
-                ServerLost(address.clone(), dial::explain(status)).into()
-            }
-            Service::Server(address) if dial::is_transport_error(status) => {
-                anyhow!(
-                    "cannot reach the server at {address}: {}; check --server and its TLS flags",
-                    dial::explain(status)
-                )
-            }
-            _ => anyhow!(dial::explain(status)),
+    /// Pauses if another try may help, and otherwise returns the error.
+    pub async fn pause_or_fail(
+        &self,
+        status: Status,
+        outage: &mut Outage,
+    ) -> Result<(), CallError> {
+        let first_failure = *outage.first_failure.get_or_insert_with(Instant::now);
+        let is_transient = Reason::RATE_LIMITED.is(&status) || self.is_server_away(&status);
+        if !is_transient || first_failure.elapsed() >= MAX_OUTAGE {
+            return Err(self.error(status));
+        }
+        // A database that restarts comes back by itself, but a full disk needs a person.
+        if Reason::JOURNAL_UNAVAILABLE.is(&status) {
+            let seconds = MAX_OUTAGE.as_secs();
+            let cause = status.message();
+            text::warn_once(&format!("{cause}; trying again for up to {seconds} s"));
+        }
+        sleep(RETRY_PAUSE).await;
+        Ok(())
+    }
+
+    /// Whether a server that has answered before cannot do so now.
+    fn is_server_away(&self, status: &Status) -> bool {
+        let is_unavailable = dial::is_transport_error(status)
+            || matches!(status.code(), Code::Unavailable | Code::Cancelled);
+        is_unavailable && !self.is_local() && self.has_answered.load(Ordering::Relaxed)
+    }
+
+    fn error(&self, status: Status) -> CallError {
+        let Service::Server(address) = &self.service else {
+            return CallError::Refused(status);
+        };
+        let address = address.clone();
+        let cause = dial::explain(&status);
+        if self.is_server_away(&status) {
+            CallError::ServerLost { address, cause }
+        } else if dial::is_transport_error(&status) {
+            CallError::Unreachable { address, cause }
+        } else {
+            CallError::Refused(status)
         }
     }
 
-    pub async fn run(&self, run_id: &str) -> anyhow::Result<v1::Run> {
+    /// Makes sure that a server answers, so that a transfer which then breaks is not taken for a wrong address.
+    pub async fn check_reachable(&self) -> Result<(), CallError> {
+        if !self.is_local() && !self.has_answered.load(Ordering::Relaxed) {
+            let request = v1::ListRunsRequest {
+                page_size: 1,
+                ..Default::default()
+            };
+            self.list(request).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn list(
+        &self,
+        request: v1::ListRunsRequest,
+    ) -> Result<v1::ListRunsResponse, CallError> {
+        self.call(request, async |mut client, request| {
+            client.list_runs(request).await
+        })
+        .await
+    }
+
+    pub async fn run(&self, run_id: &str) -> Result<v1::Run, CallError> {
         let request = v1::GetRunRequest {
             run_id: run_id.to_owned(),
         };
-        Ok(self
+        let response = self
             .call(request, async |mut client, request| {
                 client.get_run(request).await
             })
-            .await?
-            .run
-            .unwrap_or_default())
+            .await?;
+        Ok(response.run.unwrap_or_default())
     }
 
-    pub async fn start(&self, request: v1::StartRunRequest) -> anyhow::Result<v1::Run> {
-        Ok(self
+    pub async fn start(&self, request: v1::StartRunRequest) -> Result<v1::Run, CallError> {
+        let response = self
             .call(request, async |mut client, request| {
                 client.start_run(request).await
             })
-            .await?
-            .run
-            .unwrap_or_default())
+            .await?;
+        Ok(response.run.unwrap_or_default())
     }
 
-    /// Returns the cursor from which the run's news follow.
-    pub async fn resume(&self, request: v1::ResumeRunRequest) -> anyhow::Result<u64> {
-        Ok(self
-            .call(request, async |mut client, request| {
-                client.resume_run(request).await
-            })
-            .await?
-            .cursor)
+    pub async fn resume(
+        &self,
+        request: v1::ResumeRunRequest,
+    ) -> Result<v1::ResumeRunResponse, CallError> {
+        self.call(request, async |mut client, request| {
+            client.resume_run(request).await
+        })
+        .await
     }
 
-    pub async fn cancel(&self, run_id: &str) -> anyhow::Result<v1::Run> {
+    /// Returns once the cancel is recorded. The run may not have stopped yet.
+    pub async fn cancel(&self, run_id: &str) -> Result<v1::Run, CallError> {
         let request = v1::CancelRunRequest {
             run_id: run_id.to_owned(),
         };
-        Ok(self
+        let response = self
             .call(request, async |mut client, request| {
                 client.cancel_run(request).await
             })
-            .await?
-            .run
-            .unwrap_or_default())
+            .await?;
+        Ok(response.run.unwrap_or_default())
     }
 
     /// Passes on a run's events after `cursor`, across broken streams, and returns the run once it has stopped.
     pub async fn watch(
         &self,
         run_id: &str,
-        mut cursor: u64,
-        mut seen: impl FnMut(v1::Event),
-    ) -> anyhow::Result<v1::Run> {
+        cursor: u64,
+        mut on_event: impl FnMut(v1::Event),
+    ) -> Result<v1::Run, CallError> {
+        let mut request = v1::WatchRunRequest {
+            run_id: run_id.to_owned(),
+            cursor,
+        };
+        let mut outage = Outage::default();
         loop {
-            let request = v1::WatchRunRequest {
-                run_id: run_id.to_owned(),
-                cursor,
-            };
             let mut events = self
-                .call(request, async |mut client, request| {
+                .call(request.clone(), async |mut client, request| {
                     client.watch_run(request).await
                 })
                 .await?;
-            let ended = loop {
-                match events
-                    .message()
-                    .await
-                    .map(|message| message.and_then(|message| message.event))
-                {
-                    Ok(Some(event)) => {
-                        cursor = event.cursor;
-                        seen(event);
+            let opened = Instant::now();
+            let broken = loop {
+                match events.message().await {
+                    Ok(Some(v1::WatchRunResponse { event: Some(event) })) => {
+                        outage = Outage::default();
+                        request.cursor = event.cursor;
+                        on_event(event);
                     }
-                    ended => break ended,
+                    Ok(_) => break None,
+                    Err(status) => break Some(status),
                 }
             };
-            match ended {
-                Err(status) => self.ride_out(status, Instant::now()).await?,
-                // Someone may have resumed it already.
-                Ok(_) => match self.run(run_id).await? {
-                    run if run.state() == v1::RunState::Stopped => return Ok(run),
-                    _ => {}
-                },
+            if let Some(status) = broken {
+                if opened.elapsed() >= HEALTHY_STREAM {
+                    outage = Outage::default();
+                }
+                self.pause_or_fail(status, &mut outage).await?;
+                continue;
+            }
+            // Someone may have resumed it already.
+            let run = self.run(run_id).await?;
+            if run.state() == v1::RunState::Stopped {
+                return Ok(run);
             }
         }
     }
 }
 
-fn is_away(status: &Status) -> bool {
-    dial::is_transport_error(status) || matches!(status.code(), Code::Unavailable | Code::Cancelled)
+/// A variable that chose the service chooses it for the next command too, and needs no flag.
+fn service_flag(args: &ClientArgs) -> String {
+    match (&args.server, &args.state) {
+        (Some(server), _) if env::var_os("DECKHAND_SERVER").is_none() => {
+            format!(" --server {server}")
+        }
+        (None, Some(state)) if env::var_os("DECKHAND_STATE").is_none() => {
+            format!(" --state {state:?}")
+        }
+        _ => String::new(),
+    }
+}
+
+fn dial_server(address: &Address, args: ClientArgs) -> anyhow::Result<Channel> {
+    ensure!(
+        !matches!(address, Address::Exec(_)),
+        "--server is unix:PATH or HOST:PORT; exec: is for an executor"
+    );
+    let credentials = Credentials {
+        token: args.token,
+        tls: args.tls || args.tls_name.is_some(),
+        ca: args.tls_ca,
+        identity: args.tls_cert.zip(args.tls_key),
+        server_name: args.tls_name,
+    };
+    dial::dial(address, &credentials)
+}
+
+async fn host_service(
+    args: ClientArgs,
+    executor_command: Vec<OsString>,
+) -> anyhow::Result<(Channel, Service)> {
+    let state = match args.state {
+        Some(state) => state,
+        None => deckhand_agent::default_state()?,
+    };
+    let agent = Agent::local(state, args.executors.into(), executor_command).await?;
+    let (client_end, server_end) = tokio::io::duplex(PIPE_BYTES);
+    let shutdown = CancellationToken::new();
+    let listener = Listener::in_memory(server_end);
+    let serving = tokio::spawn(agent.serve(listener, shutdown.clone()));
+    let channel = dial::in_memory(client_end)?;
+    Ok((channel, Service::Hosted { shutdown, serving }))
 }
 
 /// An id that lets a call be repeated.

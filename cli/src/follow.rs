@@ -1,194 +1,323 @@
-//! Staying with a run that this command set going: its progress, its questions, Ctrl-C, and its files.
+//! Follows a run that this command starts, resumes or forks, from the request to the exit code.
+//!
+//! 1. Make the request. With `--detach`, print the run and end.
+//! 2. Show the run's progress and keep its trajectory up to date, until it stops.
+//! 3. If it awaits approval and a person is at the terminal, ask, send the decision, and go back to 2.
+//! 4. Copy its outputs to this machine.
+//! 5. Print the result.
+//!
+//! Before 4, the first Ctrl-C cancels the run and the second leaves at once. During 4, Ctrl-C ends the copying.
 
 use std::{
-    io::{self, IsTerminal, Write},
+    cell::{Cell, RefCell},
+    convert::Infallible,
+    future::pending,
+    io::{self, IsTerminal},
     path::Path,
     time::Duration,
 };
 
-use deckhand_proto::v1;
+use anyhow::{Context, ensure};
+use deckhand_proto::v1::{self, RunOutcome};
+use tokio::{task::spawn_blocking, time::sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    LOST_TRACK,
-    connection::{Connection, request_id},
-    files::{self, Destinations},
+    RUNTIME_ERROR,
+    approval::{self, Answer},
+    args::LaunchArgs,
+    connection::{Connection, NO_EVENTS, request_id},
+    destinations::Destinations,
+    interrupts::Interrupts,
     progress::Progress,
-    result, text,
+    result, text, trajectory, transfer,
 };
 
-/// How soon the trajectory is followed again after its stream has ended, as it does at a question.
-const TRAJECTORY_PAUSE: Duration = Duration::from_millis(500);
+/// A cancel that takes longer than this tells the user how to leave.
+const SLOW_CANCEL: Duration = Duration::from_secs(1);
 
-pub struct Follower<'a> {
-    pub connection: &'a Connection,
-    pub destinations: Destinations,
-    /// Cancelled by Ctrl-C or SIGTERM.
-    pub interrupt: CancellationToken,
-    pub detaches: bool,
+/// A run that has been started, resumed or forked.
+pub struct Launched {
+    pub run: v1::Run,
+    /// The events after this one are new.
+    pub cursor: u64,
 }
 
-impl Follower<'_> {
-    /// Follows the events after `cursor`, prints the result and returns the exit code.
-    pub async fn follow(&self, run: v1::Run, cursor: u64) -> anyhow::Result<i32> {
-        if self.detaches {
-            return result::print(self.connection, &run).map(|()| 0);
-        }
-        let run_id = run.run_id.clone();
-        let stopped = tokio::select! {
-            stopped = self.until_stopped(run, cursor) => stopped,
-            never = self.keep_trajectory(&run_id) => never,
-            never = self.cancel_when_interrupted(&run_id) => never,
+/// A second Ctrl-C. The process ends without waiting for anything, a service that it hosts included.
+#[derive(Debug, thiserror::Error)]
+pub enum InterruptedTwice {
+    #[error(
+        "interrupted twice before the service answered; `deckhand list{service_flag}` shows whether the run began"
+    )]
+    Launching { service_flag: String },
+    #[error(
+        "interrupted twice before the service confirmed the cancel, so the run or its command may go on; \
+         `deckhand cancel {run_id}{service_flag}` makes sure"
+    )]
+    Cancelling {
+        run_id: String,
+        service_flag: String,
+    },
+    #[error(
+        "interrupted twice: the cancel is recorded, but the run was not seen to stop and nothing was copied \
+         out; see `deckhand show {run_id}{service_flag}`"
+    )]
+    Stopping {
+        run_id: String,
+        service_flag: String,
+    },
+}
+
+pub struct Follower<'a> {
+    connection: &'a Connection,
+    pub destinations: Destinations,
+    detaches: bool,
+    interrupts: Interrupts,
+    is_cancel_recorded: Cell<bool>,
+    /// Why the trajectory of the run's latest stop could not be written.
+    trajectory_error: RefCell<Option<anyhow::Error>>,
+}
+
+impl<'a> Follower<'a> {
+    /// From here on, Ctrl-C cancels the run instead of ending this process.
+    pub fn new(connection: &'a Connection, args: &LaunchArgs) -> anyhow::Result<Self> {
+        ensure!(
+            !args.detach || !connection.is_local(),
+            "--detach needs --server: a local run ends with this command"
+        );
+        Ok(Self {
+            connection,
+            destinations: Destinations::from_args(args)?,
+            detaches: args.detach,
+            interrupts: Interrupts::listen()?,
+            is_cancel_recorded: Cell::new(false),
+            trajectory_error: RefCell::new(None),
+        })
+    }
+
+    /// Returns the exit code.
+    pub async fn follow(
+        &self,
+        launch: impl Future<Output = anyhow::Result<Launched>>,
+    ) -> anyhow::Result<i32> {
+        let launched = tokio::select! {
+            launched = launch => launched?,
+            () = self.interrupts.reach(2) => {
+                let service_flag = self.connection.service_flag.clone();
+                return Err(InterruptedTwice::Launching { service_flag }.into());
+            }
         };
-        let run = match stopped {
+        result::print_warnings(&launched.run);
+        if self.detaches {
+            result::print(self.connection, &launched.run)?;
+            return Ok(0);
+        }
+
+        let run_id = launched.run.run_id.clone();
+        let stopped = tokio::select! {
+            stopped = self.until_decided(launched) => stopped,
+            Err(error) = self.cancel_at_interrupt(&run_id) => Err(error),
+            () = self.interrupts.reach(2) => return Err(self.interrupted_twice(&run_id).into()),
+        };
+        let mut run = match stopped {
             Ok(run) => run,
             Err(error) => {
                 text::print_error(&error.context(format!("lost track of run {run_id}")));
-                return Ok(LOST_TRACK);
+                return Ok(RUNTIME_ERROR);
             }
         };
-        let is_saved = self.save(&run_id).await;
+
+        let mut errors = Vec::from_iter(self.trajectory_error.take());
+        errors.extend(self.copy_outputs(&mut run).await);
+        result::print_warnings(&run);
+        for error in &errors {
+            text::print_error(error);
+        }
         result::print(self.connection, &run)?;
+        // Any other code already says that the work is not done, and also says why.
         Ok(match result::exit_code(&run) {
-            0 if !is_saved => LOST_TRACK,
+            0 if !errors.is_empty() => RUNTIME_ERROR,
             code => code,
         })
     }
 
-    async fn until_stopped(&self, mut run: v1::Run, mut cursor: u64) -> anyhow::Result<v1::Run> {
-        let is_watched = io::stderr().is_terminal();
+    /// Returns the run once it has stopped with nothing to ask here.
+    async fn until_decided(&self, mut launched: Launched) -> anyhow::Result<v1::Run> {
         loop {
-            run = if is_watched || !self.connection.wants_json {
-                let mut progress = Progress::new(run.steps_budget, (cursor > 0).then_some(&run));
-                let stopped = self
-                    .connection
-                    .watch(&run.run_id, cursor, |event| progress.show(event))
-                    .await;
-                drop(progress);
-                text::print_note("");
-                stopped?
-            } else {
-                self.connection.watch(&run.run_id, u64::MAX, drop).await?
-            };
-            if run.run_outcome() != v1::RunOutcome::AwaitingConfirm
-                || !is_watched
-                || !io::stdin().is_terminal()
-            {
-                return Ok(run);
+            let run = self.until_stopped(&launched).await?;
+            result::print_warnings(&run);
+            let answer = self.ask_if_needed(&run).await;
+
+            let can_be_cancelled = matches!(
+                run.run_outcome(),
+                RunOutcome::AwaitingConfirm | RunOutcome::Incomplete
+            );
+            if can_be_cancelled && self.interrupts.count() > 0 {
+                // It stopped by itself before the cancel came, and must still end as cancelled.
+                self.connection.cancel(&run.run_id).await?;
+                let cursor = run.cursor;
+                return self.until_stopped(&Launched { run, cursor }).await;
             }
-            let Some((decision, message)) = self
-                .interrupt
-                .run_until_cancelled(ask(&run))
-                .await
-                .flatten()
-            else {
-                return if self.interrupt.is_cancelled() {
-                    self.connection.cancel(&run.run_id).await
-                } else {
-                    Ok(run)
-                };
-            };
-            let (run_id, step) = (run.run_id.clone(), run.steps_used);
-            let request = v1::ResumeRunRequest {
-                run_id,
-                request_id: request_id(),
-                message,
-                decision: decision.into(),
-                step,
-                ..Default::default()
-            };
-            cursor = self.connection.resume(request).await?;
+            match answer {
+                Some(answer) => launched = self.decide(run, answer).await?,
+                None => return Ok(run),
+            }
         }
     }
 
-    /// Ends only with an error.
-    async fn cancel_when_interrupted(&self, run_id: &str) -> anyhow::Result<v1::Run> {
-        self.interrupt.cancelled().await;
-        let again = deckhand_proto::listen::shutdown_signal()?;
+    /// Returns the run once it has stopped and its trajectory is written.
+    async fn until_stopped(&self, launched: &Launched) -> anyhow::Result<v1::Run> {
+        let trajectory = async {
+            if let Some(path) = &self.destinations.trajectory {
+                let written = trajectory::follow(self.connection, &launched.run.run_id, path).await;
+                self.trajectory_error.replace(written.err());
+            }
+            Ok(())
+        };
+        let (run, ()) = tokio::try_join!(self.watch(launched), trajectory)?;
+        Ok(run)
+    }
+
+    async fn watch(&self, Launched { run, cursor }: &Launched) -> anyhow::Result<v1::Run> {
+        if self.connection.wants_json && !io::stderr().is_terminal() {
+            return Ok(self.connection.watch(&run.run_id, NO_EVENTS, drop).await?);
+        }
+        let mut progress = Progress::new(run.steps_budget, (*cursor > 0).then_some(run));
+        let stopped = self
+            .connection
+            .watch(&run.run_id, *cursor, |event| progress.show(event))
+            .await;
+        drop(progress);
+        text::print_note("");
+        Ok(stopped?)
+    }
+
+    /// `None` if there is no question, nobody to ask, or no answer before Ctrl-C or the end of input.
+    async fn ask_if_needed(&self, run: &v1::Run) -> Option<Answer> {
+        let awaits_approval = run.run_outcome() == RunOutcome::AwaitingConfirm;
+        if !awaits_approval || !approval::can_ask() || self.interrupts.count() > 0 {
+            return None;
+        }
+        let run = run.clone();
+        tokio::select! {
+            answer = spawn_blocking(move || approval::ask(&run)) => answer.ok().flatten(),
+            () = self.interrupts.reach(1) => None,
+        }
+    }
+
+    /// Sends a decision on the step that `shown` awaits, which the service takes for no other step.
+    async fn decide(&self, shown: v1::Run, answer: Answer) -> anyhow::Result<Launched> {
+        let (decision, message) = match answer {
+            Answer::Approve => (v1::Decision::Approve, String::new()),
+            Answer::Deny { reason } => (v1::Decision::Deny, reason),
+        };
+        let request = v1::ResumeRunRequest {
+            run_id: shown.run_id.clone(),
+            request_id: request_id(),
+            message,
+            decision: decision.into(),
+            step: shown.steps_used,
+            ..Default::default()
+        };
+        let cursor = match self.connection.resume(request).await {
+            Ok(resumed) => {
+                result::print_warnings(&resumed.run.unwrap_or_default());
+                resumed.cursor
+            }
+            Err(error) if error.is_stale_decision() => {
+                let step = shown.steps_used;
+                text::print_note(&format!(
+                    "Step {step} no longer awaits a decision, so your answer was not used."
+                ));
+                shown.cursor
+            }
+            Err(error) => return Err(error.into()),
+        };
+        Ok(Launched { run: shown, cursor })
+    }
+
+    /// Ends only if the cancel fails. Otherwise the run stops, which whoever watches it sees.
+    async fn cancel_at_interrupt(&self, run_id: &str) -> anyhow::Result<Infallible> {
+        self.interrupts.reach(1).await;
         let cancel = async {
-            self.connection.cancel(run_id).await?;
-            std::future::pending().await
+            let cancelled = self.connection.cancel(run_id).await;
+            self.is_cancel_recorded.set(cancelled.is_ok());
+            cancelled.context("cannot cancel it")
         };
-        again
-            .run_until_cancelled(cancel)
-            .await
-            .unwrap_or_else(|| Err(anyhow::anyhow!("interrupted twice")))
+        let hint = async {
+            sleep(SLOW_CANCEL).await;
+            text::print_above_spinner("Cancelling. Press Ctrl-C again to leave at once.");
+            Ok(())
+        };
+        tokio::try_join!(cancel, hint)?;
+        pending().await
     }
 
-    /// Never ends. A failure here is reported by the last write.
-    async fn keep_trajectory(&self, run_id: &str) -> anyhow::Result<v1::Run> {
-        let Some(path) = &self.destinations.trajectory else {
-            return std::future::pending().await;
-        };
-        let mut written = 0;
-        loop {
-            let cursor = self
-                .connection
-                .run(run_id)
-                .await
-                .map_or(written, |run| run.cursor);
-            if cursor != written
-                && files::follow_trajectory(self.connection, run_id, path)
-                    .await
-                    .is_ok()
-            {
-                written = cursor;
+    fn interrupted_twice(&self, run_id: &str) -> InterruptedTwice {
+        let run_id = run_id.to_owned();
+        let service_flag = self.connection.service_flag.clone();
+        if self.is_cancel_recorded.get() {
+            InterruptedTwice::Stopping {
+                run_id,
+                service_flag,
             }
-            tokio::time::sleep(TRAJECTORY_PAUSE).await;
+        } else {
+            InterruptedTwice::Cancelling {
+                run_id,
+                service_flag,
+            }
         }
     }
 
-    async fn write_trajectory(&self, run_id: &str, path: &Path) -> anyhow::Result<()> {
-        let files = files::export(
-            self.connection,
-            v1::ExportRunRequest {
-                run_id: run_id.to_owned(),
-                ..Default::default()
-            },
-        )
-        .await?;
-        files
-            .iter()
-            .try_for_each(|(_, data)| files::replace(path, data))
+    /// Tries every output, adds their warnings to the run's, and returns an error for each that is not whole.
+    async fn copy_outputs(&self, run: &mut v1::Run) -> Vec<anyhow::Error> {
+        // A copy is told to stop instead of being dropped, so that it removes what it had unpacked.
+        let cancelled = CancellationToken::new();
+        let next_interrupt = self.interrupts.count() + 1;
+        let cancel_at_interrupt = async {
+            self.interrupts.reach(next_interrupt).await;
+            cancelled.cancel();
+            pending().await
+        };
+        let copying = async {
+            let mut errors = Vec::new();
+            for (path, folder) in &self.destinations.outputs {
+                let copied = self.copy_output(run, path, folder, &cancelled).await;
+                errors.extend(copied.err());
+            }
+            errors
+        };
+        tokio::select! {
+            errors = copying => errors,
+            never = cancel_at_interrupt => never,
+        }
     }
 
-    /// Whether the trajectory and every output were written. What was not is reported.
-    async fn save(&self, run_id: &str) -> bool {
-        let mut saved = Vec::new();
-        if let Some(path) = &self.destinations.trajectory {
-            saved.push(self.write_trajectory(run_id, path).await);
+    async fn copy_output(
+        &self,
+        run: &mut v1::Run,
+        path: &str,
+        folder: &Path,
+        cancelled: &CancellationToken,
+    ) -> anyhow::Result<()> {
+        let request = v1::DownloadOutputRequest {
+            run_id: run.run_id.clone(),
+            path: path.to_owned(),
+            earlier_if_failed: true,
+        };
+        let report = transfer::copy_out(self.connection, &request, folder, cancelled)
+            .await
+            .with_context(|| format!("cannot copy out {path}"))?;
+        for warning in report.warnings {
+            if !run.warnings.contains(&warning) {
+                run.warnings.push(warning);
+            }
         }
-        for (path, folder) in &self.destinations.outputs {
-            saved.push(files::copy_out(self.connection, run_id, path, folder.clone()).await);
-        }
-        saved
-            .iter()
-            .filter_map(|saved| saved.as_ref().err())
-            .for_each(text::print_error);
-        saved.iter().all(Result::is_ok)
+        ensure!(
+            !report.is_incomplete,
+            "{path} was not collected whole when the run stopped; what the service has of it is now in {}",
+            folder.display()
+        );
+        Ok(())
     }
-}
-
-/// A decision and words for the model, or `None` at the end of input.
-async fn ask(run: &v1::Run) -> Option<(v1::Decision, String)> {
-    let reason = console::style(format!(
-        "Approval needed ({})",
-        text::one_line(&run.detail, 200)
-    ))
-    .for_stderr()
-    .yellow()
-    .bold();
-    let commands = result::describe_commands(&run.pending_commands);
-    let _ = write!(
-        io::stderr(),
-        "{reason}\n{commands}\nType this? [y/N, or say why not] "
-    );
-    let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next()?.ok())
-        .await
-        .ok()??;
-    Some(match answer.trim().to_lowercase().as_str() {
-        "y" | "yes" => (v1::Decision::Approve, String::new()),
-        "" | "n" | "no" => (v1::Decision::Deny, String::new()),
-        _ => (v1::Decision::Deny, answer),
-    })
 }

@@ -1,101 +1,121 @@
 //! `deckhand`: a gRPC client of the agent service, which can also host either service.
 
+mod approval;
 mod args;
 mod batch;
 mod commands;
 mod connection;
-mod files;
+mod destinations;
+mod draft;
+mod export;
 mod follow;
+mod interrupts;
 mod progress;
 mod result;
 mod text;
+mod trajectory;
+mod transfer;
 mod usage;
 
 use std::{env, ffi::OsString, process, thread};
 
+use anyhow::anyhow;
 use clap::{FromArgMatches, error::ErrorKind};
 use deckhand_proto::{listen, telemetry};
 use tokio::runtime::{Builder, Runtime};
 use tracing::Instrument;
 
 use self::{
-    args::{Command, Service},
-    connection::{Connection, ServerLost},
+    args::{ClientCommand, Command, Service},
+    connection::{CallError, Connection},
+    follow::InterruptedTwice,
 };
 
-/// The server or a run's files were lost on the way, through no fault of the command.
-const LOST_TRACK: i32 = 1;
+/// The command was valid, but the server, a run's files or a cancel were lost on the way.
+const RUNTIME_ERROR: i32 = 1;
 const USAGE_ERROR: i32 = 2;
 
 fn main() {
-    let code = match args::command()
-        .try_get_matches()
-        .and_then(|matches| Command::from_arg_matches(&matches))
-    {
-        Ok(command) => runtime()
-            .and_then(|runtime| runtime.block_on(run(command)))
-            .unwrap_or_else(|error| {
-                text::print_error(&error);
-                if error.is::<ServerLost>() {
-                    LOST_TRACK
-                } else {
-                    USAGE_ERROR
-                }
-            }),
-        Err(help)
-            if !help.use_stderr()
-                || help.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
-        {
-            help.exit()
-        }
-        Err(error) => {
-            text::print_error(&anyhow::anyhow!(args::error_message(&error)));
-            USAGE_ERROR
-        }
-    };
+    let code = parse_and_run().unwrap_or_else(|error| {
+        text::print_error(&error);
+        exit_code(&error)
+    });
     process::exit(code)
 }
 
-/// The agent and the executor share the machine, and a thread each without a core only costs wake-ups. It is
+fn parse_and_run() -> anyhow::Result<i32> {
+    let parsed = args::command()
+        .try_get_matches()
+        .and_then(|matches| Command::from_arg_matches(&matches));
+    match parsed {
+        Ok(command) => runtime()?.block_on(run(command)),
+        Err(help) if is_help(&help) => help.exit(),
+        Err(error) => Err(anyhow!(args::error_message(&error))),
+    }
+}
+
+/// clap gives the help and the version as errors.
+fn is_help(error: &clap::Error) -> bool {
+    !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
+}
+
+fn exit_code(error: &anyhow::Error) -> i32 {
+    let is_server_lost = matches!(error.downcast_ref(), Some(CallError::ServerLost { .. }));
+    if is_server_lost || error.is::<InterruptedTwice>() {
+        RUNTIME_ERROR
+    } else {
+        USAGE_ERROR
+    }
+}
+
+/// It takes half the cores, since the executor shares the machine and more threads only cost wake-ups. It is
 /// never dropped, which would wait for a read of standard input that may never end.
 fn runtime() -> anyhow::Result<&'static Runtime> {
     let threads = thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2));
-    Ok(Box::leak(Box::new(
-        Builder::new_multi_thread()
-            .worker_threads(threads)
-            .enable_all()
-            .build()?,
-    )))
+    let runtime = Builder::new_multi_thread()
+        .worker_threads(threads)
+        .enable_all()
+        .build()?;
+    Ok(Box::leak(Box::new(runtime)))
 }
 
 /// How this program is run as an executor.
 fn executor_command() -> anyhow::Result<Vec<OsString>> {
-    Ok(vec![
-        env::current_exe()?.into(),
-        "serve".into(),
-        "executor".into(),
-    ])
+    let program = env::current_exe()?;
+    Ok(vec![program.into(), "serve".into(), "executor".into()])
 }
 
+/// Returns the exit code.
 async fn run(command: Command) -> anyhow::Result<i32> {
     match command {
-        Command::Serve(Service::Agent(args)) => args.run(executor_command()?).await.map(|()| 0),
-        Command::Serve(Service::Executor(args)) => args.run().await.map(|()| 0),
+        Command::Client(command) => return Box::pin(run_client(*command)).await,
+        Command::Serve(Service::Agent(args)) => args.run(executor_command()?).await?,
+        Command::Serve(Service::Executor(args)) => args.run().await?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut args::command(), "deckhand", &mut script);
-            text::print(&script).map(|()| 0)
-        }
-        Command::Client(call) => {
-            let telemetry = telemetry::init("deckhand", Default::default(), "warn")?;
-            listen::raise_descriptor_limit();
-            let connection = Connection::open(call.client().clone(), executor_command()?).await?;
-            let code = commands::call(&connection, *call)
-                .instrument(tracing::info_span!("deckhand"))
-                .await;
-            connection.close().await;
-            telemetry.flush().await;
-            code
+            text::print(&script)?;
         }
     }
+    Ok(0)
+}
+
+async fn run_client(command: ClientCommand) -> anyhow::Result<i32> {
+    let telemetry = telemetry::init("deckhand", Default::default(), "warn")?;
+    listen::raise_descriptor_limit();
+    let connection = Connection::open(command.client().clone(), executor_command()?).await?;
+    let result = commands::run(&connection, command)
+        .instrument(tracing::info_span!("deckhand"))
+        .await;
+    if matches!(&result, Err(error) if error.is::<InterruptedTwice>()) {
+        return result;
+    }
+    // The journal survives a crash, so Ctrl-C may cut this short.
+    let closing = async {
+        connection.close().await;
+        telemetry.flush().await;
+    };
+    let interrupt = listen::shutdown_signal()?;
+    interrupt.run_until_cancelled(closing).await;
+    result
 }

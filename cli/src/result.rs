@@ -49,7 +49,7 @@ pub fn json(run: &v1::Run) -> Value {
         .map(|command| json!({"keystrokes": command.keystrokes, "duration": command.duration}))
         .collect();
     let usage = run.usage.unwrap_or_default();
-    json!({
+    let mut object = json!({
         "run_id": run.run_id,
         "session_id": non_empty(&run.session_id),
         "state": state(run),
@@ -76,7 +76,14 @@ pub fn json(run: &v1::Run) -> Value {
         "labels": run.labels,
         "forked_from": non_empty(&run.forked_from),
         "tmux_socket": non_empty(&run.tmux_socket),
-    })
+    });
+    if !run.warnings.is_empty() {
+        object["warnings"] = json!(run.warnings);
+    }
+    if run.pending_commands_omitted {
+        object["pending_commands_omitted"] = json!(true);
+    }
+    object
 }
 
 /// The outcome with its reason, or the state of a run that has none.
@@ -121,8 +128,12 @@ fn next_command(run: &v1::Run, service_flag: &str) -> String {
         RunOutcome::Completed => {
             format!("deckhand export {target} --format html --output report.html")
         }
+        RunOutcome::AwaitingConfirm if run.pending_commands_omitted => {
+            format!("deckhand show {target}")
+        }
         RunOutcome::AwaitingConfirm => {
-            format!("deckhand approve {target}, or deckhand deny {target} --message WHY")
+            let step = format!("{} --step {}{service_flag}", run.run_id, run.steps_used);
+            format!("deckhand approve {step}, or deckhand deny {step} --message WHY")
         }
         _ => format!("deckhand resume {target}{}", budget_flag(run)),
     }
@@ -142,7 +153,15 @@ fn budget_flag(run: &v1::Run) -> String {
     }
 }
 
+/// Prints those of a run's warnings that have not been printed yet.
+pub fn print_warnings(run: &v1::Run) {
+    for warning in &run.warnings {
+        text::warn_once(warning);
+    }
+}
+
 pub fn print(connection: &Connection, run: &v1::Run) -> anyhow::Result<()> {
+    print_warnings(run);
     if connection.wants_json {
         return text::print_json(&json(run));
     }

@@ -4,13 +4,15 @@
 //! this user's terminal.
 
 use std::{
+    collections::BTreeSet,
     fmt::Write as _,
     io::{self, Write},
+    sync::{Mutex, PoisonError},
     time::Duration,
 };
 
 use anyhow::Context;
-use console::style;
+use console::{Term, style};
 
 const MAX_MESSAGE_COLUMNS: usize = 2000;
 
@@ -57,6 +59,27 @@ pub fn print_json(value: &serde_json::Value) -> anyhow::Result<()> {
 /// Writes a line to standard error, if anyone still reads it.
 pub fn print_note(text: &str) {
     let _ = writeln!(io::stderr(), "{text}");
+}
+
+/// [`print_note`], over the line that a spinner or a bar may be on. That is drawn again below.
+pub fn print_above_spinner(text: &str) {
+    let stderr = Term::stderr();
+    if stderr.is_term() {
+        let _ = stderr.clear_line();
+    }
+    print_note(text);
+}
+
+/// Writes a warning to standard error, unless this process has written the same one before.
+pub fn warn_once(message: &str) {
+    static PRINTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let mut printed = PRINTED.lock().unwrap_or_else(PoisonError::into_inner);
+    let is_new = printed.insert(message.to_owned());
+    if is_new {
+        let label = style("warning:").for_stderr().yellow().bold();
+        let message = one_line(message, MAX_MESSAGE_COLUMNS);
+        print_above_spinner(&format!("{label} {message}"));
+    }
 }
 
 /// Writes an error and its causes to standard error, as one line.

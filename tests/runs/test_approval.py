@@ -1,4 +1,7 @@
-"""A batch that awaits a person's word: `approve`, `deny`, and asking in place."""
+"""A batch that awaits approval: `approve`, `deny`, and asking in place."""
+
+import json
+import threading
 
 import pytest
 from harness import is_alive, until
@@ -6,9 +9,18 @@ from scripted_model import DONE, reply
 
 from .readings import agent_steps, assert_refused, exported, go_on, listed, shown, told, turns
 from .screen import Screen
-from .scripts import RISKY, typing
+from .scripts import RISKY, held, typing
 
 BATCH = typing("echo a >> f", RISKY)
+QUESTION = "[y/N"
+
+
+def run_on_screen(scratch, model):
+    return Screen(scratch, "run", "Task.", "--model", "openai/m", "--base-url", model.url)
+
+
+def await_question(screen, number):
+    until(lambda: screen.text.count(QUESTION) == number, f"question {number}")
 
 
 def test_an_approval_types_that_batch_once_and_no_other(scratch):
@@ -66,37 +78,126 @@ def test_a_batch_on_the_budgets_last_step_can_still_be_approved(scratch):
 def test_with_no_terminal_the_commands_and_the_way_on_are_printed(scratch):
     ended = scratch.deckhand("run", "Task.", "--model", "openai/m", "--base-url", scratch.model(BATCH).url)
     text, run_id = ended.stdout + ended.stderr, listed(scratch)[0]["run_id"]
-    assert ended.code == 4 and RISKY in text and f"deckhand approve {run_id}" in text
+    assert ended.code == 4 and RISKY in text
+    assert f"deckhand approve {run_id} --step 1, or deckhand deny {run_id} --step 1" in text
+    assert f"deckhand approve {run_id} --step 1" in scratch.deckhand("show", run_id).stdout
 
 
-@pytest.mark.parametrize(("keys", "typed"), [("y\r", "a\n"), ("n\r", None)])
+@pytest.mark.parametrize(("keys", "typed"), [("y\r", "a\n"), ("Yes, please!\r", "a\n"), ("n\r", None)])
 def test_on_a_terminal_the_question_is_asked_in_place(scratch, keys, typed):
-    screen = Screen(
-        scratch, "run", "Task.", "--model", "openai/m", "--base-url", scratch.model(BATCH, DONE).url
-    )
-    screen.await_text("[y")
+    screen = run_on_screen(scratch, scratch.model(BATCH, DONE))
+    screen.await_text(QUESTION)
     assert RISKY in screen.text and scratch.read("f") is None
     screen.press(keys)
     assert screen.wait() == 0 and scratch.read("f") == typed
 
 
 def test_ctrl_c_at_the_question_types_nothing(scratch):
-    screen = Screen(
-        scratch, "run", "Task.", "--model", "openai/m", "--base-url", scratch.model(BATCH, DONE).url
-    )
-    screen.await_text("[y")
+    screen = run_on_screen(scratch, scratch.model(BATCH, DONE))
+    screen.await_text(QUESTION)
     screen.press("\x03")
-    assert screen.wait() in (4, 130) and scratch.read("f") is None
+    assert screen.wait() == 130 and scratch.read("f") is None
     assert listed(scratch)[0]["resumable"]
 
 
 def test_the_question_shows_a_long_batch_whole(scratch):
     lines = [f"echo line{n}" for n in range(60)]
     batch = typing("\n".join([*lines[:30], f"echo {'x' * 500}; {RISKY}; echo {'y' * 500}", *lines[30:]]))
-    screen = Screen(
-        scratch, "run", "Task.", "--model", "openai/m", "--base-url", scratch.model(batch, DONE).url
-    )
-    screen.await_text("[y")
+    screen = run_on_screen(scratch, scratch.model(batch, DONE))
+    screen.await_text(QUESTION)
     assert all(line in screen.text for line in lines) and f"x; {RISKY}; echo y" in screen.text
     screen.press("n\r")
     assert screen.wait() == 0
+
+
+@pytest.mark.parametrize(
+    ("early", "late"),
+    [("y\r", "n\r"), ("y\ry\ry\r", "n\r"), ("y", "\r"), ("ye", "s\r")],
+    ids=["a line", "several lines", "all but Enter", "half a word"],
+)
+def test_keys_typed_before_the_question_do_not_answer_it(scratch, early, late):
+    release = threading.Event()
+    model = scratch.model(held(release, BATCH), DONE)
+    screen = run_on_screen(scratch, model)
+    until(lambda: model.requests, "the call to the model")
+    # The echo of the last key shows that the terminal has taken them all.
+    screen.press(f"{early}@\x7f")
+    screen.await_text("@")
+    release.set()
+    screen.await_text(QUESTION)
+    screen.press(late)
+    assert screen.wait() == 0
+    assert scratch.read("f") is None and "denied" in told(model, 1)
+
+
+def test_a_second_yes_does_not_answer_the_next_question(scratch):
+    screen = run_on_screen(scratch, scratch.model(BATCH, BATCH, DONE))
+    await_question(screen, 1)
+    screen.press("y\ry\r")
+    await_question(screen, 2)
+    screen.press("n\r")
+    assert screen.wait() == 0 and scratch.read("f") == "a\n"
+
+
+def test_an_answer_that_might_be_a_yes_is_asked_again(scratch):
+    model = scratch.model(BATCH, DONE)
+    screen = run_on_screen(scratch, model)
+    for number, answer in enumerate(["yes but keep it", "ok", "Sure.", "go ahead"], 1):
+        await_question(screen, number)
+        screen.press(f"{answer}\r")
+    await_question(screen, 5)
+    assert listed(scratch)[0]["run_outcome"] == "awaiting_confirm"
+    screen.press("Keep that folder.\r")
+    assert screen.wait() == 0
+    assert scratch.read("f") is None and "Keep that folder." in told(model, 1)
+
+
+def test_the_end_of_input_decides_nothing(scratch):
+    screen = run_on_screen(scratch, scratch.model(BATCH, DONE))
+    screen.await_text(QUESTION)
+    screen.press("y\x04\x04")
+    assert screen.wait() == 4 and scratch.read("f") is None
+
+
+def test_an_answer_is_only_about_the_step_that_was_shown(scratch):
+    model = scratch.model(BATCH, typing("touch unseen", RISKY), DONE)
+    screen = run_on_screen(scratch, model)
+    await_question(screen, 1)
+    go_on(scratch, "approve", listed(scratch)[0]).expect("awaiting_confirm")
+    screen.press("y\r")
+    await_question(screen, 2)
+    assert "your answer was not used" in screen.text and "Approval needed for step 2" in screen.text
+    screen.press("n\r")
+    assert screen.wait() == 0 and scratch.read("unseen") is None
+
+
+@pytest.mark.parametrize("verb", ["approve", "deny"])
+def test_a_decision_on_another_step_is_refused(scratch, verb):
+    waiting = scratch.run(scratch.model(BATCH, BATCH, DONE)).json
+    second = go_on(scratch, "approve", waiting, "--step", 1).expect("awaiting_confirm")
+    assert_refused(go_on(scratch, verb, waiting, "--step", 1), "step 1", "step 2 does")
+    assert_refused(go_on(scratch, verb, waiting, "--step", 0), "--step")
+    assert shown(scratch, waiting) == second and scratch.read("f") == "a\n"
+
+    go_on(scratch, verb, waiting, "--step", 2).expect("completed")
+    assert_refused(go_on(scratch, verb, waiting, "--step", 2), "step 2", "completed")
+
+
+def test_a_decision_with_a_request_id_can_be_repeated(scratch):
+    waiting = scratch.run(scratch.model(BATCH, BATCH, DONE)).json
+    for _ in range(2):
+        again = go_on(scratch, "approve", waiting, "--step", 1, "--request-id", "once")
+        assert again.expect("awaiting_confirm")["steps_used"] == 2
+    assert scratch.read("f") == "a\n"
+
+
+def test_a_batch_of_tasks_names_the_step_that_awaits_approval(scratch):
+    (scratch.work / "tasks.jsonl").write_text(json.dumps({"task": "Task."}))
+    flags = ["--model", "openai/m", "--base-url", scratch.model(typing("true"), BATCH).url]
+    assert "step 2 awaits approval" in scratch.deckhand("batch", "tasks.jsonl", *flags).ok().stdout
+
+
+def test_a_list_in_json_has_a_large_pending_batch_whole(scratch):
+    waiting = scratch.run(scratch.model(typing(f"echo {'x' * 100_000}", RISKY))).expect("awaiting_confirm")
+    assert len(waiting["pending_commands"][0]["keystrokes"]) > 100_000
+    assert listed(scratch) == [waiting]

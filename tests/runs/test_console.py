@@ -1,16 +1,17 @@
-"""What the command line prints: progress, text that is not its own, help and completions."""
+"""What the command line prints: progress, warnings, text that is not its own, help and completions."""
 
 import json
 import re
 import subprocess
+import threading
 
 import pytest
-from harness import BIN
+from harness import BIN, until
 from scripted_model import DONE
 
-from .readings import assert_refused, await_file, listed
+from .readings import assert_refused, await_file, go_on, listed
 from .screen import Screen
-from .scripts import BLOCK, RISKY, typing
+from .scripts import BLOCK, NOOP, RISKY, held, typing
 
 COMMANDS = [
     "run",
@@ -33,6 +34,13 @@ COMMANDS = [
 # A title, a clipboard write, a cleared screen in 7 and 8 bits, a backspace, a bell, and right-to-left text.
 HOSTILE = "<\x1b]0;title\x07\x1b]52;c;aGk=\x1b\\\x1b[3J\x9b3J\x08\u202e>"
 TRACES = re.compile("\x1b]|\x1b\\\\|\x1b\\[3J|[\x07\x08\x9b\u202e]")
+
+KEY = "sk-proj-8f3Kq9ZxV2mN7bR4tY6wE1uI5oP0aS"
+WITH_KEY = {"OPENAI_API_KEY": KEY}
+
+
+def warnings(stderr):
+    return [line.removeprefix("warning: ") for line in stderr.splitlines() if line.startswith("warning: ")]
 
 
 def test_on_a_terminal_each_step_is_shown_as_it_happens(scratch):
@@ -109,6 +117,48 @@ def test_watch_follows_a_run_from_another_process_and_ends_with_its_code(scratch
     assert "n42" not in late.stderr and "m42" in late.stderr
 
 
+def test_a_warning_is_printed_once_as_soon_as_it_is_known_and_is_in_the_result(scratch):
+    release = threading.Event()
+    run = scratch.start_run(scratch.model(held(release, DONE)), task=f"Use {KEY}.", env=WITH_KEY)
+    until(lambda: warnings(run.stderr), "the warning, while the model thinks")
+    release.set()
+    ended = run.wait()
+    (warning,) = ended.expect("completed")["warnings"]
+    assert warnings(ended.stderr) == [warning] and KEY not in warning
+
+
+@pytest.mark.parametrize("verb", ["resume", "fork"])
+def test_a_warning_about_a_message_is_printed(scratch, verb):
+    first = scratch.run(scratch.model(NOOP, DONE), "--max-steps", 1, env=WITH_KEY)
+    assert "warnings" not in first.json and not warnings(first.stderr)
+    ended = go_on(scratch, verb, first.json, "--max-steps", 9, "--message", f"Use {KEY}.", env=WITH_KEY)
+    assert warnings(ended.stderr) == ended.expect("completed")["warnings"]
+
+
+def test_a_batch_prints_each_runs_warning_once_with_its_id(scratch):
+    (scratch.work / "tasks.jsonl").write_text(json.dumps({"task": f"Use {KEY}."}))
+    flags = ["--model", "openai/m", "--base-url", scratch.model(DONE).url, "--attempts", 2, "--json"]
+    ended = scratch.deckhand("batch", "tasks.jsonl", *flags, env=WITH_KEY).ok()
+    expected = [f"run {run['run_id']}: {run['warnings'][0]}" for run in ended.json["runs"]]
+    assert sorted(warnings(ended.stderr)) == sorted(expected)
+
+
+def test_cancel_prints_the_run_once_it_has_stopped(scratch):
+    run = scratch.start_run(scratch.model(typing(BLOCK)))
+    await_file(scratch, "started")
+    cancelled = scratch.deckhand("cancel", listed(scratch)[0]["run_id"], "--json").ok()
+    assert cancelled.json["run_outcome"] == "cancelled"
+    run.wait().expect("cancelled")
+
+
+@pytest.mark.parametrize(("turn", "outcome"), [(DONE, "completed"), ({"status": 400}, "failed")])
+def test_cancel_says_that_the_run_had_already_ended(scratch, turn, outcome):
+    result = scratch.run(scratch.model(turn)).json
+    ended = scratch.deckhand("cancel", result["run_id"], "--json").ok()
+    (warning,) = warnings(ended.stderr)
+    assert ended.json == result and f"had already ended as {outcome}" in warning
+
+
 def test_watch_terminal_and_the_cast_give_the_raw_output(scratch):
     result = scratch.run(scratch.model(typing(r"printf '\e[31mred\e[0m\n'"), DONE)).json
     assert "\x1b[31mred" in scratch.deckhand("watch", result["run_id"], "--terminal").stdout
@@ -124,7 +174,7 @@ def test_watch_terminal_and_the_cast_give_the_raw_output(scratch):
 def test_help_lists_every_command_and_gives_examples(scratch):
     overview = scratch.deckhand("--help").ok().stdout
     assert all(re.search(rf"^ +{command} ", overview, re.MULTILINE) for command in COMMANDS)
-    for command in ("run", "resume", "fork", "batch", "export", "replay"):
+    for command in ("run", "resume", "approve", "deny", "fork", "batch", "export", "replay"):
         examples = scratch.deckhand(command, "--help").ok().stdout.partition("Example")[2]
         assert f"deckhand {command}" in examples, command
 

@@ -25,7 +25,7 @@ use sha2::{Digest, Sha256};
 use self::tasks::Task;
 use crate::{
     args::ClientArgs,
-    connection::{Connection, request_id},
+    connection::{Connection, NO_EVENTS, request_id},
     text,
 };
 
@@ -163,6 +163,7 @@ async fn run_until_stopped(
 ) -> anyhow::Result<v1::Run> {
     let settings = request.settings.clone().unwrap_or_default();
     let run = connection.start(request).await?;
+    print_warnings(&run);
     if run.resumable && was_stopped_by_infrastructure(&run) {
         // The fault may have been in one of these, and put right since.
         let addresses = v1::RunSettings {
@@ -179,7 +180,15 @@ async fn run_until_stopped(
         };
         connection.resume(request).await?;
     }
-    connection.watch(&run.run_id, u64::MAX, drop).await
+    let stopped = connection.watch(&run.run_id, NO_EVENTS, drop).await?;
+    print_warnings(&stopped);
+    Ok(stopped)
+}
+
+fn print_warnings(run: &v1::Run) {
+    for warning in &run.warnings {
+        text::warn_once(&format!("run {}: {warning}", run.run_id));
+    }
 }
 
 fn was_stopped_by_infrastructure(run: &v1::Run) -> bool {

@@ -100,10 +100,12 @@ pub fn print_text(runs: &[Finished], seconds: f64) -> anyhow::Result<()> {
 
 /// A line about a run that did not complete, or that failed its check.
 fn describe_problem(Finished { attempt, run }: &Finished) -> Option<String> {
+    let detail = text::one_line(&run.detail, CAUSE_COLUMNS);
     let cause = match run.run_outcome() {
         RunOutcome::Completed if run.check_passed == Some(false) => "the check failed".to_owned(),
         RunOutcome::Completed => return None,
-        _ => text::one_line(&run.detail, CAUSE_COLUMNS),
+        RunOutcome::AwaitingConfirm => format!("step {} awaits approval: {detail}", run.steps_used),
+        _ => detail,
     };
     let task_id = text::one_line(&attempt.task.id, TASK_ID_COLUMNS);
     Some(format!("{}  task {task_id}: {cause}", run.run_id))

@@ -1,0 +1,212 @@
+//! Asks the person at the terminal whether a pending batch may be typed.
+//!
+//! Only what is typed after the batch is on the screen counts as an answer:
+//!
+//! 1. Print the whole batch.
+//! 2. Discard all that was typed so far, an unfinished line included.
+//! 3. Print the question, and read one line. Nothing is read ahead, so this process holds no earlier keys.
+//! 4. If the answer might be a yes but is not plainly one, go back to 2.
+
+use std::io::{self, IsTerminal, Write};
+
+use deckhand_proto::v1;
+use rustix::termios::{QueueSelector, tcdrain, tcflush};
+
+use crate::{result, text};
+
+const MAX_REASON_COLUMNS: usize = 200;
+
+/// These lists are in lower case, without punctuation.
+const APPROVALS: [&str; 3] = ["y", "yes", "yes please"];
+const DENIALS: [&str; 3] = ["", "n", "no"];
+
+/// An answer that begins with one of these might be a yes.
+const AFFIRMATIVE_OPENINGS: &[&str] = &[
+    "absolutely",
+    "accept",
+    "agreed",
+    "all right",
+    "allow",
+    "alright",
+    "approve",
+    "approved",
+    "certainly",
+    "do it",
+    "fine",
+    "go ahead",
+    "go for it",
+    "go on",
+    "lgtm",
+    "looks fine",
+    "looks good",
+    "of course",
+    "ok",
+    "okay",
+    "please do",
+    "proceed",
+    "sounds good",
+    "sure",
+    "ya",
+    "yea",
+    "yeah",
+    "yep",
+    "yup",
+];
+
+/// These might be a yes when they stand alone, and begin a reason otherwise.
+const AFFIRMATIVE_ALONE: &[&str] = &[
+    "confirm",
+    "continue",
+    "go",
+    "good",
+    "k",
+    "no problem",
+    "please",
+    "run it",
+    "why not",
+];
+
+#[derive(Debug, PartialEq)]
+pub enum Answer {
+    Approve,
+    /// The reason is for the model, and may be empty.
+    Deny {
+        reason: String,
+    },
+}
+
+/// Whether there is a person to see a question and to answer it.
+pub fn can_ask() -> bool {
+    io::stderr().is_terminal() && io::stdin().is_terminal()
+}
+
+/// Blocks until there is an answer. `None` means that the input ended or the terminal is gone.
+pub fn ask(run: &v1::Run) -> Option<Answer> {
+    let reason = text::one_line(&run.detail, MAX_REASON_COLUMNS);
+    let heading = format!("Approval needed for step {} ({reason})", run.steps_used);
+    let heading = console::style(heading).for_stderr().yellow().bold();
+    let commands = result::describe_commands(&run.pending_commands);
+    writeln!(io::stderr(), "{heading}\n{commands}").ok()?;
+    loop {
+        discard_typed_keys().ok()?;
+        write!(io::stderr(), "Type this? [y/N, or say why not] ").ok()?;
+        if let Some(answer) = interpret(&read_line()?) {
+            return Some(answer);
+        }
+        text::print_note("Answer y to type all of it as it is. To deny it, begin with no.");
+    }
+}
+
+fn discard_typed_keys() -> rustix::io::Result<()> {
+    // On a slow line, the batch may still be on its way to the screen.
+    rustix::io::retry_on_intr(|| tcdrain(io::stderr()))?;
+    rustix::io::retry_on_intr(|| tcflush(io::stdin(), QueueSelector::IFlush))
+}
+
+/// Reads the descriptor itself: `io::Stdin` has a buffer, which could keep a line for the next question.
+fn read_line() -> Option<String> {
+    let mut line = Vec::new();
+    loop {
+        let mut byte = [0];
+        let count = rustix::io::retry_on_intr(|| rustix::io::read(io::stdin(), &mut byte)).ok()?;
+        match &byte[..count] {
+            [] => return None,
+            [b'\n' | b'\r'] => return Some(String::from_utf8_lossy(&line).into_owned()),
+            read => line.extend_from_slice(read),
+        }
+    }
+}
+
+/// `None` for a line that is neither a plain yes nor safely taken for a no.
+fn interpret(line: &str) -> Option<Answer> {
+    let lower = line.to_lowercase();
+    let words: Vec<_> = lower
+        .split(|character: char| !character.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .collect();
+    let phrase = words.join(" ");
+
+    if APPROVALS.contains(&phrase.as_str()) {
+        // "!y" and "yes 👎" have the same words.
+        let is_plain = lower.is_ascii() && lower.trim_start().starts_with('y');
+        return is_plain.then_some(Answer::Approve);
+    }
+    if might_be_affirmative(&phrase) {
+        return None;
+    }
+    let has_reason = !DENIALS.contains(&phrase.as_str());
+    let reason = if has_reason { line } else { "" };
+    Some(Answer::Deny {
+        reason: reason.to_owned(),
+    })
+}
+
+fn might_be_affirmative(phrase: &str) -> bool {
+    let first_word = phrase.split(' ').next().unwrap_or_default();
+    // "y" and "yes", and slips such as "yy" and "yse".
+    let begins_with_yes =
+        first_word.starts_with('y') && first_word.chars().all(|letter| "yes".contains(letter));
+    let begins_with = |opening: &&str| format!("{phrase} ").starts_with(&format!("{opening} "));
+    begins_with_yes
+        || AFFIRMATIVE_OPENINGS.iter().any(begins_with)
+        || AFFIRMATIVE_ALONE.contains(&phrase)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn denial(reason: &str) -> Option<Answer> {
+        Some(Answer::Deny {
+            reason: reason.to_owned(),
+        })
+    }
+
+    #[test]
+    fn a_plain_yes_approves() {
+        for line in ["y", "Y", " yes ", "YES!", "yes please", "Yes, please."] {
+            assert_eq!(interpret(line), Some(Answer::Approve), "{line}");
+        }
+    }
+
+    #[test]
+    fn what_might_be_a_yes_decides_nothing() {
+        let lines = [
+            "yes but keep the logs",
+            "y/n",
+            "yy",
+            "!y",
+            "yes 👎",
+            "OK.",
+            "sure, if it is backed up",
+            "go ahead",
+            "why not",
+        ];
+        for line in lines {
+            assert_eq!(interpret(line), None, "{line}");
+        }
+    }
+
+    #[test]
+    fn a_plain_no_denies_without_a_reason() {
+        for line in ["", " ", "n", "No."] {
+            assert_eq!(interpret(line), denial(""), "{line}");
+        }
+    }
+
+    #[test]
+    fn anything_else_is_the_reason_for_a_denial() {
+        let lines = [
+            "No, yes is wrong here.",
+            "you need that folder",
+            "yesterday's build is in there",
+            "please don't",
+            "go to src first",
+            "why not use git clean?",
+            "不要",
+        ];
+        for line in lines {
+            assert_eq!(interpret(line), denial(line), "{line}");
+        }
+    }
+}
