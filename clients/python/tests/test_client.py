@@ -91,6 +91,36 @@ def test_an_approval_is_refused_for_a_batch_that_the_handle_has_not_seen(scratch
     assert os.listdir() == ["one"]
 
 
+def test_a_decision_can_name_its_step(scratch, client):
+    model = scratch.model(reply(("touch one\n", 30)), reply(("touch two\n", 30)), DONE)
+    run = client.start("Touch.", confirm="always", **using(model))
+    run.wait()
+    client.get(run.id).approve(step=1)
+    run.wait()
+
+    for decide in (run.approve, run.deny):
+        with pytest.raises(DeckhandError) as refusal:
+            decide(step=1)
+        assert refusal.value.reason == "NOT_AWAITING_CONFIRM"
+        with pytest.raises(ValueError, match="from 1"):
+            decide(step=0)
+    assert os.listdir() == ["one"]
+
+
+def test_a_listed_run_has_its_large_pending_batch(scratch, client):
+    keystrokes = f"echo {'x' * 100_000}\n"
+    client.start("Echo.", confirm="always", **using(scratch.model(reply((keystrokes, 30))))).wait()
+    (listed,) = client.runs()
+    assert listed.pending_commands == (Command(keystrokes, 30),)
+
+
+def test_a_result_has_the_runs_warnings(scratch):
+    key = "sk-proj-8f3Kq9ZxV2mN7bR4tY6wE1uI5oP0aS"
+    with Client(environment={**os.environ, "OPENAI_API_KEY": key}) as client:
+        (warning,) = client.start(f"Use {key}.", **using(scratch.model(DONE))).wait().warnings
+    assert "removed" in warning
+
+
 def test_cancel_interrupts_the_foreground_command(scratch, client):
     model = scratch.model(reply(("sh -c 'echo $$ > pid; exec sleep 600'\n", 300)))
     run = client.start("Sleep.", **using(model))
@@ -139,6 +169,18 @@ def test_files_are_copied_in_and_out(scratch, client):
     run.download("out", "results")
 
     assert [(scratch.work / "results/out" / name).read_bytes() == data for name in "ab"] == [True, True]
+
+
+def test_a_download_after_a_failed_collection_gives_the_earlier_copy_and_raises(scratch, client):
+    model = scratch.model(reply(("echo first > f\n", 30)), reply(("rm f\n", 30)), DONE)
+    run = client.start("Copy.", copy_out=["f"], max_steps=1, **using(model))
+    run.wait()
+    run.resume(max_steps=9)
+    run.wait()
+
+    with pytest.raises(DeckhandError, match="incomplete") as failure:
+        run.download("f", "results")
+    assert (failure.value.code, scratch.read("results/f")) == ("DATA_LOSS", "first\n")
 
 
 def test_a_replay_needs_no_model(scratch, client):

@@ -1,5 +1,6 @@
 """Reaching a shared agent service: tokens, TLS, and connections that break."""
 
+import os
 import subprocess
 import threading
 
@@ -91,6 +92,36 @@ def test_a_client_outlives_a_restart_of_the_server(scratch):
             run.resume()
         assert run.wait().run_outcome == "completed"
     assert scratch.read("log") == "once\n"
+
+
+def test_a_broken_download_starts_again(scratch):
+    data = os.urandom(4 << 20)
+    (scratch.work / "big").write_bytes(data)
+    address = serve(scratch, scratch.model(DONE)).address
+    with Cable(scratch.root / "cable", address) as cable, Client(cable.address) as client:
+        run = client.start("Done.", model=MODEL, copy_out=["big"])
+        run.wait()
+        cable.cut_after(2 << 20)
+        run.download("big", "out")
+    assert cable.connections == 2
+    assert (scratch.work / "out/big").read_bytes() == data
+
+
+def test_a_call_over_the_rate_limit_is_made_again_even_if_it_is_the_first(scratch):
+    address = serve(scratch, scratch.model(DONE), "--token", TOKEN, "--rate-limit", "1").address
+
+    def is_refused() -> bool:
+        try:
+            with Client(address, token=TOKEN, patience=0) as impatient:
+                list(impatient.runs())
+        except DeckhandError as refusal:
+            return refusal.reason == "RATE_LIMITED"
+        return False
+
+    until(is_refused, "the limit")
+    for _ in range(3):
+        with Client(address, token=TOKEN) as client:
+            assert list(client.runs()) == []
 
 
 def test_patience_runs_out(scratch):

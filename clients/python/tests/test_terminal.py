@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from harness import Scratch, is_alive, until
 
-from deckhand import DeckhandError, ScriptResult, Terminal
+from deckhand import CopyWarning, DeckhandError, ScriptResult, Terminal
 
 from .cable import Cable
 from .scripts import HELD
@@ -78,6 +78,13 @@ def test_files_go_both_ways(scratch, terminal):
     assert (scratch.work / "in/data").read_bytes() == (scratch.root / "back/in/data").read_bytes() == data
     with pytest.raises(DeckhandError, match="missing"):
         terminal.download("missing")
+
+
+def test_a_download_warns_of_what_it_left_out(scratch, terminal):
+    terminal.run("mkdir out; touch out/file; mkfifo out/queue")
+    with pytest.warns(CopyWarning, match="queue"):
+        terminal.download("out", scratch.root / "back")
+    assert os.listdir(scratch.root / "back/out") == ["file"]
 
 
 def test_a_download_cannot_link_out_of_its_folder(scratch, terminal):

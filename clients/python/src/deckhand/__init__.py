@@ -7,7 +7,7 @@ asyncio twin.
 from deckhand.aio.client import AsyncClient, AsyncRun
 from deckhand.aio.terminal import AsyncTerminal
 from deckhand.channel import Tls
-from deckhand.errors import DeckhandError
+from deckhand.errors import CopyWarning, DeckhandError
 from deckhand.results import Command, Event, Output, Result, ScriptResult, TerminalState
 from deckhand.settings import Settings
 from deckhand.sync.client import Client, Run
@@ -22,6 +22,7 @@ __all__ = [
     "AsyncTerminal",
     "Client",
     "Command",
+    "CopyWarning",
     "DeckhandError",
     "Event",
     "Observation",

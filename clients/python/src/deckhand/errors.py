@@ -1,4 +1,4 @@
-"""What a failed call raises."""
+"""What a failed call raises, and what a copy warns of."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ DETAILS_KEY = "grpc-status-details-bin"
 class DeckhandError(Exception):
     """A service refused a call, could not be reached, or did not start.
 
-    `code` is the gRPC status code's name, such as NOT_FOUND. `reason` is the service's own word for the
+    `code` is the gRPC status code's name, such as NOT_FOUND. `reason` is the service's own name for the
     cause, such as RUN_NOT_FOUND, where it has one.
     """
 
@@ -21,6 +21,10 @@ class DeckhandError(Exception):
         super().__init__(message)
         self.code = code
         self.reason = reason
+
+
+class CopyWarning(UserWarning):
+    """A file changed, vanished or was left out while it was copied."""
 
 
 def from_rpc(error: grpc.RpcError, address: str) -> DeckhandError:

@@ -57,6 +57,10 @@ class Result:
     check_passed: bool | None
     cursor: int
     tmux_socket: str | None
+    warnings: tuple[str, ...] = ()
+    """Since the run was last started or resumed, such as that a key was removed from its task."""
+    pending_commands_omitted: bool = False
+    """Only in a list: the run's large batch could not be fetched, so `pending_commands` is empty."""
 
     @classmethod
     def from_proto(cls, run: agent_pb2.Run) -> Result:
@@ -88,6 +92,8 @@ class Result:
             check_passed=run.check_passed if run.HasField("check_passed") else None,
             cursor=run.cursor,
             tmux_socket=run.tmux_socket or None,
+            warnings=tuple(run.warnings),
+            pending_commands_omitted=run.pending_commands_omitted,
         )
 
 

@@ -1,14 +1,19 @@
-"""One connection to a service, whose calls ride out a short absence of it."""
+"""One connection to a service, whose calls are repeated while it is away or over its rate limit."""
 
 from __future__ import annotations
 
+import logging
+import os
+import tempfile
 import time
+import warnings
 from collections.abc import AsyncIterator, Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import dataclass
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 import grpc
 
-from deckhand import channel, errors
+from deckhand import archive, channel, errors
 from deckhand.aio import runtime
 from deckhand.local import LocalService
 
@@ -18,6 +23,9 @@ if TYPE_CHECKING:
 Request = TypeVar("Request")
 Response = TypeVar("Response")
 
+logger = logging.getLogger("deckhand")
+
+# Longer than the 15 s for which CancelRun may wait.
 CALL_SECONDS = 60
 RETRY_PAUSE_SECONDS = 0.1
 
@@ -25,7 +33,15 @@ RETRY_PAUSE_SECONDS = 0.1
 HEALTHY_SECONDS = 25
 
 # A server that goes away in the middle of a call may reset the stream, which reads as CANCELLED.
-PASSING = {("UNAVAILABLE", None), ("CANCELLED", None), ("UNAVAILABLE", "JOURNAL_UNAVAILABLE")}
+TRANSIENT_ERRORS = {("UNAVAILABLE", None), ("CANCELLED", None), ("UNAVAILABLE", "JOURNAL_UNAVAILABLE")}
+
+
+@dataclass
+class _Outage:
+    """The failures in a row of one call."""
+
+    first_failure: float | None = None
+    is_logged: bool = False
 
 
 class AsyncConnection:
@@ -64,14 +80,42 @@ class AsyncConnection:
     async def upload(self, method: Any, requests: Callable[[], object]) -> Any:
         return await self.attempt(lambda: method(requests(), metadata=self._metadata))
 
+    async def download(self, method: Any, request: Any, folder: str | os.PathLike[str]) -> None:
+        """Unpacks the archive of `request.path` once all of it has come. A broken download starts again."""
+        with tempfile.TemporaryFile() as file:
+            messages, is_incomplete = await self.attempt(lambda: self._receive(method, request, file))
+            await runtime.blocking(lambda: archive.unpack(file, folder))
+        if is_incomplete:
+            summary = f"the copy of {request.path!r} in {os.fspath(folder)!r} is incomplete"
+            raise errors.DeckhandError("; ".join([summary, *messages]), "DATA_LOSS")
+        for message in messages:
+            warnings.warn(message, errors.CopyWarning, stacklevel=3)
+
+    async def _receive(self, method: Any, request: Any, file: IO[bytes]) -> tuple[list[str], bool]:
+        """Returns the service's warnings, and whether the archive is incomplete."""
+        file.seek(0)
+        file.truncate()
+        messages: list[str] = []
+        is_incomplete = False
+        call = method(request, metadata=self._metadata)
+        try:
+            async for piece in call:
+                self._has_answered = True
+                file.write(piece.data)
+                messages.extend(piece.warnings)
+                is_incomplete |= piece.incomplete
+        finally:
+            call.cancel()
+        return messages, is_incomplete
+
     async def attempt(self, call: Callable[[], runtime.Pending[Response]]) -> Response:
         await self.ready()
-        failing_since = None
+        outage = _Outage()
         while True:
             try:
                 response = await call()
             except grpc.RpcError as error:
-                failing_since = await self._pause_or_raise(error, failing_since)
+                await self._pause_or_raise(error, outage)
             else:
                 self._has_answered = True
                 return response
@@ -81,31 +125,40 @@ class AsyncConnection:
     ) -> AsyncIterator[Response]:
         """If it `resumes`, the caller keeps `request` up to date, and it is sent again after a break."""
         await self.ready()
-        failing_since, has_begun = None, False
+        outage = _Outage()
+        has_begun = False
         while True:
-            began, call = time.monotonic(), method(request, metadata=self._metadata)
+            opened = time.monotonic()
+            call = method(request, metadata=self._metadata)
             try:
                 async for response in call:
-                    self._has_answered, has_begun, failing_since = True, True, None
+                    self._has_answered = True
+                    has_begun = True
+                    outage = _Outage()
                     yield response
                 return
             except grpc.RpcError as error:
                 if has_begun and not resumes:
                     raise errors.from_rpc(error, self.address) from None
-                if time.monotonic() - began > HEALTHY_SECONDS:
-                    failing_since = None
-                failing_since = await self._pause_or_raise(error, failing_since)
+                if time.monotonic() - opened > HEALTHY_SECONDS:
+                    outage = _Outage()
+                await self._pause_or_raise(error, outage)
             finally:
                 call.cancel()
 
-    async def _pause_or_raise(self, error: grpc.RpcError, failing_since: float | None) -> float:
+    async def _pause_or_raise(self, error: grpc.RpcError, outage: _Outage) -> None:
         failure = errors.from_rpc(error, self.address)
-        since = time.monotonic() if failing_since is None else failing_since
-        may_pass = (failure.code, failure.reason) in PASSING and not self._is_closed
-        if may_pass and self.local:
+        if outage.first_failure is None:
+            outage.first_failure = time.monotonic()
+        is_away = (failure.code, failure.reason) in TRANSIENT_ERRORS and not self._is_closed
+        if is_away and self.local:
             self.local.check()
         # A service that has never answered is more likely a wrong address than a restart.
-        if not (may_pass and self._has_answered) or time.monotonic() - since >= self._patience:
+        is_retryable = (is_away and self._has_answered) or failure.reason == "RATE_LIMITED"
+        if not is_retryable or time.monotonic() - outage.first_failure >= self._patience:
             raise failure from None
+        # A database that restarts comes back by itself, but a full disk needs a person.
+        if failure.reason == "JOURNAL_UNAVAILABLE" and not outage.is_logged:
+            logger.warning("%s; trying again for up to %g s", failure, self._patience)
+            outage.is_logged = True
         await runtime.sleep(RETRY_PAUSE_SECONDS)
-        return since

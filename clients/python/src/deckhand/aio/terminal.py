@@ -156,16 +156,13 @@ class AsyncTerminal:
             await self._attached(lambda: self._connection.upload(self._stub.Upload, pieces))
 
     async def download(self, path: str, folder: Path = ".") -> None:
-        """Copies a file or folder, relative to the workdir, into a local folder."""
+        """Copies a file or folder, relative to the workdir, into a local folder.
+
+        A file that changed meanwhile gives a `CopyWarning`. If one could not be read, the others are copied
+        and a `DeckhandError` with the code DATA_LOSS is raised.
+        """
         request = pb.DownloadRequest(session_id=self.session_id, path=path)
-
-        async def fetch() -> None:
-            with tempfile.TemporaryFile() as file:
-                async for piece in self._connection.stream(self._stub.Download, request):
-                    file.write(piece.data)
-                await runtime.blocking(lambda: archive.unpack(file, folder))
-
-        await self._attached(fetch)
+        await self._attached(lambda: self._connection.download(self._stub.Download, request, folder))
 
     async def watch(self) -> AsyncIterator[bytes]:
         """The terminal's raw bytes, escape sequences included, until it closes."""

@@ -141,6 +141,8 @@ class Deckhand(BaseAgent):
                 # that the verifier needs, so the run stops and the terminal is left alone.
                 bridge.interrupts = False
                 result = await _to_its_end(self._wind_up(run, before, context))
+        for warning in result.warnings:
+            self.logger.warning("%s", warning)
         if result.run_outcome == "failed":
             raise report.failure(result)
 

@@ -16,6 +16,7 @@ from deckhand import archive, requests
 from deckhand.sync import runtime
 from deckhand.sync.connection import Connection
 from deckhand.channel import Tls
+from deckhand.errors import DeckhandError
 from deckhand.local import LocalService
 from deckhand.results import Command, Event, Outcome, Result
 from deckhand.settings import Settings
@@ -125,7 +126,7 @@ class Client:
         while True:
             page = self._connection.call(self._stub.ListRuns, request)
             for run in page.runs:
-                yield Result.from_proto(run)
+                yield Result.from_proto(self._with_pending_commands(run))
             if not page.next_page_token:
                 return
             request.page_token = page.next_page_token
@@ -134,6 +135,18 @@ class Client:
         """Removes the runs that stopped at least this long ago, and says how many."""
         request = pb.DeleteRunsRequest(older_than_seconds=seconds)
         return (self._connection.call(self._stub.DeleteRuns, request)).deleted
+
+    def _with_pending_commands(self, listed: pb.Run) -> pb.Run:
+        """A page leaves out a large batch. A run that has moved on or cannot be fetched stays as listed."""
+        if not listed.pending_commands_omitted:
+            return listed
+        try:
+            fetched = self._connection.call(self._stub.GetRun, pb.GetRunRequest(run_id=listed.run_id))
+        except DeckhandError as error:
+            if error.code == "UNAVAILABLE":
+                raise
+            return listed
+        return fetched.run if fetched.run.cursor == listed.cursor else listed
 
     def _settings(self, settings: Settings, default_workdir: str = "") -> pb.RunSettings:
         message = requests.run_settings(settings)
@@ -159,7 +172,9 @@ class Run:
         self.id = run_id
         self.cursor = cursor
         """The last event that `events` gave."""
-        self._client, self._connection, self._stub = client, client._connection, client._stub
+        self._client = client
+        self._connection = client._connection
+        self._stub = client._stub
         self._step_seen = 0
 
     def __repr__(self) -> str:
@@ -206,13 +221,18 @@ class Run:
         """Lets a stopped run go on. Budgets are totals over its life. A completed run needs a `message`."""
         self._resume(pb.DECISION_UNSPECIFIED, message, settings)
 
-    def approve(self, message: str = "", **settings: Unpack[Settings]) -> None:
-        """Types the pending batch and goes on. Refused if that is not the batch this handle last saw."""
-        self._resume(pb.DECISION_APPROVE, message, settings)
+    def approve(
+        self, message: str = "", *, step: int | None = None, **settings: Unpack[Settings]
+    ) -> None:
+        """Types the pending batch and goes on.
 
-    def deny(self, message: str = "", **settings: Unpack[Settings]) -> None:
-        """Types none of the pending batch, tells the model so, and goes on."""
-        self._resume(pb.DECISION_DENY, message, settings)
+        Refused unless that is the batch of `step`, by default the one that this handle last saw.
+        """
+        self._resume(pb.DECISION_APPROVE, message, settings, self._step_to_decide(step))
+
+    def deny(self, message: str = "", *, step: int | None = None, **settings: Unpack[Settings]) -> None:
+        """Types none of the pending batch, tells the model so, and goes on. `step` is as for `approve`."""
+        self._resume(pb.DECISION_DENY, message, settings, self._step_to_decide(step))
 
     def fork(
         self,
@@ -251,12 +271,13 @@ class Run:
         return {name: b"".join(data) for name, data in pieces.items()}
 
     def download(self, path: str, folder: Path = ".") -> None:
-        """Unpacks one of the run's `copy_out` paths into a local folder."""
-        request = pb.DownloadOutputRequest(run_id=self.id, path=path)
-        with tempfile.TemporaryFile() as file:
-            for piece in self._connection.stream(self._stub.DownloadOutput, request):
-                file.write(piece.data)
-            runtime.blocking(lambda: archive.unpack(file, folder))
+        """Unpacks one of the run's `copy_out` paths into a local folder.
+
+        A file that changed while it was collected gives a `CopyWarning`. If one could not be read, or only an
+        earlier stop's copy exists, that is unpacked and a `DeckhandError` with the code DATA_LOSS is raised.
+        """
+        request = pb.DownloadOutputRequest(run_id=self.id, path=path, earlier_if_failed=True)
+        self._connection.download(self._stub.DownloadOutput, request, folder)
 
     def delete(self) -> None:
         """Removes a stopped run, and closes its terminal."""
@@ -268,13 +289,23 @@ class Run:
             request.cursor = response.event.cursor
             yield response.event
 
-    def _resume(self, decision: pb.Decision.ValueType, message: str, settings: Settings) -> None:
+    def _step_to_decide(self, step: int | None) -> int:
+        if step is None:
+            return self._step_seen
+        # To the service, zero means whichever step is pending.
+        if step < 1:
+            raise ValueError(f"step counts from 1, so it cannot be {step}")
+        return step
+
+    def _resume(
+        self, decision: pb.Decision.ValueType, message: str, settings: Settings, step: int = 0
+    ) -> None:
         request = pb.ResumeRunRequest(
             run_id=self.id,
             request_id=uuid.uuid4().hex,
             settings=self._client._settings(settings),
             message=message,
             decision=decision,
-            step=self._step_seen if decision else 0,
+            step=step,
         )
         self._connection.call(self._stub.ResumeRun, request)

@@ -159,16 +159,13 @@ class Terminal:
             self._attached(lambda: self._connection.upload(self._stub.Upload, pieces))
 
     def download(self, path: str, folder: Path = ".") -> None:
-        """Copies a file or folder, relative to the workdir, into a local folder."""
+        """Copies a file or folder, relative to the workdir, into a local folder.
+
+        A file that changed meanwhile gives a `CopyWarning`. If one could not be read, the others are copied
+        and a `DeckhandError` with the code DATA_LOSS is raised.
+        """
         request = pb.DownloadRequest(session_id=self.session_id, path=path)
-
-        def fetch() -> None:
-            with tempfile.TemporaryFile() as file:
-                for piece in self._connection.stream(self._stub.Download, request):
-                    file.write(piece.data)
-                runtime.blocking(lambda: archive.unpack(file, folder))
-
-        self._attached(fetch)
+        self._attached(lambda: self._connection.download(self._stub.Download, request, folder))
 
     def watch(self) -> Iterator[bytes]:
         """The terminal's raw bytes, escape sequences included, until it closes."""
