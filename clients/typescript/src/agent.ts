@@ -94,7 +94,7 @@ export class Agent {
     return { run: required(forked.run, "run"), cursor: forked.cursor };
   }
 
-  /** Asks a run to stop. `wait` gives it once it has. */
+  /** Returns once the cancel is recorded, which may be before the run has stopped. `wait` gives it then. */
   async cancel(runId: string, options: CallOptions = {}): Promise<void> {
     await this.#connection.retry(() => this.rpc.cancelRun({ runId }, options), options.signal);
   }

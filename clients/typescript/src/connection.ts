@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { connect as connectTls } from "node:tls";
 import { Code, ConnectError, type Interceptor, type Transport } from "@connectrpc/connect";
 import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";
-import { isConnectionFailure, isUnavailable, type Reason, reasonOf } from "./errors.js";
+import { isConnectionFailure, isRetryable, type Reason, reasonOf } from "./errors.js";
 
 /** Certificates and keys are PEM text, not paths. */
 export interface TlsOptions {
@@ -21,7 +21,7 @@ export interface ConnectionOptions {
   /** `TOKEN` or `NAME:TOKEN`. A service on TCP requires one. */
   token?: string;
   tls?: boolean | TlsOptions;
-  /** How long to keep trying a service that answered before and is now unavailable. Default: 60. */
+  /** How long to keep trying a service that has become unavailable, or is over its rate limit. Default: 60. */
   retrySeconds?: number;
 }
 
@@ -85,10 +85,11 @@ export class Connection {
   recovery(signal?: AbortSignal): (error: unknown) => Promise<void> {
     let outage: { endsAt: number; pause: number } | undefined;
     let answers = this.#answers;
+    let hasWarned = false;
     return async (error) => {
       if (signal?.aborted || this.#closed.signal.aborted) throw error;
       const isLost = isConnectionFailure(error);
-      if (!isLost && !isUnavailable(error)) throw error;
+      if (!isLost && !isRetryable(error)) throw error;
       // If the service has answered since the last failure, this is a new outage.
       if (!outage || (isLost && answers !== this.#answers)) {
         outage = { endsAt: performance.now() + this.#retryMs, pause: FIRST_PAUSE_MS };
@@ -99,6 +100,11 @@ export class Connection {
         if (!isLost) throw error;
         const message = `cannot reach ${this.#address}: ${error.rawMessage}`;
         throw new ConnectError(message, Code.Unavailable, undefined, undefined, error);
+      }
+      // A database that restarts comes back by itself, but a full disk needs a person.
+      if (!hasWarned && reasonOf(error) === "JOURNAL_UNAVAILABLE") {
+        process.emitWarning(`${error.rawMessage}; trying again`, { type: "DeckhandWarning" });
+        hasWarned = true;
       }
       await sleep(outage.pause * (0.5 + Math.random() / 2));
       outage.pause = Math.min(outage.pause * 2, LONGEST_PAUSE_MS);

@@ -9,11 +9,13 @@ export type Reason =
   | "NOT_ALLOWED"
   | "JOURNAL_UNAVAILABLE"
   | "LIMIT_EXCEEDED"
+  | "RATE_LIMITED"
   | "NOT_ATTACHED"
   | "FENCED"
   | "SESSION_NOT_FOUND"
   | "WRONG_SECRET"
   | "STALE_SEQUENCE"
+  | "PATH_NOT_FOUND"
   | "TOO_MANY_SESSIONS"
   | "DRAINING";
 
@@ -46,6 +48,7 @@ export function isConnectionFailure(error: unknown): error is ConnectError {
 }
 
 /** Whether the service said that the same call may be taken later. */
-export function isUnavailable(error: unknown): boolean {
-  return error instanceof ConnectError && error.code === Code.Unavailable;
+export function isRetryable(error: unknown): error is ConnectError {
+  if (!(error instanceof ConnectError)) return false;
+  return error.code === Code.Unavailable || reasonOf(error) === "RATE_LIMITED";
 }

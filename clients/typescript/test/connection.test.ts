@@ -85,6 +85,17 @@ test("a service that has gone is given up after the retry time, or when the call
   await assert.rejects(unending, { code: Code.Canceled });
 });
 
+test("a call over the rate limit is made again", async (t) => {
+  const machine = new Machine(t);
+  const { address } = await machine.localAgent("--rate-limit", "1");
+  const agent = machine.own(new Agent(address, { token: TOKEN }));
+  const reasons = async (call: () => Promise<unknown>) =>
+    new Set(await Promise.all([1, 2, 3].map(() => call().catch(reasonOf))));
+
+  assert.ok((await reasons(() => agent.rpc.getRun({ runId: "none" }))).has("RATE_LIMITED"));
+  assert.deepEqual(await reasons(() => agent.get("none")), new Set(["RUN_NOT_FOUND"]));
+});
+
 test("a bad address or token is refused by name, and the token is not shown", () => {
   for (const address of ["", "host", "http://host:1", "unix:", "host:99999", "exec:ssh host"]) {
     assert.throws(() => new Agent(address), /is not an address/);

@@ -73,6 +73,12 @@ export class Machine {
     return { ...(await another()), executor: executor.address, another };
   }
 
+  /** Starts an agent service on a Unix socket, with a token and no model. */
+  localAgent(...flags: string[]) {
+    const listen = ["--listen", `unix:${this.root}/agent.sock`, "--token", TOKEN];
+    return this.#serve("agent", ["--local", "--state", join(this.root, "state"), ...listen, ...flags]);
+  }
+
   /** A TCP relay to `address` whose connections the test can break. */
   async relay(address: string) {
     const sockets = new Set<Socket>();
