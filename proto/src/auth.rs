@@ -87,7 +87,7 @@ impl Gate {
                 "over the limit of {limit} calls a second for the token {}",
                 token.name
             );
-            return Err(Reason::LIMIT_EXCEEDED.status(message));
+            return Err(Reason::RATE_LIMITED.status(message));
         }
         Ok(())
     }
@@ -167,7 +167,7 @@ mod tests {
             .find_map(|_| call(&mut gate, "0123456789abcdef").err())
             .unwrap();
         assert!(
-            Reason::LIMIT_EXCEEDED.is(&refusal) && refusal.message().contains("2 calls a second")
+            Reason::RATE_LIMITED.is(&refusal) && refusal.message().contains("2 calls a second")
         );
     }
 }

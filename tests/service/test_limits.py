@@ -100,7 +100,7 @@ def test_the_command_line_slows_down_for_the_rate_limit(team: Team):
 
 def test_a_token_past_its_rate_is_refused_for_a_while_and_others_are_not(team: Team):
     agent = team.agent("--rate-limit", 3)
-    with refused("LIMIT_EXCEEDED", "3 calls a second", "token ci"):
+    with refused("RATE_LIMITED", "3 calls a second", "token ci"):
         for _ in range(1000):
             agent.api("ListRuns")
     assert team.connect(agent.address, TOKENS["ops"]).status_of("ListRuns") == "OK"
