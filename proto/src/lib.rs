@@ -1,18 +1,30 @@
 //! Deckhand's gRPC contracts, and what both ends of a connection share: addresses, tokens, TLS,
 //! error reasons, key names, archives and trace propagation.
+//!
+//! Without the default feature `transport`, only [`keys`] and the limits remain, with no dependencies.
 
+#[cfg(feature = "transport")]
 pub mod address;
+#[cfg(feature = "transport")]
 pub mod archive;
+#[cfg(feature = "transport")]
 pub mod auth;
+#[cfg(feature = "transport")]
 pub mod daemon;
+#[cfg(feature = "transport")]
 pub mod dial;
+#[cfg(feature = "transport")]
 pub mod flags;
 pub mod keys;
+#[cfg(feature = "transport")]
 pub mod listen;
+#[cfg(feature = "transport")]
 pub mod reason;
+#[cfg(feature = "transport")]
 pub mod telemetry;
 
 /// The generated messages, clients and servers of `deckhand.v1`.
+#[cfg(feature = "transport")]
 #[allow(
     clippy::allow_attributes_without_reason,
     clippy::large_enum_variant,
@@ -31,7 +43,7 @@ pub const MAX_KEYSTROKE_BYTES: usize = 1 << 20;
 /// The most output that one `ReadOutput` can be asked for.
 pub const MAX_READ_BYTES: usize = 1 << 20;
 
-/// Whether an environment variable is Deckhand's own or a provider's key, and so no business of a shell.
+/// Whether an environment variable is Deckhand's own or a provider's key, which no shell may inherit.
 pub fn is_private_variable(name: &str) -> bool {
     name.starts_with("DECKHAND_") || name.starts_with("OTEL_") || name.ends_with("_API_KEY")
 }

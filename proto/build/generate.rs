@@ -17,8 +17,7 @@ const HEADINGS: [(i32, &str); 5] = [
     (1, "Model"),
 ];
 
-fn main() -> Result<(), Box<dyn Error>> {
-    println!("cargo::rerun-if-changed=deckhand");
+pub fn generate() -> Result<(), Box<dyn Error>> {
     let files = protox::compile(
         ["deckhand/v1/agent.proto", "deckhand/v1/executor.proto"],
         ["."],
