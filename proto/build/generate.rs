@@ -34,14 +34,10 @@ pub fn generate() -> Result<(), Box<dyn Error>> {
             "#[command(about = None, long_about = None)]",
         );
     let messages = files.file.iter().flat_map(|file| &file.message_type);
-    for field in messages
-        .filter(|message| message.name() == "RunSettings")
-        .flat_map(|m| &m.field)
-    {
-        builder = builder.field_attribute(
-            format!(".deckhand.v1.RunSettings.{}", field.name()),
-            flag(field),
-        );
+    let settings = messages.filter(|message| message.name() == "RunSettings");
+    for field in settings.flat_map(|message| &message.field) {
+        let path = format!(".deckhand.v1.RunSettings.{}", field.name());
+        builder = builder.field_attribute(path, flag(field));
     }
     builder.compile_fds(files)?;
 
@@ -53,6 +49,7 @@ pub fn generate() -> Result<(), Box<dyn Error>> {
     Ok(fs::write(out.join("deckhand.v1.rs"), code)?)
 }
 
+/// The clap attribute that makes a field a flag.
 fn flag(field: &FieldDescriptorProto) -> String {
     let seconds = field.name().strip_suffix("_seconds");
     let name = seconds.unwrap_or(field.name());
@@ -81,7 +78,8 @@ fn flag(field: &FieldDescriptorProto) -> String {
         .iter()
         .find(|(from, _)| field.number() >= *from)
         .map_or("", |(_, text)| text);
-    let (long, variable) = (name.replace('_', "-"), name.to_uppercase());
+    let long = name.replace('_', "-");
+    let variable = name.to_uppercase();
     format!(
         r#"#[arg(long = "{long}", env = "DECKHAND_{variable}", hide_env_values = true, help_heading = "{heading}", {value})]"#
     )

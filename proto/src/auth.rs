@@ -32,8 +32,39 @@ impl Caller {
 struct Token {
     name: String,
     secret: String,
-    /// When the current second began, and the calls made in it.
-    calls: Mutex<(Instant, u32)>,
+    window: Mutex<RateWindow>,
+}
+
+impl Token {
+    fn parse(line: &str) -> anyhow::Result<Self> {
+        let (name, secret) = split(line);
+        let is_printable = secret.bytes().all(|byte| byte.is_ascii_graphic());
+        ensure!(
+            secret.len() >= MIN_TOKEN_BYTES && is_printable,
+            "a token needs at least {MIN_TOKEN_BYTES} printable ASCII characters; make one with \
+             `openssl rand -hex 32`"
+        );
+        Ok(Self {
+            name: name.to_owned(),
+            secret: secret.to_owned(),
+            window: Mutex::new(RateWindow::new()),
+        })
+    }
+}
+
+/// The calls made in the current second.
+struct RateWindow {
+    began: Instant,
+    calls: u32,
+}
+
+impl RateWindow {
+    fn new() -> Self {
+        Self {
+            began: Instant::now(),
+            calls: 0,
+        }
+    }
 }
 
 /// Lets in the holders of its tokens, each at a limited rate. With no tokens it lets in everyone.
@@ -46,23 +77,12 @@ pub struct Gate {
 impl Gate {
     /// Reads `NAME:TOKEN` lines. A line with no name is named `default`.
     pub fn parse(lines: &str, calls_per_second: Option<u32>) -> anyhow::Result<Self> {
-        let lines = lines
-            .lines()
-            .map(str::trim)
-            .filter(|line| !line.is_empty() && !line.starts_with('#'));
-        let tokens = lines.map(|line| {
-            let (name, secret) = split(line);
-            ensure!(
-                secret.len() >= MIN_TOKEN_BYTES && secret.bytes().all(|byte| byte.is_ascii_graphic()),
-                "a token needs at least {MIN_TOKEN_BYTES} printable ASCII characters; make one with \
-                 `openssl rand -hex 32`"
-            );
-            let calls = Mutex::new((Instant::now(), 0));
-            Ok(Token { name: name.to_owned(), secret: secret.to_owned(), calls })
-        });
-        let tokens = tokens
-            .collect::<anyhow::Result<_>>()
-            .context("cannot use the tokens")?;
+        let mut tokens = Vec::new();
+        for line in lines.lines().map(str::trim) {
+            if !line.is_empty() && !line.starts_with('#') {
+                tokens.push(Token::parse(line).context("cannot use the tokens")?);
+            }
+        }
         Ok(Self {
             tokens: Arc::new(tokens),
             calls_per_second,
@@ -77,12 +97,12 @@ impl Gate {
         let Some(limit) = self.calls_per_second else {
             return Ok(());
         };
-        let mut calls = token.calls.lock().unwrap_or_else(PoisonError::into_inner);
-        if calls.0.elapsed() >= Duration::from_secs(1) {
-            *calls = (Instant::now(), 0);
+        let mut window = token.window.lock().unwrap_or_else(PoisonError::into_inner);
+        if window.began.elapsed() >= Duration::from_secs(1) {
+            *window = RateWindow::new();
         }
-        calls.1 = calls.1.saturating_add(1);
-        if calls.1 > limit {
+        window.calls = window.calls.saturating_add(1);
+        if window.calls > limit {
             let message = format!(
                 "over the limit of {limit} calls a second for the token {}",
                 token.name
@@ -95,10 +115,8 @@ impl Gate {
 
 /// Splits `NAME:TOKEN`, so that one line serves both a server and its client.
 pub(crate) fn split(line: &str) -> (&str, &str) {
-    line.split_once(':')
-        .map_or(("default", line.trim()), |(name, secret)| {
-            (name.trim(), secret.trim())
-        })
+    let (name, secret) = line.split_once(':').unwrap_or(("default", line));
+    (name.trim(), secret.trim())
 }
 
 impl Interceptor for Gate {

@@ -20,8 +20,8 @@ use rustix::process::geteuid;
 const START_TIMEOUT: Duration = Duration::from_secs(20);
 const START_POLL: Duration = Duration::from_millis(1);
 
-/// A Unix socket's path ends at 107 bytes; this leaves room for a socket's name.
-const MAX_FOLDER_BYTES: usize = 60;
+/// A Unix socket's path ends at 107 bytes; this leaves room for a subfolder and a socket's name.
+const MAX_TEMP_DIR_BYTES: usize = 40;
 
 /// A folder for sockets that is this user's alone. Its leading dot hides it from `rm -rf /tmp/*`.
 pub fn socket_folder() -> anyhow::Result<PathBuf> {
@@ -42,9 +42,12 @@ pub fn socket_folder() -> anyhow::Result<PathBuf> {
 
 /// The temporary folder, unless a socket in it would have too long a path.
 pub fn short_temp_dir() -> PathBuf {
-    Some(std::env::temp_dir())
-        .filter(|folder| folder.is_absolute() && folder.as_os_str().len() + 20 <= MAX_FOLDER_BYTES)
-        .unwrap_or_else(|| "/tmp".into())
+    let folder = std::env::temp_dir();
+    if folder.is_absolute() && folder.as_os_str().len() <= MAX_TEMP_DIR_BYTES {
+        folder
+    } else {
+        "/tmp".into()
+    }
 }
 
 /// Returns once something listens on `socket`, running `server` detached if nothing does. However many
@@ -77,12 +80,8 @@ pub fn ensure_listening(socket: &Path, mut server: Command) -> anyhow::Result<()
     let deadline = Instant::now() + START_TIMEOUT;
     while !listens() {
         if child.try_wait()?.is_some() {
-            bail!(
-                "{}",
-                fs::read_to_string(&log)?
-                    .trim()
-                    .trim_start_matches("error: ")
-            );
+            let output = fs::read_to_string(&log)?;
+            bail!("{}", output.trim().trim_start_matches("error: "));
         }
         ensure!(
             Instant::now() < deadline,
@@ -91,6 +90,7 @@ pub fn ensure_listening(socket: &Path, mut server: Command) -> anyhow::Result<()
         );
         thread::sleep(START_POLL);
     }
+    // So that it leaves no zombie if it exits before this process does.
     thread::spawn(move || child.wait());
     Ok(lock.unlock()?)
 }

@@ -1,4 +1,4 @@
-//! The calling end of a connection.
+//! The calling end of a connection: channels over TCP, a Unix socket, a command's pipes or memory.
 
 use std::{io, process::Stdio, time::Duration};
 
@@ -28,6 +28,9 @@ use crate::{
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How much of a failed `exec:` command's standard error is quoted.
+const MAX_STDERR_BYTES: u64 = 2048;
 
 /// One connection, made again if it drops. Its calls carry the token and the current trace.
 pub type Channel = InterceptedService<tonic::transport::Channel, Stamp>;
@@ -67,24 +70,22 @@ impl Credentials {
         if let Some((cert, key)) = &self.identity {
             tls = tls.identity(Identity::from_pem(cert, key));
         }
-        Some(
-            self.server_name
-                .iter()
-                .fold(tls, ClientTlsConfig::domain_name),
-        )
+        if let Some(name) = &self.server_name {
+            tls = tls.domain_name(name);
+        }
+        Some(tls)
     }
 
     fn stamp(&self) -> anyhow::Result<Stamp> {
-        let header = self
-            .token
-            .as_deref()
-            .map(|token| format!("Bearer {}", auth::split(token).1).parse());
-        let mut header: Option<AsciiMetadataValue> =
-            header.transpose().context("a token must be ASCII")?;
-        header
-            .iter_mut()
-            .for_each(|header| header.set_sensitive(true));
-        Ok(Stamp(header))
+        let Some(token) = &self.token else {
+            return Ok(Stamp(None));
+        };
+        let (_name, secret) = auth::split(token);
+        let mut header: AsciiMetadataValue = format!("Bearer {secret}")
+            .parse()
+            .context("a token must be ASCII")?;
+        header.set_sensitive(true);
+        Ok(Stamp(Some(header)))
     }
 }
 
@@ -109,16 +110,17 @@ impl Interceptor for Stamp {
 /// A channel that connects at its first call.
 pub fn dial(address: &Address, credentials: &Credentials) -> anyhow::Result<Channel> {
     let channel = match address.clone() {
-        Address::Tcp(address) => match credentials.tls_config() {
-            Some(tls) => endpoint(format!("https://{address}"))?
-                .tls_config(tls)
-                .context("bad TLS files")?,
-            None => endpoint(format!("http://{address}"))?,
+        Address::Tcp(address) => {
+            let endpoint = match credentials.tls_config() {
+                Some(tls) => endpoint(format!("https://{address}"))?
+                    .tls_config(tls)
+                    .context("bad TLS files")?,
+                None => endpoint(format!("http://{address}"))?,
+            };
+            endpoint.connect_timeout(CONNECT_TIMEOUT).connect_lazy()
         }
-        .connect_timeout(CONNECT_TIMEOUT)
-        .connect_lazy(),
-        Address::Unix(path) => over(move || UnixStream::connect(path.clone()))?,
-        Address::Exec(command) => over(move || pipes(command.clone()))?,
+        Address::Unix(path) => channel_over(move || UnixStream::connect(path.clone()))?,
+        Address::Exec(command) => channel_over(move || command_pipes(command.clone()))?,
     };
     Ok(InterceptedService::new(channel, credentials.stamp()?))
 }
@@ -126,8 +128,9 @@ pub fn dial(address: &Address, credentials: &Credentials) -> anyhow::Result<Chan
 /// A channel to a service in this process; see [`crate::listen::Listener::in_memory`].
 pub fn in_memory(io: DuplexStream) -> anyhow::Result<Channel> {
     let mut io = Some(io);
-    let channel =
-        over(move || std::future::ready(io.take().ok_or(io::ErrorKind::BrokenPipe.into())))?;
+    let channel = channel_over(move || {
+        std::future::ready(io.take().ok_or(io::ErrorKind::BrokenPipe.into()))
+    })?;
     Ok(InterceptedService::new(channel, Stamp(None)))
 }
 
@@ -138,7 +141,8 @@ fn endpoint(uri: String) -> anyhow::Result<Endpoint> {
         .keep_alive_while_idle(true))
 }
 
-fn over<F, T>(
+/// A channel whose connections `connect` makes.
+fn channel_over<F, T>(
     mut connect: impl FnMut() -> F + Send + 'static,
 ) -> anyhow::Result<tonic::transport::Channel>
 where
@@ -152,13 +156,13 @@ where
     Ok(endpoint("http://localhost".to_owned())?.connect_with_connector_lazy(connector))
 }
 
-/// Runs a command and returns its pipes, once it has spoken. If it ends first, its errors are the error.
-async fn pipes(command: String) -> io::Result<impl Io> {
+/// Runs a command and returns its pipes, once it has written a byte. If it ends first, the error quotes it.
+async fn command_pipes(command: String) -> io::Result<impl Io> {
     let mut shell = Command::new("sh");
-    for (name, _) in
-        std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_private_variable))
-    {
-        shell.env_remove(name);
+    for (name, _) in std::env::vars_os() {
+        if name.to_str().is_some_and(is_private_variable) {
+            shell.env_remove(name);
+        }
     }
     // In a group of its own, so that Ctrl-C cancels the run instead of cutting it off from its terminal.
     shell.args(["-c", &command]).process_group(0);
@@ -167,14 +171,15 @@ async fn pipes(command: String) -> io::Result<impl Io> {
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()?;
-    let (Some(stdin), Some(mut stdout), Some(mut stderr)) =
-        (child.stdin.take(), child.stdout.take(), child.stderr.take())
-    else {
-        return Err(io::ErrorKind::BrokenPipe.into());
-    };
-    let complaints = tokio::spawn(async move {
+    let stdin = child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
+    let mut stdout = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
+    let mut stderr = child.stderr.take().ok_or(io::ErrorKind::BrokenPipe)?;
+    let error_output = tokio::spawn(async move {
         let mut first = Vec::new();
-        let _ = (&mut stderr).take(2048).read_to_end(&mut first).await;
+        let _ = (&mut stderr)
+            .take(MAX_STDERR_BYTES)
+            .read_to_end(&mut first)
+            .await;
         let _ = tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await;
         let _ = child.wait().await;
         String::from_utf8_lossy(&first).trim().to_owned()
@@ -187,12 +192,12 @@ async fn pipes(command: String) -> io::Result<impl Io> {
         )),
         Err(_) => Err(io::Error::other(format!(
             "the command ended: {}",
-            complaints.await?
+            error_output.await?
         ))),
     }
 }
 
-/// The words of a failed call: the server's own, or the root of a transport error.
+/// The message of a failed call: the server's own, or the root of a transport error.
 pub fn explain(status: &Status) -> String {
     let causes = std::iter::successors(std::error::Error::source(status), |cause| cause.source());
     causes

@@ -1,4 +1,6 @@
 //! How values are written on the command line.
+//!
+//! These are value parsers for clap, which only prints their errors.
 
 use std::{fs, time::Duration};
 
@@ -6,11 +8,11 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 /// Parses `90s`, `30m` or `1h 30m`. A bare number is seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    match text.parse::<f64>() {
+    let parsed = match text.parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).map_err(|error| error.to_string()),
         Err(_) => humantime::parse_duration(text).map_err(|error| error.to_string()),
-    }
-    .map_err(|cause| format!("{cause}; write a time as 90s or 30m"))
+    };
+    parsed.map_err(|cause| format!("{cause}; write a time as 90s or 30m"))
 }
 
 /// [`duration`], in seconds.
@@ -32,12 +34,11 @@ pub fn value_name<E: TryFrom<i32>>(
 ) -> Option<String> {
     let name = |number| E::try_from(number).ok().map(|value| proto_name(&value));
     let prefix = name(0)?.strip_suffix("UNSPECIFIED")?;
-    Some(
-        name(number)
-            .filter(|_| number != 0)?
-            .strip_prefix(prefix)?
-            .to_lowercase(),
-    )
+    if number == 0 {
+        return None;
+    }
+    let unprefixed = name(number)?.strip_prefix(prefix)?;
+    Some(unprefixed.to_lowercase())
 }
 
 /// Parses an enum from its values' names. Digits follow a hyphen, as in `terminus-2`.
@@ -55,10 +56,8 @@ pub fn choice<E: TryFrom<i32>>(
         })
         .collect();
     PossibleValuesParser::new(names.clone()).map(move |chosen| {
-        (1..)
-            .zip(&names)
-            .find(|(_, name)| **name == chosen)
-            .map_or(0, |(n, _)| n)
+        let index = names.iter().position(|name| *name == chosen);
+        index.map_or(0, |index| index as i32 + 1)
     })
 }
 

@@ -1,4 +1,4 @@
-//! The reasons that errors carry, so that code can tell them apart without reading their words.
+//! The reasons that errors carry, so that code can tell them apart without reading their messages.
 
 use std::collections::HashMap;
 
