@@ -8,11 +8,10 @@ use crate::assert_refused;
 #[tokio::test]
 async fn a_second_connection_is_refused_a_session() {
     let mut terminal = Terminal::start().await;
-    let (mut other, keys) = (
-        terminal.executor.connect(),
-        terminal.keys("touch ran\n", LONG),
-    );
-    let (id, script) = (|| terminal.id(), "touch ran".to_owned());
+    let mut other = terminal.executor.connect();
+    let keys = terminal.keys("touch ran\n", LONG);
+    let id = || terminal.id();
+    let script = "touch ran".to_owned();
     let upload = futures::stream::iter([UploadRequest {
         session_id: id(),
         ..Default::default()
@@ -101,7 +100,8 @@ async fn a_higher_epoch_fences_the_driver_before_it() {
         .try_open(request.clone())
         .await
         .unwrap();
-    let (mut old, mut new) = (terminal.client.clone(), terminal.executor.connect());
+    let mut old = terminal.client.clone();
+    let mut new = terminal.executor.connect();
     terminal.reattach(&mut new, 2).await.unwrap();
     assert_refused(
         old.send_keys(terminal.keys("touch ran\n", LONG)).await,
@@ -126,7 +126,8 @@ async fn a_higher_epoch_fences_the_driver_before_it() {
 #[tokio::test]
 async fn a_session_with_no_connection_closes_after_its_grace() {
     let executor = Executor::start(&["--grace", "0.2s"]).await;
-    let (mut connected, mut dropped) = (executor.open().await, executor.open().await);
+    let mut connected = executor.open().await;
+    let mut dropped = executor.open().await;
     dropped.run("echo $$ > pid\n").await;
     let shell = dropped.pid_in("pid").await;
     drop(dropped);
@@ -145,10 +146,8 @@ async fn a_session_with_a_longer_grace_keeps_its_servers_running() {
         grace_seconds: Some(3600.0),
         ..Default::default()
     };
-    let (mut kept, other) = (
-        executor.try_open(request).await.unwrap(),
-        executor.open().await,
-    );
+    let mut kept = executor.try_open(request).await.unwrap();
+    let other = executor.open().await;
     kept.send("sleep 600 & echo $! > pid\n", 0.1).await;
     kept.client = executor.connect();
     drop(other);

@@ -13,8 +13,12 @@ async fn use_a_session(executor: &Arc<Executor>, number: usize) {
     let mut terminal = executor.open().await;
     match number % 5 {
         0 => {}
-        1 => drop(terminal.run("exit\n").await),
-        2 => drop(terminal.send("sleep 100 & sleep 100\n", 0.02).await),
+        1 => {
+            terminal.run("exit\n").await;
+        }
+        2 => {
+            terminal.send("sleep 100 & sleep 100\n", 0.02).await;
+        }
         3 => {
             let script = RunScriptRequest {
                 session_id: terminal.id(),
@@ -24,7 +28,10 @@ async fn use_a_session(executor: &Arc<Executor>, number: usize) {
             terminal.client.run_script(script).await.unwrap();
         }
         // Left to its grace period.
-        _ => return drop(terminal.send("cat\n", LONG).await),
+        _ => {
+            terminal.send("cat\n", LONG).await;
+            return;
+        }
     }
     terminal.close().await;
 }

@@ -20,7 +20,8 @@ async fn opening_twice_gives_one_session() {
         request_id: "once".into(),
         ..Default::default()
     };
-    let (mut first, mut second) = (executor.connect(), executor.connect());
+    let mut first = executor.connect();
+    let mut second = executor.connect();
     let (first, second) = tokio::join!(
         first.open_session(request.clone()),
         second.open_session(request)
@@ -92,10 +93,8 @@ async fn typing_outlives_a_cancelled_call() {
 #[tokio::test]
 async fn a_new_sequence_number_ends_the_wait_before_it() {
     let mut terminal = Terminal::start().await;
-    let (mut client, keys) = (
-        terminal.client.clone(),
-        terminal.keys("sh -c 'echo $$ > pid; exec sleep 600'\n", LONG),
-    );
+    let mut client = terminal.client.clone();
+    let keys = terminal.keys("sh -c 'echo $$ > pid; exec sleep 600'\n", LONG);
     let first = tokio::spawn(async move { client.send_keys(keys).await.unwrap().into_inner() });
     terminal.pid_in("pid").await;
     terminal.run("C-c").await.is_at_prompt(130);

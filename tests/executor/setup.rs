@@ -69,7 +69,7 @@ async fn a_session_runs_as_the_user_that_it_names() {
 async fn a_bad_request_to_open_names_its_fault_and_leaves_nothing() {
     let executor = Executor::start(&[]).await;
     let plain = OpenSessionRequest::default;
-    for (request, words) in [
+    for (request, expected) in [
         (
             OpenSessionRequest {
                 workdir: "missing".into(),
@@ -116,7 +116,7 @@ async fn a_bad_request_to_open_names_its_fault_and_leaves_nothing() {
         assert_fails(
             executor.try_open(request).await,
             Code::InvalidArgument,
-            words,
+            expected,
         );
     }
     fs::write(executor.path("home/.bashrc"), "exit 1").unwrap();
@@ -257,7 +257,7 @@ async fn a_person_can_attach_and_leave_without_changing_the_terminal() {
 fn an_executor_that_cannot_start_says_why_in_one_line() {
     let folder = tempfile::tempdir().unwrap();
     let socket = format!("unix:{}/socket", folder.path().display());
-    for (path, listen, words) in [
+    for (path, listen, expected) in [
         ("/nowhere", &*socket, "tmux is not on PATH; install it"),
         ("/usr/bin:/bin", "127.0.0.1:0", "without a token"),
         ("/usr/bin:/bin", "unix:/nowhere/socket", "cannot listen on"),
@@ -271,7 +271,7 @@ fn an_executor_that_cannot_start_says_why_in_one_line() {
         let output = executor.output().unwrap();
         let errors = String::from_utf8(output.stderr).unwrap();
         assert!(
-            !output.status.success() && errors.lines().count() == 1 && errors.contains(words),
+            !output.status.success() && errors.lines().count() == 1 && errors.contains(expected),
             "{errors}"
         );
     }
