@@ -78,11 +78,13 @@ impl Executor {
         listener: Listener,
         shutdown: CancellationToken,
     ) -> anyhow::Result<()> {
-        tokio::task::spawn_blocking(session::sweep);
+        tokio::task::spawn_blocking(session::remove_abandoned_folders);
         let draining = shutdown.child_token();
         let sessions = Sessions::new(self.options, self.programs, draining.clone());
-        let service = ExecutorServiceServer::new(Service(sessions.clone()))
-            .max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let service = ExecutorServiceServer::new(Service {
+            sessions: sessions.clone(),
+        })
+        .max_decoding_message_size(MAX_MESSAGE_BYTES);
         let routes = Routes::new(InterceptedService::new(service, listener.gate.clone()));
         listener
             .serve(routes, SERVICE_NAME, draining, sessions.finished())
@@ -112,7 +114,8 @@ impl ServeArgs {
     pub async fn run(self) -> anyhow::Result<()> {
         let telemetry = telemetry::init("deckhand-executor", self.log_format, "info")?;
         listen::raise_descriptor_limit();
-        let (executor, shutdown) = (Executor::new(self.options)?, listen::shutdown_signal()?);
+        let executor = Executor::new(self.options)?;
+        let shutdown = listen::shutdown_signal()?;
         let listener = self.listen.bind(None).await?;
         tracing::info!("listening on {}", listener.address);
         let served = executor.serve(listener, shutdown).await;

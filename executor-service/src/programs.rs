@@ -1,4 +1,4 @@
-//! The programs that a session is made of.
+//! Finds the programs that a session needs: tmux, bash and sh.
 
 use std::{
     env,
@@ -17,27 +17,29 @@ const BUNDLED_TMUX: &str = "deckhand-tmux";
 pub struct Programs {
     pub tmux: PathBuf,
     pub bash: PathBuf,
-    /// The smallest shell at hand, for the keeper.
+    /// The smallest shell at hand, for the pane's first process (`shell/keeper`).
     pub sh: PathBuf,
 }
 
 impl Programs {
     pub fn find(tmux: Option<PathBuf>) -> anyhow::Result<Self> {
-        let bundled = || {
-            Some(env::current_exe().ok()?.with_file_name(BUNDLED_TMUX))
-                .filter(|path| path.is_file())
-        };
-        let tmux = tmux.or_else(bundled).or_else(|| on_path("tmux"));
+        let tmux = tmux.or_else(bundled_tmux).or_else(|| on_path("tmux"));
         let tmux = tmux
             .context("tmux is not on PATH; install it, for example with `apt-get install tmux`")?;
         let tmux = std::path::absolute(tmux)?;
         check_version(&tmux)?;
         let bash = on_path("bash").context("bash is not on PATH; install it")?;
-        let sh = Some(PathBuf::from("/bin/sh"))
-            .filter(|path| path.is_file())
-            .unwrap_or_else(|| bash.clone());
+        let mut sh = PathBuf::from("/bin/sh");
+        if !sh.is_file() {
+            sh = bash.clone();
+        }
         Ok(Self { tmux, bash, sh })
     }
+}
+
+fn bundled_tmux() -> Option<PathBuf> {
+    let path = env::current_exe().ok()?.with_file_name(BUNDLED_TMUX);
+    path.is_file().then_some(path)
 }
 
 fn on_path(name: &str) -> Option<PathBuf> {

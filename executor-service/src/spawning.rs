@@ -13,24 +13,37 @@ use tokio::{
     sync::oneshot,
 };
 
-type Job = (Command, Handle, oneshot::Sender<io::Result<Child>>);
+struct Job {
+    command: Command,
+    runtime: Handle,
+    result: oneshot::Sender<io::Result<Child>>,
+}
 
-/// A spawn holds up its thread for longer the more sessions there are, so tmux is started from one that serves
-/// none. It is not one of a pool: the signal for a parent's death comes when the spawning thread ends.
+/// The one thread that starts every process of every session. There are three reasons for it:
+///
+/// - A spawn holds up its thread, for longer the more sessions there are.
+/// - The signal for a parent's death comes when the spawning thread ends, as those of a pool do.
+/// - The main thread can reap orphans without touching another thread's children; see `orphans`.
 static SPAWNER: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| {
     let (jobs, queue) = mpsc::channel::<Job>();
     thread::spawn(move || {
-        for (mut command, runtime, answer) in queue {
-            let _within = runtime.enter();
-            let _ = answer.send(command.spawn());
+        for mut job in queue {
+            let _context = job.runtime.enter();
+            let child = job.command.spawn();
+            let _ = job.result.send(child);
         }
     });
     jobs
 });
 
 pub async fn spawn(command: Command) -> io::Result<Child> {
-    let (answer, spawned) = oneshot::channel();
-    let _ = SPAWNER.send((command, Handle::current(), answer));
+    let (result, spawned) = oneshot::channel();
+    let job = Job {
+        command,
+        runtime: Handle::current(),
+        result,
+    };
+    let _ = SPAWNER.send(job);
     spawned.await.map_err(io::Error::other)?
 }
 
@@ -47,14 +60,13 @@ pub fn host_commands(command: &mut Command, when_executor_dies: Option<Signal>) 
     // SAFETY: the closure makes only system calls and allocates nothing.
     unsafe {
         command.pre_exec(move || {
-            // An executor that was started with `nohup` or `&` would pass on its deafness to them.
+            // An executor that was started with `nohup` or `&` ignores these, and commands would inherit that.
             for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {
                 libc::signal(signal, libc::SIG_DFL);
             }
             rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-            Ok(rustix::process::set_parent_process_death_signal(
-                when_executor_dies,
-            )?)
+            rustix::process::set_parent_process_death_signal(when_executor_dies)?;
+            Ok(())
         });
     }
 }

@@ -21,7 +21,7 @@ impl Reason {
     pub const DRAINING: Self = Self("DRAINING", Code::Unavailable);
     pub const LIMIT_EXCEEDED: Self = Self("LIMIT_EXCEEDED", Code::ResourceExhausted);
     pub const RATE_LIMITED: Self = Self("RATE_LIMITED", Code::ResourceExhausted);
-    pub const PATH_NOT_FOUND: Self = Self("PATH_NOT_FOUND", Code::NotFound);
+    pub const PATH_NOT_FOUND: Self = Self("PATH_NOT_FOUND", Code::FailedPrecondition);
     pub const RUN_NOT_FOUND: Self = Self("RUN_NOT_FOUND", Code::NotFound);
     pub const RUN_IS_ACTIVE: Self = Self("RUN_IS_ACTIVE", Code::FailedPrecondition);
     pub const NOT_AWAITING_CONFIRM: Self = Self("NOT_AWAITING_CONFIRM", Code::FailedPrecondition);

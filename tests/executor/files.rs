@@ -9,12 +9,14 @@ use std::{
 use bytes::Bytes;
 use deckhand_proto::{
     archive::{self, CHUNK_BYTES},
-    v1::{DownloadRequest, OpenSessionRequest, UploadRequest},
+    reason::Reason,
+    v1::{DownloadRequest, DownloadResponse, OpenSessionRequest, UploadRequest},
 };
-use deckhand_tests::{Executor, Terminal};
+use deckhand_tests::{Executor, Terminal, until};
+use futures::{StreamExt, stream};
 use tonic::Code;
 
-use crate::{NOBODY, assert_fails, is_root};
+use crate::{NOBODY, assert_fails, assert_refused, is_root};
 
 async fn upload(terminal: &mut Terminal, folder: &str, tar: &[u8]) -> tonic::Result<()> {
     let piece = |data| UploadRequest {
@@ -23,26 +25,42 @@ async fn upload(terminal: &mut Terminal, folder: &str, tar: &[u8]) -> tonic::Res
         data: Bytes::copy_from_slice(data),
     };
     let pieces: Vec<_> = tar.chunks(CHUNK_BYTES).map(piece).collect();
-    terminal
-        .client
-        .upload(futures::stream::iter(pieces))
-        .await
-        .map(drop)
+    terminal.client.upload(stream::iter(pieces)).await.map(drop)
 }
 
-async fn download(terminal: &mut Terminal, path: &str) -> tonic::Result<Vec<u8>> {
+/// All the pieces of a download, joined into one.
+async fn download_with_report(
+    terminal: &mut Terminal,
+    path: &str,
+) -> tonic::Result<DownloadResponse> {
     let request = DownloadRequest {
         session_id: terminal.id(),
         path: path.to_owned(),
     };
-    let (mut pieces, mut tar) = (
-        terminal.client.download(request).await?.into_inner(),
-        Vec::new(),
-    );
+    let mut pieces = terminal.client.download(request).await?.into_inner();
+    let mut joined = DownloadResponse::default();
+    let mut tar = Vec::new();
     while let Some(piece) = pieces.message().await? {
         tar.extend(piece.data);
+        joined.warnings.extend(piece.warnings);
+        joined.incomplete |= piece.incomplete;
     }
-    Ok(tar)
+    joined.data = tar.into();
+    Ok(joined)
+}
+
+async fn download(terminal: &mut Terminal, path: &str) -> tonic::Result<Bytes> {
+    Ok(download_with_report(terminal, path).await?.data)
+}
+
+/// A terminal whose user is bound by permissions.
+async fn unprivileged_terminal() -> Terminal {
+    let user = if is_root() { "nobody" } else { "" }.to_owned();
+    let request = OpenSessionRequest {
+        user,
+        ..Default::default()
+    };
+    Executor::start(&[]).await.try_open(request).await.unwrap()
 }
 
 fn names(tar: &[u8]) -> Vec<String> {
@@ -62,10 +80,8 @@ fn names(tar: &[u8]) -> Vec<String> {
 fn archive_of(entries: &[(&str, Option<&Path>)]) -> Vec<u8> {
     let mut archive = tar::Builder::new(Vec::new());
     for (name, link) in entries {
-        let (mut header, data) = (
-            tar::Header::new_gnu(),
-            if link.is_some() { "" } else { "data\n" },
-        );
+        let mut header = tar::Header::new_gnu();
+        let data = if link.is_some() { "" } else { "data\n" };
         header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
         header.set_size(data.len() as u64);
         header.set_mode(0o644);
@@ -122,6 +138,10 @@ async fn a_missing_path_and_a_broken_archive_are_errors() {
         Code::FailedPrecondition,
         "missing",
     );
+    assert_refused(
+        download(&mut terminal, "missing").await,
+        Reason::PATH_NOT_FOUND,
+    );
     assert_fails(
         upload(&mut terminal, "in", &[b'x'; 2000]).await,
         Code::FailedPrecondition,
@@ -165,7 +185,8 @@ async fn a_download_follows_no_link_and_so_unpacks_within_its_folder() {
     terminal
         .run("rm d/door; mkdir d/door; echo changed > d/door/file\n")
         .await;
-    let _ = archive::unpack(&download(&mut terminal, "d").await.unwrap()[..], &target);
+    let tar = download(&mut terminal, "d").await.unwrap();
+    archive::unpack(&tar[..], &target).unwrap_err();
     assert_eq!(
         fs::read_to_string(terminal.executor.path("home/file")).unwrap(),
         "private\n"
@@ -174,12 +195,7 @@ async fn a_download_follows_no_link_and_so_unpacks_within_its_folder() {
 
 #[tokio::test]
 async fn files_move_with_the_rights_of_the_sessions_user() {
-    let user = if is_root() { "nobody" } else { "" }.to_owned();
-    let request = OpenSessionRequest {
-        user,
-        ..Default::default()
-    };
-    let mut terminal = Executor::start(&[]).await.try_open(request).await.unwrap();
+    let mut terminal = unprivileged_terminal().await;
     let tar = archive_of(&[("file", None)]);
     upload(&mut terminal, "", &tar).await.unwrap();
     assert_eq!(
@@ -199,4 +215,59 @@ async fn files_move_with_the_rights_of_the_sessions_user() {
         Code::FailedPrecondition,
         "Permission denied",
     );
+}
+
+#[tokio::test]
+async fn a_download_names_what_it_left_out_and_keeps_the_rest() {
+    let mut terminal = unprivileged_terminal().await;
+    terminal
+        .run("mkdir d; touch d/result; mkfifo d/pipe\n")
+        .await;
+    let copied = download_with_report(&mut terminal, "d").await.unwrap();
+    assert!(copied.warnings[0].starts_with("d/pipe") && !copied.incomplete);
+
+    terminal.run("touch d/locked; chmod 0 d/locked\n").await;
+    let copied = download_with_report(&mut terminal, "d").await.unwrap();
+    assert!(copied.warnings[0].starts_with("d/locked") && copied.incomplete);
+    assert_eq!(names(&copied.data), ["d", "d/result"]);
+}
+
+#[tokio::test]
+async fn an_upload_replaces_an_earlier_read_only_one() {
+    let mut terminal = unprivileged_terminal().await;
+    terminal
+        .run("mkdir d; echo old > d/file; chmod -R a-w d\n")
+        .await;
+    let tar = download(&mut terminal, "d").await.unwrap();
+    terminal
+        .run("chmod u+w d/file; echo changed > d/file; chmod u-w d/file\n")
+        .await;
+    upload(&mut terminal, "", &tar).await.unwrap();
+    assert_eq!(terminal.file("d/file"), "old\n");
+    terminal
+        .run("test ! -w d && chmod u+w d\n")
+        .await
+        .is_at_prompt(0);
+}
+
+#[tokio::test]
+async fn the_upload_of_a_driver_that_was_fenced_meanwhile_replaces_nothing() {
+    let terminal = Terminal::start().await;
+    terminal.write("file", "good");
+    let entries = || fs::read_dir(terminal.path("")).unwrap().count();
+    let whole_archive = UploadRequest {
+        session_id: terminal.id(),
+        folder: String::new(),
+        data: archive_of(&[("file", None)]).into(),
+    };
+    let pieces = stream::iter([whole_archive]).chain(stream::pending());
+    let mut client = terminal.client.clone();
+    let uploading = tokio::spawn(async move { client.upload(pieces).await });
+    until("the upload has begun", async || entries() == 2).await;
+
+    let mut successor = terminal.executor.connect();
+    terminal.reattach(&mut successor, 1).await.unwrap();
+    assert_refused(uploading.await.unwrap(), Reason::FENCED);
+    until("its temporary files are gone", async || entries() == 1).await;
+    assert_eq!(terminal.file("file"), "good");
 }

@@ -36,7 +36,7 @@ async fn all_end(pids: &[i32]) {
 }
 
 #[tokio::test]
-async fn a_shell_that_exits_is_replaced_and_its_last_words_are_read() {
+async fn a_shell_that_exits_is_replaced_and_its_last_output_is_read() {
     let mut terminal = Terminal::start().await;
     for (ending, exit_code) in [
         ("exit 3", 3),
@@ -154,11 +154,13 @@ async fn a_disowned_job_lives_on() {
 #[tokio::test]
 async fn with_reap_closing_ends_the_daemons_of_that_session_alone() {
     let executor = Executor::start(&["--reap"]).await;
-    let (mut closed, mut other) = (executor.open().await, executor.open().await);
+    let mut closed = executor.open().await;
+    let mut other = executor.open().await;
     other
         .send("setsid -f sh -c 'echo $$ > other; exec sleep 100'\n", 0.0)
         .await;
-    let (pids, spared) = (populate(&mut closed).await, other.pid_in("other").await);
+    let pids = populate(&mut closed).await;
+    let spared = other.pid_in("other").await;
     closed.close().await;
     assert!(!pids.into_iter().any(process::is_alive) && process::is_alive(spared));
 }
@@ -166,10 +168,8 @@ async fn with_reap_closing_ends_the_daemons_of_that_session_alone() {
 #[tokio::test]
 async fn closing_ends_a_wait() {
     let mut terminal = Terminal::start().await;
-    let (mut client, keys) = (
-        terminal.client.clone(),
-        terminal.keys("echo $$ > pid; sleep 100\n", LONG),
-    );
+    let mut client = terminal.client.clone();
+    let keys = terminal.keys("echo $$ > pid; sleep 100\n", LONG);
     let waiting = tokio::spawn(async move { client.send_keys(keys).await });
     terminal.pid_in("pid").await;
     terminal.close().await;
@@ -179,7 +179,8 @@ async fn closing_ends_a_wait() {
 #[tokio::test]
 async fn sessions_past_the_cap_are_refused_until_one_closes() {
     let executor = Executor::start(&["--max-sessions", "2"]).await;
-    let (mut first, _second) = (executor.open().await, executor.open().await);
+    let mut first = executor.open().await;
+    let _second = executor.open().await;
     assert_refused(
         executor.try_open(OpenSessionRequest::default()).await,
         Reason::TOO_MANY_SESSIONS,
@@ -230,14 +231,16 @@ async fn an_idle_executor_exits_when_asked_to() {
 #[tokio::test]
 async fn a_killed_executor_leaves_no_tmux_and_the_next_removes_its_files() {
     let killed = Executor::start(&[]).await;
-    let (_idle, mut flooding) = (killed.open().await, killed.open().await);
+    let _idle = killed.open().await;
+    let mut flooding = killed.open().await;
     flooding.begin("yes\n", "yes").await;
     let pids = process::descendants(killed.pid);
     process::signal(killed.pid, Signal::KILL);
     all_end(&pids).await;
 
     let beside = || Executor::start_with(|command| _ = command.env("TMPDIR", killed.path("tmp")));
-    let (left, mut living) = (killed.temporary_files(), beside().await.open().await);
+    let left = killed.temporary_files();
+    let mut living = beside().await.open().await;
     for folder in killed.temporary_files() {
         // A folder that is only moments old is spared.
         let _ =
@@ -249,4 +252,17 @@ async fn a_killed_executor_leaves_no_tmux_and_the_next_removes_its_files() {
     })
     .await;
     living.run("test -e \"$INPUTRC\"\n").await.is_at_prompt(0);
+}
+
+#[tokio::test]
+async fn a_session_that_fails_to_open_has_freed_its_slot_and_its_request_id() {
+    let executor = Executor::start(&["--max-sessions", "1"]).await;
+    let request = OpenSessionRequest {
+        request_id: "once".into(),
+        workdir: "later".into(),
+        ..Default::default()
+    };
+    assert!(executor.try_open(request.clone()).await.is_err());
+    fs::create_dir(executor.path("work/later")).unwrap();
+    executor.try_open(request).await.unwrap();
 }

@@ -10,6 +10,7 @@ mod binding;
 mod files;
 mod leaks;
 mod life;
+mod marks;
 mod reading;
 mod relay;
 mod retries;
@@ -34,13 +35,13 @@ fn assert_refused<T>(result: tonic::Result<T>, reason: Reason) {
 }
 
 #[track_caller]
-fn assert_fails<T>(result: tonic::Result<T>, code: tonic::Code, words: &str) {
+fn assert_fails<T>(result: tonic::Result<T>, code: tonic::Code, part: &str) {
     let status = result
         .err()
-        .unwrap_or_else(|| panic!("the call succeeded, in place of {words:?}"));
+        .unwrap_or_else(|| panic!("the call succeeded, in place of {part:?}"));
     assert!(
-        status.code() == code && status.message().contains(words),
-        "wanted {words:?}, got {status:?}"
+        status.code() == code && status.message().contains(part),
+        "wanted {part:?}, got {status:?}"
     );
 }
 

@@ -15,16 +15,17 @@ use std::{
 };
 
 use deckhand_proto::{daemon::short_temp_dir, is_private_variable};
+use parking_lot::Mutex;
 use tempfile::TempDir;
-use tokio::process::Command;
+use tokio::{process::Command, task::spawn_blocking};
 
-use super::{Spec, account::Account};
+use super::{Spec, account::Account, marks::FolderMark};
 use crate::programs::Programs;
 
 /// The dot hides it from `rm -rf /tmp/*`.
 const FOLDER_PREFIX: &str = ".deckhand-session-";
 
-const FILES: [(&str, &str); 4] = [
+const START_UP_FILES: [(&str, &str); 4] = [
     ("bashrc", include_str!("../../shell/bashrc")),
     ("inputrc", include_str!("../../shell/inputrc")),
     ("keeper", include_str!("../../shell/keeper")),
@@ -32,104 +33,123 @@ const FILES: [(&str, &str); 4] = [
 ];
 
 /// A folder is locked just after it is made, so a younger one that is not locked may not be abandoned.
-const SETTLED: Duration = Duration::from_secs(2);
+const MIN_ABANDONED_AGE: Duration = Duration::from_secs(2);
 
 pub struct Home {
-    folder: TempDir,
-    /// Held for the session's life; see [`sweep`].
-    _lock: File,
+    folder: PathBuf,
+    /// `None` once the folder is removed. Only threads that may block lock this.
+    owned_folder: Mutex<Option<LockedFolder>>,
     pub programs: Arc<Programs>,
-    pub account: Option<Account>,
+    account: Option<Account>,
     pub workdir: PathBuf,
+    /// One for each of [`Spec::mark_folders`], from before the shell started.
+    pub folder_marks: Vec<FolderMark>,
     environment: BTreeMap<OsString, OsString>,
-    /// Makes the shell's marks its own.
+    /// Tells the marks that the shell prints at its prompts from those that a program may print.
     pub mark_secret: String,
     login: bool,
 }
 
-impl Home {
-    pub fn new(spec: &Spec, programs: Arc<Programs>) -> io::Result<Self> {
-        let account = Account::find(&spec.user)?;
-        // By components, so that no final slash gets into PWD.
-        let workdir: PathBuf = std::path::absolute(Path::new(".").join(&spec.workdir))?
-            .components()
-            .collect();
-        if !workdir.is_dir() {
-            let message = format!(
-                "the workdir {} is not a folder; make it first",
-                workdir.display()
-            );
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
-        }
-        let mut builder = tempfile::Builder::new();
-        let folder = builder
+/// A temporary folder that is locked against [`remove_abandoned_folders`], and removed when dropped.
+struct LockedFolder {
+    folder: TempDir,
+    _lock: File,
+}
+
+impl LockedFolder {
+    fn new() -> io::Result<Self> {
+        let folder = tempfile::Builder::new()
             .prefix(FOLDER_PREFIX)
-            .permissions(Permissions::from_mode(0o700));
-        let folder = folder.tempdir_in(short_temp_dir())?;
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(short_temp_dir())?;
         let lock = File::open(&folder)?;
         lock.lock_shared()?;
-        account
-            .iter()
-            .try_for_each(|account| account.own(folder.path()))?;
+        Ok(Self {
+            folder,
+            _lock: lock,
+        })
+    }
+}
 
+impl Home {
+    /// This blocks, for as long as any file system that it touches is stalled.
+    pub fn new(spec: &Spec, programs: Arc<Programs>) -> io::Result<Self> {
+        let account = Account::find(&spec.user)?;
+        let workdir = find_workdir(&spec.workdir)?;
+        let owned_folder = LockedFolder::new()?;
+        let folder = owned_folder.folder.path().to_owned();
+        if let Some(account) = &account {
+            account.own(&folder)?;
+        }
+        let (_, random) = uuid::Uuid::new_v4().as_u64_pair();
+        let mut home = Self {
+            folder,
+            owned_folder: Mutex::new(Some(owned_folder)),
+            programs,
+            account,
+            workdir,
+            folder_marks: Vec::new(),
+            environment: BTreeMap::new(),
+            mark_secret: format!("{random:016x}"),
+            login: spec.login,
+        };
+        home.environment = home.build_environment(spec);
+        home.folder_marks = home.as_user(|| {
+            home.write_missing_files()?;
+            Ok(home.mark_folders(&spec.mark_folders))
+        })?;
+        Ok(home)
+    }
+
+    fn build_environment(&self, spec: &Spec) -> BTreeMap<OsString, OsString> {
         let mut environment: BTreeMap<OsString, OsString> = env::vars_os()
             .filter(|(name, _)| !name.to_str().is_some_and(is_private_variable))
             .collect();
         let mut set = |name: &str, value: OsString| environment.insert(name.into(), value);
-        for (name, value) in account.iter().flat_map(Account::variables) {
+        for (name, value) in self.account.iter().flat_map(Account::variables) {
             set(name, value.into());
         }
         for (name, value) in &spec.environment {
             set(name, value.into());
         }
-        set("PWD", workdir.clone().into());
-        set("SHELL", programs.bash.clone().into());
-        set("INPUTRC", folder.path().join("inputrc").into());
+        set("PWD", self.workdir.clone().into());
+        set("SHELL", self.programs.bash.clone().into());
+        set("INPUTRC", self.path("inputrc").into());
         // A tmux that the model starts is then neither this session's server nor the user's own.
-        set("TMUX_TMPDIR", folder.path().into());
+        set("TMUX_TMPDIR", self.folder.clone().into());
         // Turns off `!` in nested shells too.
         set("histchars", OsString::new());
         environment.retain(|name, _| name != "TMUX" && name != "COLUMNS" && name != "LINES");
         environment
             .entry("LANG".into())
             .or_insert_with(|| "C.UTF-8".into());
-
-        let mark_secret = format!("{:016x}", uuid::Uuid::new_v4().as_u64_pair().1);
-        let login = spec.login;
-        let home = Self {
-            folder,
-            _lock: lock,
-            programs,
-            account,
-            workdir,
-            environment,
-            mark_secret,
-            login,
-        };
-        home.write_files()?;
-        Ok(home)
+        environment
     }
 
-    /// Writes the start-up files that are missing, as they are once the temporary folder is emptied.
-    pub fn write_files(&self) -> io::Result<()> {
-        let Some(account) = &self.account else {
-            return self.write_missing_files();
-        };
-        // With the user's rights, not the executor's: the user may have put a link in the folder's place.
-        let written = thread::scope(|scope| {
-            scope
-                .spawn(|| account.assume().and_then(|()| self.write_missing_files()))
-                .join()
-        });
-        written.unwrap_or_else(|_| Err(io::Error::other("cannot write the start-up files")))
+    fn mark_folders(&self, names: &[String]) -> Vec<FolderMark> {
+        names
+            .iter()
+            .map(|name| FolderMark::read_or_create(&self.workdir.join(name)))
+            .collect()
     }
 
+    /// Writes the start-up files again, if a command has emptied the temporary folder.
+    pub async fn restore_files(self: &Arc<Self>) -> io::Result<()> {
+        let home = self.clone();
+        spawn_blocking(move || home.as_user(|| home.write_missing_files())).await?
+    }
+
+    /// Call it with the user's rights, not the executor's: the user may have put a link in the folder's place.
     fn write_missing_files(&self) -> io::Result<()> {
+        let owned_folder = self.owned_folder.lock();
+        if owned_folder.is_none() {
+            return Err(io::Error::other("the session has closed"));
+        }
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)
             .create(&self.folder)?;
-        for (name, text) in FILES {
+        for (name, text) in START_UP_FILES {
             let Ok(mut file) = File::create_new(self.path(name)) else {
                 continue;
             };
@@ -141,8 +161,29 @@ impl Home {
         Ok(())
     }
 
+    pub async fn remove_folder(self: Arc<Self>) {
+        let _ = spawn_blocking(move || *self.owned_folder.lock() = None).await;
+    }
+
+    /// Does `work` with the rights of the session's user, and blocks until it is done.
+    pub fn as_user<T: Send>(&self, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+        let Some(account) = &self.account else {
+            return work();
+        };
+        // On a new thread, since it gives up the executor's rights for good.
+        thread::scope(|scope| {
+            let worker = thread::Builder::new().spawn_scoped(scope, || {
+                account.assume()?;
+                work()
+            })?;
+            worker
+                .join()
+                .map_err(|_| io::Error::other("a thread of the session panicked"))?
+        })
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.folder.join(name)
     }
 
     pub fn socket(&self) -> PathBuf {
@@ -151,15 +192,15 @@ impl Home {
 
     /// What the pane runs.
     pub fn pane_program(&self) -> Vec<String> {
-        let words = [
+        let arguments = [
             &self.programs.sh,
             &self.path("keeper"),
             &self.programs.bash,
             &self.path("bashrc"),
         ];
-        words
+        arguments
             .iter()
-            .map(|word| word.to_string_lossy().into_owned())
+            .map(|argument| argument.to_string_lossy().into_owned())
             .collect()
     }
 
@@ -186,28 +227,47 @@ impl Home {
     }
 }
 
+fn find_workdir(name: &str) -> io::Result<PathBuf> {
+    let absolute = std::path::absolute(Path::new(".").join(name))?;
+    // By components, so that no final slash gets into PWD.
+    let workdir: PathBuf = absolute.components().collect();
+    if !workdir.is_dir() {
+        let message = format!(
+            "the workdir {} is not a folder; make it first",
+            workdir.display()
+        );
+        return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+    }
+    Ok(workdir)
+}
+
 /// Removes the folders that a killed executor of this user left.
-pub fn sweep() {
-    let user = rustix::process::geteuid();
-    for entry in fs::read_dir(short_temp_dir())
-        .into_iter()
-        .flatten()
-        .flatten()
-    {
-        let is_old_and_ours = |folder: fs::Metadata| {
-            let age = folder.modified().ok().and_then(|time| time.elapsed().ok());
-            folder.is_dir()
-                && (user.is_root() || folder.uid() == user.as_raw())
-                && age > Some(SETTLED)
-        };
-        if entry
+pub fn remove_abandoned_folders() {
+    let Ok(entries) = fs::read_dir(short_temp_dir()) else {
+        return;
+    };
+    for entry in entries.flatten() {
+        let is_sessions = entry
             .file_name()
             .to_string_lossy()
-            .starts_with(FOLDER_PREFIX)
-            && entry.metadata().is_ok_and(is_old_and_ours)
-            && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok())
-        {
+            .starts_with(FOLDER_PREFIX);
+        if is_sessions && is_abandoned(&entry) {
             let _ = fs::remove_dir_all(entry.path());
         }
     }
+}
+
+fn is_abandoned(entry: &fs::DirEntry) -> bool {
+    let Ok(metadata) = entry.metadata() else {
+        return false;
+    };
+    let user = rustix::process::geteuid();
+    let is_ours = user.is_root() || metadata.uid() == user.as_raw();
+    let age = metadata
+        .modified()
+        .ok()
+        .and_then(|time| time.elapsed().ok());
+    let is_old = age.is_some_and(|age| age > MIN_ABANDONED_AGE);
+    let is_unlocked = || File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok());
+    metadata.is_dir() && is_ours && is_old && is_unlocked()
 }

@@ -1,15 +1,17 @@
 //! One session: a tmux server, a shell in it, and the task that types and reads.
 //!
-//! [`Session`] is the handle that calls use. [`Life::live`] opens the terminal, serves it, and hangs up.
+//! [`Session`] is the handle that calls use. [`SessionTask`] opens the terminal, serves it, and hangs up.
 
 mod account;
 mod closing;
 pub mod files;
 mod home;
+mod marks;
 mod pace;
 mod pane;
 mod proof;
 mod script;
+mod task;
 mod terminal;
 mod typist;
 mod wait;
@@ -20,20 +22,20 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use self::{
     home::Home,
-    pane::Pane,
-    proof::Prober,
-    script::Scripts,
-    terminal::{Request, Terminal},
+    script::{Finished, Scripts},
+    terminal::Request,
 };
-pub use self::{home::sweep, proof::State};
+pub use self::{
+    home::remove_abandoned_folders, marks::FolderMark, proof::State, script::Script,
+    task::SessionTask,
+};
 use crate::{
     output::{Recording, UnknownCursor},
     programs::Programs,
-    tmux::Server,
 };
 
-/// Turns at starting a tmux. A crowd of them at once would take the processors from the open sessions.
-static STARTS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(4);
+/// Past this many, a call waits for the session's task to take the earlier ones.
+const MAX_QUEUED_REQUESTS: usize = 4;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -45,6 +47,8 @@ pub enum Error {
     TooMuchTypedAhead(usize),
     #[error("{0}")]
     UnknownCursor(Arc<UnknownCursor>),
+    #[error("{0}")]
+    PathNotFound(Arc<io::Error>),
     #[error("{0}")]
     Io(Arc<io::Error>),
 }
@@ -70,6 +74,7 @@ pub struct Spec {
     pub rows: usize,
     pub login: bool,
     pub folds_heredocs: bool,
+    pub mark_folders: Vec<String>,
 }
 
 pub struct SendKeys {
@@ -95,66 +100,60 @@ pub struct Output {
     pub state: State,
 }
 
+/// `None` while the session is opening.
+type Opened = Option<Result<Arc<Home>, Error>>;
+
 pub struct Session {
     requests: mpsc::Sender<Request>,
-    opened: watch::Receiver<Option<Result<(), Error>>>,
-    pub home: Arc<Home>,
-    pub scripts: Arc<Scripts>,
-    pub recording: watch::Receiver<Recording>,
-    pub size: (usize, usize),
-}
-
-/// The other end of a [`Session`].
-pub struct Life {
-    spec: Spec,
-    requests: mpsc::Receiver<Request>,
-    opened: watch::Sender<Option<Result<(), Error>>>,
-    home: Arc<Home>,
+    opened: watch::Receiver<Opened>,
     scripts: Arc<Scripts>,
-    recording: watch::Sender<Recording>,
+    pub recording: watch::Receiver<Recording>,
+    pub columns: usize,
+    pub rows: usize,
 }
 
 impl Session {
-    pub fn new(spec: Spec, programs: Arc<Programs>) -> Result<(Self, Life), Error> {
-        let (home, scripts) = (
-            Arc::new(Home::new(&spec, programs)?),
-            Arc::<Scripts>::default(),
-        );
-        let (requests, opened, recording) = (
-            mpsc::channel(4),
-            watch::channel(None),
-            watch::channel(Recording::new()),
-        );
+    /// This does no I/O: nothing starts until the task is run.
+    pub fn new(spec: Spec, programs: Arc<Programs>) -> (Self, SessionTask) {
+        let (request_sender, request_receiver) = mpsc::channel(MAX_QUEUED_REQUESTS);
+        let (opened_sender, opened_receiver) = watch::channel(None);
+        let (recording_sender, recording_receiver) = watch::channel(Recording::new());
         let session = Self {
-            requests: requests.0,
-            opened: opened.1,
-            home: home.clone(),
-            scripts: scripts.clone(),
-            recording: recording.1,
-            size: (spec.columns, spec.rows),
+            requests: request_sender,
+            opened: opened_receiver,
+            scripts: Arc::default(),
+            recording: recording_receiver,
+            columns: spec.columns,
+            rows: spec.rows,
         };
-        Ok((
-            session,
-            Life {
-                spec,
-                requests: requests.1,
-                opened: opened.0,
-                home,
-                scripts,
-                recording: recording.0,
-            },
-        ))
+        let task = SessionTask {
+            spec: Arc::new(spec),
+            programs,
+            requests: request_receiver,
+            opened: opened_sender,
+            scripts: session.scripts.clone(),
+            recording: recording_sender,
+        };
+        (session, task)
     }
 
-    /// Returns once the shell is at its first prompt.
-    pub async fn opened(&self) -> Result<(), Error> {
+    /// Returns the session's home, once the shell has come to its first prompt.
+    pub async fn opened(&self) -> Result<Arc<Home>, Error> {
         let mut opened = self.opened.clone();
-        opened
-            .wait_for(Option::is_some)
-            .await
-            .ok()
-            .and_then(|result| result.clone())
-            .unwrap_or(Err(Error::Closed))
+        match opened.wait_for(Option::is_some).await.as_deref() {
+            Ok(Some(result)) => result.clone(),
+            _ => Err(Error::Closed),
+        }
+    }
+
+    pub async fn run_script(&self, script: Script) -> Result<Finished, Error> {
+        let home = self.opened().await?;
+        self.scripts.run(home, script).await
+    }
+
+    /// Kills the scripts that still run, waits for their end, and returns how many there were.
+    pub async fn stop_scripts(&self) -> usize {
+        self.scripts.stop().await
     }
 
     pub async fn send_keys(&self, keys: SendKeys) -> Result<Sent, Error> {
@@ -188,48 +187,5 @@ impl Session {
             .await
             .map_err(|_| Error::Closed)?;
         answered.await.unwrap_or(Err(Error::Closed))
-    }
-}
-
-impl Life {
-    /// Runs the session until `end` or a fault of tmux, and leaves nothing of it but its daemons; with
-    /// `reap`, not those either.
-    pub async fn live(mut self, use_syscalls: bool, reap: bool, end: impl Future<Output = ()>) {
-        let home = self.home.clone();
-        // Both outlive the serving: if the control client went first, tmux would end before the hang-up.
-        let (mut server, mut terminal) = (None, None);
-        let serving = async {
-            let (turn, tmux) = (STARTS.acquire().await, home.command(&home.programs.tmux));
-            let server =
-                server.insert(Server::start(tmux, &home.socket(), &home.path("tmux.conf")).await?);
-            let pane = Pane::open(&home, &self.spec, server.pid, self.recording.clone()).await?;
-            drop(turn);
-            let started = Terminal::start(
-                pane,
-                home.clone(),
-                Prober { use_syscalls },
-                self.spec.folds_heredocs,
-            );
-            let terminal = terminal.insert(started.await?);
-            self.opened.send_replace(Some(Ok(())));
-            terminal.run(&mut self.requests).await
-        };
-        let served: io::Result<()> =
-            tokio::select! { served = serving => served, () = end => Ok(()) };
-        if let Err(error) = served {
-            tracing::warn!(%error, "a session ended by itself");
-            self.opened
-                .send_modify(|opened| _ = opened.get_or_insert(Err(error.into())));
-        }
-        if let Some(server) = server {
-            if let Some(terminal) = &terminal {
-                closing::hang_up(server.pid, terminal.keeper()).await;
-            }
-            if reap {
-                closing::kill_all_below(&[self.scripts.roots(), vec![server.pid]].concat()).await;
-            }
-            server.stop().await;
-        }
-        self.scripts.hang_up();
     }
 }

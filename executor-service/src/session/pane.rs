@@ -1,6 +1,6 @@
 //! The one pane of a session's tmux. Commands go in, and its output goes to the emulator and the recording.
 
-use std::{collections::VecDeque, io};
+use std::{collections::VecDeque, io, sync::Arc};
 
 use rustix::process::Pid;
 use tokio::sync::watch;
@@ -195,8 +195,8 @@ impl Pane {
     }
 
     /// Starts a new shell on a new tty, so that nothing typed for the old one reaches it.
-    pub async fn replace_shell(&mut self, home: &Home) -> io::Result<()> {
-        home.write_files()?;
+    pub async fn replace_shell(&mut self, home: &Arc<Home>) -> io::Result<()> {
+        home.restore_files().await?;
         self.link.round_trip().await?;
         self.link.emulator.reset();
         self.link.awaits_pane_id = true;

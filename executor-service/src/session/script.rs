@@ -1,132 +1,241 @@
 //! Scripts that run beside the terminal, such as a task's set-up and its check.
+//!
+//! 1. A new request id starts a task. A known one joins that task, or gets its result. The task does not
+//!    depend on the call or the connection that started it.
+//! 2. The task starts a wrapper shell, which runs the script and reports its exit code.
+//! 3. At the timeout, or when told to stop, the task kills the wrapper and everything below it.
+//! 4. If a finished script has left something running, such as a server, the wrapper stays as its parent
+//!    until the session closes.
 
 use std::{
     collections::HashMap,
-    io::{self, Read, Seek, SeekFrom},
+    fs::{self, File},
+    io,
+    os::unix::fs::FileExt,
     process::Stdio,
     sync::Arc,
     time::Duration,
 };
 
-use futures::{
-    FutureExt,
-    future::{BoxFuture, Shared},
-};
 use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::Child,
+    sync::watch,
+    task::spawn_blocking,
+    time::timeout,
 };
+use tokio_util::sync::CancellationToken;
 
-use super::{Error, home::Home};
+use super::{Error, closing, home::Home};
 use crate::{kernel::Tree, spawning};
 
 const KEPT_OUTPUT_BYTES: u64 = 10_000;
 
-/// Runs the script, reports its exit code, and stays as the parent of what it left running until its
-/// input closes, which it does when the session or the executor ends.
-const MINDER: &str = r#""$0" -c "$1" </dev/null >&2; echo $?; read -r _; kill -HUP 0"#;
+/// How many finished scripts a session remembers for a repeated request.
+const KEPT_RESULTS: usize = 256;
 
-#[derive(Clone)]
+/// `$0` is bash, and `$1` the script. The wrapper's input closes when the session or the executor ends.
+/// That kills a script that still runs, and hangs up on what a finished one has left.
+const WRAPPER: &str = r#"
+{ read -r _; kill -KILL 0; } <&0 >/dev/null &
+"$0" -c "$1" </dev/null >&2
+code=$?
+{ kill -KILL $!; wait $!; } 2>/dev/null
+echo $code
+read -r _
+kill -HUP 0
+"#;
+
+pub struct Script {
+    /// Empty if the caller will not repeat the request.
+    pub request_id: String,
+    pub text: String,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Default)]
 pub struct Finished {
+    /// `None` if the script was killed.
     pub exit_code: Option<i32>,
     pub output: String,
 }
 
-type Running = Shared<BoxFuture<'static, Result<Finished, Error>>>;
+/// A handle to a script's task.
+#[derive(Clone)]
+struct Job {
+    request_id: String,
+    stop: CancellationToken,
+    result: watch::Receiver<Option<Result<Finished, Error>>>,
+}
+
+impl Job {
+    fn is_running(&self) -> bool {
+        self.result.borrow().is_none()
+    }
+
+    async fn finished(mut self) -> Result<Finished, Error> {
+        match self.result.wait_for(Option::is_some).await.as_deref() {
+            Ok(Some(result)) => result.clone(),
+            _ => Err(Error::Closed),
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct Scripts {
-    by_request: Mutex<HashMap<String, Running>>,
-    /// Of the scripts that run or have left something running.
-    minders: Arc<Mutex<HashMap<Pid, Child>>>,
+    /// Oldest first.
+    jobs: Mutex<Vec<Job>>,
+    /// The parent of every job's `stop`.
+    closed: CancellationToken,
+    /// The wrappers of finished scripts that have left something running.
+    wrappers: Mutex<HashMap<Pid, Child>>,
 }
 
 impl Scripts {
-    pub async fn run(
-        &self,
-        home: &Arc<Home>,
-        request_id: String,
-        script: &str,
-        timeout: Duration,
-    ) -> Result<Finished, Error> {
-        let running = {
-            let mut by_request = self.by_request.lock();
-            match by_request
-                .get(&request_id)
-                .filter(|_| !request_id.is_empty())
-            {
-                Some(running) => running.clone(),
-                None => {
-                    let running = self.start(home, script, timeout)?;
-                    by_request.insert(request_id, running.clone());
-                    running
-                }
-            }
-        };
-        running.await
+    pub async fn run(self: &Arc<Self>, home: Arc<Home>, script: Script) -> Result<Finished, Error> {
+        let job = self.find_or_start(home, script);
+        job.finished().await
     }
 
-    fn start(&self, home: &Home, script: &str, timeout: Duration) -> io::Result<Running> {
-        // A file, not a pipe: a server that the script starts may go on writing to it.
-        let mut log = tempfile::tempfile()?;
-        let mut command = home.command(&home.programs.bash);
-        command
-            .args(["-c", MINDER])
-            .arg(&home.programs.bash)
-            .arg(script)
-            .kill_on_drop(false);
-        spawning::host_commands(&mut command, None);
-        let mut minder = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(log.try_clone()?)
-            .spawn()?;
-        let (pid, report) = (
-            spawning::pid_of(&minder)?,
-            minder.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?,
-        );
-        let minders = self.minders.clone();
-        minders.lock().insert(pid, minder);
-        let running = tokio::spawn(async move {
-            let mut line = String::new();
-            if tokio::time::timeout(timeout, BufReader::new(report).read_line(&mut line))
-                .await
-                .is_err()
-            {
-                Tree::below(pid)
-                    .processes
-                    .iter()
-                    .for_each(|process| process.signal(Signal::KILL));
-            }
-            if Tree::below(pid).processes.is_empty() {
-                minders.lock().remove(&pid);
-            }
-            let mut output = Vec::new();
-            log.seek(SeekFrom::Start(
-                log.metadata()?.len().saturating_sub(KEPT_OUTPUT_BYTES),
-            ))?;
-            log.take(KEPT_OUTPUT_BYTES).read_to_end(&mut output)?;
-            Ok(Finished {
-                exit_code: line.trim().parse().ok(),
-                output: String::from_utf8_lossy(&output).into(),
-            })
-        });
-        Ok(running
-            .map(|joined| joined.map_err(io::Error::other)?)
-            .boxed()
-            .shared())
+    /// Kills the scripts that still run, waits for their end, and returns how many there were.
+    pub async fn stop(&self) -> usize {
+        let mut running = self.jobs.lock().clone();
+        running.retain(Job::is_running);
+        let count = running.len();
+        for job in &running {
+            job.stop.cancel();
+        }
+        for job in running {
+            let _ = job.finished().await;
+        }
+        count
     }
 
-    /// The processes below which the scripts' own live.
-    pub fn roots(&self) -> Vec<Pid> {
-        self.minders.lock().keys().copied().collect()
+    /// As [`Self::stop`], and no script starts afterwards.
+    pub async fn close(&self) {
+        self.closed.cancel();
+        self.stop().await;
+    }
+
+    /// The processes below which the scripts have left their own.
+    pub fn wrappers(&self) -> Vec<Pid> {
+        self.wrappers.lock().keys().copied().collect()
     }
 
     pub fn hang_up(&self) {
-        for (group, _minder) in self.minders.lock().drain() {
+        for (group, _wrapper) in self.wrappers.lock().drain() {
             let _ = kill_process_group(group, Signal::HUP);
         }
     }
+
+    fn find_or_start(self: &Arc<Self>, home: Arc<Home>, script: Script) -> Job {
+        let mut jobs = self.jobs.lock();
+        if !script.request_id.is_empty()
+            && let Some(job) = jobs.iter().find(|job| job.request_id == script.request_id)
+        {
+            return job.clone();
+        }
+        forget_old_results(&mut jobs);
+        let (report, result) = watch::channel(None);
+        let job = Job {
+            request_id: script.request_id.clone(),
+            stop: self.closed.child_token(),
+            result,
+        };
+        jobs.push(job.clone());
+
+        let scripts = self.clone();
+        let stop = job.stop.clone();
+        tokio::spawn(async move {
+            let finished = scripts.execute(&home, &script, &stop).await;
+            report.send_replace(Some(finished.map_err(Error::from)));
+        });
+        job
+    }
+
+    async fn execute(
+        &self,
+        home: &Home,
+        script: &Script,
+        stop: &CancellationToken,
+    ) -> io::Result<Finished> {
+        let Some(log) = stop.run_until_cancelled(prepare(home)).await else {
+            return Ok(Finished::default());
+        };
+        let log = log?;
+        let mut wrapper = start_wrapper(home, &script.text, &log).await?;
+        let pid = spawning::pid_of(&wrapper)?;
+        let stdout = wrapper.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
+
+        let mut lines = BufReader::new(stdout).lines();
+        let reported = timeout(script.timeout, lines.next_line());
+        let exit_code = match stop.run_until_cancelled(reported).await {
+            Some(Ok(Ok(Some(line)))) => line.parse().ok(),
+            // It was stopped or timed out, or its wrapper was killed.
+            _ => None,
+        };
+        if exit_code.is_none() {
+            kill_with_descendants(pid, wrapper).await;
+        } else if !Tree::below(pid).processes.is_empty() {
+            self.wrappers.lock().insert(pid, wrapper);
+        }
+        let output = spawn_blocking(move || read_tail(&log)).await??;
+        Ok(Finished { exit_code, output })
+    }
+}
+
+/// Keeps every running job, and the latest finished ones that can be asked for again.
+fn forget_old_results(jobs: &mut Vec<Job>) {
+    jobs.retain(|job| job.is_running() || !job.request_id.is_empty());
+    while jobs.iter().filter(|job| !job.is_running()).count() > KEPT_RESULTS
+        && let Some(oldest) = jobs.iter().position(|job| !job.is_running())
+    {
+        jobs.remove(oldest);
+    }
+}
+
+/// Makes the script's log. It is a file, not a pipe: a server that the script starts may go on writing to it.
+async fn prepare(home: &Home) -> io::Result<File> {
+    let workdir = home.workdir.clone();
+    spawn_blocking(move || {
+        // If the workdir's mount is stalled, this thread waits, and not the one that starts every process.
+        if let Err(error) = fs::metadata(&workdir) {
+            let message = format!("cannot use the workdir {}: {error}", workdir.display());
+            return Err(io::Error::new(error.kind(), message));
+        }
+        tempfile::tempfile()
+    })
+    .await?
+}
+
+async fn start_wrapper(home: &Home, script: &str, log: &File) -> io::Result<Child> {
+    let bash = &home.programs.bash;
+    let mut command = home.command(bash);
+    command.args(["-c", WRAPPER]).arg(bash).arg(script);
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(log.try_clone()?);
+    command.kill_on_drop(false);
+    spawning::host_commands(&mut command, None);
+    spawning::spawn(command).await
+}
+
+async fn kill_with_descendants(pid: Pid, mut wrapper: Child) {
+    // Stopped, the wrapper starts nothing more. It dies last, because it adopts those that left its group.
+    let _ = kill_process(pid, Signal::STOP);
+    closing::kill_all_below(&[pid]).await;
+    let _ = kill_process_group(pid, Signal::KILL);
+    let _ = wrapper.wait().await;
+}
+
+/// Reads by offset, since the file's position is shared with whatever still writes to it.
+fn read_tail(log: &File) -> io::Result<String> {
+    let size = log.metadata()?.len();
+    let start = size.saturating_sub(KEPT_OUTPUT_BYTES);
+    let mut tail = vec![0; (size - start) as usize];
+    let length = log.read_at(&mut tail, start)?;
+    Ok(String::from_utf8_lossy(&tail[..length]).into_owned())
 }

@@ -1,0 +1,132 @@
+//! Checks the fields of requests against their limits, and fills in the defaults.
+
+use std::{ops::RangeInclusive, time::Duration};
+
+use deckhand_proto::{MAX_KEYSTROKE_BYTES, MAX_READ_BYTES, reason::within_limit, v1};
+use tonic::Status;
+
+use crate::session::{Script, SendKeys, Spec};
+
+const COLUMNS: RangeInclusive<usize> = 20..=1000;
+const DEFAULT_COLUMNS: usize = 160;
+const ROWS: RangeInclusive<usize> = 5..=500;
+const DEFAULT_ROWS: usize = 40;
+const READ_BYTES: RangeInclusive<usize> = 100..=MAX_READ_BYTES;
+const DEFAULT_READ_BYTES: usize = 10_000;
+const MAX_MARKED_FOLDERS: usize = 100;
+
+/// For the wait after keys.
+const MAX_WAIT: Duration = Duration::from_secs(3600);
+/// For every other duration.
+const MAX_DURATION: Duration = Duration::from_secs(365 * 86_400);
+const DEFAULT_SCRIPT_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// Linux takes 128 KiB in one argument.
+const MAX_SCRIPT_BYTES: usize = 100 << 10;
+
+pub fn spec(request: &v1::OpenSessionRequest) -> Result<Spec, Status> {
+    for (name, value) in &request.env {
+        if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
+            let message = format!("{name:?} cannot be an environment variable");
+            return Err(Status::invalid_argument(message));
+        }
+    }
+    within_limit(
+        "mark_folders",
+        request.mark_folders.len(),
+        MAX_MARKED_FOLDERS,
+    )?;
+    Ok(Spec {
+        workdir: request.workdir.clone(),
+        environment: request.env.clone(),
+        user: request.user.clone(),
+        columns: size("columns", request.columns, DEFAULT_COLUMNS, COLUMNS)?,
+        rows: size("rows", request.rows, DEFAULT_ROWS, ROWS)?,
+        login: request.login,
+        folds_heredocs: !request.keep_heredoc_echo,
+        mark_folders: request.mark_folders.clone(),
+    })
+}
+
+pub fn grace(request: &v1::OpenSessionRequest) -> Result<Option<Duration>, Status> {
+    optional_duration("grace_seconds", request.grace_seconds)
+}
+
+pub fn keys(request: v1::SendKeysRequest) -> Result<SendKeys, Status> {
+    within_limit(
+        "bytes of keystrokes",
+        request.keystrokes.len(),
+        MAX_KEYSTROKE_BYTES,
+    )?;
+    if request.sequence == 0 {
+        return Err(Status::invalid_argument(
+            "sequence must be 1 or more, and rise with each command",
+        ));
+    }
+    Ok(SendKeys {
+        sequence: request.sequence,
+        keystrokes: request.keystrokes,
+        duration: duration("duration_seconds", request.duration_seconds, MAX_WAIT)?,
+        wait_in_full: request.wait_in_full,
+        max_command_time: optional_duration("max_command_seconds", request.max_command_seconds)?,
+    })
+}
+
+pub fn max_read_bytes(request: &v1::ReadOutputRequest) -> Result<usize, Status> {
+    size(
+        "max_bytes",
+        request.max_bytes,
+        DEFAULT_READ_BYTES,
+        READ_BYTES,
+    )
+}
+
+pub fn script(request: v1::RunScriptRequest) -> Result<Script, Status> {
+    within_limit("bytes of script", request.script.len(), MAX_SCRIPT_BYTES)?;
+    let mut timeout = duration("timeout_seconds", request.timeout_seconds, MAX_DURATION)?;
+    if timeout.is_zero() {
+        timeout = DEFAULT_SCRIPT_TIMEOUT;
+    }
+    Ok(Script {
+        request_id: request.request_id,
+        text: request.script,
+        timeout,
+    })
+}
+
+fn duration(field: &str, seconds: f64, max: Duration) -> Result<Duration, Status> {
+    match Duration::try_from_secs_f64(seconds) {
+        Ok(duration) if duration <= max => Ok(duration),
+        _ => {
+            let message = format!("{field} must be from 0 to {}", max.as_secs());
+            Err(Status::invalid_argument(message))
+        }
+    }
+}
+
+fn optional_duration(field: &str, seconds: Option<f64>) -> Result<Option<Duration>, Status> {
+    seconds
+        .map(|seconds| duration(field, seconds, MAX_DURATION))
+        .transpose()
+}
+
+/// Zero means `default`.
+fn size(
+    field: &str,
+    value: u32,
+    default: usize,
+    allowed: RangeInclusive<usize>,
+) -> Result<usize, Status> {
+    match value as usize {
+        0 => Ok(default),
+        value if allowed.contains(&value) => Ok(value),
+        _ => {
+            let message = format!(
+                "{field} must be from {} to {}",
+                allowed.start(),
+                allowed.end()
+            );
+            Err(Status::invalid_argument(message))
+        }
+    }
+}
