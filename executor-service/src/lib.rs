@@ -4,6 +4,7 @@
 //! which types through `tmux`, reads through `output`, and asks the `kernel` whether a wait may end.
 
 mod kernel;
+mod orphans;
 mod output;
 mod programs;
 pub mod relay;
@@ -110,7 +111,8 @@ pub struct ServeArgs {
 }
 
 impl ServeArgs {
-    /// Runs an executor as this process's whole work.
+    /// Runs an executor as this process's whole work. Await it on the main thread, which alone can reap
+    /// orphans if this is process 1.
     pub async fn run(self) -> anyhow::Result<()> {
         let telemetry = telemetry::init("deckhand-executor", self.log_format, "info")?;
         listen::raise_descriptor_limit();
@@ -118,7 +120,7 @@ impl ServeArgs {
         let shutdown = listen::shutdown_signal()?;
         let listener = self.listen.bind(None).await?;
         tracing::info!("listening on {}", listener.address);
-        let served = executor.serve(listener, shutdown).await;
+        let served = orphans::reap_during(Box::pin(executor.serve(listener, shutdown))).await;
         telemetry.flush().await;
         served
     }

@@ -10,10 +10,13 @@ use deckhand_proto::{
     address::Address,
     daemon,
     dial::{self, Credentials, ExecutorClient},
+    v1,
 };
 use prost::Message;
 use tokio::{io, net::UnixStream};
 use tonic::Status;
+
+use crate::orphans;
 
 /// Starts the detached executor unless it runs, and returns its socket.
 fn detached_executor() -> anyhow::Result<PathBuf> {
@@ -35,12 +38,17 @@ fn detached_executor() -> anyhow::Result<PathBuf> {
     Ok(socket)
 }
 
-/// Carries one connection over standard input and output.
+/// Carries one connection over standard input and output. Await it on the main thread, which alone can
+/// reap orphans if this is process 1.
 pub async fn stdio() -> anyhow::Result<()> {
-    let (mut from_executor, mut to_executor) = UnixStream::connect(detached_executor()?)
-        .await?
-        .into_split();
-    let (mut stdin, mut stdout) = (io::stdin(), io::stdout());
+    let socket = UnixStream::connect(detached_executor()?).await?;
+    orphans::reap_during(copy_both_ways(socket)).await
+}
+
+async fn copy_both_ways(mut socket: UnixStream) -> anyhow::Result<()> {
+    let (mut from_executor, mut to_executor) = socket.split();
+    let mut stdin = io::stdin();
+    let mut stdout = io::stdout();
     tokio::select! {
         copied = io::copy(&mut stdin, &mut to_executor) => copied?,
         copied = io::copy(&mut from_executor, &mut stdout) => copied?,
@@ -62,16 +70,14 @@ pub struct CallArgs {
 
 /// Makes one call, and prints `0 RESPONSE` or `CODE MESSAGE DETAILS`, each but the code in base64.
 pub async fn call(args: CallArgs) -> anyhow::Result<()> {
-    let channel = dial::dial(
-        &Address::Unix(detached_executor()?),
-        &Credentials::default(),
-    )?;
+    let address = Address::Unix(detached_executor()?);
+    let channel = dial::dial(&address, &Credentials::default())?;
     let mut client = dial::executor_client(channel);
     let reattached = match &args.reattach {
-        Some(request) => client
-            .reattach(decode::<deckhand_proto::v1::ReattachRequest>(request)?)
-            .await
-            .map(drop),
+        Some(request) => {
+            let request: v1::ReattachRequest = decode(request)?;
+            client.reattach(request).await.map(drop)
+        }
         None => Ok(()),
     };
     let answer = match reattached {
@@ -82,17 +88,16 @@ pub async fn call(args: CallArgs) -> anyhow::Result<()> {
     let line = match answer {
         Ok(response) => format!("0 {}", encode(&response)),
         Err(status) => {
-            format!(
-                "{} {} {}",
-                status.code() as i32,
-                encode(status.message().as_bytes()),
-                encode(status.details())
-            )
+            let code = status.code() as i32;
+            let message = encode(status.message().as_bytes());
+            let details = encode(status.details());
+            format!("{code} {message} {details}")
         }
     };
     Ok(writeln!(std::io::stdout(), "{line}")?)
 }
 
+/// The outer error is a bad argument; the inner one is the executor's answer.
 async fn dispatch(
     client: &mut ExecutorClient,
     method: &str,
@@ -102,7 +107,7 @@ async fn dispatch(
         ($($name:literal => $call:ident($request:ident)),*) => {
             match method {
                 $($name => {
-                    let request = decode::<deckhand_proto::v1::$request>(request)?;
+                    let request = decode::<v1::$request>(request)?;
                     client.$call(request).await.map(|response| response.get_ref().encode_to_vec())
                 })*
                 _ => bail!("{method} is not one of {}", [$($name),*].join(", ")),
