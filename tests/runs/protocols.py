@@ -52,6 +52,7 @@ class Protocol:
     name: str
     variable: str
     path: str
+    key_header = "authorization"
 
     def __str__(self) -> str:
         return self.provider
@@ -61,7 +62,7 @@ class Protocol:
         return f"{self.provider}/{self.name}"
 
     def key(self, request: Request) -> str:
-        return request.headers["authorization"].removeprefix("Bearer ")
+        return request.headers[self.key_header].removeprefix("Bearer ")
 
     def error(self, status: int, message: str, code: str | None = None) -> Json:
         return {"status": status, "body": {"error": {"message": message, "type": "error", "code": code}}}
@@ -208,9 +209,7 @@ class Responses(Protocol):
 
 class Anthropic(Protocol):
     provider, name, variable, path = "anthropic", "claude-sonnet-4-5", "ANTHROPIC_API_KEY", "/v1/messages"
-
-    def key(self, request: Request) -> str:
-        return request.headers["x-api-key"]
+    key_header = "x-api-key"
 
     def error(self, status: int, message: str, code: str | None = None) -> Json:
         kinds = {400: "invalid_request_error", 401: "authentication_error", 429: "rate_limit_error"}
@@ -266,9 +265,7 @@ class Anthropic(Protocol):
 class Gemini(Protocol):
     provider, name, variable = "gemini", "gemini-2.5-pro", "GEMINI_API_KEY"
     path = f"/v1/models/{name}:generateContent"
-
-    def key(self, request: Request) -> str:
-        return request.headers["x-goog-api-key"]
+    key_header = "x-goog-api-key"
 
     def error(self, status: int, message: str, code: str | None = None) -> Json:
         kinds = {400: "INVALID_ARGUMENT", 401: "UNAUTHENTICATED", 429: "RESOURCE_EXHAUSTED"}

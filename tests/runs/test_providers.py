@@ -8,7 +8,7 @@ from scripted_model import DONE
 
 from .protocols import ANTHROPIC, CHAT, GEMINI, OPENROUTER, PROTOCOLS, RESPONSES, SIGNATURE, USAGE, Call
 from .readings import agent_steps, exported, go_on
-from .scripts import NOOP, in_order, typing
+from .scripts import NOOP, completion, in_order, typing
 
 each = pytest.mark.parametrize("protocol", PROTOCOLS, ids=str)
 TOOLS = ["--dialect", "tools"]
@@ -286,3 +286,31 @@ def test_a_reply_that_anthropic_stopped_early_types_nothing(scratch, stop):
     ended.expect("completed")
     assert_answered(ANTHROPIC.history(model.requests[-1]))
     assert scratch.read("never") is None
+
+
+@each
+def test_the_users_fields_and_headers_replace_those_of_the_same_name(scratch, protocol):
+    field = "generationConfig" if protocol is GEMINI else "temperature"
+    flags = ["--temperature", 1, "--extra-body", json.dumps({field: None})]
+    flags += ["--header", f"{protocol.key_header.title()}: env:OURS"]
+    env = {protocol.variable: "the-providers", "OURS": "ours"}
+    model, ended = run(scratch, protocol, [protocol.answer(DONE)], *flags, env=env)
+    ended.expect("completed")
+    assert model.requests[0].body[field] is None and protocol.key(model.requests[0]) == "ours"
+
+
+def test_fields_of_an_unexpected_type_are_passed_over(scratch):
+    content = [{"type": "thinking", "thinking": []}, None, {"type": "text", "text": DONE}]
+    message = {"content": content, "tool_calls": None, "refusal": False, "reasoning": {"a": 1}}
+    usage = {"prompt_tokens": 7, "completion_tokens": "many", "prompt_tokens_details": None}
+    turn = completion("", usage, {"message": message, "finish_reason": 1, "logprobs": []}, model=None)
+    result = scratch.run(scratch.model(turn), "--token-ids").expect("completed")
+    step = agent_steps(exported(scratch, result))[0]
+    assert step["model_name"] == "scripted"
+    assert step["metrics"] == {"prompt_tokens": 7, "completion_tokens": 0}
+
+
+def test_calls_go_through_the_proxy_in_the_environment(scratch):
+    proxy, model = scratch.model(DONE), scratch.model(DONE)
+    scratch.run(model, env={"HTTP_PROXY": proxy.url.removesuffix("/v1")}).expect("completed")
+    assert proxy.requests[0].path == f"{model.url}/chat/completions" and not model.requests

@@ -1,16 +1,20 @@
 //! Why a call gave no answer, from any provider's status and wording.
 
-use std::{
-    error::Error,
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
-use genai::webc;
+use deckhand_core::text::clip;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
 use crate::secrets;
-use deckhand_core::text::clip;
+
+const MAX_MESSAGE_BYTES: usize = 600;
+
+/// A longer error is taken as text, since a tree of JSON takes many times its size.
+const MAX_ERROR_JSON_BYTES: usize = 1 << 20;
+
+/// Where an error's JSON may have its message, as JSON pointers.
+const MESSAGE_POINTERS: [&str; 4] = ["/error/message", "/0/error/message", "/message", "/error"];
 
 /// Lower-case phrases with which servers say that a request is too long.
 const OVERFLOW: [&str; 15] = [
@@ -55,7 +59,7 @@ pub enum FaultKind {
 }
 
 impl FaultKind {
-    pub fn is_transient(self) -> bool {
+    fn is_transient(self) -> bool {
         matches!(self, Self::Busy | Self::Unavailable | Self::Timeout)
     }
 
@@ -93,132 +97,89 @@ pub struct Fault {
     /// One line, with no key in it.
     pub words: String,
     pub retry_after: Option<Duration>,
+    pub is_retryable: bool,
 }
 
 impl Fault {
-    pub fn new(kind: FaultKind, words: &str) -> Self {
-        let words = secrets::redact(words)
-            .split_whitespace()
-            .collect::<Vec<_>>()
-            .join(" ");
+    pub fn new(kind: FaultKind, message: &str) -> Self {
+        let mut line = String::new();
+        for word in secrets::redact(message).split_whitespace() {
+            line.extend([word, " "]);
+        }
         Self {
             kind,
-            words: clip(&words, 600).into_owned(),
+            words: clip(line.trim_end(), MAX_MESSAGE_BYTES).into_owned(),
             retry_after: None,
+            is_retryable: kind.is_transient(),
         }
+    }
+
+    pub fn without_retry(mut self) -> Self {
+        self.is_retryable = false;
+        self
     }
 
     pub fn timeout(limit: Duration) -> Self {
+        let limit = humantime::format_duration(limit);
         Self::new(
             FaultKind::Timeout,
-            &format!(
-                "the model gave no answer in {}",
-                humantime::format_duration(limit)
-            ),
+            &format!("the model gave no answer in {limit}"),
         )
     }
 
-    fn refusal(status: u16, body: &str) -> Self {
-        let json: Value = serde_json::from_str(body).unwrap_or_default();
-        let message = ["/error/message", "/0/error/message", "/message", "/error"]
+    /// Of a response whose status is no success.
+    pub fn of_response(status: u16, headers: &HeaderMap, body: &str) -> Self {
+        let mut fault = Self::of_error(status, body);
+        fault.retry_after = retry_after(headers).or(fault.retry_after);
+        fault
+    }
+
+    /// `error` is JSON in any provider's form, or text.
+    pub fn of_error(status: u16, error: &str) -> Self {
+        let json: Value = if error.len() <= MAX_ERROR_JSON_BYTES {
+            serde_json::from_str(error).unwrap_or_default()
+        } else {
+            Value::Null
+        };
+        let quoted = MESSAGE_POINTERS
             .iter()
-            .find_map(|at| json.pointer(at)?.as_str());
-        let words = format!(
-            "the model's server answered {status}: {}",
-            message.unwrap_or(body)
-        );
-        // Gemini says how long to wait in the body.
-        let mut details = json["error"]["details"].as_array().into_iter().flatten();
-        let retry_after = details
-            .find_map(|detail| seconds(detail["retryDelay"].as_str()?.strip_suffix('s')?, 1.0));
+            .find_map(|pointer| json.pointer(pointer)?.as_str())
+            .unwrap_or(error);
+        let message = format!("the model's server answered {status}: {quoted}");
         Self {
-            retry_after,
-            ..Self::new(FaultKind::of(status, body), &words)
-        }
-    }
-
-    /// Gateways that have already sent 200 report a failure in the body.
-    pub fn in_body(body: &Value) -> Option<Self> {
-        if let Some(reason) = body["promptFeedback"]["blockReason"].as_str() {
-            return Some(Self::new(
-                FaultKind::BadRequest,
-                &format!("the provider blocked the prompt: {reason}"),
-            ));
-        }
-        let error = ["/error", "/choices/0/error"]
-            .iter()
-            .find_map(|at| body.pointer(at).filter(|error| !error.is_null()))?;
-        let status = error["code"]
-            .as_u64()
-            .and_then(|code| u16::try_from(code).ok())
-            .unwrap_or(502);
-        Some(Self::refusal(
-            status,
-            &serde_json::json!({ "error": error }).to_string(),
-        ))
-    }
-}
-
-impl From<genai::Error> for Fault {
-    fn from(error: genai::Error) -> Self {
-        let unavailable = |words: String| Self::new(FaultKind::Unavailable, &words);
-        match error {
-            genai::Error::WebModelCall { webc_error, .. } => match webc_error {
-                webc::Error::ResponseFailedStatus {
-                    status,
-                    body,
-                    headers,
-                } => {
-                    let fault = Self::refusal(status.as_u16(), &body);
-                    Self {
-                        retry_after: retry_after(&headers).or(fault.retry_after),
-                        ..fault
-                    }
-                }
-                webc::Error::Reqwest(error) => {
-                    let causes = std::iter::successors(Some(&error as &dyn Error), |cause| {
-                        (*cause).source()
-                    });
-                    let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-                    let host = error
-                        .url()
-                        .map(|url| url.authority())
-                        .unwrap_or("the model's server");
-                    let kind = if error.is_builder() {
-                        FaultKind::BadRequest
-                    } else {
-                        FaultKind::Unavailable
-                    };
-                    Self::new(kind, &format!("the call to {host} failed: {cause}"))
-                }
-                _ => unavailable("the model's server did not answer with whole JSON".to_owned()),
-            },
-            // Its own text quotes the whole request.
-            genai::Error::ChatResponseGeneration { cause, .. } => {
-                unavailable(format!("the model's answer cannot be read: {cause}"))
-            }
-            other => Self::new(FaultKind::BadRequest, &other.to_string()),
+            retry_after: retry_delay(&json),
+            ..Self::new(FaultKind::of(status, error), &message)
         }
     }
 }
 
-fn seconds(text: &str, scale: f64) -> Option<Duration> {
-    Duration::try_from_secs_f64(text.trim().parse::<f64>().ok()? * scale).ok()
+/// `text` is a number of units, each `unit_seconds` long.
+fn duration(text: &str, unit_seconds: f64) -> Option<Duration> {
+    let units: f64 = text.trim().parse().ok()?;
+    Duration::try_from_secs_f64(units * unit_seconds).ok()
+}
+
+/// Gemini says how long to wait in the error itself.
+fn retry_delay(error: &Value) -> Option<Duration> {
+    error["error"]["details"]
+        .as_array()?
+        .iter()
+        .find_map(|detail| {
+            let seconds = detail["retryDelay"].as_str()?.strip_suffix('s')?;
+            duration(seconds, 1.0)
+        })
 }
 
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let header = |name: &str| headers.get(name)?.to_str().ok();
-    header("retry-after-ms")
-        .and_then(|text| seconds(text, 0.001))
-        .or_else(|| {
-            let text = header("retry-after")?;
-            seconds(text, 1.0).or_else(|| {
-                httpdate::parse_http_date(text)
-                    .ok()?
-                    .duration_since(SystemTime::now())
-                    .ok()
-            })
-        })
+    if let Some(wait) = header("retry-after-ms").and_then(|text| duration(text, 0.001)) {
+        return Some(wait);
+    }
+    let text = header("retry-after")?;
+    match httpdate::parse_http_date(text) {
+        Ok(date) => date.duration_since(SystemTime::now()).ok(),
+        Err(_) => duration(text, 1.0),
+    }
 }
 
 #[cfg(test)]
@@ -240,20 +201,14 @@ mod tests {
     #[test]
     fn retry_after_is_seconds_or_a_date() {
         let read = |value: &str| {
-            retry_after(&HeaderMap::from_iter([(
-                reqwest::header::RETRY_AFTER,
-                value.parse().unwrap(),
-            )]))
+            let mut headers = HeaderMap::new();
+            headers.insert("retry-after", value.parse().unwrap());
+            retry_after(&headers)
         };
+        let date = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(900));
         assert_eq!(read("2.5"), Some(Duration::from_millis(2500)));
-        assert!(
-            read(&httpdate::fmt_http_date(
-                SystemTime::now() + Duration::from_secs(900)
-            ))
-            .unwrap()
-            .as_secs()
-                > 600
-        );
-        assert_eq!((read("-1"), read("soon")), (None, None));
+        assert!(read(&date) > Some(Duration::from_secs(600)));
+        assert_eq!(read("-1"), None);
+        assert_eq!(read("soon"), None);
     }
 }

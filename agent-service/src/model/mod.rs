@@ -1,39 +1,55 @@
 //! Models: one call with its retries, its price and its span.
 //!
-//! [`Models`] is the service's, and knows where keys may go. It makes a [`Model`] for each run, which calls a
-//! [`Backend`]: a provider through genai, or a recording.
+//! [`Models`] is the service's, and knows where keys may go. It makes a [`Model`] for each run.
+//! [`Model::ask`] then:
+//!
+//! 1. waits for a permit from the `throttle` that the runs share;
+//! 2. calls a backend: a `remote` provider in its `wire` format, or a `replay` of a recording;
+//! 3. after a `fault` that may pass, pauses and goes back to 1;
+//! 4. gives the answer its `price`, and records it in the `span` and the metrics.
 
+mod backend;
+mod effort;
 mod endpoints;
 mod fault;
+mod http;
 mod price;
 mod price_table;
 mod provider;
+mod remote;
 mod replay;
-mod request;
-mod response;
+mod span;
 mod throttle;
+mod wire;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use futures::future::BoxFuture;
-use parking_lot::Mutex;
-use tracing::{Instrument, Span, field::Empty};
-
-pub use self::{
-    endpoints::{Endpoint, Endpoints},
-    fault::{Fault, FaultKind},
-    provider::Provider,
-    request::reasoning_effort,
-};
-use self::{price::Pricing, replay::Replay, request::Remote, throttle::Throttle};
-use crate::{metrics, refusal::Refusal, secrets};
 use deckhand_core::{
-    answer::{Answer, Message, Usage},
+    answer::{Answer, Usage},
     reply::Command,
     settings::{ModelSettings, REPLAY},
     text::estimate,
 };
+use tokio::time::{sleep, timeout};
+use tracing::Instrument;
+
+use self::{
+    backend::Backend,
+    http::Clients,
+    price::Pricing,
+    remote::Remote,
+    replay::Replay,
+    span::ChatSpan,
+    throttle::{Throttle, Throttles},
+};
+pub use self::{
+    backend::Request,
+    effort::reasoning_effort,
+    endpoints::{Endpoint, Endpoints},
+    fault::{Fault, FaultKind},
+};
+use crate::{metrics, refusal::Refusal};
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(500);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
@@ -41,23 +57,13 @@ const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
 /// Asked to wait longer than this, a run stops instead, and can be resumed.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(600);
 
-pub struct Request<'a> {
-    pub messages: &'a [Message<'a>],
-    pub offers_tools: bool,
-    /// The same for requests that share a prefix, so that a provider can route them to one cache.
-    pub cache_key: &'a str,
-}
-
-/// One try at one answer.
-trait Backend: Send + Sync {
-    fn call<'a>(&'a self, request: &'a Request<'a>) -> BoxFuture<'a, Result<Answer, Fault>>;
-}
+/// Up to this share is added to a `Retry-After`, so that the runs which got it do not return at one instant.
+const RETRY_AFTER_JITTER: f64 = 0.2;
 
 pub struct Models {
     endpoints: Endpoints,
-    clients: request::Clients,
-    throttles: Mutex<HashMap<String, Arc<Throttle>>>,
-    max_calls: usize,
+    clients: Clients,
+    throttles: Throttles,
     traces_content: bool,
 }
 
@@ -66,45 +72,49 @@ impl Models {
     pub fn new(endpoints: Endpoints, max_calls: usize, traces_content: bool) -> Self {
         Self {
             endpoints,
-            clients: Default::default(),
-            throttles: Mutex::default(),
-            max_calls,
+            clients: Clients::default(),
+            throttles: Throttles::new(max_calls),
             traces_content,
         }
     }
 
     /// Refuses settings with which no call could be made.
     pub fn check(&self, settings: &ModelSettings) -> Result<(), Refusal> {
-        if settings.name == REPLAY {
-            Ok(())
-        } else {
-            self.endpoints.resolve(settings).map(drop)
+        if settings.name != REPLAY {
+            self.endpoints.resolve(settings)?;
         }
+        Ok(())
     }
 
+    /// `recording` is what the model `replay` answers with.
     pub fn model(
         &self,
         settings: &ModelSettings,
         recording: &[Vec<Command>],
     ) -> Result<Model, Refusal> {
-        let (backend, url): (Box<dyn Backend>, _) = if settings.name == REPLAY {
-            (Box::new(Replay(recording.to_vec())), String::new())
+        let backend: Box<dyn Backend>;
+        let throttle;
+        if settings.name == REPLAY {
+            throttle = self.throttles.get(REPLAY, REPLAY, REPLAY);
+            backend = Box::new(Replay(recording.to_vec()));
         } else {
             let target = self.endpoints.resolve(settings)?;
-            let url = target.url.to_string();
-            (Box::new(Remote::new(&self.clients, target, settings)?), url)
-        };
-        let pricing = Pricing::find(settings);
-        let throttle = self
-            .throttles
-            .lock()
-            .entry(url)
-            .or_insert_with(|| Throttle::new(self.max_calls))
-            .clone();
+            let url = &target.url;
+            let client = self.clients.for_url(url).map_err(|error| {
+                Refusal::Invalid(format!(
+                    "cannot make an HTTP client: {}",
+                    http::root_cause(error)
+                ))
+            })?;
+            throttle = self
+                .throttles
+                .get(url.as_str(), url.authority(), &settings.name);
+            backend = Box::new(Remote::new(client.clone(), target, settings));
+        }
         Ok(Model {
             settings: settings.clone(),
             backend,
-            pricing,
+            pricing: Pricing::find(settings),
             throttle,
             traces_content: self.traces_content,
         })
@@ -124,125 +134,100 @@ pub struct Model {
 }
 
 impl Model {
+    /// The context window, in tokens.
     pub fn window(&self) -> Option<u64> {
-        self.settings
-            .context_window
-            .map(u64::from)
-            .or(self.pricing.window)
+        let users = self.settings.context_window.map(u64::from);
+        users.or(self.pricing.window)
     }
 
-    /// `size` is the request's estimated tokens, which stands in if the server counts none.
-    pub async fn ask(&self, request: &Request<'_>, size: u64) -> Result<Answer, Fault> {
-        let span = self.span(request);
-        let mut answer = self
-            .ask_until_answered(request)
-            .instrument(span.clone())
-            .await
-            .inspect_err(|fault| {
-                span.record("error.type", fault.kind.name())
-                    .record("otel.status_code", "error");
-            })?;
-        let usage = &mut answer.usage;
-        if usage.total_tokens() == 0 && self.settings.name != REPLAY {
-            (usage.prompt, usage.completion) =
-                (size, estimate(&serde_json::json!(answer.parts).to_string()));
+    /// `estimated_tokens` is the request's size, which stands in if the server counts none.
+    pub async fn ask(&self, request: &Request<'_>, estimated_tokens: u64) -> Result<Answer, Fault> {
+        let span = ChatSpan::new(&self.settings.name, request, self.traces_content);
+        let asking = self.ask_with_retries(request).instrument(span.span());
+        match asking.await {
+            Ok(mut answer) => {
+                answer.usage = self.usage(&answer, estimated_tokens);
+                metrics::model_answered(&self.settings.name, &answer.usage);
+                span.answered(&answer);
+                Ok(answer)
+            }
+            Err(fault) => {
+                span.failed(&fault);
+                Err(fault)
+            }
         }
-        usage.cost = usage
-            .cost
-            .filter(|_| self.settings.price.is_none())
-            .or_else(|| self.pricing.cost(usage));
-        metrics::model_answered(&self.settings.name, usage);
-        span.record("gen_ai.usage.input_tokens", usage.prompt as i64)
-            .record("gen_ai.usage.output_tokens", usage.completion as i64)
-            .record("gen_ai.response.model", &answer.model);
-        if self.traces_content {
-            span.record(
-                "gen_ai.output.messages",
-                content("assistant", &answer.text()),
-            );
-        }
-        Ok(answer)
     }
 
-    async fn ask_until_answered(&self, request: &Request<'_>) -> Result<Answer, Fault> {
-        let ModelSettings {
-            timeout, retries, ..
-        } = self.settings;
-        let back_off = ExponentialBuilder::new()
+    async fn ask_with_retries(&self, request: &Request<'_>) -> Result<Answer, Fault> {
+        let mut back_offs = ExponentialBuilder::new()
             .with_min_delay(FIRST_BACK_OFF)
-            .with_max_delay(LONGEST_BACK_OFF);
-        let mut pauses = back_off
+            .with_max_delay(LONGEST_BACK_OFF)
             .with_jitter()
-            .with_max_times(retries as usize)
+            .with_max_times(self.settings.retries as usize)
             .build();
+        let mut refusals = 0;
         loop {
-            // Held through the pause, so that other runs do not rush into the place of one that was refused.
-            let turn = self.throttle.turn().await;
-            let tried = tokio::time::timeout(timeout, self.backend.call(request)).await;
-            let fault = match tried.unwrap_or_else(|_| Err(Fault::timeout(timeout))) {
+            let permit = self.throttle.acquire(refusals).await;
+            let fault = match self.call(request).await {
                 Ok(answer) => {
-                    turn.was_served();
+                    permit.answered();
                     return Ok(answer);
                 }
                 Err(fault) => fault,
             };
-            if fault.kind == FaultKind::Busy {
-                turn.was_refused();
-            }
-            let asked = fault.retry_after.unwrap_or_default();
-            let Some(pause) = pauses
+            let refused = if fault.kind == FaultKind::Busy {
+                refusals += 1;
+                Some(permit.refused())
+            } else {
+                drop(permit);
+                None
+            };
+            let Some(pause) = back_offs
                 .next()
-                .filter(|_| fault.kind.is_transient() && asked <= LONGEST_RETRY_AFTER)
+                .and_then(|back_off| pause(&fault, back_off))
             else {
                 return Err(fault);
             };
-            let pause = pause.max(asked.mul_f64(1.0 + fastrand::f64() / 5.0));
             tracing::warn!(
                 "{}; trying again in {:.1} s",
                 fault.words,
                 pause.as_secs_f64()
             );
-            tokio::time::sleep(pause).await;
+            match refused {
+                Some(refused) => refused.pause(pause).await,
+                None => sleep(pause).await,
+            }
         }
     }
 
-    /// By OpenTelemetry's GenAI conventions.
-    fn span(&self, request: &Request) -> Span {
-        let (provider, name) = Provider::split(&self.settings.name)
-            .map_or((REPLAY, REPLAY), |(provider, name)| {
-                (provider.facts().telemetry, name)
-            });
-        let span = tracing::info_span!(
-            "chat",
-            otel.name = format!("chat {name}"),
-            otel.kind = "client",
-            otel.status_code = Empty,
-            "error.type" = Empty,
-            gen_ai.operation.name = "chat",
-            gen_ai.provider.name = provider,
-            gen_ai.request.model = name,
-            gen_ai.response.model = Empty,
-            gen_ai.usage.input_tokens = Empty,
-            gen_ai.usage.output_tokens = Empty,
-            gen_ai.input.messages = Empty,
-            gen_ai.output.messages = Empty,
-        );
-        // The rest of the history is in the spans before this one.
-        match request.messages.last().filter(|_| self.traces_content) {
-            Some(Message::User(text)) => {
-                span.record("gen_ai.input.messages", content("user", text))
-            }
-            Some(Message::Results(results)) => span.record(
-                "gen_ai.input.messages",
-                results.last().map(|(_, text)| content("tool", text)),
-            ),
-            _ => &span,
-        };
-        span
+    async fn call(&self, request: &Request<'_>) -> Result<Answer, Fault> {
+        let limit = self.settings.timeout;
+        let result = timeout(limit, self.backend.call(request)).await;
+        result.unwrap_or_else(|_| Err(Fault::timeout(limit)))
+    }
+
+    /// What the server reported, with estimates and prices in place of what it did not.
+    fn usage(&self, answer: &Answer, estimated_tokens: u64) -> Usage {
+        let mut usage = answer.usage;
+        if usage.total_tokens() == 0 && self.settings.name != REPLAY {
+            let written = serde_json::to_string(&answer.parts).unwrap_or_default();
+            usage.prompt = estimated_tokens;
+            usage.completion = estimate(&written);
+        }
+        // The user's own price overrides a cost that the server reported.
+        if usage.cost.is_none() || self.settings.price.is_some() {
+            usage.cost = self.pricing.cost(&usage);
+        }
+        usage
     }
 }
 
-fn content(role: &str, text: &str) -> String {
-    serde_json::json!([{"role": role, "parts": [{"type": "text", "content": secrets::redact(text)}]}])
-        .to_string()
+/// How long to wait before the next try, or `None` if there should be none.
+fn pause(fault: &Fault, back_off: Duration) -> Option<Duration> {
+    let retry_after = fault.retry_after.unwrap_or_default();
+    if !fault.is_retryable || retry_after > LONGEST_RETRY_AFTER {
+        return None;
+    }
+    let jitter = retry_after.mul_f64(fastrand::f64() * RETRY_AFTER_JITTER);
+    Some(back_off.max(retry_after + jitter))
 }

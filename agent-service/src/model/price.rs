@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use genai_prices::UsageKey;
-
-use super::{Provider, price_table::PriceList};
 use deckhand_core::{
     answer::Usage,
     settings::{ModelSettings, Price},
 };
+use genai_prices::UsageKey;
+
+use super::{price_table::PriceList, provider::Provider};
+
+/// A [`Price`] is for this many.
+const TOKENS_PER_PRICE: f64 = 1e6;
 
 #[derive(Default)]
 pub struct Pricing {
@@ -37,33 +40,26 @@ impl Pricing {
         })
     }
 
+    /// In US dollars, if the price is known.
     pub fn cost(&self, usage: &Usage) -> Option<f64> {
-        let [prompt, completion, read, written] = [
-            usage.prompt,
-            usage.completion,
-            usage.cached,
-            usage.cache_write,
-        ]
-        .map(|tokens| tokens as f64);
-        if let Some(Price {
-            input,
-            output,
-            cache_read,
-            cache_write,
-        }) = self.own
-        {
-            let fresh = (prompt - read - written).max(0.0);
-            return Some(
-                (fresh * input + completion * output + read * cache_read + written * cache_write)
-                    / 1e6,
-            );
+        let cache_tokens = usage.cached + usage.cache_write;
+        if let Some(price) = self.own {
+            let uncached_tokens = usage.prompt.saturating_sub(cache_tokens);
+            let total = uncached_tokens as f64 * price.input
+                + usage.completion as f64 * price.output
+                + usage.cached as f64 * price.cache_read
+                + usage.cache_write as f64 * price.cache_write;
+            return Some(total / TOKENS_PER_PRICE);
         }
         let (list, name) = self.listed.as_ref()?;
         let tokens = genai_prices::Usage::from([
-            (UsageKey::INPUT_TOKENS, prompt.max(read + written)),
-            (UsageKey::OUTPUT_TOKENS, completion),
-            (UsageKey::CACHE_READ_TOKENS, read),
-            (UsageKey::CACHE_WRITE_TOKENS, written),
+            (
+                UsageKey::INPUT_TOKENS,
+                usage.prompt.max(cache_tokens) as f64,
+            ),
+            (UsageKey::OUTPUT_TOKENS, usage.completion as f64),
+            (UsageKey::CACHE_READ_TOKENS, usage.cached as f64),
+            (UsageKey::CACHE_WRITE_TOKENS, usage.cache_write as f64),
         ]);
         list.price(name, &tokens).map(|price| price.total_price)
     }
@@ -103,6 +99,7 @@ mod tests {
     fn an_unknown_price_is_not_zero() {
         let unknown =
             Pricing::look_up("openai/my-own-model", Some("http://localhost:1/v1")).unwrap();
-        assert_eq!((unknown.cost(&USAGE), unknown.window), (None, None));
+        assert_eq!(unknown.cost(&USAGE), None);
+        assert_eq!(unknown.window, None);
     }
 }

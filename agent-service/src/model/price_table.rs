@@ -22,6 +22,7 @@ struct Heading {
 }
 
 impl Heading {
+    /// The crate matches a URL only within a calculator, so one is made of this heading alone.
     fn serves(&self, url: &str) -> bool {
         let alone = serde_json::to_vec(&[self])
             .ok()
@@ -72,12 +73,13 @@ impl PriceList {
 
     fn decode(id: &str) -> Option<Self> {
         let named = |id: &str| PROVIDERS.iter().find(|(heading, _)| heading.id == id);
-        let (heading, own) = named(id)?;
+        let (heading, own_line) = named(id)?;
         let resold = heading
             .fallback_model_providers
             .iter()
-            .filter_map(|id| Some(named(id)?.1));
-        let lines: Vec<_> = [*own].into_iter().chain(resold).collect();
+            .filter_map(|id| named(id));
+        let mut lines = vec![*own_line];
+        lines.extend(resold.map(|(_, line)| *line));
         let calculator = Calculator::from_json(format!("[{}]", lines.join(","))).ok()?;
         Some(Self {
             provider: heading.id.clone(),
@@ -118,10 +120,8 @@ mod tests {
         let at = |url| PriceList::of("openai", Some(url)).unwrap();
         assert_eq!(at("http://localhost:8000/v1").provider, "openai");
         assert_eq!(at("https://api.deepseek.com/v1").provider, "deepseek");
-        let (azure, anthropic) = (
-            at("https://ours.openai.azure.com/openai/v1"),
-            PriceList::of("anthropic", None).unwrap(),
-        );
+        let azure = at("https://ours.openai.azure.com/openai/v1");
+        let anthropic = PriceList::of("anthropic", None).unwrap();
         assert_eq!(
             azure.window("claude-sonnet-4-5").unwrap(),
             anthropic.window("claude-sonnet-4-5").unwrap()

@@ -2,8 +2,6 @@
 
 use std::str::FromStr;
 
-use genai::adapter::AdapterKind;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Provider {
     OpenAi,
@@ -13,11 +11,18 @@ pub enum Provider {
     OpenRouter,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum NameError {
+    #[error("write the model with its provider, as in openai/gpt-5, not {0:?}")]
+    NoProvider(String),
+    #[error("{0:?} is no provider; use one of {all}", all = Provider::names())]
+    UnknownProvider(String),
+}
+
 pub struct Facts {
     pub name: &'static str,
     pub url: &'static str,
     pub key_variable: &'static str,
-    pub adapter: AdapterKind,
     /// Its id in the price table.
     pub prices: &'static str,
     /// Its `gen_ai.provider.name`.
@@ -39,20 +44,17 @@ impl Provider {
                 name: "openai",
                 url: "https://api.openai.com/v1/",
                 key_variable: "OPENAI_API_KEY",
-                adapter: AdapterKind::OpenAI,
                 prices: "openai",
                 telemetry: "openai",
             },
             Self::OpenAiResponses => Facts {
                 name: "openai-responses",
-                adapter: AdapterKind::OpenAIResp,
                 ..Self::OpenAi.facts()
             },
             Self::Anthropic => Facts {
                 name: "anthropic",
                 url: "https://api.anthropic.com/v1/",
                 key_variable: "ANTHROPIC_API_KEY",
-                adapter: AdapterKind::Anthropic,
                 prices: "anthropic",
                 telemetry: "anthropic",
             },
@@ -60,7 +62,6 @@ impl Provider {
                 name: "gemini",
                 url: "https://generativelanguage.googleapis.com/v1beta/",
                 key_variable: "GEMINI_API_KEY",
-                adapter: AdapterKind::Gemini,
                 prices: "google",
                 telemetry: "gcp.gemini",
             },
@@ -68,7 +69,6 @@ impl Provider {
                 name: "openrouter",
                 url: "https://openrouter.ai/api/v1/",
                 key_variable: "OPENROUTER_API_KEY",
-                adapter: AdapterKind::OpenRouter,
                 prices: "openrouter",
                 telemetry: "openrouter",
             },
@@ -76,31 +76,25 @@ impl Provider {
     }
 
     /// Splits `PROVIDER/NAME`.
-    pub fn split(model: &str) -> Result<(Self, &str), String> {
-        let parts = model.split_once('/').filter(|(_, name)| !name.is_empty());
-        let (provider, name) = parts.ok_or_else(|| {
-            format!("write the model with its provider, as in openai/gpt-5, not {model:?}")
-        })?;
-        Ok((provider.parse()?, name))
+    pub fn split(model: &str) -> Result<(Self, &str), NameError> {
+        match model.split_once('/') {
+            Some((provider, name)) if !name.is_empty() => Ok((provider.parse()?, name)),
+            _ => Err(NameError::NoProvider(model.to_owned())),
+        }
     }
 
-    pub fn speaks_chat_completions(self) -> bool {
-        matches!(self, Self::OpenAi | Self::OpenRouter)
+    fn names() -> String {
+        Self::ALL.map(|provider| provider.facts().name).join(", ")
     }
 }
 
 impl FromStr for Provider {
-    type Err = String;
+    type Err = NameError;
 
-    fn from_str(name: &str) -> Result<Self, String> {
+    fn from_str(name: &str) -> Result<Self, NameError> {
         Self::ALL
             .into_iter()
             .find(|provider| provider.facts().name == name)
-            .ok_or_else(|| {
-                format!(
-                    "{name:?} is no provider; use one of {}",
-                    Self::ALL.map(|provider| provider.facts().name).join(", ")
-                )
-            })
+            .ok_or_else(|| NameError::UnknownProvider(name.to_owned()))
     }
 }
