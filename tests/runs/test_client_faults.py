@@ -12,7 +12,7 @@ from harness import BIN, Scratch, until
 from scripted_model import DONE
 
 from .faulty_link import FaultyLink
-from .readings import agent_steps, await_file, exported, listed, valid
+from .readings import agent_steps, await_file, database, exported, go_on, listed, valid
 from .scripts import BLOCK, NOOP, held, typing
 
 MIB = 1 << 20
@@ -167,3 +167,26 @@ def test_a_first_call_over_the_rate_limit_is_made_again(scratch):
     clients = [scratch.start("list", "--server", service.address, env=env) for _ in range(3)]
     for client in clients:
         client.wait().ok()
+
+
+def test_an_output_whose_last_collection_failed_comes_from_the_earlier_stop_and_exits_with_1(scratch):
+    # Nobody can read a link that leads to itself.
+    model = scratch.model(typing("echo first > f"), typing("rm f; ln -s f f"), DONE)
+    first = scratch.run(model, "--copy-out", f"f:{scratch.home}", "--max-steps", 1).json
+    (scratch.home / "f").unlink()
+    ended = go_on(scratch, "resume", first, "--max-steps", 9)
+    assert (ended.code, ended.json["run_outcome"]) == (1, "completed")
+    assert "earlier" in ended.stderr and (scratch.home / "f").read_text() == "first\n"
+
+
+def test_an_unavailable_journal_is_reported_once_while_the_call_is_made_again(scratch, link):
+    server = ["--server", link.address]
+    waiting = scratch.run(scratch.model(NOOP, DONE), "--confirm", "always", *server).json
+    with database(scratch) as journal:
+        journal.execute("BEGIN EXCLUSIVE")
+        approval = scratch.start("approve", waiting["run_id"], "--json", *server)
+        until(lambda: approval.stderr, "the warning")
+    ended = approval.wait()
+    ended.expect("completed")
+    (warning,) = ended.stderr.splitlines()
+    assert warning.startswith("warning: ") and "locked" in warning and "trying again" in warning

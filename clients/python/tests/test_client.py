@@ -172,7 +172,8 @@ def test_files_are_copied_in_and_out(scratch, client):
 
 
 def test_a_download_after_a_failed_collection_gives_the_earlier_copy_and_raises(scratch, client):
-    model = scratch.model(reply(("echo first > f\n", 30)), reply(("rm f\n", 30)), DONE)
+    # Nobody can read a link that leads to itself.
+    model = scratch.model(reply(("echo first > f\n", 30)), reply(("rm f; ln -s f f\n", 30)), DONE)
     run = client.start("Copy.", copy_out=["f"], max_steps=1, **using(model))
     run.wait()
     run.resume(max_steps=9)

@@ -102,7 +102,7 @@ export class Connection {
         throw new ConnectError(message, Code.Unavailable, undefined, undefined, error);
       }
       // A database that restarts comes back by itself, but a full disk needs a person.
-      if (!hasWarned && reasonOf(error) === "JOURNAL_UNAVAILABLE") {
+      if (!hasWarned && error instanceof ConnectError && reasonOf(error) === "JOURNAL_UNAVAILABLE") {
         process.emitWarning(`${error.rawMessage}; trying again`, { type: "DeckhandWarning" });
         hasWarned = true;
       }

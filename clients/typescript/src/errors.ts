@@ -48,7 +48,7 @@ export function isConnectionFailure(error: unknown): error is ConnectError {
 }
 
 /** Whether the service said that the same call may be taken later. */
-export function isRetryable(error: unknown): error is ConnectError {
+export function isRetryable(error: unknown): boolean {
   if (!(error instanceof ConnectError)) return false;
   return error.code === Code.Unavailable || reasonOf(error) === "RATE_LIMITED";
 }
