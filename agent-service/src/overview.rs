@@ -1,88 +1,139 @@
-//! A run as the API shows it. It is stored with each write, so that listing runs folds no entries.
+//! A run's summary as a `deckhand.v1.Run`, which is both what the API sends and how the journal stores it.
+//! It is stored with each write, so that listing runs folds no entries.
 
-use deckhand_proto::v1;
+use std::time::Duration;
 
-use crate::journal::Claim;
 use deckhand_core::{
     answer::Usage,
-    event::rfc3339,
-    outcome::{Failure, Incomplete, Outcome, Stop},
+    outcome::{Failure, Incomplete, Outcome},
     reply::Command,
-    run::Run,
+    run::{State, Summary},
 };
+use deckhand_proto::v1;
+use prost::Message;
 
-const TASK_CHARACTERS: usize = 500;
+use crate::journal::{Error, Row};
 
-pub fn of(run: &Run, hold: &Claim, is_queued: bool) -> v1::Run {
-    let (outcome, session) = (
-        run.stop.as_ref().map(|stop| &stop.outcome),
-        run.session.as_ref(),
-    );
-    let stopped_short = outcome.is_some_and(|outcome| *outcome != Outcome::Completed);
-    let pending = if outcome == Some(&Outcome::AwaitingConfirm) {
-        run.pending_commands()
-    } else {
-        &[]
+pub fn encode(mut summary: Summary) -> Vec<u8> {
+    summary.omit_large_batch();
+    message(summary).encode_to_vec()
+}
+
+pub fn decode(row: &Row) -> Result<Summary, Error> {
+    let run = v1::Run::decode(&row.overview[..])
+        .map_err(|error| Error::Unavailable(format!("run {}: {error}", row.id)))?;
+    let state = match stored_outcome(&run) {
+        Some(outcome) => State::Stopped(outcome.because(run.detail)),
+        None if run.state() == v1::RunState::Running => State::Running,
+        None => State::Queued,
     };
-    let state = match (outcome, run.terminal()) {
-        (Some(_), _) => v1::RunState::Stopped,
-        (None, Some(_)) if !is_queued => v1::RunState::Running,
-        (None, _) => v1::RunState::Queued,
+    let usage = run.usage.unwrap_or_default();
+    let pending_commands = run.pending_commands.into_iter().map(|command| Command {
+        keystrokes: command.keystrokes,
+        duration: command.duration,
+    });
+    Ok(Summary {
+        run_id: run.run_id,
+        state,
+        is_resumable: run.resumable,
+        session_id: run.session_id,
+        tmux_socket: run.tmux_socket,
+        steps: run.steps_used,
+        max_steps: run.steps_budget,
+        partial_summary: run.partial_summary,
+        pending_commands: (!run.pending_commands_omitted).then(|| pending_commands.collect()),
+        usage: Usage {
+            prompt: usage.prompt_tokens,
+            completion: usage.completion_tokens,
+            cached: usage.cached_tokens,
+            cache_write: usage.cache_write_tokens,
+            cost: usage.cost_usd,
+        },
+        active: Duration::try_from_secs_f64(run.active_seconds).unwrap_or_default(),
+        task: run.task,
+        model: run.model,
+        created_at: run.created_at,
+        created_by: run.started_by,
+        labels: run.labels,
+        annotations: run.annotations,
+        forked_from: Some(run.forked_from).filter(|id| !id.is_empty()),
+        check_passed: run.check_passed,
+        warnings: run.warnings,
+        cursor: run.cursor,
+    })
+}
+
+/// A reason that only a newer version knows is read as the most general one.
+fn stored_outcome(run: &v1::Run) -> Option<Outcome> {
+    use v1::{FailureReason, IncompleteReason};
+
+    let incomplete = match run.incomplete_reason() {
+        IncompleteReason::MaxSteps => Incomplete::MaxSteps,
+        IncompleteReason::ContextBudget => Incomplete::ContextBudget,
+        IncompleteReason::ToolTimeout => Incomplete::ToolTimeout,
+        IncompleteReason::LlmTimeout => Incomplete::LlmTimeout,
+        IncompleteReason::SafetyAbort => Incomplete::SafetyAbort,
+        IncompleteReason::MaxCost => Incomplete::MaxCost,
+        IncompleteReason::MaxTotalTokens => Incomplete::MaxTotalTokens,
+        IncompleteReason::MaxTime => Incomplete::MaxTime,
+        IncompleteReason::LlmUnavailable => Incomplete::LlmUnavailable,
+        IncompleteReason::ConnectionLost | IncompleteReason::Unspecified => {
+            Incomplete::ConnectionLost
+        }
     };
+    let failure = match run.failure_reason() {
+        FailureReason::KeyRefused => Failure::KeyRefused,
+        FailureReason::UnusableReplies => Failure::UnusableReplies,
+        FailureReason::NoTerminal => Failure::NoTerminal,
+        FailureReason::SetupFailed => Failure::SetupFailed,
+        FailureReason::BadRequest | FailureReason::Unspecified => Failure::BadRequest,
+    };
+    match run.run_outcome() {
+        v1::RunOutcome::Unspecified => None,
+        v1::RunOutcome::Completed => Some(Outcome::Completed),
+        v1::RunOutcome::Failed => Some(Outcome::Failed(failure)),
+        v1::RunOutcome::Incomplete => Some(Outcome::Incomplete(incomplete)),
+        v1::RunOutcome::AwaitingConfirm => Some(Outcome::AwaitingConfirm),
+        // Only the detail says who cancelled it.
+        v1::RunOutcome::Cancelled => Some(Outcome::Cancelled { by: String::new() }),
+    }
+}
+
+pub fn message(summary: Summary) -> v1::Run {
+    let outcome = summary.outcome();
+    let (state, detail) = match &summary.state {
+        State::Queued => (v1::RunState::Queued, ""),
+        State::Running => (v1::RunState::Running, ""),
+        State::Stopped(stop) => (v1::RunState::Stopped, stop.detail.as_str()),
+    };
+    let pending_commands = summary.pending_commands.iter().flatten();
     v1::Run {
-        run_id: hold.run_id.clone(),
-        session_id: session
-            .filter(|session| !session.secret.is_empty())
-            .map(|session| session.id.clone())
-            .unwrap_or_default(),
         state: state.into(),
         run_outcome: outcome.map(run_outcome).unwrap_or_default().into(),
         incomplete_reason: incomplete_reason(outcome).into(),
         failure_reason: failure_reason(outcome).into(),
-        detail: run
-            .stop
-            .as_ref()
-            .map(|stop| stop.detail.clone())
-            .unwrap_or_default(),
-        resumable: stopped_short,
-        steps_used: run.steps,
-        steps_budget: run.settings().budgets.steps,
-        partial_summary: if stopped_short {
-            run.partial_summary()
-        } else {
-            String::new()
-        },
-        pending_commands: pending.iter().map(command).collect(),
-        usage: Some(usage(run.usage)),
-        active_seconds: run.active.as_secs_f64(),
-        task: run.started.task.chars().take(TASK_CHARACTERS).collect(),
-        model: run.settings().model.name.clone(),
-        created_at: rfc3339(run.created_ms),
-        started_by: run.created_by.clone(),
-        labels: run.started.labels.clone(),
-        annotations: run.identity.annotations.clone(),
-        forked_from: run.forked_from.clone().unwrap_or_default(),
-        check_passed: run.check_passed,
-        cursor: hold.cursor,
-        warnings: Vec::new(),
-        pending_commands_omitted: false,
-        tmux_socket: run
-            .terminal()
-            .map(|session| session.tmux_socket.clone())
-            .unwrap_or_default(),
-    }
-}
-
-/// A run whose entries cannot be read, once one more says that it has stopped.
-pub fn stopped_unread(last: v1::Run, stop: &Stop) -> v1::Run {
-    v1::Run {
-        state: v1::RunState::Stopped.into(),
-        run_outcome: run_outcome(&stop.outcome).into(),
-        incomplete_reason: incomplete_reason(Some(&stop.outcome)).into(),
-        detail: stop.detail.clone(),
-        resumable: false,
-        cursor: last.cursor + 1,
-        ..last
+        detail: detail.to_owned(),
+        pending_commands: pending_commands.map(command).collect(),
+        pending_commands_omitted: summary.pending_commands.is_none(),
+        run_id: summary.run_id,
+        session_id: summary.session_id,
+        resumable: summary.is_resumable,
+        steps_used: summary.steps,
+        steps_budget: summary.max_steps,
+        partial_summary: summary.partial_summary,
+        usage: Some(usage(summary.usage)),
+        active_seconds: summary.active.as_secs_f64(),
+        task: summary.task,
+        model: summary.model,
+        created_at: summary.created_at,
+        started_by: summary.created_by,
+        labels: summary.labels,
+        annotations: summary.annotations,
+        forked_from: summary.forked_from.unwrap_or_default(),
+        check_passed: summary.check_passed,
+        cursor: summary.cursor,
+        warnings: summary.warnings,
+        tmux_socket: summary.tmux_socket,
     }
 }
 

@@ -12,11 +12,11 @@ use deckhand_proto::{
 };
 
 use crate::{
-    Agent,
+    agent::Agent,
     journal::{Journal, Location},
     model::{Endpoint, Endpoints, Models},
-    supervisor::{Capacity, Supervisor},
-    terminal::{Detached, Executors, Home, PodArgs, Pods, Pool},
+    placement::{Detached, Executors, Hosts, PodArgs, Pods, Pool},
+    scheduler::Mode,
 };
 
 const SHORTEST_LEASE: Duration = Duration::from_millis(500);
@@ -100,7 +100,7 @@ pub struct ServeArgs {
     /// The most runs that wait for a replica with room. Others are refused.
     #[arg(long, env = "DECKHAND_MAX_QUEUED", value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..))]
     max_queued: u32,
-    /// The most calls to one model endpoint at once.
+    /// The most calls to one model of one endpoint at once.
     #[arg(long, env = "DECKHAND_MAX_MODEL_CALLS", value_name = "N", default_value_t = 1024, value_parser = clap::value_parser!(u32).range(1..))]
     max_model_calls: u32,
     /// The most calls a second for each token.
@@ -177,10 +177,8 @@ impl ServeArgs {
             "--lease must be at least {}",
             humantime::format_duration(SHORTEST_LEASE)
         );
-        let (credentials, pods) = (
-            Credentials::from(self.access),
-            Pods::connect(self.pods).await?,
-        );
+        let credentials = Credentials::from(self.access);
+        let pods = Pods::connect(self.pods).await?;
         ensure!(
             self.local || pods.is_some() || !self.executor.is_empty(),
             "runs would have no terminals; pass --executor or --pod-template, or --local to serve yourself alone"
@@ -193,30 +191,37 @@ impl ServeArgs {
             },
             None => Location::Folder(state()?),
         };
-        let journal = Journal::open(&location, !self.local).await?;
-        let (home, endpoints) = if self.local {
-            (
-                Home::Local(Detached::new(executor_command, &state()?)),
-                Endpoints::Any,
-            )
+        let mode = if self.local {
+            Mode::Local
         } else {
-            let pool = (!self.executor.is_empty())
-                .then(|| Pool::start(self.executor, credentials.clone()));
-            (Home::Shared(pool), Endpoints::only(self.endpoint))
+            Mode::Shared {
+                max_queued: self.max_queued as usize,
+            }
+        };
+        let journal = Journal::open(&location, mode.is_shared()).await?;
+        let endpoints = match mode {
+            Mode::Local => Endpoints::Any,
+            Mode::Shared { .. } => Endpoints::only(self.endpoint),
+        };
+        let hosts = match mode {
+            Mode::Local => Hosts::Local(Detached::new(executor_command, &state()?)),
+            Mode::Shared { .. } if self.executor.is_empty() => Hosts::Shared(None),
+            Mode::Shared { .. } => {
+                Hosts::Shared(Some(Pool::start(self.executor, credentials.clone())))
+            }
         };
         let models = Models::new(endpoints, self.max_model_calls as usize, self.trace_content);
-        Ok(Agent(Supervisor::new(
+        let executors = Executors {
+            hosts,
+            credentials,
+            pods,
+        };
+        Ok(Agent::new(
+            mode,
+            self.max_runs as usize,
             journal,
             models,
-            Executors {
-                home,
-                credentials,
-                pods,
-            },
-            Capacity {
-                runs: self.max_runs as usize,
-                queued: self.max_queued as usize,
-            },
-        )))
+            executors,
+        ))
     }
 }

@@ -1,5 +1,8 @@
 //! What the journal holds. These types are its stored format: a field may be added with a default, and
 //! none may be renamed or change its meaning.
+//!
+//! A version that meets a kind of event that it does not know leaves the run alone. So a run writes the
+//! kinds that format 1 lacks only when it has inputs, outputs or scripts, or is resumed or cancelled.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -7,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     answer::{Answer, Usage},
+    blob::BlobId,
     outcome::Stop,
     policy::Verdict,
     reply::{Command, Parsed},
@@ -30,8 +34,22 @@ pub enum Event {
     /// Follows the entries that were copied from another run.
     Forked(Box<Forked>),
     Resumed(Box<RunRequest>),
+    /// A resumed run has found its terminal again.
+    Attached,
+    /// A resumed run's terminal is gone, and a new one is to be opened.
+    TerminalLost {
+        cause: String,
+    },
+    /// A terminal has opened for a run that has inputs or a setup script.
+    Preparing(Box<Preparation>),
+    CopiedIn {
+        /// Its index among the run's inputs.
+        input: usize,
+    },
+    SetUp,
+    /// The terminal is ready for the model.
     TerminalOpened(Box<Session>),
-    /// The first prompt, or words outside a step.
+    /// The first prompt, or a message outside a step.
     #[serde(rename = "told")]
     Noted(Note),
     Replied(Arc<Reply>),
@@ -44,9 +62,36 @@ pub enum Event {
     /// The provider refused the history as too long.
     Overflowed,
     Compacted(Compaction),
+    /// The run is to stop in this way, once it has been checked and its outputs collected.
+    Ending {
+        stop: Stop,
+    },
+    /// The run is to stop as cancelled, in place of any ending that is under way.
+    CancelRequested {
+        by: String,
+    },
+    Interrupted {
+        /// Why the terminal could not be interrupted.
+        failure: Option<String>,
+        /// No script runs beside the terminal any more.
+        stopped_scripts: bool,
+    },
     Checked {
         passed: bool,
         output: String,
+    },
+    /// The check gave no result, and may still be running.
+    CheckAborted {
+        cause: String,
+    },
+    /// The check of an earlier ending has finished, too late to count.
+    CheckDiscarded,
+    Collected(Box<Collected>),
+    NotCollected {
+        path: String,
+        cause: String,
+        /// There is nothing at the path, so no later try would do better.
+        is_missing: bool,
     },
     Stopped {
         stop: Stop,
@@ -54,7 +99,7 @@ pub enum Event {
     },
 }
 
-/// Someone's word to run: at the start, at a fork and at each resume.
+/// A user's request to run: at the start, at a fork and at each resume.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RunRequest {
     pub by: String,
@@ -66,6 +111,9 @@ pub struct RunRequest {
     pub more_outputs: Vec<String>,
     /// The W3C `traceparent` of the call, so that whichever replica drives the run continues its trace.
     pub trace: Option<String>,
+    /// What the user should know about how the request was taken.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 /// What belongs to one run alone, and so not to its forks.
@@ -79,7 +127,8 @@ pub struct Identity {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Started {
-    pub order: RunRequest,
+    #[serde(rename = "order")]
+    pub request: RunRequest,
     pub identity: Identity,
     pub task: String,
     pub labels: BTreeMap<String, String>,
@@ -89,15 +138,57 @@ pub struct Started {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Forked {
-    pub order: RunRequest,
+    #[serde(rename = "order")]
+    pub request: RunRequest,
     pub identity: Identity,
     pub from: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Input {
-    pub archive: String,
+    #[serde(flatten)]
+    pub source: Source,
     pub folder: String,
+}
+
+/// Where the tar archive of an input is stored.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    /// In the journal's own table, as format 1 had it.
+    Archive(String),
+    Blob(BlobId),
+}
+
+impl Input {
+    /// The name that the run keeps the archive under.
+    pub fn name(&self) -> &str {
+        match &self.source {
+            Source::Archive(name) | Source::Blob(BlobId(name)) => name,
+        }
+    }
+}
+
+/// A new terminal, and what its folders lack.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Preparation {
+    pub session: Session,
+    /// The ids of the folders that the run prepares, by path.
+    pub marks: BTreeMap<String, String>,
+    /// The indexes of the inputs to copy in.
+    pub inputs: Vec<usize>,
+    pub runs_setup: bool,
+}
+
+/// A copy of one of the run's outputs, as a tar archive.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Collected {
+    pub path: String,
+    pub blob: BlobId,
+    /// Files that changed, vanished or were left out.
+    pub warnings: Vec<String>,
+    /// It lacks a file that could not be read.
+    pub is_incomplete: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -117,13 +208,27 @@ pub struct Reply {
     pub parsed: Parsed,
     /// Kept, so that a batch half typed is not judged again under another policy.
     pub verdict: Verdict,
+    /// The keys that were taken out of its keystrokes for the journal, and go back in when they are typed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removed_keys: Vec<RemovedKey>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RemovedKey {
+    /// The index of the command.
+    pub command: usize,
+    /// Where its stand-in begins in the stored keystrokes, in bytes.
+    pub offset: usize,
+    /// Tells the key from the others that a process holds, and is too short to give it away.
+    pub fingerprint: String,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Observation {
     pub text: String,
     pub read: Option<Read>,
-    pub cut: Option<Interruption>,
+    #[serde(rename = "cut")]
+    pub interruption: Option<Interruption>,
     /// Input that the shell has not run yet, which the policy reads together with the next batch.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub open_input: String,

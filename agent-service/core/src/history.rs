@@ -13,8 +13,16 @@ use crate::{
 pub struct Turn {
     pub reply: Arc<Reply>,
     pub observation: String,
-    notes: Vec<(String, bool)>,
+    /// What the model was told after the observation.
+    remarks: Vec<Remark>,
     pub tokens: u64,
+}
+
+#[derive(Clone, Debug)]
+struct Remark {
+    text: String,
+    /// A user's message, which no compaction drops.
+    is_instruction: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -39,7 +47,10 @@ impl History {
         match self.turns.last_mut() {
             Some(turn) => {
                 turn.tokens += estimate(&note.text);
-                turn.notes.push((note.text.clone(), note.is_instruction));
+                turn.remarks.push(Remark {
+                    text: note.text.clone(),
+                    is_instruction: note.is_instruction,
+                });
             }
             None => self.opening.push(note.text.clone()),
         }
@@ -53,7 +64,8 @@ impl History {
             }
             Part::Signature(_) | Part::Opaque(_) => 0,
         });
-        let (tokens, usage) = (sizes.sum(), reply.answer.usage);
+        let tokens = sizes.sum();
+        let usage = reply.answer.usage;
         let asked = if usage.prompt > 0 {
             usage.prompt
         } else {
@@ -64,7 +76,7 @@ impl History {
         self.turns.push(Turn {
             reply,
             observation: String::new(),
-            notes: Vec::new(),
+            remarks: Vec::new(),
             tokens,
         });
     }
@@ -79,9 +91,11 @@ impl History {
 
     pub fn compact(&mut self, compaction: &Compaction) {
         let dropped = self.turns.drain(..compaction.steps.min(self.turns.len()));
-        let notes = dropped.flat_map(|turn| turn.notes);
-        self.opening
-            .extend(notes.filter_map(|(text, is_instruction)| is_instruction.then_some(text)));
+        for remark in dropped.flat_map(|turn| turn.remarks) {
+            if remark.is_instruction {
+                self.opening.push(remark.text);
+            }
+        }
         self.summary = Some(compaction.summary.clone());
         let turns: u64 = self.turns.iter().map(|turn| turn.tokens).sum();
         self.tokens = self.opening_tokens() + estimate(&compaction.summary) + turns;
@@ -102,7 +116,7 @@ impl History {
                 asked: &turn.reply.asked,
                 answer: &turn.reply.answer,
             });
-            let notes = turn.notes.iter().map(|(text, _)| text);
+            let remarks = turn.remarks.iter().map(|remark| &remark.text);
             let mut results: Vec<_> = turn
                 .reply
                 .answer
@@ -112,11 +126,12 @@ impl History {
             if let Some((_, last)) = results.last_mut() {
                 *last = &turn.observation;
                 messages.push(Message::Results(results));
-                messages.extend((!turn.notes.is_empty()).then(|| Message::User(paragraphs(notes))));
+                if !turn.remarks.is_empty() {
+                    messages.push(Message::User(paragraphs(remarks)));
+                }
             } else {
-                messages.push(Message::User(paragraphs(
-                    [&turn.observation].into_iter().chain(notes),
-                )));
+                let texts = [&turn.observation].into_iter().chain(remarks);
+                messages.push(Message::User(paragraphs(texts)));
             }
         }
         messages

@@ -63,19 +63,30 @@ impl Outcome {
     }
 
     pub fn incomplete(&self) -> Option<Incomplete> {
-        if let Self::Incomplete(reason) = self {
-            Some(*reason)
-        } else {
-            None
+        match self {
+            Self::Incomplete(reason) => Some(*reason),
+            _ => None,
         }
     }
 
     pub fn failure(&self) -> Option<Failure> {
-        if let Self::Failed(reason) = self {
-            Some(*reason)
-        } else {
-            None
+        match self {
+            Self::Failed(reason) => Some(*reason),
+            _ => None,
         }
+    }
+
+    /// Whether the run stopped with work that only waits for a budget, a decision or a connection.
+    pub fn is_paused(&self) -> bool {
+        matches!(self, Self::Incomplete(_) | Self::AwaitingConfirm)
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        matches!(self, Self::Cancelled { .. })
+    }
+
+    pub fn is_connection_lost(&self) -> bool {
+        *self == Self::Incomplete(Incomplete::ConnectionLost)
     }
 }
 

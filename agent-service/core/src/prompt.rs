@@ -114,10 +114,8 @@ pub struct Step<'a> {
 }
 
 pub fn observation(step: &Step) -> String {
-    let (dialect, shows_status) = (
-        step.settings.dialect,
-        step.settings.profile == Profile::Default,
-    );
+    let dialect = step.settings.dialect;
+    let shows_status = step.settings.profile == Profile::Default;
     let Step {
         unsent,
         interruption,
@@ -282,15 +280,13 @@ mod tests {
         ];
         let settings = &Settings::default();
         let observations = cases.iter().map(|(interruption, snapshot, asks_again)| {
-            let (interruption, snapshot, asks_again) =
-                (interruption.as_ref(), snapshot.as_ref(), *asks_again);
             observation(&Step {
                 settings,
                 parsed: &parsed,
                 unsent: interruption.iter().len(),
-                interruption,
-                snapshot,
-                asks_again,
+                interruption: interruption.as_ref(),
+                snapshot: snapshot.as_ref(),
+                asks_again: *asks_again,
             })
         });
         let others = [

@@ -1,4 +1,6 @@
-//! What a run knows of its terminal. All but [`Status`] and [`Snapshot`] are journaled.
+//! What a run knows of its terminal. The types that can be deserialised are journaled.
+
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +27,55 @@ pub struct Session {
     pub id: String,
     pub secret: String,
     pub tmux_socket: String,
+}
+
+/// Why a call to a terminal failed.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error("the executor gave no answer in {} s", .0.as_secs_f64())]
+    TimedOut(Duration),
+    #[error("{0}")]
+    Unreachable(String),
+    /// The executor no longer has the session.
+    #[error("{0}")]
+    Gone(String),
+    /// The session is another driver's, or the executor does not take our token.
+    #[error("{0}")]
+    Denied(String),
+    #[error("{0}")]
+    PathNotFound(String),
+    /// The executor understood the call, and could not do it.
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl Error {
+    /// Whether the terminal is out of this driver's reach.
+    pub fn is_lost(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::Gone(_) | Self::Denied(_))
+    }
+
+    /// Whether the same call may work on another try.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::TimedOut(_) | Self::Unreachable(_))
+    }
+}
+
+/// Tells a folder that an earlier session used from a fresh one at the same path.
+#[derive(Clone, Debug, Default)]
+pub struct FolderMark {
+    /// Empty if the folder cannot be marked.
+    pub id: String,
+    /// The folder is missing, or holds nothing.
+    pub is_empty: bool,
+}
+
+/// How a setup or check script ended.
+#[derive(Clone, Debug)]
+pub struct ScriptResult {
+    /// `None` if it was killed.
+    pub exit_code: Option<i32>,
+    pub output: String,
 }
 
 /// How far a terminal has been read, and the raw output up to there.

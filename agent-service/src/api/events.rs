@@ -1,45 +1,44 @@
 //! The journal's entries as the API's events.
 
-use deckhand_proto::v1::{self, event::Kind};
-
-use crate::overview;
 use deckhand_core::{
-    event::{Entry, Event},
+    event::{Event, Reply},
     outcome::{Outcome, Stop},
+    text::clip,
 };
+use deckhand_proto::{
+    MAX_MESSAGE_BYTES,
+    v1::{self, event::Kind},
+};
+use prost::Message;
 
-/// `step` counts the replies up to and with this entry. Some entries are no business of a client.
-pub fn event(entry: Entry, cursor: u64, step: u32) -> Option<v1::Event> {
+use crate::{overview, runs::NumberedEntry};
+
+/// With room to spare for the event around it.
+const MAX_REPLY_BYTES: usize = MAX_MESSAGE_BYTES - (64 << 10);
+const CLIPPED_TEXT_BYTES: usize = 1 << 20;
+
+/// Some entries are no business of a client.
+pub fn event(numbered: NumberedEntry) -> Option<v1::Event> {
+    let NumberedEntry {
+        entry,
+        cursor,
+        step,
+    } = numbered;
     let time = entry.time();
     let kind = match entry.event {
         Event::Started(started) => Kind::Started(v1::Started {
             task: started.task,
-            by: started.order.by,
+            by: started.request.by,
         }),
         Event::Forked(forked) => Kind::Resumed(v1::Resumed {
-            by: forked.order.by,
+            by: forked.request.by,
         }),
-        Event::Resumed(order) => Kind::Resumed(v1::Resumed { by: order.by }),
+        Event::Resumed(request) => Kind::Resumed(v1::Resumed { by: request.by }),
         Event::TerminalOpened(session) => Kind::TerminalOpened(v1::TerminalOpened {
             session_id: session.id,
         }),
         Event::Noted(note) => Kind::Note(v1::Note { text: note.text }),
-        Event::Replied(reply) => Kind::Reply(v1::Reply {
-            step,
-            text: reply.answer.text(),
-            reasoning: reply.answer.reasoning(),
-            analysis: reply.parsed.analysis.clone(),
-            plan: reply.parsed.plan.clone(),
-            commands: reply
-                .parsed
-                .commands
-                .iter()
-                .map(overview::command)
-                .collect(),
-            task_complete: reply.parsed.task_complete,
-            error: reply.parsed.error.clone().unwrap_or_default(),
-            usage: Some(overview::usage(reply.answer.usage)),
-        }),
+        Event::Replied(reply) => Kind::Reply(reply_event(&reply, step)),
         Event::Decided { approved, by } => {
             let decision = if approved {
                 v1::Decision::Approve
@@ -55,7 +54,6 @@ pub fn event(entry: Entry, cursor: u64, step: u32) -> Option<v1::Event> {
             step,
             text: observation.text,
         }),
-        Event::Overflowed => return None,
         Event::Compacted(compaction) => Kind::Compacted(v1::Compacted {
             summary: compaction.summary,
             steps: compaction.steps as u32,
@@ -63,12 +61,52 @@ pub fn event(entry: Entry, cursor: u64, step: u32) -> Option<v1::Event> {
         }),
         Event::Checked { passed, output } => Kind::Checked(v1::Checked { passed, output }),
         Event::Stopped { stop, .. } => stopped(stop),
+        Event::Attached
+        | Event::TerminalLost { .. }
+        | Event::Preparing(_)
+        | Event::CopiedIn { .. }
+        | Event::SetUp
+        | Event::Overflowed
+        | Event::Ending { .. }
+        | Event::CancelRequested { .. }
+        | Event::Interrupted { .. }
+        | Event::CheckAborted { .. }
+        | Event::CheckDiscarded
+        | Event::Collected(_)
+        | Event::NotCollected { .. } => return None,
     };
     Some(v1::Event {
         cursor,
         time,
         kind: Some(kind),
     })
+}
+
+/// A reply that would not fit a message has its texts clipped. The exports have it whole.
+fn reply_event(reply: &Reply, step: u32) -> v1::Reply {
+    let parsed = &reply.parsed;
+    let mut event = v1::Reply {
+        step,
+        text: reply.answer.text(),
+        reasoning: reply.answer.reasoning(),
+        analysis: parsed.analysis.clone(),
+        plan: parsed.plan.clone(),
+        commands: parsed.commands.iter().map(overview::command).collect(),
+        task_complete: parsed.task_complete,
+        error: parsed.error.clone().unwrap_or_default(),
+        usage: Some(overview::usage(reply.answer.usage)),
+    };
+    if event.encoded_len() > MAX_REPLY_BYTES {
+        for text in [
+            &mut event.text,
+            &mut event.reasoning,
+            &mut event.analysis,
+            &mut event.plan,
+        ] {
+            *text = clip(text, CLIPPED_TEXT_BYTES).into_owned();
+        }
+    }
+    event
 }
 
 fn stopped(Stop { outcome, detail }: Stop) -> Kind {

@@ -1,277 +1,182 @@
-//! The driver: performs the effects that a [`Run`](crate::run::Run) asks for, and journals what came of each.
+//! The driver: performs the effects that a run asks for, and journals what came of each.
 //!
-//! It may be dropped at any moment, as its process may die at any moment.
+//! It is made only once its claim on the run is in the journal. Then it loops:
+//!
+//! 1. Ask the run for its next effect.
+//! 2. Perform it (`effects`, and `transfer` for files), unless a cancel or the time budget comes first.
+//! 3. Append the resulting events (`writer`). If the journal refuses them because another driver has the run,
+//!    give up. If it refuses a stop because a cancel is pending, append the cancel instead.
+//! 4. Once the run has stopped, close its terminal if the stop says so.
+//!
+//! It may be dropped at any moment, as its process may die at any moment. It is generic over its `ports`,
+//! so that the `simulation` runs this very loop.
 
-mod ending;
-mod ledger;
-mod opening;
+mod connection;
+mod effects;
+mod ports;
+mod transfer;
+mod writer;
 
 use std::{future::pending, sync::Arc, time::Duration};
 
+use deckhand_core::{
+    event::Event,
+    outcome::Stop,
+    run::{Effect, Facts, Run},
+};
 use tokio::{
     sync::watch,
     time::{Instant, sleep},
 };
 use tracing::{Instrument, Span, info_span};
 
-pub use self::ledger::Ledger;
-use crate::{
-    journal, metrics,
-    model::{Fault, FaultKind, Model, Models, Request},
-    terminal::{Executors, Terminal, Trouble},
+use self::effects::Performer;
+pub use self::{
+    ports::{Models, Store},
+    writer::{Creation, RunWriter},
 };
-use deckhand_core::{
-    answer::Message,
-    event::{Event, Reply},
-    outcome::{Failure, Incomplete, Stop},
-    policy::Policy,
-    run::{Effect, Run, context::Plan, step::Typed},
-    settings::Dialect,
-    terminal::{Interruption, Status},
-    text::estimate,
-};
+use crate::{journal::Error, metrics, terminal::Terminals};
 
-/// Holds the name of whoever cancelled a run, once someone has.
+/// Holds the name of whoever cancelled a run, once the journal has the request.
 pub type Cancellation = watch::Receiver<Option<String>>;
 
-/// Why a driver does not go on.
-enum Halt {
-    Stop(Stop),
-    Journal(journal::Error),
-}
-
-impl From<Stop> for Halt {
-    fn from(stop: Stop) -> Self {
-        Self::Stop(stop)
-    }
-}
-
-impl From<journal::Error> for Halt {
-    fn from(error: journal::Error) -> Self {
-        Self::Journal(error)
-    }
-}
-
-pub struct Driver {
-    ledger: Ledger,
-    models: Arc<Models>,
-    executors: Arc<Executors>,
+pub struct Driver<S, T: Terminals, M: Models> {
+    writer: RunWriter<S>,
+    performer: Performer<S, T, M>,
     cancellation: Cancellation,
-    terminal: Option<Terminal>,
+    /// The span of the step that is under way, and when it began.
+    step: Option<(Span, Instant)>,
 }
 
-/// Ends when the run is cancelled, or has been `active` for as long as it may be.
-async fn interruption(mut cancellation: Cancellation, run: &Run, active: Duration) -> Stop {
-    let budgets = &run.settings().budgets;
-    let out_of_time = async {
-        let Some(budget) = budgets.time else {
-            return pending().await;
+impl<S: Store, T: Terminals, M: Models> Driver<S, T, M> {
+    pub fn new(
+        writer: RunWriter<S>,
+        terminals: Arc<T>,
+        models: Arc<M>,
+        cancellation: Cancellation,
+    ) -> Self {
+        Self {
+            performer: Performer::new(writer.store().clone(), terminals, models, writer.claim()),
+            writer,
+            cancellation,
+            step: None,
+        }
+    }
+
+    /// Drives the run until it has stopped, and returns it.
+    pub async fn drive(mut self) -> Result<Run, Error> {
+        loop {
+            let effect = self.next();
+            if let Some(stop) = self.writer.run().stop() {
+                self.log(stop);
+                self.performer.perform(self.writer.run(), effect).await;
+                return Ok(self.writer.into_run());
+            }
+            let span = self.span(&effect);
+            let events = self.perform(effect).instrument(span).await;
+            self.append(events).await?;
+        }
+    }
+
+    fn next(&mut self) -> Effect {
+        let is_attached = self.performer.is_attached(self.writer.run());
+        if is_attached && self.writer.run().is_stepping() {
+            self.writer.start_clock();
+        } else {
+            self.writer.stop_clock();
+        }
+        let run = self.writer.run();
+        run.next(Facts {
+            active: self.writer.active(),
+            window: self.performer.window(run),
+            is_attached,
+        })
+    }
+
+    async fn perform(&mut self, effect: Effect) -> Vec<Event> {
+        let run = self.writer.run();
+        let spends_time = matches!(
+            effect,
+            Effect::Ask | Effect::Compact(_) | Effect::Type { .. }
+        );
+        tokio::select! {
+            biased;
+            by = cancelled(&mut self.cancellation), if run.can_be_cancelled() => run.cancel_under_way(&by),
+            stop = out_of_time(run, self.writer.active()), if spends_time => vec![run.end(stop)],
+            events = self.performer.perform(run, effect) => events,
+        }
+    }
+
+    async fn append(&mut self, events: Vec<Event>) -> Result<(), Error> {
+        if events.is_empty() {
+            return Ok(());
+        }
+        let ends_step = events
+            .iter()
+            .any(|event| matches!(event, Event::Observed(_)));
+        match self.writer.append(events).await {
+            Err(Error::CancelPending) => self.append_pending_cancel().await?,
+            appended => appended?,
+        }
+        if ends_step && let Some((_, began)) = self.step.take() {
+            metrics::step_ended(began.elapsed());
+        }
+        Ok(())
+    }
+
+    async fn append_pending_cancel(&mut self) -> Result<(), Error> {
+        let run_id = &self.writer.claim().run_id;
+        let by = self.writer.store().cancelled_by(run_id).await?;
+        // Only a stop removes the request, and this driver has written none.
+        let by = by.ok_or(Error::Superseded)?;
+        let events = self.writer.run().cancel_under_way(&by);
+        self.writer.append(events).await
+    }
+
+    /// The span of the step that an effect belongs to, or else that of the run.
+    fn span(&mut self, effect: &Effect) -> Span {
+        let steps = self.writer.run().steps;
+        let number = match effect {
+            Effect::Ask | Effect::Compact(_) => steps + 1,
+            Effect::Type { .. } => steps,
+            _ => return Span::current(),
         };
-        sleep(budget.saturating_sub(active)).await;
-        budgets.out_of_time(budget)
-    };
-    tokio::select! {
-        biased;
-        stop = cancelled(&mut cancellation) => stop,
-        Some(stop) = out_of_time => stop,
+        let (span, _) = self
+            .step
+            .get_or_insert_with(|| (info_span!("step", number), Instant::now()));
+        span.clone()
+    }
+
+    fn log(&self, stop: &Stop) {
+        tracing::info!(
+            outcome = stop.outcome.name(),
+            steps = self.writer.run().steps,
+            "the run stopped: {}",
+            stop.detail
+        );
     }
 }
 
-pub async fn cancelled(cancellation: &mut Cancellation) -> Stop {
-    let by = cancellation
-        .wait_for(Option::is_some)
-        .await
-        .ok()
-        .and_then(|by| by.clone());
+/// Who cancelled the run, once someone has.
+pub async fn cancelled(cancellation: &mut Cancellation) -> String {
+    let by = match cancellation.wait_for(Option::is_some).await {
+        Ok(by) => by.clone(),
+        Err(_) => None,
+    };
     match by {
-        Some(by) => Stop::cancelled(&by),
+        Some(by) => by,
         None => pending().await,
     }
 }
 
-impl Driver {
-    pub fn new(
-        ledger: Ledger,
-        models: Arc<Models>,
-        executors: Arc<Executors>,
-        cancellation: Cancellation,
-    ) -> Self {
-        Self {
-            ledger,
-            models,
-            executors,
-            cancellation,
-            terminal: None,
-        }
-    }
-
-    /// Drives the run until it stops. With `is_ordered`, a terminal that is gone may be replaced.
-    pub async fn drive(mut self, is_ordered: bool) -> Result<(), journal::Error> {
-        match self.take_steps(is_ordered).await {
-            Ok(never) => match never {},
-            Err(Halt::Stop(stop)) => Box::pin(self.end(stop)).await,
-            Err(Halt::Journal(error)) => Err(error),
-        }
-    }
-
-    async fn take_steps(&mut self, is_ordered: bool) -> Result<std::convert::Infallible, Halt> {
-        Box::pin(self.find_terminal(is_ordered)).await?;
-        let Run { order, started, .. } = &*self.ledger.run;
-        let refused = |cause: String| Failure::BadRequest.because(cause);
-        let model = self
-            .models
-            .model(&order.settings.model, &started.replay)
-            .map_err(|cause| refused(cause.to_string()))?;
-        let policy = Policy::new(order.settings.confirm, order.settings.policy.as_deref())
-            .map_err(|cause| refused(cause.to_string()))?;
-        self.ledger.start_clock();
-        let mut step = None::<(Span, Instant)>;
-        loop {
-            let effect = match self.ledger.run.next(self.ledger.active(), model.window()) {
-                Effect::Stop(stop) => return Err(stop.into()),
-                effect => effect,
-            };
-            let number = self.ledger.run.steps + u32::from(!matches!(effect, Effect::Type { .. }));
-            let (span, began) = step
-                .get_or_insert_with(|| (info_span!("step", number), Instant::now()))
-                .clone();
-            let event = self
-                .perform(effect, &model, &policy)
-                .instrument(span)
-                .await?;
-            let ends_step = matches!(event, Event::Observed(_));
-            self.ledger.record([event]).await?;
-            if ends_step {
-                metrics::step_ended(began.elapsed());
-                step = None;
-            }
-        }
-    }
-
-    async fn perform(
-        &mut self,
-        effect: Effect,
-        model: &Model,
-        policy: &Policy,
-    ) -> Result<Event, Stop> {
-        let Self {
-            ledger, terminal, ..
-        } = self;
-        let run = &ledger.run;
-        let work = async {
-            match (effect, terminal) {
-                (Effect::Record(event), _) => Ok(event),
-                (Effect::Ask, _) => ask(run, &ledger.hold.run_id, model, policy).await,
-                (Effect::Compact(plan), _) => compact(run, &ledger.hold.run_id, model, plan).await,
-                (
-                    Effect::Type {
-                        reply,
-                        first_sequence,
-                    },
-                    Some(terminal),
-                ) => type_batch(run, terminal, &reply, first_sequence).await,
-                (Effect::Stop(stop), _) => Err(stop),
-                (Effect::OpenTerminal | Effect::Type { .. }, _) => {
-                    Err(Incomplete::ConnectionLost.because("the run has no terminal"))
-                }
-            }
-        };
-        tokio::select! {
-            biased;
-            stop = interruption(self.cancellation.clone(), run, ledger.active()) => Err(stop),
-            event = work => event,
-        }
-    }
-}
-
-async fn ask(run: &Run, run_id: &str, model: &Model, policy: &Policy) -> Result<Event, Stop> {
-    let (messages, began) = (run.history.messages(), Instant::now());
-    let request = Request {
-        messages: &messages,
-        offers_tools: run.settings().dialect == Dialect::Tools,
-        cache_key: run_id,
-    };
-    match model.ask(&request, run.history.tokens).await {
-        Ok(answer) => Ok(run.replied(answer, began.elapsed(), policy)),
-        Err(fault) => unanswered(fault),
-    }
-}
-
-async fn compact(run: &Run, run_id: &str, model: &Model, plan: Plan) -> Result<Event, Stop> {
-    let text = run.summary_request(plan);
-    let request = Request {
-        messages: &[Message::User(text.as_str().into())],
-        offers_tools: false,
-        cache_key: run_id,
-    };
-    model
-        .ask(&request, estimate(&text))
-        .await
-        .map(|answer| run.summarised(plan, &answer))
-        .or_else(unanswered)
-}
-
-fn unanswered(Fault { kind, words, .. }: Fault) -> Result<Event, Stop> {
-    Err(match kind {
-        FaultKind::Overflow => return Ok(Event::Overflowed),
-        FaultKind::KeyRefused => Failure::KeyRefused.because(words),
-        FaultKind::BadRequest => Failure::BadRequest.because(words),
-        FaultKind::Timeout => Incomplete::LlmTimeout.because(words),
-        FaultKind::Busy | FaultKind::Unavailable => Incomplete::LlmUnavailable.because(words),
-    })
-}
-
-/// Sends the commands in order until one is cut short, then reads once.
-async fn type_batch(
-    run: &Run,
-    terminal: &mut Terminal,
-    reply: &Reply,
-    first_sequence: u64,
-) -> Result<Event, Stop> {
-    let (settings, mut typed) = (run.settings(), Typed::default());
-    let overran = |status: &Status| match (status, settings.budgets.command_time) {
-        (Status::Running { program, seconds }, Some(limit)) if *seconds >= limit.as_secs_f64() => {
-            Some(Interruption::Overran {
-                program: program.clone(),
-                seconds: *seconds as u64,
-            })
-        }
-        _ => None,
-    };
-    for (sequence, command) in (first_sequence..).zip(&reply.parsed.commands) {
-        typed.sent += 1;
-        typed.cut = match terminal.send(sequence, command, settings).await {
-            Ok((was_typed, status)) => {
-                typed.sent -= usize::from(!was_typed);
-                let status = typed.status.insert(status);
-                matches!(status, Status::ShellExited { .. })
-                    .then_some(Interruption::ShellExited)
-                    .or_else(|| overran(status))
-            }
-            Err(trouble) => Some(cut(trouble, Some(&command.keystrokes))?),
-        };
-        if typed.cut.is_some() {
-            break;
-        }
-    }
-    let (late_cut, snapshot) = match terminal
-        .read(run.position, settings.terminal.output_limit)
-        .await
+/// Ends when a run that has been `active` for so long has spent its time budget.
+async fn out_of_time(run: &Run, active: Duration) -> Stop {
+    let budgets = &run.settings().budgets;
+    if let Some(budget) = budgets.time
+        && let Some(stop) = budgets.out_of_time(budget)
     {
-        Ok(snapshot) => (overran(&snapshot.status), Some(snapshot)),
-        Err(trouble) => (Some(cut(trouble, None)?), None),
-    };
-    typed.cut = typed.cut.or(late_cut);
-    Ok(run.observed(reply, typed, snapshot))
-}
-
-fn cut(trouble: Trouble, command: Option<&str>) -> Result<Interruption, Stop> {
-    match trouble {
-        Trouble::TimedOut(after) => Ok(Interruption::TimedOut {
-            command: command.map(str::to_owned),
-            seconds: after.as_secs_f64(),
-        }),
-        Trouble::Refused(cause) => Ok(Interruption::Refused { cause }),
-        Trouble::Lost(cause) => Err(Incomplete::ConnectionLost.because(cause)),
+        sleep(budget.saturating_sub(active)).await;
+        return stop;
     }
+    pending().await
 }

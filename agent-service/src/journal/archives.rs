@@ -1,141 +1,161 @@
-//! A run's input and output files, as tar archives in pieces. An archive is staged first, and becomes a run's
-//! with one of the run's writes, so no run ever has half of one.
+//! A run's input and output files, as tar archives. An archive is stored as a blob first, and becomes a run's with
+//! one of the run's writes, so no run ever has half of one.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use deckhand_proto::{archive::CHUNK_BYTES, reason::within_limit};
-use futures::{Stream, TryStreamExt};
-use sqlx::AnyConnection;
-use tonic::Status;
+use deckhand_core::blob::BlobId;
+use futures::{Stream, StreamExt, TryStreamExt};
+use parking_lot::Mutex;
 
-use super::{Error, Journal, database::with_retry, now_ms, random_name, write::ago};
+use super::{Error, Journal, PutError, format_1, now_ms, random_name};
+use crate::blobs::Pin;
 
-const MAX_ARCHIVE_BYTES: usize = 1 << 30;
-const UNCLAIMED_LIFE: Duration = Duration::from_secs(86_400);
+/// How long a client may take to start a run with its upload.
+pub const UPLOAD_LIFE: Duration = Duration::from_secs(24 * 3600);
+/// How long a driver may take to name a blob that it has put. It may have other outputs to copy first.
+const PUT_LIFE: Duration = Duration::from_secs(6 * 3600);
 const OUTPUT_PREFIX: &str = "output:";
 
+/// The pins of this process's puts that no write has named yet.
+#[derive(Default)]
+pub struct HeldPins(Mutex<Vec<Pin>>);
+
+impl HeldPins {
+    pub fn hold(&self, pins: impl IntoIterator<Item = Pin>) {
+        let now = now_ms() as i64;
+        let mut held = self.0.lock();
+        held.retain(|pin| pin.expires_ms > now);
+        held.extend(pins);
+    }
+
+    /// Only one, since two runs may have put the same bytes.
+    pub fn take(&self, blob: &BlobId) -> Option<Pin> {
+        let mut held = self.0.lock();
+        let oldest = held.iter().position(|pin| pin.blob == *blob)?;
+        Some(held.remove(oldest))
+    }
+
+    pub fn take_all(&self) -> Vec<Pin> {
+        std::mem::take(&mut self.0.lock())
+    }
+}
+
 impl Journal {
-    /// The name that a run keeps an output under. An input's is its staged name.
+    /// The name that a run keeps an output under. An input's is its upload's id.
     pub fn output_name(path: &str) -> String {
         format!("{OUTPUT_PREFIX}{}", path.escape_debug())
     }
 
-    /// Stores an archive that belongs to no run yet, and returns its name.
-    pub async fn stage(
+    /// Stores a blob for a write of this process to name. One that none names is removed in time.
+    pub async fn put<E>(
         &self,
-        pieces: impl Stream<Item = Result<Bytes, Status>>,
-    ) -> Result<String, Status> {
-        let name = random_name();
-        let stored = self.store(&name, pieces).await;
-        let sql = "DELETE FROM archives WHERE run_id = '' AND (created_ms < $1 OR name = $2)";
-        let failed = if stored.is_err() { name.as_str() } else { "" };
-        with_retry(|| {
-            sqlx::query(sql)
-                .bind(ago(UNCLAIMED_LIFE))
-                .bind(failed)
-                .execute(&self.pool)
-        })
-        .await?;
-        stored.map(|()| name)
+        pieces: impl Stream<Item = Result<Bytes, E>>,
+    ) -> Result<BlobId, PutError<E>> {
+        let pin = self.put_pinned(pieces).await?;
+        let blob = pin.blob.clone();
+        self.pins.hold([pin]);
+        Ok(blob)
     }
 
-    async fn store(
+    /// Stores an archive that belongs to no run yet, and returns the upload's id.
+    pub async fn upload<E>(
         &self,
-        name: &str,
-        pieces: impl Stream<Item = Result<Bytes, Status>>,
-    ) -> Result<(), Status> {
-        let (mut pieces, mut bytes, mut seq) = (std::pin::pin!(pieces), 0, 0i64);
-        while let Some(piece) = pieces.try_next().await? {
-            bytes += piece.len();
-            within_limit("bytes of archive", bytes, MAX_ARCHIVE_BYTES)?;
-            for data in piece.chunks(CHUNK_BYTES) {
-                let insert = || {
-                    sqlx::query(
-                        "INSERT INTO archives VALUES ('', $1, $2, $3, $4) ON CONFLICT DO NOTHING",
-                    )
-                };
-                with_retry(|| {
-                    insert()
-                        .bind(name)
-                        .bind(seq)
-                        .bind(now_ms() as i64)
-                        .bind(data)
-                        .execute(&self.pool)
-                })
-                .await?;
-                seq += 1;
-            }
+        pieces: impl Stream<Item = Result<Bytes, E>>,
+    ) -> Result<String, PutError<E>> {
+        self.sweeper.start_if_due();
+        let pin = self.blobs.put(pieces, random_name(), UPLOAD_LIFE).await?;
+        Ok(pin.id)
+    }
+
+    /// The blob of an upload that has neither been used up nor expired.
+    pub async fn uploaded(&self, upload_id: &str) -> Result<Option<BlobId>, Error> {
+        if let Some(blob) = self.blobs.pinned(upload_id).await? {
+            return Ok(Some(blob));
         }
-        Ok(())
-    }
-
-    /// A piece of a run's archive, or with no `run_id` of a staged one. They count from 0.
-    pub async fn piece(&self, run_id: &str, name: &str, seq: i64) -> Result<Option<Bytes>, Error> {
-        let query = || {
-            sqlx::query_scalar(
-                "SELECT data FROM archives WHERE run_id = $1 AND name = $2 AND seq = $3",
-            )
+        let Some(upload) = format_1::Archive::find_upload(&self.database, upload_id).await? else {
+            return Ok(None);
         };
-        let data: Option<Vec<u8>> = with_retry(|| {
-            query()
-                .bind(run_id)
-                .bind(name.replace('\0', " "))
-                .bind(seq)
-                .fetch_optional(&self.pool)
-        })
-        .await?;
-        Ok(data.map(Bytes::from))
+        let life = UPLOAD_LIFE.saturating_sub(upload.age());
+        if life.is_zero() {
+            return Ok(None);
+        }
+        let pin = self
+            .blobs
+            .put(upload.read(), upload_id.to_owned(), life)
+            .await
+            .map_err(|error| flatten(error, |source| source))?;
+        Ok(Some(pin.blob))
     }
 
+    /// The blob of a run's archive. One of format 1 is copied to a blob at the first call.
+    pub async fn blob_of(&self, run_id: &str, name: &str) -> Result<Option<BlobId>, Error> {
+        if let Some(blob) = self.blobs.used_as(run_id, name).await? {
+            return Ok(Some(blob));
+        }
+        let Some(archive) = format_1::Archive::find(&self.database, run_id, name).await? else {
+            return Ok(None);
+        };
+        let pin = self
+            .put_pinned(archive.read())
+            .await
+            .map_err(|error| flatten(error, |source| source))?;
+        // The old rows stay until the run is deleted, for a replica of format 1 to read.
+        self.blobs.adopt(run_id, name, &pin).await?;
+        self.blobs.used_as(run_id, name).await
+    }
+
+    pub async fn has_archive(&self, run_id: &str, name: &str) -> Result<bool, Error> {
+        if self.blobs.used_as(run_id, name).await?.is_some() {
+            return Ok(true);
+        }
+        let archive = format_1::Archive::find(&self.database, run_id, name).await?;
+        Ok(archive.is_some())
+    }
+
+    /// An archive that is missing, or is cut short by the deletion of its run, is an error.
     pub fn archive(
-        self: std::sync::Arc<Self>,
+        self: Arc<Self>,
         run_id: String,
         name: String,
-    ) -> impl Stream<Item = Result<Bytes, Error>> {
-        async_stream::try_stream! {
-            for seq in 0.. {
-                let Some(piece) = self.piece(&run_id, &name, seq).await? else { break };
-                yield piece;
+    ) -> impl Stream<Item = Result<Bytes, Error>> + Send + 'static {
+        let pieces = async move {
+            if let Some(blob) = self.blobs.used_as(&run_id, &name).await? {
+                return Ok(self.blobs.read(blob).boxed());
             }
+            match format_1::Archive::find(&self.database, &run_id, &name).await? {
+                Some(archive) => Ok(archive.read().boxed()),
+                None => Err(Error::Unreadable(format!(
+                    "run {run_id} has no archive {name:.200?}"
+                ))),
+            }
+        };
+        futures::stream::once(Box::pin(pieces)).try_flatten()
+    }
+
+    pub(super) async fn put_pinned<E>(
+        &self,
+        pieces: impl Stream<Item = Result<Bytes, E>>,
+    ) -> Result<Pin, PutError<E>> {
+        self.sweeper.start_if_due();
+        self.blobs.put(pieces, random_name(), PUT_LIFE).await
+    }
+
+    /// If this fails, the pins expire.
+    pub(super) async fn unpin(&self, pins: &[Pin]) {
+        if let Err(error) = Box::pin(self.blobs.unpin(pins)).await {
+            tracing::debug!("cannot release unused blobs: {error}");
         }
     }
 }
 
-pub(super) async fn claim(
-    database: &mut AnyConnection,
-    staged: &str,
-    run_id: &str,
-    name: &str,
-) -> sqlx::Result<()> {
-    let replaced = "DELETE FROM archives WHERE run_id = $2 AND name = $3 \
-                    AND ($1 = '' OR EXISTS (SELECT 1 FROM archives WHERE run_id = '' AND name = $1))";
-    for sql in [
-        replaced,
-        "UPDATE archives SET run_id = $2, name = $3 WHERE run_id = '' AND name = $1",
-    ] {
-        sqlx::query(sql)
-            .bind(staged)
-            .bind(run_id)
-            .bind(name)
-            .execute(&mut *database)
-            .await?;
+/// The error of a put whose source is the journal itself.
+pub fn flatten<E>(error: PutError<E>, from_source: impl FnOnce(E) -> Error) -> Error {
+    match error {
+        PutError::Source(error) => from_source(error),
+        PutError::TooLarge { limit } => {
+            Error::Unreadable(format!("a stored file is over the limit of {limit} bytes"))
+        }
+        PutError::Journal(error) => error,
     }
-    Ok(())
-}
-
-pub(super) async fn inherit(
-    database: &mut AnyConnection,
-    parent: &str,
-    run_id: &str,
-) -> sqlx::Result<()> {
-    let sql = "INSERT INTO archives SELECT $2, name, seq, created_ms, data FROM archives \
-               WHERE run_id = $1 AND name NOT LIKE $3 ON CONFLICT DO NOTHING";
-    sqlx::query(sql)
-        .bind(parent)
-        .bind(run_id)
-        .bind(format!("{OUTPUT_PREFIX}%"))
-        .execute(database)
-        .await
-        .map(drop)
 }

@@ -15,7 +15,8 @@ use sqlx::AnyPool;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Error, Location, database::with_retry, random_name};
+use super::{Error, Location, random_name};
+use crate::database::Database;
 
 const RENEWALS_PER_LEASE: u32 = 4;
 
@@ -33,7 +34,7 @@ enum Proof {
         _file: File,
     },
     Lease {
-        pool: AnyPool,
+        database: Database,
         renewals: AbortOnDropHandle<()>,
         trust: Arc<Mutex<Trust>>,
     },
@@ -46,7 +47,7 @@ struct Trust {
 }
 
 impl Owner {
-    pub async fn enrol(location: &Location, pool: &AnyPool) -> anyhow::Result<Self> {
+    pub async fn enrol(location: &Location, database: &Database) -> anyhow::Result<Self> {
         let id = random_name();
         let proof = match location {
             Location::Folder(state) => {
@@ -59,6 +60,8 @@ impl Owner {
                 }
             }
             Location::Postgres { lease, .. } => {
+                // The lease does without the database's retries, since it has its own timing.
+                let pool = database.pool();
                 sqlx::query("DELETE FROM owners WHERE expires < now() - interval '1 day'")
                     .execute(pool)
                     .await?;
@@ -74,7 +77,7 @@ impl Owner {
                     trust.clone(),
                 ));
                 Proof::Lease {
-                    pool: pool.clone(),
+                    database: database.clone(),
                     renewals: AbortOnDropHandle::new(renewals),
                     trust,
                 }
@@ -86,14 +89,13 @@ impl Owner {
     pub async fn is_dead(&self, other: &str) -> Result<bool, Error> {
         match &self.proof {
             Proof::Lock { folder, .. } => Ok(is_unlocked(&folder.join(other))),
-            Proof::Lease { pool, trust, .. } => {
-                let query = || {
-                    sqlx::query_as(
-                        "SELECT CAST(count(*) AS BIGINT), CAST(count(*) FILTER (WHERE expires > now()) AS BIGINT) FROM owners WHERE id = $1",
-                    )
-                };
-                let (enrolled, valid): (i64, i64) =
-                    with_retry(|| query().bind(other).fetch_one(pool)).await?;
+            Proof::Lease {
+                database, trust, ..
+            } => {
+                let sql = "SELECT count(*), count(*) FILTER (WHERE expires > now()) FROM owners WHERE id = $1";
+                let (enrolled, valid): (i64, i64) = database
+                    .read(|pool| sqlx::query_as(sql).bind(other).fetch_one(pool))
+                    .await?;
                 let trust = trust.lock();
                 Ok(enrolled == 0
                     || valid == 0 && (trust.from..trust.until).contains(&Instant::now()))
@@ -105,11 +107,13 @@ impl Owner {
         // If this fails, the lock ends with the process, or the lease runs out.
         match &self.proof {
             Proof::Lock { folder, .. } => drop(fs::remove_file(folder.join(&self.id))),
-            Proof::Lease { pool, renewals, .. } => {
+            Proof::Lease {
+                database, renewals, ..
+            } => {
                 renewals.abort();
                 let _ = sqlx::query("DELETE FROM owners WHERE id = $1")
                     .bind(&self.id)
-                    .execute(pool)
+                    .execute(database.pool())
                     .await;
             }
         }
@@ -159,7 +163,8 @@ async fn keep_renewing(pool: AnyPool, id: String, lease: Duration, trust: Arc<Mu
         tokio::time::sleep(lease / RENEWALS_PER_LEASE).await;
         match tokio::time::timeout(lease, renew(&pool, &id, lease)).await {
             Ok(Ok(())) => {
-                let (mut trust, now) = (trust.lock(), Instant::now());
+                let mut trust = trust.lock();
+                let now = Instant::now();
                 if now > trust.until {
                     trust.from = now + lease;
                 }

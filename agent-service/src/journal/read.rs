@@ -2,10 +2,17 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use sqlx::{Any, Row as _, any::AnyRow, query::Query};
-
-use super::{Error, Journal, database::with_retry, write::ago};
 use deckhand_core::event::Entry;
+use sqlx::{Row as _, any::AnyRow};
+
+use super::{Error, Journal};
+use crate::database::{Query, ago, without_nul};
+
+/// A listing is cut before its overviews come to more than this, unless the first alone does.
+const MAX_LISTING_BYTES: i64 = 3 << 20;
+const ENTRIES_PER_READ: u64 = 128;
+/// More JSON than this is parsed off the async threads.
+const MAX_INLINE_PARSE_BYTES: usize = 128 << 10;
 
 /// A run as it stood when it was read.
 #[derive(Clone, Debug)]
@@ -17,8 +24,10 @@ pub struct Row {
     pub epoch: u64,
     pub is_shared: bool,
     pub cursor: u64,
-    /// The pod of its open terminal, if it has one.
-    pub pod: String,
+    /// The pod of its open terminal.
+    pub pod: Option<String>,
+    /// Who has asked to cancel it. The request ends when the run stops.
+    pub cancelled_by: Option<String>,
     pub overview: Vec<u8>,
 }
 
@@ -30,101 +39,148 @@ pub struct Orphan {
 }
 
 pub struct Page {
-    /// Empty for all.
-    pub outcome: String,
+    /// Only the runs that stopped so.
+    pub outcome: Option<String>,
     /// The `created_ms` and `id` of the last run of the page before.
     pub after: Option<(i64, String)>,
     pub size: u32,
 }
 
-macro_rules! rows {
-    ($rest:literal) => {
+pub struct Listing {
+    /// Fewer than the page's size if their overviews are large, but at least one if there is any.
+    pub rows: Vec<Row>,
+    pub has_more: bool,
+}
+
+/// A query for whole rows. Its arguments are the SQL that follows their columns.
+macro_rules! select_rows {
+    ($($rest:literal),+) => {
         sqlx::query(concat!(
-            "SELECT id, created_ms, outcome, holder, epoch, is_shared, last_cursor, pod, overview FROM runs ",
-            $rest
+            "SELECT id, created_ms, outcome, holder, epoch, is_shared, last_cursor, pod, cancelled_by, overview ",
+            $($rest),+
         ))
     };
 }
 
-fn row(from: AnyRow) -> sqlx::Result<Row> {
-    let number = |column| from.try_get::<i64, _>(column).map(|number| number as u64);
+/// Measures one more run than the page holds, without loading any overview, and then selects those that fit.
+macro_rules! select_page {
+    ($filter:literal) => {
+        select_rows!(
+            ", candidates FROM runs JOIN (\
+                SELECT id AS listed_id, COUNT(*) OVER () AS candidates, \
+                    ROW_NUMBER() OVER newest_first AS place, SUM(bytes) OVER newest_first AS bytes_so_far \
+                FROM (SELECT id, created_ms, length(overview) AS bytes FROM runs WHERE ",
+            $filter,
+            " AND (created_ms, id) < ($2, $3) ORDER BY created_ms DESC, id DESC LIMIT $4 + 1) AS measured \
+                WINDOW newest_first AS (ORDER BY created_ms DESC, id DESC)\
+            ) AS page ON id = listed_id \
+            WHERE place = 1 OR place <= $4 AND bytes_so_far <= $5 ORDER BY place"
+        )
+    };
+}
+
+fn decode_row(stored: &AnyRow) -> sqlx::Result<Row> {
+    let number = |column| stored.try_get::<i64, _>(column).map(|value| value as u64);
+    let optional = |column| stored.try_get(column).map(unless_empty);
     Ok(Row {
-        id: from.try_get("id")?,
-        created_ms: from.try_get("created_ms")?,
-        is_stopped: !from.try_get::<String, _>("outcome")?.is_empty(),
-        holder: from.try_get("holder")?,
+        id: stored.try_get("id")?,
+        created_ms: stored.try_get("created_ms")?,
+        is_stopped: optional("outcome")?.is_some(),
+        holder: stored.try_get("holder")?,
         epoch: number("epoch")?,
         is_shared: number("is_shared")? != 0,
         cursor: number("last_cursor")?,
-        pod: from.try_get("pod")?,
-        overview: from.try_get("overview")?,
+        pod: optional("pod")?,
+        cancelled_by: optional("cancelled_by")?,
+        overview: stored.try_get("overview")?,
     })
 }
 
+/// The columns hold an empty text for none.
+fn unless_empty(text: String) -> Option<String> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
 impl Journal {
-    async fn rows<'a>(
-        &self,
-        query: impl Fn() -> Query<'a, Any, sqlx::any::AnyArguments>,
-    ) -> Result<Vec<Row>, Error> {
-        with_retry(|| query().try_map(row).fetch_all(&self.pool)).await
+    async fn rows<'a>(&'a self, query: impl Fn() -> Query<'a>) -> Result<Vec<Row>, Error> {
+        let select = |pool| query().try_map(|row| decode_row(&row)).fetch_all(pool);
+        Ok(self.database.read(select).await?)
     }
 
     pub async fn row(&self, run_id: &str) -> Result<Row, Error> {
-        // PostgreSQL takes no NUL, even to compare with.
-        let found = self
-            .rows(|| rows!("WHERE id = $1").bind(run_id.replace('\0', " ")))
-            .await?
-            .pop();
+        let query = || select_rows!("FROM runs WHERE id = $1").bind(without_nul(run_id));
+        let found = self.rows(query).await?.pop();
         found.ok_or_else(|| Error::NoSuchRun(run_id.to_owned()))
     }
 
     pub async fn row_of_request(&self, request_key: &str) -> Result<Option<Row>, Error> {
-        Ok(self
-            .rows(|| rows!("WHERE request_key = $1").bind(request_key))
-            .await?
-            .pop())
+        let query = || select_rows!("FROM runs WHERE request_key = $1").bind(request_key);
+        Ok(self.rows(query).await?.pop())
     }
 
     /// Newest first.
-    pub async fn list(&self, page: &Page) -> Result<Vec<Row>, Error> {
+    pub async fn list(&self, page: &Page) -> Result<Listing, Error> {
         let (created_ms, id) = page.after.clone().unwrap_or((i64::MAX, String::new()));
-        self.rows(|| {
-            let query = match page.outcome.as_str() {
-                "" => rows!("WHERE $1 = '' AND (created_ms, id) < ($2, $3) ORDER BY created_ms DESC, id DESC LIMIT $4"),
-                _ => rows!("WHERE outcome = $1 AND (created_ms, id) < ($2, $3) ORDER BY created_ms DESC, id DESC LIMIT $4"),
+        let query = || {
+            let query = match &page.outcome {
+                Some(outcome) => select_page!("outcome = $1").bind(without_nul(outcome)),
+                None => select_page!("$1 = ''").bind(""),
             };
-            query.bind(&page.outcome).bind(created_ms).bind(&id).bind(i64::from(page.size))
+            query
+                .bind(created_ms)
+                .bind(without_nul(&id))
+                .bind(i64::from(page.size.max(1)))
+                .bind(MAX_LISTING_BYTES)
+        };
+        let stored = self.database.read(|pool| query().fetch_all(pool)).await?;
+        let candidates: i64 = match stored.first() {
+            Some(row) => row.try_get("candidates")?,
+            None => 0,
+        };
+        Ok(Listing {
+            has_more: candidates as usize > stored.len(),
+            rows: stored.iter().map(decode_row).collect::<Result<_, _>>()?,
         })
-        .await
     }
 
     /// Some of the runs that stopped at least `age` ago.
     pub async fn stopped_for(&self, age: Duration) -> Result<Vec<Row>, Error> {
-        self.rows(|| rows!("WHERE outcome <> '' AND updated_ms <= $1 LIMIT 200").bind(ago(age)))
-            .await
+        let query = || {
+            select_rows!("FROM runs WHERE outcome <> '' AND updated_ms <= $1 LIMIT 200")
+                .bind(ago(age))
+        };
+        self.rows(query).await
     }
 
     /// Runs that have not stopped and have no driver: they are queued, or their process is dead, or is this one
     /// and does not drive them. Those that were under way come first, then the oldest.
     pub async fn orphans(&self, is_driven: impl Fn(&str) -> bool) -> Result<Vec<Orphan>, Error> {
         let sql = "SELECT id, owner, holder, cancelled_by FROM runs WHERE outcome = '' ORDER BY updated_ms";
-        let active: Vec<(String, String, String, String)> =
-            with_retry(|| sqlx::query_as(sql).fetch_all(&self.pool)).await?;
-        let (mut orphans, mut is_dead) = (Vec::new(), HashMap::from([(String::new(), true)]));
+        let active: Vec<(String, String, String, String)> = self
+            .database
+            .read(|pool| sqlx::query_as(sql).fetch_all(pool))
+            .await?;
+        let mut orphans = Vec::new();
+        let mut is_dead_by_owner = HashMap::new();
         for (id, owner, holder, cancelled_by) in active {
-            let is_orphan = match is_dead.get(&owner) {
-                _ if owner == self.owner.id => !is_driven(&holder),
-                Some(is_dead) => *is_dead,
-                None => *is_dead
-                    .entry(owner.clone())
-                    .or_insert(self.owner.is_dead(&owner).await?),
+            let is_queued = owner.is_empty();
+            let is_orphan = if is_queued {
+                true
+            } else if owner == self.owner.id {
+                !is_driven(&holder)
+            } else if let Some(is_dead) = is_dead_by_owner.get(&owner) {
+                *is_dead
+            } else {
+                let is_dead = self.owner.is_dead(&owner).await?;
+                is_dead_by_owner.insert(owner, is_dead);
+                is_dead
             };
             if is_orphan {
                 orphans.push(Orphan {
                     id,
                     holder,
-                    is_queued: owner.is_empty(),
-                    cancelled_by: Some(cancelled_by).filter(|by| !by.is_empty()),
+                    is_queued,
+                    cancelled_by: unless_empty(cancelled_by),
                 });
             }
         }
@@ -132,47 +188,72 @@ impl Journal {
         Ok(orphans)
     }
 
-    /// How many runs wait for a process with room.
+    /// How many runs wait for a process to take them.
     pub async fn queued(&self) -> Result<usize, Error> {
         let sql = "SELECT COUNT(*) FROM runs WHERE outcome = '' AND owner = ''";
-        with_retry(|| sqlx::query_scalar(sql).fetch_one(&self.pool))
-            .await
-            .map(|count: i64| count as usize)
+        let count: i64 = self
+            .database
+            .read(|pool| sqlx::query_scalar(sql).fetch_one(pool))
+            .await?;
+        Ok(count as usize)
     }
 
     /// The holders that have been asked to cancel, and by whom.
     pub async fn cancellations(&self) -> Result<Vec<(String, String)>, Error> {
         let sql = "SELECT holder, cancelled_by FROM runs WHERE outcome = '' AND cancelled_by <> ''";
-        with_retry(|| sqlx::query_as(sql).fetch_all(&self.pool)).await
+        let select = |pool| sqlx::query_as(sql).fetch_all(pool);
+        Ok(self.database.read(select).await?)
     }
 
-    /// The entries after `after`, up to and with `last`.
+    /// The entries after `after`, up to and with `last`. Frames that lie in blobs are left to `load_frames`.
     pub async fn entries(&self, run_id: &str, after: u64, last: u64) -> Result<Vec<Entry>, Error> {
-        let sql =
-            "SELECT body FROM events WHERE run_id = $1 AND seq > $2 AND seq <= $3 ORDER BY seq";
-        let query = || {
-            sqlx::query_scalar(sql)
-                .bind(run_id)
-                .bind(after as i64)
-                .bind(last as i64)
-                .fetch_all(&self.pool)
-        };
-        let bodies: Vec<String> = with_retry(query).await?;
-        if (bodies.len() as u64) < last.saturating_sub(after) {
-            return Err(Error::NoSuchRun(run_id.to_owned()));
+        let mut entries = Vec::new();
+        let mut cursor = after;
+        while cursor < last {
+            let page_end = last.min(cursor.saturating_add(ENTRIES_PER_READ));
+            let bodies = self.bodies(run_id, cursor, page_end).await?;
+            let bytes: usize = bodies.iter().map(String::len).sum();
+            let parsed = if bytes <= MAX_INLINE_PARSE_BYTES {
+                parse(&bodies)
+            } else {
+                tokio::task::spawn_blocking(move || parse(&bodies)).await?
+            };
+            let page = parsed.map_err(|error| {
+                Error::Unreadable(format!(
+                    "run {run_id} has an entry that is damaged or of a newer version: {error}"
+                ))
+            })?;
+            entries.extend(page);
+            cursor = page_end;
         }
-        let unreadable = |error| {
-            Error::Unreadable(format!(
-                "run {run_id} has an entry that is damaged or of a newer version: {error}"
-            ))
-        };
-        bodies
-            .iter()
-            .map(|body| serde_json::from_str(body).map_err(unreadable))
-            .collect()
+        Ok(entries)
     }
 
     pub async fn all_entries(&self, row: &Row) -> Result<Vec<Entry>, Error> {
         self.entries(&row.id, 0, row.cursor).await
     }
+
+    async fn bodies(&self, run_id: &str, after: u64, last: u64) -> Result<Vec<String>, Error> {
+        let sql =
+            "SELECT body FROM events WHERE run_id = $1 AND seq > $2 AND seq <= $3 ORDER BY seq";
+        let select = || {
+            sqlx::query_scalar(sql)
+                .bind(run_id)
+                .bind(after as i64)
+                .bind(last as i64)
+        };
+        let bodies: Vec<String> = self.database.read(|pool| select().fetch_all(pool)).await?;
+        // It has been deleted since its row was read.
+        if (bodies.len() as u64) < last - after {
+            return Err(Error::NoSuchRun(run_id.to_owned()));
+        }
+        Ok(bodies)
+    }
+}
+
+fn parse(bodies: &[String]) -> serde_json::Result<Vec<Entry>> {
+    bodies
+        .iter()
+        .map(|body| serde_json::from_str(body))
+        .collect()
 }

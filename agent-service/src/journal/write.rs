@@ -1,15 +1,23 @@
 //! Writing to a run. There is one kind of write, which starts a run, takes one over or adds to one, and is safe
-//! to repeat. Writes that arrive together share a commit.
+//! to repeat.
+//!
+//! 1. Large frames go to blobs, and the entries are serialised.
+//! 2. If the write creates a run with many entries, they are written ahead, in pages.
+//! 3. The rest goes into a commit that it shares with other runs' writes.
+//! 4. What the write replaced is removed; or, if it failed, what steps 1 and 2 stored.
 
-use std::{sync::Arc, time::Duration};
+use std::collections::BTreeMap;
 
-use sqlx::{AnyConnection, AnyPool};
-use tokio::sync::{Mutex, mpsc, oneshot};
+use deckhand_core::{blob::BlobId, event::Entry};
 
-use super::{Error, Journal, Location, Row, archives, database::with_retry, now_ms, random_name};
+use super::{Error, Journal, Row, commit::Change, format_1, frames, hidden, random_name};
+use crate::{
+    blobs::Pin,
+    database::{Priority, without_nul},
+};
 
-const MOST_WRITES_PER_COMMIT: usize = 256;
-const POSTGRES_WRITERS: usize = 4;
+/// More entries than this are serialised off the async threads.
+const MAX_INLINE_ENTRIES: usize = 16;
 
 /// A claim to write to a run. It holds from the first write that succeeds, until another claim's does.
 #[derive(Clone, Debug)]
@@ -42,195 +50,142 @@ impl Claim {
     }
 }
 
-/// What a new run comes from.
-pub struct Origin {
-    /// No two runs have the same.
-    pub request_key: String,
-    /// The run whose inputs it inherits.
-    pub parent: Option<String>,
-}
-
+#[derive(Clone, Debug)]
 pub struct Write {
-    pub hold: Claim,
-    pub origin: Option<Origin>,
-    /// Leaves the run to whichever process first has room for it.
-    pub queues: bool,
-    pub entries: Vec<String>,
-    /// Staged archives, each with the name that the run keeps it under. An empty one removes the old.
-    pub claims: Vec<(String, String)>,
-    /// Empty unless the run has stopped.
-    pub outcome: &'static str,
-    pub pod: String,
+    pub claim: Claim,
+    /// Creates the run. No two runs have the same.
+    pub request_key: Option<String>,
+    /// Leaves the run to whichever process can first take it.
+    pub is_queued: bool,
+    pub entries: Vec<Entry>,
+    /// The run keeps each under its name, in place of an earlier one.
+    pub archives: Vec<(String, BlobId)>,
+    /// The ids of the uploads that this write uses up.
+    pub uploads: Vec<String>,
+    /// Set if the run has stopped.
+    pub outcome: Option<&'static str>,
+    pub pod: Option<String>,
+    /// Opaque to the journal.
     pub overview: Vec<u8>,
 }
 
-type Job = (Write, oneshot::Sender<Result<(), Error>>);
-
-pub struct Writer(mpsc::UnboundedSender<Job>);
-
-#[derive(Clone)]
-struct BatchWriter {
-    pool: AnyPool,
-    owner: String,
-    is_shared: bool,
-    begin: &'static str,
-}
-
-impl Writer {
-    pub fn start(location: &Location, pool: &AnyPool, owner: &str, is_shared: bool) -> Self {
-        let (writers, begin) = match location {
-            Location::Folder(_) => (1, "BEGIN IMMEDIATE"),
-            Location::Postgres { .. } => (POSTGRES_WRITERS, "BEGIN"),
-        };
-        let scribe = BatchWriter {
-            pool: pool.clone(),
-            owner: owner.to_owned(),
-            is_shared,
-            begin,
-        };
-        // Unbounded, since each run waits for its write before it makes another.
-        let (jobs, queue) = mpsc::unbounded_channel();
-        let queue = Arc::new(Mutex::new(queue));
-        (0..writers).for_each(|_| drop(tokio::spawn(scribe.clone().serve(queue.clone()))));
-        Self(jobs)
-    }
-}
-
-impl BatchWriter {
-    async fn serve(self, queue: Arc<Mutex<mpsc::UnboundedReceiver<Job>>>) {
-        let mut jobs = Vec::new();
-        while queue
-            .lock()
-            .await
-            .recv_many(&mut jobs, MOST_WRITES_PER_COMMIT)
-            .await
-            > 0
-        {
-            let held = with_retry(|| self.commit(&jobs)).await;
-            for (at, (_, done)) in jobs.drain(..).enumerate() {
-                let result = held
-                    .as_ref()
-                    .map_err(Error::clone)
-                    .and_then(|held| held[at].then_some(()).ok_or(Error::Superseded));
-                let _ = done.send(result);
-            }
-        }
-    }
-
-    async fn commit(&self, jobs: &[Job]) -> sqlx::Result<Vec<bool>> {
-        let (mut transaction, mut held) = (self.pool.begin_with(self.begin).await?, Vec::new());
-        for (write, _) in jobs {
-            held.push(self.apply(&mut transaction, write).await?);
-        }
-        transaction.commit().await.map(|()| held)
-    }
-
-    async fn apply(&self, database: &mut AnyConnection, write: &Write) -> sqlx::Result<bool> {
-        let (Claim { run_id, holder, .. }, now) = (&write.hold, now_ms() as i64);
-        let (from, epoch) = (write.hold.cursor as i64, write.hold.epoch as i64);
-        if let Some(origin) = &write.origin {
-            let sql = "INSERT INTO runs (id, request_key, created_ms) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
-            sqlx::query(sql)
-                .bind(run_id)
-                .bind(&origin.request_key)
-                .bind(now)
-                .execute(&mut *database)
-                .await?;
-        }
-        // A request to cancel lapses when the run stops.
-        let sql = "UPDATE runs SET holder = $2, epoch = $3, last_cursor = $5, owner = $6, is_shared = $7, updated_ms = $8, \
-                   outcome = $9, pod = $10, overview = $11, cancelled_by = CASE WHEN $9 = '' THEN cancelled_by ELSE '' END \
-                   WHERE id = $1 AND (holder = $2 AND last_cursor <= $5 OR epoch = $3 - 1 AND last_cursor = $4)";
-        let update = sqlx::query(sql)
-            .bind(run_id)
-            .bind(holder)
-            .bind(epoch)
-            .bind(from)
-            .bind(from + write.entries.len() as i64);
-        let update = update
-            .bind(if write.queues { "" } else { &self.owner })
-            .bind(i64::from(self.is_shared))
-            .bind(now);
-        let update = update
-            .bind(write.outcome)
-            .bind(&write.pod)
-            .bind(&write.overview);
-        if update.execute(&mut *database).await?.rows_affected() == 0 {
-            return Ok(false);
-        }
-        for (seq, body) in (from + 1..).zip(&write.entries) {
-            let sql = "INSERT INTO events VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
-            sqlx::query(sql)
-                .bind(run_id)
-                .bind(seq)
-                .bind(body)
-                .execute(&mut *database)
-                .await?;
-        }
-        for (staged, name) in &write.claims {
-            archives::claim(database, staged, run_id, name).await?;
-        }
-        if let Some(parent) = write
-            .origin
-            .as_ref()
-            .and_then(|origin| origin.parent.as_deref())
-        {
-            archives::inherit(database, parent, run_id).await?;
-        }
-        Ok(true)
-    }
-}
-
 impl Journal {
-    /// Returns once the write is durable.
+    /// Returns once the write is durable. A run that has been asked to cancel can stop only as cancelled.
     pub async fn write(&self, write: Write) -> Result<(), Error> {
-        let (done, written) = oneshot::channel();
-        let _ = self.writer.0.send((write, done));
+        // The box keeps the rare paths' many kilobytes out of every run.
+        Box::pin(self.write_and_clean_up(write)).await
+    }
+
+    async fn write_and_clean_up(&self, write: Write) -> Result<(), Error> {
+        let uploads = write.uploads.clone();
+        let mut replaced = Vec::new();
+        let mut archive_pins = Vec::new();
+        // A new run's archives are uploads or its parent's, so a pin on the same bytes is another run's.
+        if write.request_key.is_none() {
+            for (name, _) in &write.archives {
+                replaced.extend(self.blobs.used_as(&write.claim.run_id, name).await?);
+            }
+            for (_, blob) in &write.archives {
+                archive_pins.extend(self.pins.take(blob));
+            }
+        }
+
+        let mut frame_pins = Vec::new();
+        let written = self.store(write, &archive_pins, &mut frame_pins).await;
+        if written.is_err() {
+            // The caller may name the archives again, whereas it would bring the frames anew.
+            self.pins.hold(archive_pins);
+            self.unpin(&frame_pins).await;
+            return written;
+        }
+
+        let cleaned = async {
+            self.blobs.collect(&replaced).await?;
+            for upload_id in &uploads {
+                format_1::remove_upload(&self.database, upload_id).await?;
+            }
+            Ok::<(), Error>(())
+        };
+        if let Err(error) = cleaned.await {
+            tracing::warn!("cannot remove replaced files yet: {error}");
+        }
+        Ok(())
+    }
+
+    async fn store(
+        &self,
+        mut write: Write,
+        archive_pins: &[Pin],
+        frame_pins: &mut Vec<Pin>,
+    ) -> Result<(), Error> {
+        match self.move_frames_out(&mut write.entries, frame_pins).await {
+            // The commit of a stop may use the ballast, so there the remaining frames stay in their entries.
+            Err(Error::DiskFull(_)) if write.outcome.is_some() => {}
+            moved => moved?,
+        }
+        let mut uses = BTreeMap::from_iter(frames::uses(&mut write.entries));
+        for (name, blob) in write.archives {
+            uses.insert(without_nul(&name), blob);
+        }
+        let pins = archive_pins.iter().chain(&*frame_pins);
+        let mut change = Change {
+            last_cursor: write.claim.cursor + write.entries.len() as u64,
+            bodies: serialise(write.entries).await?,
+            is_written_ahead: false,
+            uses: Vec::from_iter(uses),
+            pin_ids: pins.map(|pin| pin.id.clone()).collect(),
+            uploads: write.uploads.iter().map(|id| without_nul(id)).collect(),
+            claim: write.claim,
+            request_key: write.request_key,
+            is_queued: write.is_queued,
+            outcome: write.outcome,
+            pod: write.pod,
+            overview: write.overview,
+        };
+        if change.request_key.is_none() || hidden::fit_one_page(&change.bodies) {
+            return self.committer.commit(change).await;
+        }
+
+        let run_id = change.claim.run_id.clone();
+        let bodies = std::mem::take(&mut change.bodies);
+        change.is_written_ahead = true;
+        let mut written = hidden::write_ahead(&self.database, &run_id, &bodies).await;
+        if written.is_ok() {
+            written = self.committer.commit(change).await;
+        }
+        if written.is_err()
+            && let Err(error) = hidden::remove(&self.database, &run_id).await
+        {
+            tracing::warn!("cannot remove the entries of a run that was not created yet: {error}");
+        }
         written
-            .await
-            .map_err(|_| Error::Unavailable("it is closed".to_owned()))?
     }
 
-    /// Asks a run's holder, in whichever process, to cancel it.
-    pub async fn ask_to_cancel(&self, run_id: &str, by: &str) -> Result<(), Error> {
-        let sql = "UPDATE runs SET cancelled_by = $2 WHERE id = $1 AND outcome = '' AND cancelled_by = ''";
-        with_retry(|| sqlx::query(sql).bind(run_id).bind(by).execute(&self.pool))
-            .await
-            .map(drop)
-    }
-
-    /// Removes a stopped run, unless it has moved on since `row` was read.
-    pub async fn delete(&self, row: &Row) -> Result<bool, Error> {
-        with_retry(|| async {
-            let mut transaction = self.pool.begin().await?;
-            let run =
-                sqlx::query("DELETE FROM runs WHERE id = $1 AND epoch = $2 AND outcome <> ''");
-            if run
-                .bind(&row.id)
-                .bind(row.epoch as i64)
-                .execute(&mut *transaction)
-                .await?
-                .rows_affected()
-                == 0
-            {
-                return Ok(false);
-            }
-            for sql in [
-                "DELETE FROM events WHERE run_id = $1",
-                "DELETE FROM archives WHERE run_id = $1",
-            ] {
-                sqlx::query(sql)
-                    .bind(&row.id)
-                    .execute(&mut *transaction)
-                    .await?;
-            }
-            transaction.commit().await.map(|()| true)
-        })
-        .await
+    /// Asks a run's holder, in whichever process, to cancel it. Returns false if there is no such run under way.
+    /// The first to ask is the one that is recorded.
+    pub async fn ask_to_cancel(&self, run_id: &str, by: &str) -> Result<bool, Error> {
+        // An empty name would read as no request.
+        let by = if by.is_empty() { "unknown" } else { by };
+        let sql = "UPDATE runs SET cancelled_by = CASE WHEN cancelled_by = '' THEN $2 ELSE cancelled_by END \
+                   WHERE id = $1 AND outcome = ''";
+        let update = || {
+            sqlx::query(sql)
+                .bind(without_nul(run_id))
+                .bind(without_nul(by))
+        };
+        Ok(self.database.execute(Priority::Essential, update).await? > 0)
     }
 }
 
-/// The time in the journal's clock that lies `age` back.
-pub fn ago(age: Duration) -> i64 {
-    now_ms().saturating_sub(u64::try_from(age.as_millis()).unwrap_or(u64::MAX)) as i64
+async fn serialise(entries: Vec<Entry>) -> Result<Vec<String>, Error> {
+    let is_small = entries.len() <= MAX_INLINE_ENTRIES;
+    let serialise_all = move || {
+        let bodies: Result<_, _> = entries.iter().map(serde_json::to_string).collect();
+        bodies.map_err(|error| Error::Unavailable(format!("an entry cannot be stored: {error}")))
+    };
+    if is_small {
+        serialise_all()
+    } else {
+        tokio::task::spawn_blocking(serialise_all).await?
+    }
 }

@@ -192,12 +192,11 @@ impl Endpoints {
     fn header_value(&self, name: &str, value: &str) -> Result<String, EndpointError> {
         let is_routing = ROUTING_HEADERS.contains(&name.to_lowercase().as_str());
         match (self, value.strip_prefix("env:")) {
-            (Self::Any, Some(variable)) => secrets::from_variable(variable).ok_or_else(|| {
-                EndpointError::HeaderVariableNotSet {
+            (Self::Any, Some(variable)) => secrets::header_from_variable(name, variable)
+                .ok_or_else(|| EndpointError::HeaderVariableNotSet {
                     header: name.to_owned(),
                     variable: variable.to_owned(),
-                }
-            }),
+                }),
             (Self::Only(_), Some(_)) => Err(EndpointError::HeaderVariableNotAllowed),
             (Self::Only(_), None) if is_routing => {
                 Err(EndpointError::HeaderNotAllowed(name.to_owned()))

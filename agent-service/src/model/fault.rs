@@ -95,7 +95,7 @@ impl FaultKind {
 pub struct Fault {
     pub kind: FaultKind,
     /// One line, with no key in it.
-    pub words: String,
+    pub message: String,
     pub retry_after: Option<Duration>,
     pub is_retryable: bool,
 }
@@ -108,7 +108,7 @@ impl Fault {
         }
         Self {
             kind,
-            words: clip(line.trim_end(), MAX_MESSAGE_BYTES).into_owned(),
+            message: clip(line.trim_end(), MAX_MESSAGE_BYTES).into_owned(),
             retry_after: None,
             is_retryable: kind.is_transient(),
         }

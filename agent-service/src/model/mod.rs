@@ -190,7 +190,7 @@ impl Model {
             };
             tracing::warn!(
                 "{}; trying again in {:.1} s",
-                fault.words,
+                fault.message,
                 pause.as_secs_f64()
             );
             match refused {

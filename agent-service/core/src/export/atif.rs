@@ -371,7 +371,7 @@ impl Agent {
 
 impl RunExtra {
     fn new(run_id: &str, run: &Run) -> Self {
-        let stop = run.stop.as_ref();
+        let stop = run.stop();
         Self {
             run_id: run_id.to_owned(),
             run_outcome: stop.map(|stop| stop.outcome.name()),

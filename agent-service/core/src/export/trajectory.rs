@@ -113,7 +113,7 @@ impl Trajectory {
                 let terminal_ms = entry.active_ms.saturating_sub(self.replied_ms);
                 step.observation = Some(Observation::of(&observation.text));
                 extra.terminal_seconds = Some(seconds(terminal_ms));
-                extra.cut = observation.cut.as_ref().and_then(stored_name);
+                extra.cut = observation.interruption.as_ref().and_then(stored_name);
             }
             _ => {}
         }

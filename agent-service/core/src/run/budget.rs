@@ -6,6 +6,7 @@ use crate::{
     answer::Usage,
     outcome::{Incomplete, Stop},
     settings::Budgets,
+    terminal::{Interruption, Status},
 };
 
 /// What a run has used over its life.
@@ -34,22 +35,42 @@ impl Budgets {
             .map(time_is_spent)
     }
 
-    fn find(&self, used: Used, is_over: fn(Ordering) -> bool) -> Option<Stop> {
-        let (tokens, cost) = (used.usage.total_tokens(), used.usage.cost.unwrap_or(0.0));
-        if is_over(used.steps.cmp(&self.steps)) {
-            Some(
-                Incomplete::MaxSteps
-                    .because(format!("used {} of {} steps", used.steps, self.steps)),
-            )
-        } else if let Some(budget) = self.tokens.filter(|budget| is_over(tokens.cmp(budget))) {
-            Some(Incomplete::MaxTotalTokens.because(format!("used {tokens} of {budget} tokens")))
-        } else if let Some(budget) = self.cost.filter(|budget| is_over(cost.total_cmp(budget))) {
-            Some(Incomplete::MaxCost.because(format!("used ${cost:.4} of ${budget}")))
-        } else {
-            self.time
-                .filter(|budget| is_over(used.time.cmp(budget)))
-                .map(time_is_spent)
+    /// A foreground command that has run for as long as one may.
+    pub fn overrun(&self, status: &Status) -> Option<Interruption> {
+        let limit = self.command_time?.as_secs_f64();
+        match status {
+            Status::Running { program, seconds } if *seconds >= limit => {
+                Some(Interruption::Overran {
+                    program: program.clone(),
+                    seconds: *seconds as u64,
+                })
+            }
+            _ => None,
         }
+    }
+
+    fn find(&self, used: Used, is_over: fn(Ordering) -> bool) -> Option<Stop> {
+        if is_over(used.steps.cmp(&self.steps)) {
+            let detail = format!("used {} of {} steps", used.steps, self.steps);
+            return Some(Incomplete::MaxSteps.because(detail));
+        }
+        let tokens = used.usage.total_tokens();
+        if let Some(budget) = self.tokens
+            && is_over(tokens.cmp(&budget))
+        {
+            let detail = format!("used {tokens} of {budget} tokens");
+            return Some(Incomplete::MaxTotalTokens.because(detail));
+        }
+        let cost = used.usage.cost.unwrap_or(0.0);
+        if let Some(budget) = self.cost
+            && is_over(cost.total_cmp(&budget))
+        {
+            let detail = format!("used ${cost:.4} of ${budget}");
+            return Some(Incomplete::MaxCost.because(detail));
+        }
+        self.time
+            .filter(|budget| is_over(used.time.cmp(budget)))
+            .map(time_is_spent)
     }
 }
 

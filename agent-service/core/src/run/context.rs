@@ -14,7 +14,8 @@ use crate::{
 /// Refusals in a row after which a smaller history is not tried.
 const MAX_OVERFLOWS: u32 = 4;
 const MAX_RESERVE_TOKENS: u64 = 30_000;
-const SUMMARY_TOKENS: (u64, u64) = (150, 4_000);
+const MIN_SUMMARY_TOKENS: u64 = 150;
+const MAX_SUMMARY_TOKENS: u64 = 4_000;
 
 /// What the summary's own instructions take, and the least that is worth summarising.
 const REQUEST_TOKENS: u64 = 250;
@@ -31,55 +32,59 @@ pub struct Plan {
 
 impl Run {
     /// `None` if the history can be sent as it is.
-    pub(super) fn make_room(&self, window: Option<u64>) -> Option<Result<Plan, Stop>> {
-        let (history, is_refused) = (&self.history, self.just_overflowed);
+    pub(super) fn plan_compaction(&self, window: Option<u64>) -> Result<Option<Plan>, Stop> {
+        let history = &self.history;
+        let was_refused = self.streaks.must_compact;
         let window = window.unwrap_or(u64::MAX);
-        let reply_room = self
-            .order
-            .settings
-            .model
-            .max_output_tokens
-            .map_or(0, u64::from);
-        let limit = window
-            - (window / 5)
-                .min(MAX_RESERVE_TOKENS)
-                .max(reply_room.min(window / 2));
-        if !is_refused && history.tokens <= limit {
-            return None;
+        let limit = window - self.reserve(window);
+        if !was_refused && history.tokens <= limit {
+            return Ok(None);
         }
         let latest = history.turns.last().map_or(0, |turn| turn.tokens);
-        let obstacle = if !self.order.settings.compaction {
+        let obstacle = if !self.settings().compaction {
             "compaction is off"
         } else if history.turns.len() < 2 || history.opening_tokens() + latest >= window {
             "the task and the latest step alone fill it"
-        } else if self.overflows > MAX_OVERFLOWS {
+        } else if self.streaks.overflows > MAX_OVERFLOWS {
             "compaction did not make enough room"
         } else {
-            return Some(Ok(self.plan(limit)));
+            return Ok(Some(self.plan(limit)));
         };
-        let detail = format!(
+        if !was_refused && history.tokens <= window {
+            return Ok(None);
+        }
+        Err(Incomplete::ContextBudget.because(format!(
             "about {} tokens do not fit the context window, and {obstacle}",
             history.tokens
-        );
-        (is_refused || history.tokens > window)
-            .then(|| Err(Incomplete::ContextBudget.because(detail)))
+        )))
+    }
+
+    /// The tokens of the window that are kept free for the next reply and its observation.
+    fn reserve(&self, window: u64) -> u64 {
+        let max_reply = self.settings().model.max_output_tokens.map_or(0, u64::from);
+        let usual = (window / 5).min(MAX_RESERVE_TOKENS);
+        usual.max(max_reply.min(window / 2))
     }
 
     fn plan(&self, limit: u64) -> Plan {
         let history = &self.history;
         // After a refusal the window is not what it was thought to be; each further one halves the guess.
-        let limit = match self.overflows {
+        let limit = match self.streaks.overflows {
             0 => limit,
             refusals => limit.min(history.largest_taken) >> (refusals - 1),
         };
         let room = limit.saturating_sub(history.opening_tokens());
+        let mut kept = 0;
         let mut kept_tokens = 0;
-        let fitting = history.turns.iter().rev().take_while(|turn| {
+        for turn in history.turns.iter().rev() {
             kept_tokens += turn.tokens;
-            kept_tokens <= room / 3
-        });
-        let kept = fitting.count().clamp(1, history.turns.len() - 1);
-        let summary_tokens = (room / 5).clamp(SUMMARY_TOKENS.0, SUMMARY_TOKENS.1);
+            if kept_tokens > room / 3 {
+                break;
+            }
+            kept += 1;
+        }
+        let kept = kept.clamp(1, history.turns.len() - 1);
+        let summary_tokens = (room / 5).clamp(MIN_SUMMARY_TOKENS, MAX_SUMMARY_TOKENS);
         let request_tokens = limit
             .saturating_sub(summary_tokens + REQUEST_TOKENS)
             .max(REQUEST_TOKENS);
@@ -99,24 +104,15 @@ impl Run {
             room / 4,
         );
         let room = room.saturating_sub(task.len() + earlier.len());
-        let turns = &self.history.turns[..plan.steps];
-        let written = |longest: usize| {
-            prompt::transcript(
-                turns
-                    .iter()
-                    .map(|turn| (&turn.reply.parsed, &*turn.observation)),
-                longest,
-            )
-        };
-        let mut longest = turns
+        let mut longest = self.history.turns[..plan.steps]
             .iter()
             .map(|turn| turn.tokens as usize * BYTES_PER_TOKEN)
             .max()
             .unwrap_or(0);
-        let mut steps = written(longest);
+        let mut steps = self.transcript(plan, longest);
         while steps.len() > room && longest > SHORTEST_PART_BYTES {
             longest = longest * 2 / 3;
-            steps = written(longest);
+            steps = self.transcript(plan, longest);
         }
         prompt::summary_request(
             &task,
@@ -126,15 +122,18 @@ impl Run {
         )
     }
 
-    fn excerpt(&self, plan: Plan) -> String {
+    /// The steps that a plan replaces, with no part longer than `longest` bytes.
+    fn transcript(&self, plan: Plan, longest: usize) -> String {
         let steps = self.history.turns[..plan.steps]
             .iter()
             .map(|turn| (&turn.reply.parsed, &*turn.observation));
-        format!(
-            "{}\n{}",
-            self.history.summary.as_deref().unwrap_or_default(),
-            prompt::transcript(steps, SHORTEST_PART_BYTES)
-        )
+        prompt::transcript(steps, longest)
+    }
+
+    fn excerpt(&self, plan: Plan) -> String {
+        let earlier = self.history.summary.as_deref().unwrap_or_default();
+        let steps = self.transcript(plan, SHORTEST_PART_BYTES);
+        format!("{earlier}\n{steps}")
     }
 
     pub fn summarised(&self, plan: Plan, answer: &Answer) -> Event {

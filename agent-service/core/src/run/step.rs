@@ -1,145 +1,203 @@
-//! From what the model said and the terminal showed to the events that record it.
+//! From what the model said and the terminal showed to the events that record a step.
 
 use std::{sync::Arc, time::Duration};
 
-use super::{CLAIMS_TO_COMPLETE, Run};
+use super::{Run, phase::Terminal};
 use crate::{
     answer::Answer,
-    event::{Event, Note, Observation, Reply},
+    event::{Event, Observation, Reply},
     policy::{self, Policy},
     prompt, reply,
-    terminal::{Interruption, Session},
-    terminal::{Snapshot, Status},
+    settings::Budgets,
+    terminal::{Error, Interruption, Snapshot, Status},
 };
 
-/// How the typing of a batch went.
+/// How the typing of a batch is going, and whether it must stop.
 #[derive(Debug, Default)]
-pub struct Typed {
+pub struct Typing {
     /// How many commands were sent.
-    pub sent: usize,
+    sent: usize,
     /// What the last of them left the terminal doing.
-    pub status: Option<Status>,
-    pub cut: Option<Interruption>,
+    status: Option<Status>,
+    interruption: Option<Interruption>,
+}
+
+/// The terminal's answer to one command.
+#[derive(Debug)]
+pub struct Sent {
+    /// False if the shell had exited unseen.
+    pub was_typed: bool,
+    pub status: Status,
+}
+
+impl Typing {
+    pub(super) fn cut_short(sent: usize, interruption: Interruption) -> Self {
+        Self {
+            sent,
+            status: None,
+            interruption: Some(interruption),
+        }
+    }
+
+    /// Whether the rest of the batch must be dropped.
+    pub fn is_interrupted(&self) -> bool {
+        self.interruption.is_some()
+    }
+
+    /// Counts the result of sending `keystrokes`. The error is returned if the terminal is lost.
+    pub fn count_command(
+        &mut self,
+        keystrokes: &str,
+        result: Result<Sent, Error>,
+        budgets: &Budgets,
+    ) -> Result<(), Error> {
+        match result {
+            Ok(Sent { was_typed, status }) => {
+                self.sent += usize::from(was_typed);
+                self.interruption = match status {
+                    Status::ShellExited { .. } => Some(Interruption::ShellExited),
+                    _ => budgets.overrun(&status),
+                };
+                self.status = Some(status);
+            }
+            Err(error) => {
+                self.sent += 1;
+                self.interruption = Some(interruption(error, Some(keystrokes))?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops the next command and the rest, unsent.
+    pub fn refuse(&mut self, cause: String) {
+        self.interruption = Some(Interruption::Refused { cause });
+    }
+
+    /// Counts the read that ends the batch. The error is returned if the terminal is lost.
+    pub fn count_read(
+        &mut self,
+        result: Result<Snapshot, Error>,
+        budgets: &Budgets,
+    ) -> Result<Option<Snapshot>, Error> {
+        let (found, snapshot) = match result {
+            Ok(snapshot) => (budgets.overrun(&snapshot.status), Some(snapshot)),
+            Err(error) => (Some(interruption(error, None)?), None),
+        };
+        if self.interruption.is_none() {
+            self.interruption = found;
+        }
+        Ok(snapshot)
+    }
+
+    /// A read gives the last exit code there is. Only a send knows whether that is this batch's.
+    fn reconcile(&mut self, read: &mut Status) {
+        match (read, self.status.take()) {
+            (Status::AtPrompt { exit_code }, None) => *exit_code = None,
+            (
+                read @ Status::AtPrompt { .. },
+                Some(sent @ (Status::AtPrompt { .. } | Status::ShellExited { .. })),
+            ) => *read = sent,
+            (Status::ShellExited { .. }, _) if self.interruption.is_none() => {
+                self.interruption = Some(Interruption::ShellExited);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// What the model is told of a failed call.
+fn interruption(error: Error, keystrokes: Option<&str>) -> Result<Interruption, Error> {
+    match error {
+        Error::TimedOut(after) => Ok(Interruption::TimedOut {
+            command: keystrokes.map(str::to_owned),
+            seconds: after.as_secs_f64(),
+        }),
+        Error::Refused(cause) | Error::PathNotFound(cause) => Ok(Interruption::Refused { cause }),
+        Error::Unreachable(_) | Error::Gone(_) | Error::Denied(_) => Err(error),
+    }
 }
 
 impl Run {
-    /// Greets a new terminal. A batch meant for the old one is never typed into it.
-    pub fn opened(&self, session: Session, snapshot: Snapshot) -> [Event; 2] {
-        let is_live = |step: &&super::OpenStep| {
-            step.reply.parsed.error.is_none() && step.approved != Some(false)
-        };
-        let lost = self
-            .open
-            .as_ref()
-            .filter(is_live)
-            .map(|step| &step.reply.parsed.commands[..]);
-        let text = if self.history.is_empty() {
-            prompt::first(self.settings(), &self.started.task, &snapshot)
-        } else {
-            let is_fork = self
-                .session
-                .as_ref()
-                .is_some_and(|old| old.secret.is_empty());
-            let were_sent = self.pending_commands().is_empty() && !self.is_freshly_decided;
-            prompt::new_terminal(is_fork, lost.unwrap_or_default(), were_sent, &snapshot)
-        };
-        let read = Some(snapshot.read);
-        let greeting = match lost {
-            Some(_) => Event::Observed(Observation {
-                text,
-                read,
-                cut: Some(Interruption::TerminalLost),
-                ..Default::default()
-            }),
-            None => Event::Noted(Note {
-                text,
-                is_instruction: false,
-                read,
-            }),
-        };
-        [Event::TerminalOpened(Box::new(session)), greeting]
-    }
-
     pub fn replied(&self, mut answer: Answer, took: Duration, policy: &Policy) -> Event {
         let settings = self.settings();
         let parsed = reply::parse(&answer, settings.dialect, settings.profile);
-        let verdict = policy.judge(&self.open_input, &parsed.commands);
-        answer
-            .tokens
-            .iter_mut()
-            .for_each(|tokens| tokens.drop_shared_prefix(&self.token_ids));
-        let (asked, took_ms) = (settings.model.name.clone(), took.as_millis() as u64);
+        let verdict = policy.judge(self.open_input(), &parsed.commands);
+        if let Some(tokens) = &mut answer.tokens {
+            tokens.drop_shared_prefix(&self.token_ids);
+        }
         Event::Replied(Arc::new(Reply {
-            asked,
+            asked: settings.model.name.clone(),
             answer,
-            took_ms,
+            took_ms: took.as_millis() as u64,
             parsed,
             verdict,
+            removed_keys: Vec::new(),
         }))
     }
 
     /// Ends a step. With no `snapshot`, the terminal could not be read.
-    pub fn observed(&self, reply: &Reply, typed: Typed, mut snapshot: Option<Snapshot>) -> Event {
-        let Typed {
-            sent,
-            status,
-            mut cut,
-        } = typed;
-        match (
-            snapshot.as_mut().map(|snapshot| &mut snapshot.status),
-            status,
-        ) {
-            // A read gives the last exit code there is; only a send knows whether it is this batch's.
-            (Some(Status::AtPrompt { exit_code }), None) => *exit_code = None,
-            (
-                Some(now @ Status::AtPrompt { .. }),
-                Some(then @ (Status::AtPrompt { .. } | Status::ShellExited { .. })),
-            ) => {
-                *now = then;
-            }
-            (Some(Status::ShellExited { .. }), _) => cut = cut.or(Some(Interruption::ShellExited)),
-            _ => {}
+    pub fn observed(
+        &self,
+        reply: &Reply,
+        mut typing: Typing,
+        mut snapshot: Option<Snapshot>,
+    ) -> Event {
+        if let Some(snapshot) = &mut snapshot {
+            typing.reconcile(&mut snapshot.status);
         }
-        let commands = &reply.parsed.commands;
-        let open_input = match snapshot.as_ref().map(|snapshot| &snapshot.status) {
-            _ if cut == Some(Interruption::ShellExited) => String::new(),
-            status => {
-                let is_unfinished = matches!(
-                    status,
-                    Some(Status::Waiting {
-                        unfinished_command: true,
-                        ..
-                    })
-                );
-                policy::open_input(&self.open_input, &commands[..sent], is_unfinished)
-            }
+        let (sent, unsent) = reply.parsed.commands.split_at(typing.sent);
+        let interruption = typing.interruption;
+        let open_input = if interruption == Some(Interruption::ShellExited) {
+            String::new()
+        } else {
+            let is_unfinished = snapshot.as_ref().is_some_and(awaits_rest_of_command);
+            policy::open_input(self.open_input(), sent, is_unfinished)
         };
-        let asks_again =
-            reply.parsed.task_complete && cut.is_none() && self.claims + 1 < CLAIMS_TO_COMPLETE;
+        let claims_completion = reply.parsed.task_complete && interruption.is_none();
         let text = prompt::observation(&prompt::Step {
             settings: self.settings(),
             parsed: &reply.parsed,
-            unsent: commands.len() - sent,
-            interruption: cut.as_ref(),
+            unsent: unsent.len(),
+            interruption: interruption.as_ref(),
             snapshot: snapshot.as_ref(),
-            asks_again,
+            asks_again: claims_completion && !self.streaks.would_complete_with_another_claim(),
         });
         Event::Observed(Observation {
             text,
             read: snapshot.map(|snapshot| snapshot.read),
-            cut,
+            interruption,
             open_input,
         })
     }
 
     /// Ends a step in which nothing was typed.
-    pub(super) fn untyped(&self, reply: &Reply, cut: Option<Interruption>) -> Event {
-        let text = prompt::untyped(self.settings().dialect, &reply.parsed, cut.as_ref());
+    pub(super) fn untyped(
+        &self,
+        terminal: &Terminal,
+        reply: &Reply,
+        interruption: Option<Interruption>,
+    ) -> Event {
+        let dialect = self.settings().dialect;
         Event::Observed(Observation {
-            text,
+            text: prompt::untyped(dialect, &reply.parsed, interruption.as_ref()),
             read: None,
-            cut,
-            open_input: self.open_input.clone(),
+            interruption,
+            open_input: terminal.open_input.clone(),
         })
     }
+
+    fn open_input(&self) -> &str {
+        let terminal = self.work().terminal();
+        terminal.map_or("", |terminal| &terminal.open_input)
+    }
+}
+
+fn awaits_rest_of_command(snapshot: &Snapshot) -> bool {
+    matches!(
+        snapshot.status,
+        Status::Waiting {
+            unfinished_command: true,
+            ..
+        }
+    )
 }

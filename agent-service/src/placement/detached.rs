@@ -13,7 +13,6 @@ use std::{
 };
 
 use deckhand_proto::{address::Address, daemon, is_private_variable};
-
 use tokio::sync::Mutex;
 
 use crate::secrets;
@@ -34,23 +33,20 @@ pub struct Detached {
     command: Vec<OsString>,
     socket_name: String,
     /// Without it, each run of a batch would wait for the start on a thread of its own.
-    turn: Arc<Mutex<()>>,
+    starting: Arc<Mutex<()>>,
 }
 
 impl Detached {
     /// Each journal has its own, and so has each sandbox, which may share its `/tmp` with the host.
     pub fn new(command: Vec<OsString>, state: &Path) -> Self {
+        let folder = fs::canonicalize(state).ok();
+        let mount_namespace = fs::metadata("/proc/self/ns/mnt").ok();
         let mut name = DefaultHasher::new();
-        (
-            fs::canonicalize(state).ok(),
-            fs::metadata("/proc/self/ns/mnt")
-                .map(|namespace| namespace.ino())
-                .ok(),
-        )
-            .hash(&mut name);
+        folder.hash(&mut name);
+        mount_namespace.map(|file| file.ino()).hash(&mut name);
         Self {
             command,
-            turn: Arc::default(),
+            starting: Arc::default(),
             socket_name: format!(
                 "{}-{:012x}.sock",
                 env!("CARGO_PKG_VERSION"),
@@ -61,13 +57,13 @@ impl Detached {
 
     /// Starts it unless it runs.
     pub async fn address(&self) -> anyhow::Result<Address> {
-        let (this, _turn) = (self.clone(), self.turn.lock().await);
-        Ok(Address::Unix(
-            tokio::task::spawn_blocking(move || this.ensure()).await??,
-        ))
+        let _starting = self.starting.lock().await;
+        let this = self.clone();
+        let socket = tokio::task::spawn_blocking(move || this.ensure_running()).await??;
+        Ok(Address::Unix(socket))
     }
 
-    fn ensure(&self) -> anyhow::Result<PathBuf> {
+    fn ensure_running(&self) -> anyhow::Result<PathBuf> {
         let socket = daemon::socket_folder()?.join(&self.socket_name);
         let is_inherited = |name: &str| INHERITED.contains(&name) || name.starts_with("OTEL_");
         let mut server = Command::new(&self.command[0]);
@@ -81,7 +77,8 @@ impl Detached {
             .current_dir("/")
             .env_clear()
             .envs(env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_inherited)));
-        daemon::ensure_listening(&socket, server).map(|()| socket)
+        daemon::ensure_listening(&socket, server)?;
+        Ok(socket)
     }
 
     /// This process's environment, for a shell: with no key, under whatever name.

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use deckhand_core::terminal::Place;
 use deckhand_proto::{
     address::Address,
     dial::{self, Credentials, ExecutorClient},
@@ -13,15 +14,17 @@ use tokio::{sync::Notify, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Code, Status};
 
-use super::executors::connect;
-use crate::metrics;
-use deckhand_core::terminal::Place;
+use crate::{metrics, terminal::connect};
 
 const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
 
 /// While runs wait for room.
 const SHORTEST_SURVEY_INTERVAL: Duration = Duration::from_millis(200);
 const SURVEY_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+#[error("the executors refuse this service's token; check --executor-token")]
+pub struct TokenRefused;
 
 pub struct Pool {
     shared: Arc<Shared>,
@@ -32,6 +35,7 @@ pub struct Pool {
 struct Shared {
     /// By address.
     members: Mutex<BTreeMap<String, Member>>,
+    /// A run waits for room, so the next survey should come soon.
     wanted: Notify,
     surveyed: Notify,
     /// Runs get places in the order in which they asked.
@@ -56,7 +60,7 @@ impl Pool {
     }
 
     /// The least loaded executor that has room, once there is one.
-    pub async fn place(&self) -> Result<Place, String> {
+    pub async fn place(&self) -> Result<Place, TokenRefused> {
         metrics::queued(async {
             let _turn = self.shared.queue.lock().await;
             loop {
@@ -73,66 +77,62 @@ impl Pool {
 
     /// Passes an executor over until the next survey.
     pub fn avoid(&self, place: &Place) {
-        if let Some(Member {
-            capacity: Ok(capacity),
-            ..
-        }) = self.shared.members.lock().get_mut(&place.address)
+        let mut members = self.shared.members.lock();
+        if let Some(member) = members.get_mut(&place.address)
+            && let Ok(capacity) = &mut member.capacity
         {
             capacity.draining = true;
         }
     }
 }
 
+impl Member {
+    fn refuses_token(&self) -> bool {
+        matches!(&self.capacity, Err(status) if status.code() == Code::Unauthenticated)
+    }
+
+    /// The share of its sessions that is in use, if it has room for another.
+    fn load(&self) -> Option<f64> {
+        let capacity = self.capacity.as_ref().ok()?;
+        let has_room = !capacity.draining && capacity.open_sessions < capacity.max_sessions;
+        has_room.then(|| f64::from(capacity.open_sessions) / f64::from(capacity.max_sessions))
+    }
+}
+
 impl Shared {
-    fn reserve(&self) -> Result<Option<Place>, String> {
+    fn reserve(&self) -> Result<Option<Place>, TokenRefused> {
         let mut members = self.members.lock();
-        let is_locked_out = |member: &Member| {
-            member
-                .capacity
-                .as_ref()
-                .is_err_and(|status| status.code() == Code::Unauthenticated)
-        };
-        if !members.is_empty() && members.values().all(is_locked_out) {
-            return Err(
-                "the executors refuse this service's token; check --executor-token".to_owned(),
-            );
+        if !members.is_empty() && members.values().all(Member::refuses_token) {
+            return Err(TokenRefused);
         }
-        let answering = members
+        let least_loaded = members
             .values_mut()
-            .filter_map(|member| Some((&member.place, member.capacity.as_mut().ok()?)));
-        let with_room = answering.filter(|(_, capacity)| {
-            !capacity.draining && capacity.open_sessions < capacity.max_sessions
-        });
-        let load = |capacity: &v1::GetCapacityResponse| {
-            f64::from(capacity.open_sessions) / f64::from(capacity.max_sessions)
+            .filter_map(|member| Some((member.load()?, member)))
+            .min_by(|(a, _), (b, _)| a.total_cmp(b));
+        let Some((_, member)) = least_loaded else {
+            return Ok(None);
         };
-        Ok(with_room
-            .min_by(|a, b| load(a.1).total_cmp(&load(b.1)))
-            .map(|(place, capacity)| {
-                capacity.open_sessions += 1;
-                place.clone()
-            }))
+        if let Ok(capacity) = &mut member.capacity {
+            capacity.open_sessions += 1;
+        }
+        Ok(Some(member.place.clone()))
     }
 
     async fn keep_surveying(self: Arc<Self>, addresses: Vec<Address>, credentials: Credentials) {
         let mut were_found = vec![true; addresses.len()];
         loop {
             let found = join_all(addresses.iter().map(look_up)).await;
-            for ((address, places), was_found) in addresses.iter().zip(&found).zip(&mut were_found)
-            {
-                if std::mem::replace(was_found, !places.is_empty()) && places.is_empty() {
+            for (index, address) in addresses.iter().enumerate() {
+                let is_found = !found[index].is_empty();
+                if were_found[index] && !is_found {
                     tracing::warn!(
                         "the name {address} stands for no executor; runs queue until it does"
                     );
                 }
+                were_found[index] = is_found;
             }
-            let places = found.concat();
-            let members = join_all(
-                places
-                    .into_iter()
-                    .map(|place| self.survey(place, &credentials)),
-            )
-            .await;
+            let places = found.into_iter().flatten();
+            let members = join_all(places.map(|place| self.survey(place, &credentials))).await;
             *self.members.lock() = members
                 .into_iter()
                 .flatten()

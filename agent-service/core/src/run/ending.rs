@@ -1,0 +1,315 @@
+//! Stopping a run: a cancel's interrupt, the check, the outputs, the outcome, and last the terminal.
+//!
+//! Each is an effect with a journaled result, so a new driver goes on with an ending where the last one was.
+//! A cancel takes the place of any ending that is under way, until the stop itself is in the journal.
+
+use std::{collections::VecDeque, mem};
+
+use super::{
+    Run,
+    phase::{Ending, OpenCheck, Phase, Stopped, Work},
+    step::Typing,
+};
+use crate::{
+    event::Event,
+    outcome::{Incomplete, Outcome, Stop},
+    policy,
+    terminal::{Error, Interruption, ScriptResult, Snapshot},
+};
+
+/// What an interrupt found.
+#[derive(Debug)]
+pub struct Interrupted {
+    /// The last sequence number that the session took.
+    pub last_sequence: u64,
+    pub stopped_scripts: bool,
+    /// The terminal afterwards, if a batch was being typed and it could be read.
+    pub snapshot: Option<Snapshot>,
+}
+
+impl Run {
+    /// The event that begins to stop the run, or that stops it if there is nothing else to do.
+    pub fn end(&self, stop: Stop) -> Event {
+        if self.check_for(&stop.outcome).is_none() && self.outputs_for(&stop.outcome).is_empty() {
+            self.stopped(stop)
+        } else {
+            Event::Ending { stop }
+        }
+    }
+
+    /// Stops a run whose terminal is out of reach.
+    pub fn lost(&self, error: &Error) -> Event {
+        self.end(Incomplete::ConnectionLost.because(error.to_string()))
+    }
+
+    /// Whether a cancel would change anything. One that has completed or failed is left as it is.
+    pub fn can_be_cancelled(&self) -> bool {
+        match &self.phase {
+            Phase::Working(_) => true,
+            Phase::Ending(ending, _) => !ending.stop.outcome.is_cancelled(),
+            Phase::Stopped(stopped, _) => stopped.stop.outcome.is_paused(),
+        }
+    }
+
+    /// Whether a cancel is in the journal, and the run has yet to stop for it.
+    pub fn is_being_cancelled(&self) -> bool {
+        let ending = self.phase.ending();
+        ending.is_some_and(|ending| ending.stop.outcome.is_cancelled())
+    }
+
+    /// Whether a cancel is in the journal, and has not reached the terminal.
+    pub fn must_interrupt(&self) -> bool {
+        let ending = self.phase.ending();
+        ending.is_some_and(|ending| ending.must_interrupt)
+    }
+
+    pub fn cancel(&self, by: &str) -> Event {
+        match self.session() {
+            Some(_) => Event::CancelRequested { by: by.to_owned() },
+            None => self.stopped(Stop::cancelled(by)),
+        }
+    }
+
+    /// Whether a batch may have been partly typed, so that an interrupt must read what it printed.
+    pub fn is_typing(&self) -> bool {
+        matches!(self.work(), Work::Acting(_, step) if step.may_be_typed())
+    }
+
+    /// Also ends the step that was being typed, so that no resume types the rest of it.
+    pub fn interrupted(&self, result: Result<Interrupted, Error>) -> Vec<Event> {
+        let interrupted = Event::Interrupted {
+            failure: match &result {
+                // The terminal has taken its command with it.
+                Ok(_) | Err(Error::Gone(_)) => None,
+                Err(error) => Some(error.to_string()),
+            },
+            stopped_scripts: result.as_ref().is_ok_and(|found| found.stopped_scripts),
+        };
+        let Some(step) = self.work().step().filter(|_| self.is_typing()) else {
+            return vec![interrupted];
+        };
+        let commands = step.reply.parsed.commands.len();
+        let (sent, snapshot) = match result {
+            Ok(found) => {
+                let taken = (found.last_sequence + 1).saturating_sub(step.first_sequence);
+                (commands.min(taken as usize), found.snapshot)
+            }
+            Err(_) => (commands, None),
+        };
+        let typing = Typing::cut_short(sent, Interruption::Cancelled);
+        vec![self.observed(&step.reply, typing, snapshot), interrupted]
+    }
+
+    pub fn checked(&self, result: Result<ScriptResult, Error>) -> Event {
+        let is_awaited = self.phase.ending().is_some();
+        match result {
+            Ok(result) if is_awaited => Event::Checked {
+                passed: result.exit_code == Some(0),
+                output: result.output,
+            },
+            Err(error) if is_awaited => Event::CheckAborted {
+                cause: error.to_string(),
+            },
+            Err(error) if error.is_lost() => self.lost(&error),
+            Ok(_) | Err(_) => Event::CheckDiscarded,
+        }
+    }
+
+    /// Stops a run that has no driver and will get none, without touching its terminal.
+    pub fn abandoned(&self, cause: &str) -> Vec<Event> {
+        let Some(ending) = self.phase.ending().filter(|_| self.is_being_cancelled()) else {
+            return vec![self.stopped(Incomplete::ConnectionLost.because(cause))];
+        };
+        let mut events = Vec::new();
+        if ending.must_interrupt {
+            events.extend(self.interrupted(Err(Error::Unreachable(cause.to_owned()))));
+        }
+        events.extend(self.uncollected(cause));
+        events.push(Event::Stopped {
+            stop: ending.stop.clone(),
+            closes_terminal: false,
+        });
+        events
+    }
+
+    /// The events of a cancel that comes while a driver has the run. It also cuts short a copy-out.
+    pub fn cancel_under_way(&self, by: &str) -> Vec<Event> {
+        let is_collecting = self.phase.ending().is_some_and(|ending| !ending.must_check);
+        let mut events = vec![self.cancel(by)];
+        if is_collecting {
+            events.extend(self.uncollected("the run was cancelled while it was being copied"));
+        }
+        events
+    }
+
+    fn uncollected(&self, cause: &str) -> Vec<Event> {
+        let outputs = self.phase.ending().into_iter();
+        outputs
+            .flat_map(|ending| &ending.outputs)
+            .map(|path| Event::NotCollected {
+                path: path.clone(),
+                cause: cause.to_owned(),
+                is_missing: false,
+            })
+            .collect()
+    }
+
+    pub(super) fn stopped(&self, stop: Stop) -> Event {
+        Event::Stopped {
+            closes_terminal: self.closes_terminal(&stop.outcome),
+            stop,
+        }
+    }
+
+    fn closes_terminal(&self, outcome: &Outcome) -> bool {
+        let settings = &self.settings().terminal;
+        match outcome {
+            _ if outcome.is_connection_lost() || self.has_failed_copy() => false,
+            // It is half prepared, and the model has done nothing in it.
+            _ if matches!(self.work(), Work::Preparing(..)) => true,
+            Outcome::Completed | Outcome::Failed(_) => !settings.keep,
+            Outcome::Incomplete(_) => settings.release,
+            Outcome::AwaitingConfirm | Outcome::Cancelled { .. } => false,
+        }
+    }
+
+    fn has_failed_copy(&self) -> bool {
+        let ending = self.phase.ending();
+        ending.is_some_and(|ending| ending.has_failed_copy)
+    }
+
+    /// The script that checks a run which ends in this way.
+    fn check_for(&self, outcome: &Outcome) -> Option<&String> {
+        let is_checked = match outcome {
+            Outcome::Completed | Outcome::Failed(_) => true,
+            Outcome::Incomplete(_) => !outcome.is_connection_lost(),
+            Outcome::AwaitingConfirm | Outcome::Cancelled { .. } => false,
+        };
+        let script = self.settings().terminal.check.as_ref();
+        script.filter(|_| is_checked && self.work().terminal().is_some())
+    }
+
+    fn outputs_for(&self, outcome: &Outcome) -> VecDeque<String> {
+        if outcome.is_connection_lost() || self.work().terminal().is_none() {
+            return VecDeque::new();
+        }
+        self.identity.outputs.iter().cloned().collect()
+    }
+
+    /// Whether a check that an earlier ending began can stand as the check of this one.
+    pub(super) fn can_use_result(&self, check: &OpenCheck, outcome: &Outcome) -> bool {
+        !check.is_stale && self.check_for(outcome) == Some(&check.script)
+    }
+
+    pub(super) fn apply_ending(&mut self, stop: &Stop) {
+        let script = self.check_for(&stop.outcome).cloned();
+        let ending = Ending {
+            stop: stop.clone(),
+            must_interrupt: false,
+            must_check: script.is_some(),
+            outputs: self.outputs_for(&stop.outcome),
+            has_failed_copy: false,
+        };
+        let mut work = mem::take(self.phase.work_mut());
+        if let Some(script) = script
+            && let Some(terminal) = work.terminal_mut()
+        {
+            terminal.check.get_or_insert(OpenCheck {
+                id: format!("check-{}", self.cursor),
+                script,
+                is_stale: false,
+            });
+        }
+        self.phase = Phase::Ending(ending, work);
+    }
+
+    pub(super) fn apply_cancel(&mut self, by: &str) {
+        let stop = Stop::cancelled(by);
+        let outputs = match self.phase.ending() {
+            Some(ending) => ending.outputs.clone(),
+            None => self.outputs_for(&stop.outcome),
+        };
+        let ending = Ending {
+            stop,
+            must_interrupt: true,
+            must_check: false,
+            outputs,
+            has_failed_copy: self.has_failed_copy(),
+        };
+        let mut work = mem::take(self.phase.work_mut());
+        if let Some(terminal) = work.terminal_mut()
+            && let Some(check) = &mut terminal.check
+        {
+            check.is_stale = true;
+        }
+        self.phase = Phase::Ending(ending, work);
+    }
+
+    pub(super) fn apply_interrupted(&mut self, failure: Option<&str>, stopped_scripts: bool) {
+        if stopped_scripts {
+            self.forget_check();
+        }
+        let Some(ending) = self.phase.ending_mut() else {
+            return;
+        };
+        ending.must_interrupt = false;
+        if let Some(failure) = failure {
+            let warning = format!(
+                "the terminal could not be interrupted, so its command may still be running: {failure}"
+            );
+            ending.stop.detail = format!("{}; {warning}", ending.stop.detail);
+            self.warnings.push(warning);
+        }
+    }
+
+    pub(super) fn apply_check_aborted(&mut self, cause: &str) {
+        if let Some(ending) = self.phase.ending_mut() {
+            ending.must_check = false;
+        }
+        self.warnings
+            .push(format!("the check gave no result: {cause}"));
+    }
+
+    pub(super) fn forget_check(&mut self) {
+        if let Some(terminal) = self.phase.work_mut().terminal_mut() {
+            terminal.check = None;
+        }
+        if let Some(ending) = self.phase.ending_mut() {
+            ending.must_check = false;
+        }
+    }
+
+    pub(super) fn apply_collection(&mut self, path: &str, has_failed: bool) {
+        if let Some(ending) = self.phase.ending_mut() {
+            ending.outputs.retain(|output| output != path);
+            ending.has_failed_copy |= has_failed;
+        }
+    }
+
+    pub(super) fn apply_stop(&mut self, stop: &Stop, closes_terminal: bool) {
+        // A run that was merely cut off must still stop for the faults that it had met.
+        if !stop.outcome.is_connection_lost() {
+            self.streaks.reset_faults();
+        }
+        self.release_approved_batch();
+        let has_failed_copy = self.has_failed_copy();
+        let mut work = mem::take(self.phase.work_mut());
+        // Ctrl-C has closed any open quote or heredoc.
+        if stop.outcome.is_cancelled()
+            && let Some(terminal) = work.terminal_mut()
+        {
+            terminal.open_input = policy::open_input(&terminal.open_input, &[], false);
+        }
+        let mut closed = None;
+        if closes_terminal {
+            closed = work.session().cloned();
+            work.drop_session();
+        }
+        let stopped = Stopped {
+            stop: stop.clone(),
+            has_failed_copy,
+            closed,
+        };
+        self.phase = Phase::Stopped(stopped, work);
+    }
+}

@@ -1,0 +1,202 @@
+//! How each event changes a run.
+//!
+//! Folding never fails. A fork's copy lacks its original's stops, and format 1 has no events for attaching,
+//! preparing or ending, so an event is taken in whichever phase it is found.
+
+use std::{mem, sync::Arc};
+
+use super::{
+    Run,
+    phase::{Clearance, Phase, Step},
+};
+use crate::{
+    event::{Entry, Event, Forked, Identity, Note, Observation, Reply, RunRequest},
+    terminal::{Interruption, Read},
+};
+
+impl Run {
+    pub fn fold<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Self {
+        let mut run = Self::default();
+        for entry in entries {
+            run.apply(entry);
+        }
+        run
+    }
+
+    pub fn apply(&mut self, entry: &Entry) {
+        self.active = entry.active();
+        match &entry.event {
+            Event::Started(started) => {
+                self.started = (**started).clone();
+                self.apply_creation(entry, &started.request, &started.identity);
+            }
+            Event::Forked(forked) => self.apply_fork(entry, forked),
+            Event::Resumed(request) => self.apply_resume(request),
+
+            Event::Attached => self.apply_attached(),
+            Event::TerminalLost { .. } => self.phase.work_mut().drop_session(),
+            Event::Preparing(preparation) => self.apply_preparing(preparation),
+            Event::CopiedIn { input } => self.apply_copied_in(*input),
+            Event::SetUp => self.apply_set_up(),
+            Event::TerminalOpened(session) => self.apply_terminal_opened(session),
+
+            Event::Noted(note) => self.apply_note(note),
+            Event::Replied(reply) => self.apply_reply(reply),
+            Event::Decided { approved, .. } => self.apply_decision(*approved),
+            Event::Observed(observation) => self.apply_observation(observation),
+            Event::Overflowed => {
+                self.streaks.overflows += 1;
+                self.streaks.must_compact = true;
+            }
+            Event::Compacted(compaction) => {
+                self.usage += compaction.usage;
+                self.streaks.must_compact = false;
+                self.history.compact(compaction);
+            }
+
+            Event::Ending { stop } => self.apply_ending(stop),
+            Event::CancelRequested { by } => self.apply_cancel(by),
+            Event::Interrupted {
+                failure,
+                stopped_scripts,
+            } => self.apply_interrupted(failure.as_deref(), *stopped_scripts),
+            Event::Checked { passed, .. } => {
+                self.check_passed = Some(*passed);
+                self.forget_check();
+            }
+            Event::CheckAborted { cause } => self.apply_check_aborted(cause),
+            Event::CheckDiscarded => self.forget_check(),
+            Event::Collected(copy) => self.apply_collection(&copy.path, copy.is_incomplete),
+            Event::NotCollected {
+                path, is_missing, ..
+            } => self.apply_collection(path, !is_missing),
+            Event::Stopped {
+                stop,
+                closes_terminal,
+            } => self.apply_stop(stop, *closes_terminal),
+        }
+        self.cursor += 1;
+    }
+
+    fn apply_creation(&mut self, entry: &Entry, request: &RunRequest, identity: &Identity) {
+        self.created_ms = entry.at_ms;
+        self.created_by = request.by.clone();
+        self.first_cursor = self.cursor;
+        self.identity = identity.clone();
+        self.apply_request(request);
+    }
+
+    fn apply_fork(&mut self, entry: &Entry, forked: &Forked) {
+        self.forked_from = Some(forked.from.clone());
+        self.release_approved_batch();
+        self.phase.work_mut().drop_session();
+        self.last_session_id = None;
+        self.resumes.clear();
+        self.messages.clear();
+        self.streaks.withdraw_last_claim();
+        self.streaks.reset_faults();
+        self.apply_creation(entry, &forked.request, &forked.identity);
+    }
+
+    fn apply_resume(&mut self, request: &RunRequest) {
+        if !request.request_id.is_empty() {
+            self.resumes.insert(request.request_id.clone(), self.cursor);
+        }
+        let old = &self.settings().terminal;
+        let new = &request.settings.terminal;
+        let moves = old.executor != new.executor || old.image != new.image;
+        let work = self.phase.work_mut();
+        if moves {
+            work.drop_session();
+        }
+        if let Some(attachment) = work.attachment_mut() {
+            attachment.is_replaceable = true;
+        }
+        self.apply_request(request);
+    }
+
+    fn apply_request(&mut self, request: &RunRequest) {
+        self.phase = Phase::Working(mem::take(self.phase.work_mut()));
+        self.messages.extend(request.message.clone());
+        self.identity.outputs.extend(request.more_outputs.clone());
+        self.warnings = request.warnings.clone();
+        self.check_passed = None;
+        self.request = request.clone();
+    }
+
+    fn apply_attached(&mut self) {
+        self.pin_session();
+        self.release_approved_batch();
+    }
+
+    /// The session is in use, so its loss would stop the run.
+    fn pin_session(&mut self) {
+        if let Some(attachment) = self.phase.work_mut().attachment_mut() {
+            attachment.is_replaceable = false;
+        }
+    }
+
+    /// From here on, it is not known that none of an approved batch has been typed.
+    pub(super) fn release_approved_batch(&mut self) {
+        let work = self.phase.work_mut();
+        let clearance = work.step().map(|step| &step.clearance);
+        if clearance == Some(&Clearance::Approved) {
+            work.set_clearance(Clearance::Released);
+        }
+    }
+
+    fn apply_note(&mut self, note: &Note) {
+        if note.is_instruction {
+            self.messages.pop_front();
+            self.streaks.withdraw_claims();
+        }
+        self.advance_position(note.read.as_ref());
+        self.history.note(note);
+    }
+
+    fn apply_reply(&mut self, reply: &Arc<Reply>) {
+        let step = Step::new(reply.clone(), self.sequence + 1);
+        self.phase.work_mut().set_step(Some(step));
+        self.pin_session();
+        self.sequence += reply.parsed.commands.len() as u64;
+        self.steps += 1;
+        self.usage += reply.answer.usage;
+        self.streaks.overflows = 0;
+        if let Some(tokens) = &reply.answer.tokens {
+            tokens.extend(&mut self.token_ids);
+        }
+        self.history.reply(reply.clone());
+    }
+
+    fn apply_decision(&mut self, is_approved: bool) {
+        let clearance = if is_approved {
+            Clearance::Approved
+        } else {
+            Clearance::Withheld(Some(Interruption::Denied))
+        };
+        self.phase.work_mut().set_clearance(clearance);
+    }
+
+    fn apply_observation(&mut self, observation: &Observation) {
+        let work = self.phase.work_mut();
+        let Some(step) = work.step() else {
+            return;
+        };
+        let interruption = observation.interruption.as_ref();
+        self.streaks.count_step(&step.reply, interruption);
+        work.set_step(None);
+        if let Some(terminal) = work.terminal_mut() {
+            terminal.open_input = observation.open_input.clone();
+        }
+        self.advance_position(observation.read.as_ref());
+        self.history.observe(&observation.text);
+    }
+
+    fn advance_position(&mut self, read: Option<&Read>) {
+        if let Some(read) = read
+            && let Some(terminal) = self.phase.work_mut().terminal_mut()
+        {
+            terminal.position = read.position;
+        }
+    }
+}

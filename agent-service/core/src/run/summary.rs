@@ -1,0 +1,146 @@
+//! A run as a list shows it, with none of its history.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{Run, phase::Phase};
+use crate::{
+    answer::Usage,
+    event::rfc3339,
+    outcome::{Outcome, Stop},
+    prompt,
+    reply::Command,
+    text::clip,
+};
+
+const TASK_CHARACTERS: usize = 500;
+const MAX_DETAIL_BYTES: usize = 16 << 10;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum State {
+    /// It waits for a driver or a terminal.
+    #[default]
+    Queued,
+    Running,
+    Stopped(Stop),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Summary {
+    pub run_id: String,
+    pub state: State,
+    /// Whether a resume needs no new instruction.
+    pub is_resumable: bool,
+    /// Of its latest terminal. Empty before it has one.
+    pub session_id: String,
+    /// Empty unless it has an open session.
+    pub tmux_socket: String,
+    pub steps: u32,
+    pub max_steps: u32,
+    /// Where the work stood, if it stopped short.
+    pub partial_summary: String,
+    /// The batch that awaits a decision, or `None` if that was left out for its size.
+    pub pending_commands: Option<Vec<Command>>,
+    pub usage: Usage,
+    pub active: Duration,
+    /// Only its beginning.
+    pub task: String,
+    pub model: String,
+    /// In RFC 3339.
+    pub created_at: String,
+    pub created_by: String,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub forked_from: Option<String>,
+    pub check_passed: Option<bool>,
+    pub warnings: Vec<String>,
+    pub cursor: u64,
+}
+
+impl Summary {
+    pub fn outcome(&self) -> Option<&Outcome> {
+        match &self.state {
+            State::Stopped(stop) => Some(&stop.outcome),
+            State::Queued | State::Running => None,
+        }
+    }
+
+    /// Leaves out a pending batch that is too large for a list.
+    pub fn omit_large_batch(&mut self) {
+        const MAX_LISTED_BATCH_BYTES: usize = 64 << 10;
+
+        let commands = self.pending_commands.iter().flatten();
+        let bytes: usize = commands.map(|command| command.keystrokes.len()).sum();
+        if bytes > MAX_LISTED_BATCH_BYTES {
+            self.pending_commands = None;
+        }
+    }
+}
+
+impl Run {
+    /// Whether a resume with no new instruction has anything to do.
+    pub fn is_resumable(&self) -> bool {
+        match &self.phase {
+            Phase::Stopped(stopped, _) => {
+                stopped.stop.outcome != Outcome::Completed || stopped.has_failed_copy
+            }
+            Phase::Working(_) | Phase::Ending(..) => false,
+        }
+    }
+
+    /// `is_queued` says that the run waits for a driver.
+    pub fn summary(&self, run_id: &str, is_queued: bool) -> Summary {
+        let outcome = self.stop().map(|stop| &stop.outcome);
+        let partial_summary = match outcome {
+            None | Some(Outcome::Completed) => String::new(),
+            Some(_) => self.partial_summary(),
+        };
+        let pending_commands = match outcome {
+            Some(Outcome::AwaitingConfirm) => self.pending_commands().to_vec(),
+            _ => Vec::new(),
+        };
+        let tmux_socket = self.session().map(|session| session.tmux_socket.clone());
+        Summary {
+            run_id: run_id.to_owned(),
+            state: self.state(is_queued),
+            is_resumable: self.is_resumable(),
+            session_id: self.last_session_id.clone().unwrap_or_default(),
+            tmux_socket: tmux_socket.unwrap_or_default(),
+            steps: self.steps,
+            max_steps: self.settings().budgets.steps,
+            partial_summary,
+            pending_commands: Some(pending_commands),
+            usage: self.usage,
+            active: self.active,
+            task: self.started.task.chars().take(TASK_CHARACTERS).collect(),
+            model: self.settings().model.name.clone(),
+            created_at: rfc3339(self.created_ms),
+            created_by: self.created_by.clone(),
+            labels: self.started.labels.clone(),
+            annotations: self.identity.annotations.clone(),
+            forked_from: self.forked_from.clone(),
+            check_passed: self.check_passed,
+            warnings: self.warnings.clone(),
+            cursor: self.cursor,
+        }
+    }
+
+    fn state(&self, is_queued: bool) -> State {
+        match self.stop() {
+            Some(stop) => {
+                let detail = clip(&stop.detail, MAX_DETAIL_BYTES);
+                State::Stopped(stop.outcome.clone().because(detail))
+            }
+            None if is_queued || self.work().terminal().is_none() => State::Queued,
+            None => State::Running,
+        }
+    }
+
+    /// Where the work stands, in the model's own latest words.
+    fn partial_summary(&self) -> String {
+        let turns = self.history.turns.iter().rev();
+        let latest = turns
+            .map(|turn| &turn.reply.parsed)
+            .find(|parsed| parsed.error.is_none());
+        prompt::partial_summary(self.steps, latest)
+    }
+}

@@ -1,0 +1,111 @@
+//! The contract's requests as the calls of [`Runs`](crate::runs::Runs).
+
+use deckhand_core::{export::Format, reply::Command};
+use deckhand_proto::{flags, v1};
+use tonic::Status;
+
+use crate::runs::{self, Decision, Fork, Resume, Since, Start, Upload};
+
+/// For a recorded command whose duration is no number.
+const DEFAULT_DURATION_SECONDS: f64 = 1.0;
+
+type Request = runs::Request<v1::RunSettings>;
+
+pub fn start(by: String, asked: v1::StartRunRequest) -> (Request, Start) {
+    let request = Request {
+        by,
+        id: asked.request_id,
+        overrides: asked.settings.unwrap_or_default(),
+        message: String::new(),
+    };
+    let inputs = asked.inputs.into_iter().map(|input| Upload {
+        id: input.archive_id,
+        folder: input.folder,
+    });
+    let start = Start {
+        task: asked.task,
+        labels: asked.labels,
+        annotations: asked.annotations,
+        inputs: inputs.collect(),
+        outputs: asked.outputs,
+        replay: asked.replay.into_iter().map(recorded_step).collect(),
+    };
+    (request, start)
+}
+
+fn recorded_step(step: v1::RecordedStep) -> Vec<Command> {
+    let command = |command: v1::Command| Command {
+        keystrokes: command.keystrokes,
+        duration: if command.duration.is_finite() {
+            command.duration
+        } else {
+            DEFAULT_DURATION_SECONDS
+        },
+    };
+    step.commands.into_iter().map(command).collect()
+}
+
+pub fn resume(by: String, asked: v1::ResumeRunRequest) -> Result<(Request, Resume), Status> {
+    let is_approved = match v1::Decision::try_from(asked.decision) {
+        Ok(v1::Decision::Unspecified) => None,
+        Ok(v1::Decision::Approve) => Some(true),
+        Ok(v1::Decision::Deny) => Some(false),
+        Err(_) => return Err(unknown("decision")),
+    };
+    let step = Some(asked.step).filter(|step| *step != 0);
+    let request = Request {
+        by,
+        id: asked.request_id,
+        overrides: asked.settings.unwrap_or_default(),
+        message: asked.message,
+    };
+    let resume = Resume {
+        run_id: asked.run_id,
+        decision: is_approved.map(|is_approved| Decision { is_approved, step }),
+        outputs: asked.outputs,
+    };
+    Ok((request, resume))
+}
+
+pub fn fork(by: String, asked: v1::ForkRunRequest) -> (Request, Fork) {
+    let request = Request {
+        by,
+        id: asked.request_id,
+        overrides: asked.settings.unwrap_or_default(),
+        message: asked.message,
+    };
+    let fork = Fork {
+        run_id: asked.run_id,
+        at_step: asked.at_step,
+        annotations: asked.annotations,
+        outputs: asked.outputs,
+    };
+    (request, fork)
+}
+
+/// The name of the outcome that a list is narrowed to.
+pub fn outcome(number: i32) -> Result<Option<String>, Status> {
+    v1::RunOutcome::try_from(number).map_err(|_| unknown("outcome"))?;
+    Ok(flags::value_name(number, v1::RunOutcome::as_str_name))
+}
+
+pub fn format(number: i32) -> Result<Format, Status> {
+    match v1::ExportFormat::try_from(number) {
+        Ok(v1::ExportFormat::Unspecified | v1::ExportFormat::Atif) => Ok(Format::Atif),
+        Ok(v1::ExportFormat::Linear) => Ok(Format::Linear),
+        Ok(v1::ExportFormat::Cast) => Ok(Format::Cast),
+        Ok(v1::ExportFormat::Html) => Ok(Format::Html),
+        Err(_) => Err(unknown("format")),
+    }
+}
+
+pub fn since(cursor: u64) -> Since {
+    match cursor {
+        u64::MAX => Since::Stop,
+        cursor => Since::Cursor(cursor),
+    }
+}
+
+fn unknown(what: &str) -> Status {
+    Status::invalid_argument(format!("the {what} is not a known one"))
+}

@@ -1,0 +1,99 @@
+//! What a driver needs of a journal and of models, so that its simulation can stand in for them. Terminals
+//! have their traits in [`crate::terminal`].
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use deckhand_core::{answer::Answer, blob::BlobId, reply::Command, settings::ModelSettings};
+use futures::{StreamExt, stream::BoxStream};
+
+use crate::{
+    journal::{Error, Journal, PutError, Write},
+    model::{self, Fault, Request},
+    refusal::Refusal,
+    terminal,
+};
+
+pub trait Store {
+    /// Returns once the write is durable.
+    async fn write(&self, write: Write) -> Result<(), Error>;
+
+    /// Who has asked to cancel a run that has not stopped.
+    async fn cancelled_by(&self, run_id: &str) -> Result<Option<String>, Error>;
+
+    async fn put(
+        &self,
+        pieces: BoxStream<'_, Result<Bytes, terminal::Error>>,
+    ) -> Result<BlobId, PutError<terminal::Error>>;
+
+    fn archive(
+        self: Arc<Self>,
+        run_id: &str,
+        name: &str,
+    ) -> BoxStream<'static, Result<Bytes, Error>>;
+}
+
+pub trait Models {
+    type Model: Model;
+
+    fn model(
+        &self,
+        settings: &ModelSettings,
+        recording: &[Vec<Command>],
+    ) -> Result<Self::Model, Refusal>;
+}
+
+pub trait Model {
+    /// In tokens.
+    fn window(&self) -> Option<u64>;
+
+    /// `size` is the request's estimated tokens.
+    async fn ask(&self, request: &Request<'_>, size: u64) -> Result<Answer, Fault>;
+}
+
+impl Store for Journal {
+    async fn write(&self, write: Write) -> Result<(), Error> {
+        Journal::write(self, write).await
+    }
+
+    async fn cancelled_by(&self, run_id: &str) -> Result<Option<String>, Error> {
+        Ok(self.row(run_id).await?.cancelled_by)
+    }
+
+    async fn put(
+        &self,
+        pieces: BoxStream<'_, Result<Bytes, terminal::Error>>,
+    ) -> Result<BlobId, PutError<terminal::Error>> {
+        Journal::put(self, pieces).await
+    }
+
+    fn archive(
+        self: Arc<Self>,
+        run_id: &str,
+        name: &str,
+    ) -> BoxStream<'static, Result<Bytes, Error>> {
+        Journal::archive(self, run_id.to_owned(), name.to_owned()).boxed()
+    }
+}
+
+impl Models for model::Models {
+    type Model = model::Model;
+
+    fn model(
+        &self,
+        settings: &ModelSettings,
+        recording: &[Vec<Command>],
+    ) -> Result<Self::Model, Refusal> {
+        model::Models::model(self, settings, recording)
+    }
+}
+
+impl Model for model::Model {
+    fn window(&self) -> Option<u64> {
+        model::Model::window(self)
+    }
+
+    async fn ask(&self, request: &Request<'_>, size: u64) -> Result<Answer, Fault> {
+        model::Model::ask(self, request, size).await
+    }
+}

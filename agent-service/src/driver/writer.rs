@@ -1,0 +1,194 @@
+//! A run's state, kept in step with its journal under one claim.
+
+use std::{sync::Arc, time::Duration};
+
+use deckhand_core::{
+    blob::BlobId,
+    event::{Entry, Event, Source},
+    run::{Run, Summary},
+};
+use tokio::{sync::watch, time::Instant};
+
+use super::Store;
+use crate::{
+    journal::{Claim, Error, Journal, Write, now_ms},
+    metrics, overview, secrets,
+};
+
+/// After an error other than [`Error::CancelPending`] the state is ahead of the journal, and the writer must be
+/// dropped.
+pub struct RunWriter<S> {
+    store: Arc<S>,
+    claim: Claim,
+    run: Box<Run>,
+    /// For the first write of a new run.
+    creation: Option<Creation>,
+    /// Whether the next write leaves the run to whichever process first has room for it.
+    is_queued: bool,
+    /// Tells this process of each write, and whether the run has stopped with it.
+    writes: watch::Sender<bool>,
+    /// When the clock was started, and what it read then.
+    clock: Option<(Instant, Duration)>,
+}
+
+#[derive(Default)]
+pub struct Creation {
+    /// No two runs have the same.
+    pub request_key: String,
+    /// The uploads that the run uses up.
+    pub uploads: Vec<String>,
+}
+
+impl<S: Store> RunWriter<S> {
+    /// For a run that the first write creates.
+    pub fn create(store: Arc<S>, creation: Creation) -> Self {
+        Self {
+            creation: Some(creation),
+            ..Self::new(store, Claim::new_run(), Run::default())
+        }
+    }
+
+    /// For a run that the first write takes over. `run` has the entries up to the claim's cursor.
+    pub fn new(store: Arc<S>, claim: Claim, run: Run) -> Self {
+        Self {
+            store,
+            claim,
+            run: Box::new(run),
+            creation: None,
+            is_queued: false,
+            writes: watch::Sender::new(false),
+            clock: None,
+        }
+    }
+
+    pub fn store(&self) -> &Arc<S> {
+        &self.store
+    }
+
+    pub fn claim(&self) -> &Claim {
+        &self.claim
+    }
+
+    pub fn run(&self) -> &Run {
+        &self.run
+    }
+
+    pub fn into_run(self) -> Run {
+        *self.run
+    }
+
+    pub fn summary(&self) -> Summary {
+        self.run.summary(&self.claim.run_id, self.is_queued)
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<bool> {
+        self.writes.subscribe()
+    }
+
+    pub fn leave_in_queue(&mut self) {
+        self.is_queued = true;
+    }
+
+    pub fn start_clock(&mut self) {
+        self.clock.get_or_insert((Instant::now(), self.run.active));
+    }
+
+    pub fn stop_clock(&mut self) {
+        self.run.active = self.active();
+        self.clock = None;
+    }
+
+    /// How long the run has been running, in all.
+    pub fn active(&self) -> Duration {
+        match self.clock {
+            Some((since, before)) => before + since.elapsed(),
+            None => self.run.active,
+        }
+    }
+
+    pub fn stamp(&self, events: impl IntoIterator<Item = Event>) -> Vec<Entry> {
+        let at_ms = now_ms();
+        let active_ms = self.active().as_millis() as u64;
+        let entry = |event| Entry {
+            at_ms,
+            active_ms,
+            event,
+        };
+        events.into_iter().map(entry).collect()
+    }
+
+    /// Returns once the events are durable: all of them, or none.
+    pub async fn append(&mut self, events: Vec<Event>) -> Result<(), Error> {
+        let entries = self.stamp(events);
+        self.write(entries).await
+    }
+
+    /// With no entries, this only takes the claim.
+    pub async fn write(&mut self, entries: Vec<Entry>) -> Result<(), Error> {
+        // The journal refuses a stop while a cancel is pending, and the driver then goes on from before it.
+        let stops = entries
+            .iter()
+            .any(|entry| matches!(entry.event, Event::Stopped { .. }));
+        let before = stops.then(|| self.run.clone());
+        let write = self.prepare(entries)?;
+        if let Err(error) = self.store.write(write).await {
+            if let Some(before) = before {
+                self.run = before;
+            }
+            return Err(error);
+        }
+        self.claim.cursor = self.run.cursor();
+        self.writes.send_replace(self.run.stop().is_some());
+        if stops && let Some(stop) = self.run.stop() {
+            metrics::run_stopped(&stop.outcome);
+        }
+        Ok(())
+    }
+
+    /// Applies the entries as they will be stored, which is with no key in them.
+    pub(super) fn prepare(&mut self, entries: Vec<Entry>) -> Result<Write, Error> {
+        let entries = entries
+            .into_iter()
+            .map(secrets::redact_entry)
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(|error| Error::Unavailable(format!("an entry cannot be stored: {error}")))?;
+        for entry in &entries {
+            self.run.apply(entry);
+        }
+        let (request_key, uploads) = match self.creation.take() {
+            Some(creation) => (Some(creation.request_key), creation.uploads),
+            None => (None, Vec::new()),
+        };
+        let pod = self
+            .run
+            .session()
+            .and_then(|session| session.place.pod.as_ref());
+        Ok(Write {
+            claim: self.claim.clone(),
+            request_key,
+            is_queued: self.is_queued,
+            archives: entries.iter().flat_map(archives).collect(),
+            entries,
+            uploads,
+            outcome: self.run.stop().map(|stop| stop.outcome.name()),
+            pod: pod.map(|pod| pod.name.clone()),
+            overview: overview::encode(self.summary()),
+        })
+    }
+}
+
+/// The blobs that an entry makes the run's own, by the names that it keeps them under.
+fn archives(entry: &Entry) -> Vec<(String, BlobId)> {
+    match &entry.event {
+        Event::Started(started) => started
+            .inputs
+            .iter()
+            .filter_map(|input| match &input.source {
+                Source::Blob(blob) => Some((input.name().to_owned(), blob.clone())),
+                Source::Archive(_) => None,
+            })
+            .collect(),
+        Event::Collected(copy) => vec![(Journal::output_name(&copy.path), copy.blob.clone())],
+        _ => Vec::new(),
+    }
+}

@@ -1,0 +1,184 @@
+//! What a start, a resume and a fork have in common, and the checks that span several settings.
+
+use std::path::Path;
+
+use deckhand_core::{
+    event::RunRequest,
+    run::Run,
+    settings::{REPLAY, Settings},
+};
+use deckhand_proto::telemetry;
+
+use super::{Error, Runs, within_limit};
+use crate::{model, refusal::Refusal, secrets};
+
+pub const MAX_TEXT_BYTES: usize = 1 << 20;
+const MAX_REQUEST_ID_BYTES: usize = 200;
+
+/// A caller's changes to a run's settings, in whatever form its transport has them.
+pub trait Overrides: Send {
+    fn size_in_bytes(&self) -> usize;
+
+    fn sets_workdir(&self) -> bool;
+
+    /// Checks each value by itself.
+    fn apply(self, settings: Settings) -> Result<Settings, Refusal>;
+}
+
+pub struct Request<O> {
+    /// The caller's name.
+    pub by: String,
+    /// Makes the call idempotent, unless it is empty.
+    pub id: String,
+    pub overrides: O,
+    /// For the model. A blank one is none.
+    pub message: String,
+}
+
+impl Runs {
+    /// `old` are the settings to start from, and `run` is the run that goes on, or a blank one.
+    pub(super) async fn accept(
+        &self,
+        request: Request<impl Overrides>,
+        run: &Run,
+        old: &Settings,
+    ) -> Result<RunRequest, Error> {
+        let Request {
+            by,
+            id,
+            overrides,
+            message,
+        } = request;
+        self.check_not_stopping()?;
+        within_limit("bytes of request id", id.len(), MAX_REQUEST_ID_BYTES)?;
+        within_limit("bytes of message", message.len(), MAX_TEXT_BYTES)?;
+        within_limit(
+            "bytes of settings",
+            overrides.size_in_bytes(),
+            MAX_TEXT_BYTES,
+        )?;
+
+        let needs_workdir = overrides.sets_workdir() || run.session().is_none();
+        let mut settings = overrides.apply(old.clone())?;
+        check_continuity(run, old, &settings)?;
+        // This also reads the model's keys, which the checks for keys below must know.
+        self.models.check(&settings.model)?;
+        check_cost_is_known(run, &settings)?;
+        check_no_key_is_needed(&settings)?;
+        if needs_workdir && self.executors.is_here(&settings.terminal) {
+            settings.terminal.workdir = absolute_folder(&settings.terminal.workdir)?;
+        }
+        self.executors.check(&settings.terminal).await?;
+
+        let template = settings.prompt_template.as_deref().unwrap_or_default();
+        let warnings = [
+            key_warning("message", &message),
+            key_warning("prompt template", template),
+        ];
+        Ok(RunRequest {
+            by,
+            request_id: id,
+            warnings: warnings.into_iter().flatten().collect(),
+            settings,
+            message: Some(message).filter(|message| !message.trim().is_empty()),
+            more_outputs: Vec::new(),
+            trace: telemetry::current_trace(),
+        })
+    }
+
+    pub(super) fn check_not_stopping(&self) -> Result<(), Error> {
+        if self.stopping.is_cancelled() {
+            return Err(Error::Draining);
+        }
+        Ok(())
+    }
+
+    /// Refuses one more run if it would wait in a queue that is full.
+    pub(super) async fn check_queue(&self) -> Result<(), Error> {
+        let Some(limit) = self.scheduler.queue_limit() else {
+            return Ok(());
+        };
+        let queued = self.journal.queued().await?;
+        within_limit("runs in the queue", queued + 1, limit)
+    }
+}
+
+/// What to tell a user whose text for the model holds a key.
+pub fn key_warning(what: &str, text: &str) -> Option<String> {
+    secrets::are_in(text).then(|| {
+        format!(
+            "a key was removed from the {what}, and the model sees [redacted] in its place; \
+             to give it to the task, put it in a file that the task reads"
+        )
+    })
+}
+
+fn check_continuity(run: &Run, old: &Settings, new: &Settings) -> Result<(), Error> {
+    let speaks_alike = old.dialect == new.dialect
+        && old.profile == new.profile
+        && old.prompt_template == new.prompt_template;
+    if !speaks_alike && !run.history.is_empty() {
+        return Err(Error::invalid(
+            "the dialect, profile and prompt template are in the run's history, and cannot change",
+        ));
+    }
+    let is_replay = !run.started.replay.is_empty();
+    if is_replay != (new.model.name == REPLAY) {
+        return Err(Error::invalid(
+            "a replay takes no model, and any other run needs one as PROVIDER/NAME",
+        ));
+    }
+    Ok(())
+}
+
+fn check_cost_is_known(run: &Run, settings: &Settings) -> Result<(), Error> {
+    if settings.budgets.cost.is_none()
+        || run.usage.cost.is_some() && model::has_price(&settings.model)
+    {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "--max-cost needs the price of every step, and that of {} is unknown; start with --price",
+        settings.model.name
+    )))
+}
+
+/// Settings are used as they are stored, and taking a key out of these would change what they do.
+fn check_no_key_is_needed(settings: &Settings) -> Result<(), Error> {
+    let Settings {
+        model, terminal, ..
+    } = settings;
+    let env = serde_json::json!(terminal.env).to_string();
+    let extra_body = serde_json::json!(model.extra_body).to_string();
+    let texts = [
+        ("--env", Some(&env)),
+        ("--setup", terminal.setup.as_ref()),
+        ("--check", terminal.check.as_ref()),
+        ("--executor", terminal.executor.as_ref()),
+        ("--workdir", Some(&terminal.workdir)),
+        ("--base-url", model.base_url.as_ref()),
+        ("--extra-body", Some(&extra_body)),
+    ];
+    for (flag, text) in texts {
+        if text.is_some_and(|text| secrets::are_in(text)) {
+            return Err(Error::invalid(format!(
+                "{flag} is stored with the run, so it cannot hold a key; \
+                 put a key that the task needs in a file that it reads"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// A working folder on this machine, as a path that holds wherever the run is resumed from.
+fn absolute_folder(path: &str) -> Result<String, Error> {
+    if let Ok(absolute) = std::path::absolute(Path::new(".").join(path))
+        && absolute.is_dir()
+        && let Some(absolute) = absolute.components().as_path().to_str()
+    {
+        return Ok(absolute.to_owned());
+    }
+    Err(Error::invalid(format!(
+        "the working folder {path:?} is missing or is not a folder; make it, or pass --workdir"
+    )))
+}

@@ -1,0 +1,340 @@
+//! One gRPC connection to one session, made again when it drops.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use deckhand_core::{
+    reply::Command,
+    run::step::Sent,
+    settings::{Profile, Settings},
+    terminal::{Place, Position, Read, ScriptResult, Session, Snapshot},
+};
+use deckhand_proto::{
+    address::Address,
+    dial::{self, Credentials, ExecutorClient},
+    reason::Reason,
+    v1,
+};
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use tokio::{
+    sync::mpsc::Receiver,
+    time::{Instant, sleep, timeout},
+};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Code, Request, Response, Status};
+
+use super::{Error, Frame, Patience, Piece, RECONNECT_PAUSE, RECONNECT_TIME, Terminal, convert};
+
+/// The executor's deadline comes just after ours, so that a timeout is always seen as one.
+const DEADLINE_SLACK: Duration = Duration::from_millis(200);
+
+const SCRIPT_TIMEOUT: Duration = Duration::from_secs(3600);
+
+pub struct Client {
+    executor: ExecutorClient,
+    credentials: Credentials,
+    session: Session,
+    epoch: u64,
+    /// How long a call may outlast the wait that it asks for.
+    call_timeout: Duration,
+    /// Holds a character that one frame of the recording began and the next will end.
+    decoder: encoding_rs::Decoder,
+}
+
+/// A channel to an executor, which connects at its first call.
+pub fn connect(place: &Place, credentials: &Credentials) -> Result<ExecutorClient, Error> {
+    let credentials = match &place.pod {
+        Some(pod) => Credentials {
+            token: Some(pod.token.clone()),
+            ..Credentials::default()
+        },
+        None => Credentials {
+            server_name: credentials.server_name.clone().or(place.host.clone()),
+            ..credentials.clone()
+        },
+    };
+    let dial = || dial::dial(&place.address.parse::<Address>()?, &credentials);
+    dial().map(dial::executor_client).map_err(|error| {
+        let address = &place.address;
+        Error::Unreachable(format!("cannot dial the executor at {address}: {error:#}"))
+    })
+}
+
+pub fn is_unreachable(status: &Status) -> bool {
+    let is_cut_off = matches!(
+        status.code(),
+        Code::Unavailable | Code::Cancelled | Code::Unknown
+    );
+    is_cut_off || dial::is_transport_error(status)
+}
+
+/// A request for a caller that waits for `limit`.
+pub fn with_deadline<T>(message: T, limit: Duration) -> Request<T> {
+    let mut request = Request::new(message);
+    request.set_timeout(limit + DEADLINE_SLACK);
+    request
+}
+
+impl Client {
+    pub fn new(
+        executor: ExecutorClient,
+        credentials: Credentials,
+        session: Session,
+        epoch: u64,
+        call_timeout: Duration,
+    ) -> Self {
+        Self {
+            executor,
+            credentials,
+            session,
+            epoch,
+            call_timeout,
+            decoder: encoding_rs::UTF_8.new_decoder_without_bom_handling(),
+        }
+    }
+
+    /// The raw output, for which the session need not be attached.
+    pub async fn watch(
+        &mut self,
+        offset: u64,
+    ) -> Result<BoxStream<'static, Result<Frame, Error>>, Error> {
+        let request = v1::WatchOutputRequest {
+            session_id: self.session.id.clone(),
+            secret: self.session.secret.clone(),
+            offset,
+        };
+        let watched = self.executor.watch_output(request).await;
+        let pieces = watched.map_err(self.to_error())?.into_inner();
+        let frames = pieces
+            .map_ok(|piece| piece.frame.unwrap_or_default())
+            .map_ok(|frame| Frame {
+                offset: frame.offset,
+                seconds: frame.seconds,
+                data: frame.data,
+            });
+        Ok(frames.map_err(self.to_error()).boxed())
+    }
+
+    pub async fn close(&mut self) -> Result<(), Error> {
+        let request = v1::CloseSessionRequest {
+            session_id: self.session.id.clone(),
+        };
+        let rpc = |mut to: ExecutorClient, request| async move { to.close_session(request).await };
+        self.call(request, Duration::ZERO, Patience::Brief, rpc)
+            .await?;
+        Ok(())
+    }
+
+    /// Makes a call, and after a broken connection attaches and makes it again. `wait` is how long the call is
+    /// meant to take.
+    async fn call<M: Clone, T, F>(
+        &self,
+        message: M,
+        wait: Duration,
+        patience: Patience,
+        rpc: impl Fn(ExecutorClient, Request<M>) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let limit = wait + self.call_timeout;
+        loop {
+            let request = with_deadline(message.clone(), limit);
+            let status = match timeout(limit, rpc(self.executor.clone(), request)).await {
+                Ok(Ok(response)) => return Ok(response.into_inner()),
+                Ok(Err(status)) => status,
+                Err(_) => return Err(Error::TimedOut(limit)),
+            };
+            if is_unreachable(&status) {
+                sleep(RECONNECT_PAUSE).await;
+            } else if !Reason::NOT_ATTACHED.is(&status) {
+                return Err(self.to_error()(status));
+            }
+            self.reconnect(patience).await?;
+        }
+    }
+
+    async fn reconnect(&self, patience: Patience) -> Result<(), Error> {
+        let began = Instant::now();
+        loop {
+            let Err(status) = self.attach_over(self.executor.clone()).await else {
+                return Ok(());
+            };
+            let has_time = patience == Patience::Full && began.elapsed() < RECONNECT_TIME;
+            if !(has_time && is_unreachable(&status)) {
+                return Err(self.to_error()(status));
+            }
+            sleep(RECONNECT_PAUSE).await;
+        }
+    }
+
+    async fn attach_over(&self, mut executor: ExecutorClient) -> Result<(), Status> {
+        let request = with_deadline(self.reattach_request(), self.call_timeout);
+        match timeout(self.call_timeout, executor.reattach(request)).await {
+            Ok(answer) => answer.map(drop),
+            Err(_) => Err(Status::unavailable("it does not answer")),
+        }
+    }
+
+    fn reattach_request(&self) -> v1::ReattachRequest {
+        v1::ReattachRequest {
+            session_id: self.session.id.clone(),
+            secret: self.session.secret.clone(),
+            epoch: self.epoch,
+        }
+    }
+
+    fn to_error(&self) -> impl Fn(Status) -> Error + use<> {
+        let address = self.session.place.address.clone();
+        move |status| convert::error(&status, &address)
+    }
+
+    /// The frame's time, to a millisecond, and its text.
+    fn decode(&mut self, frame: &v1::Frame) -> (f64, String) {
+        let capacity = self.decoder.max_utf8_buffer_length(frame.data.len());
+        let mut text = String::with_capacity(capacity.unwrap_or(0));
+        let _ = self.decoder.decode_to_string(&frame.data, &mut text, false);
+        ((frame.seconds * 1e3).round() / 1e3, text)
+    }
+}
+
+impl Terminal for Client {
+    fn session(&self) -> &Session {
+        &self.session
+    }
+
+    async fn attach(&mut self, patience: Patience) -> Result<u64, Error> {
+        let request = self.reattach_request();
+        let rpc = |mut to: ExecutorClient, request| async move { to.reattach(request).await };
+        let attached = self.call(request, Duration::ZERO, patience, rpc).await?;
+        Ok(attached.last_sequence)
+    }
+
+    async fn redial(&mut self) {
+        let Ok(executor) = connect(&self.session.place, &self.credentials) else {
+            return;
+        };
+        // An executor behind `exec:` may live only as long as the old connection, so that stays until the new
+        // one has the session.
+        if self.attach_over(executor.clone()).await.is_ok() {
+            self.executor = executor;
+        }
+    }
+
+    async fn send(
+        &mut self,
+        sequence: u64,
+        command: &Command,
+        settings: &Settings,
+    ) -> Result<Sent, Error> {
+        let shortest_wait = *settings.profile.durations().start();
+        let duration_seconds = command.duration.max(shortest_wait);
+        let command_time = settings.budgets.command_time;
+        let request = v1::SendKeysRequest {
+            session_id: self.session.id.clone(),
+            sequence,
+            keystrokes: command.keystrokes.clone(),
+            duration_seconds,
+            wait_in_full: settings.profile == Profile::Terminus2,
+            max_command_seconds: command_time.map(|limit| limit.as_secs_f64()),
+        };
+        let wait = Duration::from_secs_f64(duration_seconds);
+        let rpc = |mut to: ExecutorClient, request| async move { to.send_keys(request).await };
+        let sent = self.call(request, wait, Patience::Full, rpc).await?;
+        Ok(Sent {
+            was_typed: sent.typed,
+            status: convert::status(sent.state),
+        })
+    }
+
+    async fn read(&mut self, from: Position, max_bytes: u32) -> Result<Snapshot, Error> {
+        let request = v1::ReadOutputRequest {
+            session_id: self.session.id.clone(),
+            cursor: from.cursor,
+            max_bytes,
+            recording_offset: Some(from.recording),
+        };
+        let rpc = |mut to: ExecutorClient, request| async move { to.read_output(request).await };
+        let output = self
+            .call(request, Duration::ZERO, Patience::Full, rpc)
+            .await?;
+        let position = Position {
+            cursor: output.next_cursor,
+            recording: match output.recording.last() {
+                Some(frame) => frame.offset + frame.data.len() as u64,
+                None => from.recording,
+            },
+        };
+        let frames = output.recording.iter().map(|frame| self.decode(frame));
+        let read = Read {
+            position,
+            frames: frames.collect(),
+            frames_blob: None,
+        };
+        Ok(Snapshot {
+            text: output.text,
+            screen: output.screen,
+            status: convert::status(output.state),
+            read,
+        })
+    }
+
+    async fn interrupt(&mut self) -> Result<bool, Error> {
+        let request = v1::InterruptRequest {
+            session_id: self.session.id.clone(),
+            stop_scripts: true,
+        };
+        let rpc = |mut to: ExecutorClient, request| async move { to.interrupt(request).await };
+        let interrupted = self
+            .call(request, Duration::ZERO, Patience::Brief, rpc)
+            .await?;
+        Ok(interrupted.scripts_stopped.is_some())
+    }
+
+    async fn run_script(&mut self, id: &str, script: &str) -> Result<ScriptResult, Error> {
+        let request = v1::RunScriptRequest {
+            session_id: self.session.id.clone(),
+            request_id: id.to_owned(),
+            script: script.to_owned(),
+            timeout_seconds: SCRIPT_TIMEOUT.as_secs_f64(),
+        };
+        let rpc = |mut to: ExecutorClient, request| async move { to.run_script(request).await };
+        let ran = self
+            .call(request, SCRIPT_TIMEOUT, Patience::Full, rpc)
+            .await?;
+        Ok(ScriptResult {
+            exit_code: ran.exit_code,
+            output: ran.output,
+        })
+    }
+
+    async fn upload(&mut self, folder: &str, tar: Receiver<Bytes>) -> Result<(), Error> {
+        let session_id = self.session.id.clone();
+        let folder = folder.to_owned();
+        let pieces = ReceiverStream::new(tar).map(move |data| v1::UploadRequest {
+            session_id: session_id.clone(),
+            folder: folder.clone(),
+            data,
+        });
+        let uploaded = self.executor.upload(pieces).await;
+        uploaded.map(drop).map_err(self.to_error())
+    }
+
+    async fn download(
+        &mut self,
+        path: &str,
+    ) -> Result<BoxStream<'static, Result<Piece, Error>>, Error> {
+        let request = v1::DownloadRequest {
+            session_id: self.session.id.clone(),
+            path: path.to_owned(),
+        };
+        let downloading = self.executor.download(request).await;
+        let pieces = downloading.map_err(self.to_error())?.into_inner();
+        let pieces = pieces.map_ok(|piece| Piece {
+            data: piece.data,
+            warnings: piece.warnings,
+            is_incomplete: piece.incomplete,
+        });
+        Ok(pieces.map_err(self.to_error()).boxed())
+    }
+}
