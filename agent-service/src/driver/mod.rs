@@ -14,6 +14,8 @@
 mod connection;
 mod effects;
 mod ports;
+#[cfg(test)]
+mod simulation;
 mod transfer;
 mod writer;
 
