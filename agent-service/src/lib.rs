@@ -36,6 +36,9 @@ mod metrics;
 mod refusal;
 mod secrets;
 
+#[cfg(test)]
+mod layers;
+
 pub use self::{
     agent::Agent,
     api::recording::{Recording, read as read_recording},
