@@ -11,7 +11,7 @@ use futures::Stream;
 use parking_lot::Mutex;
 use tokio::{
     task::spawn_blocking,
-    time::{Instant, sleep_until},
+    time::{Instant, timeout_at},
 };
 
 use super::{Error, Runs, Since};
@@ -68,7 +68,8 @@ impl Runs {
                 if row.is_stopped {
                     break;
                 }
-                sleep_until(next_version).await;
+                // The last version is sent at once, since its reader is waiting to exit.
+                let _ = timeout_at(next_version, runs.stopped(&row.id)).await;
                 row = runs.wait(&row.id, Since::Cursor(cursor)).await?;
             }
         })
