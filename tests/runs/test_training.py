@@ -4,6 +4,7 @@ import json
 
 from scripted_model import DONE
 
+from .memory import peak_mib
 from .readings import agent_steps, compactions, exported, go_on, observation, valid
 from .scripts import NOOP, is_summary_request, long_run, with_ids
 
@@ -55,6 +56,20 @@ def test_the_journal_grows_with_the_run_and_not_with_its_square(scratch):
     assert len(agent_steps(exported(scratch, result))[-1]["metrics"]["prompt_token_ids"]) == 49_990
     # As text, the last prompt's ids take 0.35 MB, and all the prompts' 9 MB.
     assert (scratch.state / "journal.db").stat().st_size < 1_500_000
+
+
+def test_a_trajectory_with_every_prompts_ids_is_written_in_little_memory(scratch):
+    def answer(request):
+        end = 100_000 + 2100 * (request.turn + 1)
+        text = NOOP if request.turn < 45 else DONE
+        return with_ids(text, list(range(100_000, end - 100)), list(range(end - 100, end)))
+
+    run = scratch.start_run(scratch.model(answer), "--token-ids", "--trajectory", "t.json")
+    peak = peak_mib(run)
+    assert run.wait().expect("completed")["steps_used"] == 47
+    last = agent_steps(json.loads(scratch.read("t.json")))[-1]
+    assert last["metrics"]["prompt_token_ids"] == list(range(100_000, 198_600))
+    assert peak < 100
 
 
 def as_messages(trajectory):
