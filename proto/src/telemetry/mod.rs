@@ -103,8 +103,8 @@ fn log_layer(
 ) -> impl Layer<Registry> + use<> {
     let levels =
         env::var("DECKHAND_LOG").unwrap_or_else(|_| format!("error,deckhand={default_level}"));
-    // genai logs whole response bodies, in which a provider may quote the key. kube logs what it also returns.
-    let filter = EnvFilter::builder().parse_lossy(format!("{levels},genai=off,kube_client=off"));
+    // kube logs what it also returns.
+    let filter = EnvFilter::builder().parse_lossy(format!("{levels},kube_client=off"));
     let layer = fmt::layer().with_writer(queue.writer());
     let layer = match format {
         LogFormat::Text => layer
