@@ -18,6 +18,7 @@ class FaultyLink:
         self._sockets = [self._listener]
         self._limits: dict[Direction, int] = {}
         self._stalls = False
+        self._interval: int | None = None
         self.carried: dict[Direction, int] = {"to_service": 0, "to_client": 0}
 
     def __enter__(self) -> "FaultyLink":
@@ -38,6 +39,15 @@ class FaultyLink:
         self._stalls = True
         self.break_after(count, direction)
 
+    def break_every(self, count: int, direction: Direction) -> None:
+        """As `break_after`, again and again until `mend`."""
+        self._interval = count
+        self.break_after(count, direction)
+
+    def mend(self) -> None:
+        self._interval = None
+        self._limits.clear()
+
     def _accept(self) -> None:
         with contextlib.suppress(OSError):
             while True:
@@ -54,6 +64,8 @@ class FaultyLink:
                 self.carried[direction] += len(data)
                 if self.carried[direction] > self._limits.get(direction, float("inf")):
                     del self._limits[direction]
+                    if self._interval:
+                        self.break_after(self._interval, direction)
                     self.has_failed.set()
                     if self._stalls:
                         return

@@ -85,6 +85,11 @@ def await_file(scratch: Scratch, name: str) -> None:
     until((scratch.work / name).exists, f"the file {name}")
 
 
+def await_pid(scratch: Scratch, name: str) -> int:
+    """The process id that a command writes to a file."""
+    return int(until(lambda: scratch.read(name), f"a process id in {name}"))
+
+
 def assert_refused(ended: Ended, *words: str) -> None:
     """Bad input gets exit code 2 and one line that holds each of `words`."""
     lines = ended.stderr.splitlines()

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 
 import pytest
-from harness import BIN, Scratch, until
+from harness import BIN, UNPRIVILEGED, Scratch, until
 from scripted_model import DONE
 
 from .faulty_link import FaultyLink
@@ -17,9 +17,6 @@ from .scripts import BLOCK, NOOP, held, typing
 
 MIB = 1 << 20
 BIG = random.Random(0).randbytes(6 * MIB)
-
-# Root then meets file permissions as any other owner does.
-UNPRIVILEGED = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
 
 
 @pytest.fixture

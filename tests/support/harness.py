@@ -35,6 +35,9 @@ EXIT_CODES = {"completed": 0, "failed": 1, "incomplete": 3, "awaiting_confirm": 
 # Only a hang takes this long, even on a busy machine.
 PATIENCE_SECONDS = 60.0
 
+# Root then meets file permissions as any other owner does.
+UNPRIVILEGED = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
+
 T = TypeVar("T")
 Argument = str | int | float | Path
 # Laid over the scratch environment; None removes a variable.
