@@ -160,8 +160,8 @@ def test_a_run_that_is_told_to_quit_can_go_on(scratch, number):
 
 
 def test_a_cancel_leaves_a_completed_run_as_it_is(scratch):
-    result = scratch.run(scratch.model(DONE)).json
-    scratch.deckhand("cancel", result["run_id"])
+    result = scratch.run(scratch.model(DONE)).expect("completed")
+    assert go_on(scratch, "cancel", result).ok().json == result
     assert shown(scratch, result) == result
 
 
@@ -174,12 +174,17 @@ def test_a_cancel_ends_a_wait_for_approval(scratch):
 
 
 @pytest.mark.parametrize(
-    ("last", "flags"),
-    [(DONE, []), ({"status": 400}, []), (NOOP, ["--release-terminal"]), (NOOP, ["--grace", "200ms"])],
+    ("last", "flags", "outcome", "reason"),
+    [
+        (DONE, [], "completed", None),
+        ({"status": 400}, [], "failed", "bad_request"),
+        (NOOP, ["--release-terminal"], "incomplete", "max_steps"),
+        (NOOP, ["--grace", "200ms"], "incomplete", "max_steps"),
+    ],
     ids=["completed", "failed", "released", "grace"],
 )
-def test_the_terminal_closes(scratch, last, flags):
-    scratch.run(scratch.model(SHELL, last), "--max-steps", 3, *flags)
+def test_the_terminal_closes(scratch, last, flags, outcome, reason):
+    scratch.run(scratch.model(SHELL, last), "--max-steps", 3, *flags).expect(outcome, reason)
     until(lambda: not is_alive(int(scratch.read("shell"))), "the shell to end")
 
 

@@ -68,6 +68,27 @@ def test_a_run_killed_in_its_setup_does_not_run_it_twice(scratch):
     assert scratch.read("f") == "a\n"
 
 
+@pytest.mark.parametrize(
+    ("budget", "log"),
+    [(1, ["began", "ended"]), (9, ["began", "ended", "typed", "began", "ended"])],
+    ids=["to the same ending", "with more steps"],
+)
+def test_a_run_killed_in_its_check_waits_for_that_check(scratch, budget, log):
+    # The pause is the time in which a resume that did not wait would show.
+    check = f"echo began >> log; [ -e go ] || {{ {BLOCK}; sleep 1; }}; echo ended >> log"
+    model = scratch.model(NOOP, typing("echo typed >> log"), DONE)
+    run = scratch.start_run(model, "--check", check, "--max-steps", 1)
+    await_file(scratch, "started")
+    run.kill()
+    (lost,) = listed(scratch)
+    resume = scratch.start("resume", lost["run_id"], "--max-steps", budget, "--json")
+    until(lambda: shown(scratch, lost) != lost, "the resume to begin")
+    (scratch.work / "go").touch()
+    result = resume.wait().json
+    assert result["run_outcome"] == ("incomplete" if budget == 1 else "completed")
+    assert result["check_passed"] is True and scratch.read("log").split() == log
+
+
 def test_after_the_executor_died_nothing_is_retyped_and_the_model_is_told(scratch):
     executor = scratch.serve("executor")
     address = executor.address

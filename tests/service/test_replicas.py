@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from deckhand.v1 import agent_pb2
-from harness import until
+from harness import is_alive, until
 
 from .api import kinds, refused
 from .scripts import Gate, note, typing
@@ -93,6 +93,20 @@ def test_a_cancel_sent_to_another_replica_interrupts_the_command(team: Team, gat
 
     until(lambda: "^C" in screen(), "Ctrl-C to be pressed")
     assert team.ledger() == []
+
+
+def test_a_cancel_sent_to_another_replica_kills_the_check(team: Team, gate: Gate):
+    driver = team.agent()
+    run = driver.api.start(check=f"echo $$ > check; {Gate.WAIT}")
+    gate.reached()
+    other = team.agent()
+    assert other.api("CancelRun", run_id=run).run.run_outcome == agent_pb2.RUN_OUTCOME_CANCELLED
+    assert not driver.api.expect(run, "cancelled").HasField("check_passed")
+    until(lambda: not is_alive(int(team.scratch.read("check"))), "the check to be killed")
+
+    gate.open()
+    other.api("ResumeRun", run_id=run)
+    assert other.api.expect(run).check_passed and gate.arrivals == 2
 
 
 def test_one_request_id_sent_to_two_replicas_at_once_starts_one_run(team: Team):
