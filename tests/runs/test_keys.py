@@ -1,5 +1,6 @@
 """A key goes to its model's endpoint and nowhere else."""
 
+import hashlib
 import re
 from itertools import product
 from pathlib import Path
@@ -131,3 +132,65 @@ def test_a_shared_service_sends_its_key_only_where_its_operator_said(scratch):
 def test_a_key_meant_for_the_shell_is_refused(scratch, flag):
     assert_refused(scratch.run(scratch.model(DONE), flag, f"A={KEY}", env={"SHOP_API_KEY": KEY}), flag)
     assert_nowhere(scratch)
+
+
+@pytest.mark.parametrize(
+    ("flag", "value"),
+    [
+        ("--extra-body", f'{{"api_key": "{KEY}"}}'),
+        ("--executor", f"exec:env A={KEY} deckhand-executor stdio"),
+    ],
+    ids=["--extra-body", "--executor"],
+)
+def test_a_key_in_a_stored_setting_is_refused(scratch, flag, value):
+    assert_refused(scratch.run(scratch.model(DONE), flag, value, env={"OPENAI_API_KEY": KEY}), flag)
+    assert_nowhere(scratch)
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "flags"),
+    [
+        ("OPENAI_API_KEY", "sk-no-key-required", []),
+        ("TEAM", "platform-engineering", ["--header", "X-Team: env:TEAM"]),
+    ],
+    ids=["placeholder", "plain header"],
+)
+def test_what_is_no_credential_stays_in_the_task_and_the_keystrokes(scratch, variable, value, flags):
+    model = scratch.model(typing(f"echo {value} > f"), DONE)
+    ended = scratch.run(model, *flags, task=f"Write {value} down.", env={variable: value})
+    result = ended.expect("completed")
+    assert value in str(model.requests[0].headers) and f"Write {value} down." in told(model, 0)
+    assert scratch.read("f") == f"{value}\n" and not result.get("warnings")
+    assert "[redacted]" not in scratch.deckhand("export", result["run_id"]).ok().stdout
+
+
+def test_a_key_in_a_task_or_a_message_is_removed_with_a_warning(scratch):
+    model = scratch.model(DONE)
+    env = {"OPENAI_API_KEY": KEY}
+    started = scratch.run(model, task=f"Use {KEY} first.", env=env)
+    result = started.expect("completed")
+    assert "key was removed from the task" in started.stderr and "Use [redacted] first." in told(model, 0)
+    resumed = go_on(scratch, "resume", result, "--message", f"Use {KEY} again.", env=env)
+    resumed.expect("completed")
+    assert "key was removed from the message" in resumed.stderr and "Use [redacted] again." in told(model, 2)
+    assert_nowhere(scratch, result)
+
+
+@pytest.mark.parametrize("confirm", ["never", "always"])
+def test_a_key_in_keystrokes_is_typed_as_written_and_stored_nowhere(scratch, confirm):
+    # The shell's own history is no file of Deckhand's.
+    model = scratch.model(typing(f"unset HISTFILE; printf %s {KEY} | sha256sum > digest"), DONE)
+    env = {"OPENAI_API_KEY": KEY}
+    ended = scratch.run(model, "--confirm", confirm, "--trajectory", "t.json", env=env)
+    if confirm == "always":
+        ended = go_on(scratch, "approve", ended.expect("awaiting_confirm"), env=env)
+    result = ended.expect("completed")
+    assert scratch.read("digest").split()[0] == hashlib.sha256(KEY.encode()).hexdigest()
+    assert_nowhere(scratch, result)
+
+
+def test_a_process_without_the_key_does_not_type_its_stand_in(scratch):
+    model = scratch.model(typing(f"echo {KEY} > never"), DONE)
+    waiting = scratch.run(model, "--confirm", "always", env={"SHOP_API_KEY": KEY}).expect("awaiting_confirm")
+    go_on(scratch, "approve", waiting).expect("completed")
+    assert scratch.read("never") is None and "holds a key" in told(model, 1)
