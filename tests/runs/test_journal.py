@@ -1,14 +1,17 @@
 """The journal: its privacy, its faults, and listing and deleting what it holds."""
 
 import json
+import random
 import threading
 
 import pytest
 from harness import BIN, is_alive, until
-from scripted_model import DONE
+from scripted_model import DONE, reply
 
 from .readings import assert_refused, database, go_on, listed, shown
 from .scripts import NOOP, held, typing
+
+MIB = 1 << 20
 
 
 def test_the_state_folder_is_its_owners_alone(scratch):
@@ -75,19 +78,67 @@ def test_a_dead_run_with_a_damaged_entry_is_listed_as_stopped_and_can_be_deleted
     assert listed(scratch) == []
 
 
-def test_a_locked_journal_stops_the_run_before_more_keys(scratch):
+def test_a_locked_journal_delays_a_run_and_does_not_end_it(scratch):
     release = threading.Event()
     model = scratch.model(typing("echo a >> f"), held(release, typing("echo b >> f")), DONE)
-    run = scratch.start_run(model)
+    run = scratch.start_run(model, env={"DECKHAND_LOG": "warn"})
     until(lambda: len(model.requests) == 2, "the second call")
     with database(scratch) as journal:
         journal.execute("BEGIN EXCLUSIVE")
         release.set()
-        ended = run.wait()
-    assert ended.code not in (0, 101) and "locked" in ended.stderr, ended
-    assert scratch.read("f") == "a\n"
-    go_on(scratch, "resume", listed(scratch)[0]).expect("completed")
-    assert scratch.read("f") == "a\nb\n"
+        # The warning comes after many times SQLite's busy timeout.
+        until(lambda: "lock" in run.stderr, "the run to say what it waits for")
+        assert run.popen.poll() is None and scratch.read("f") == "a\n"
+    run.wait().expect("completed")
+    assert scratch.read("f") == "a\nb\n" and len(model.requests) == 4
+
+
+def bytes_on_disk(scratch):
+    return sum(path.stat().st_size for path in scratch.state.rglob("*") if path.is_file())
+
+
+def test_a_fork_shares_its_input_which_is_kept_until_the_last_run_is_deleted(scratch):
+    big = random.Random(0).randbytes(8 * MIB)
+    (scratch.home / "big").write_bytes(big)
+    model = scratch.model(DONE)
+    scratch.run(model).expect("completed")
+    without_input = bytes_on_disk(scratch)
+    parent = scratch.run(model, "--copy-in", scratch.home / "big").expect("completed")
+    fork = go_on(scratch, "fork", parent, "--at-step", 1).expect("completed")
+    assert 7 * MIB < bytes_on_disk(scratch) - without_input < 10 * MIB
+
+    scratch.deckhand("delete", parent["run_id"]).ok()
+    elsewhere = ["--workdir", scratch.root / "elsewhere"]
+    (scratch.root / "elsewhere").mkdir()
+    go_on(scratch, "resume", fork, "--message", "Again.", *elsewhere).expect("completed")
+    assert (scratch.root / "elsewhere/big").read_bytes() == big
+
+    scratch.deckhand("delete", fork["run_id"]).ok()
+    assert bytes_on_disk(scratch) - without_input < MIB
+
+
+def test_delete_gives_back_the_space_of_a_long_history(scratch):
+    scratch.run(scratch.model(DONE)).expect("completed")
+    before = bytes_on_disk(scratch)
+    thinking = {"reasoning_content": random.Random(0).randbytes(MIB).hex()}
+    model = scratch.model({"text": DONE, "message": thinking})
+    long = scratch.run(model, "--context-window", 100_000_000).expect("completed")
+    assert bytes_on_disk(scratch) - before > 2 * MIB
+    scratch.deckhand("delete", long["run_id"]).ok()
+    assert bytes_on_disk(scratch) - before < MIB // 2
+
+
+def test_runs_with_the_largest_pending_batches_are_listed_and_shown(scratch):
+    # Three such batches are over the size of one gRPC message.
+    batch = [f"# {letter * (MIB - 1000)}\n" for letter in "ab"]
+    model = scratch.model(reply(*((keystrokes, 1) for keystrokes in batch)))
+    runs = [scratch.start_run(model, "--confirm", "always") for _ in range(4)]
+    results = [run.wait().expect("awaiting_confirm") for run in runs]
+    assert {run["run_id"] for run in listed(scratch)} == {result["run_id"] for result in results}
+    table = scratch.deckhand("list").ok().stdout
+    assert all(result["run_id"] in table for result in results)
+    for result in (results[0], shown(scratch, results[0])):
+        assert [command["keystrokes"] for command in result["pending_commands"]] == batch
 
 
 def test_a_full_disk_stops_the_run_before_more_keys_and_loses_nothing(scratch):
