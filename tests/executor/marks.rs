@@ -47,6 +47,19 @@ async fn a_folder_keeps_its_mark_until_it_is_made_anew() {
 }
 
 #[tokio::test]
+async fn a_folder_that_is_made_anew_during_a_session_has_its_mark_again_afterwards() {
+    let executor = Executor::start(&[]).await;
+    fs::create_dir(executor.path("work/project")).unwrap();
+    let mut terminal = executor.try_open(marking(&["project"])).await.unwrap();
+    let first = terminal.session.folder_marks[0].id.clone();
+    terminal.run("mv project old; mkdir project\n").await;
+    terminal.close().await;
+
+    let later = marks_of(&executor, marking(&["project"])).await;
+    assert_eq!(later[0].id, first);
+}
+
+#[tokio::test]
 async fn marks_are_from_before_the_shell_started_even_in_a_repeat() {
     let executor = Executor::start(&[]).await;
     fs::write(executor.path("home/.bashrc"), "mkdir made; touch made/file").unwrap();

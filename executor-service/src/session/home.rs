@@ -126,6 +126,22 @@ impl Home {
         environment
     }
 
+    pub async fn restore_marks(self: &Arc<Self>) {
+        if self.folder_marks.is_empty() {
+            return;
+        }
+        let home = self.clone();
+        let restore = move || {
+            home.as_user(|| {
+                for mark in &home.folder_marks {
+                    mark.restore();
+                }
+                Ok(())
+            })
+        };
+        let _ = spawn_blocking(restore).await;
+    }
+
     fn mark_folders(&self, names: &[String]) -> Vec<FolderMark> {
         names
             .iter()

@@ -2,10 +2,14 @@
 //!
 //! A mark is an extended attribute, so the folder's contents and modification time stay as they are.
 
-use std::{fs, io, os::fd::OwnedFd, path::Path};
+use std::{
+    fs, io,
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+};
 
 use rustix::{
-    fs::{Mode, OFlags, XattrFlags, fgetxattr, fsetxattr},
+    fs::{Mode, OFlags, XattrFlags, fgetxattr, fsetxattr, setxattr},
     io::Errno,
 };
 use uuid::Uuid;
@@ -17,6 +21,7 @@ const MAX_ID_BYTES: usize = 64;
 
 #[derive(Clone)]
 pub struct FolderMark {
+    folder: PathBuf,
     /// `None` if the folder is missing, or cannot take the attribute.
     pub id: Option<String>,
     /// The folder is missing, or holds nothing. One that cannot be read is not known to be empty.
@@ -31,8 +36,17 @@ impl FolderMark {
             Err(error) => error.kind() == io::ErrorKind::NotFound,
         };
         Self {
+            folder: folder.to_owned(),
             id: read_or_create_id(folder).ok(),
             is_empty,
+        }
+    }
+
+    /// Marks the folder again if it has been made anew, since it then holds the session's work. This blocks.
+    pub fn restore(&self) {
+        if let Some(id) = &self.id {
+            // It fails for a folder that is gone or still has a mark, and neither needs one.
+            let _ = setxattr(&self.folder, ATTRIBUTE, id.as_bytes(), XattrFlags::CREATE);
         }
     }
 }

@@ -3,7 +3,7 @@
 //! 1. Make the [`Home`], on a thread that may block.
 //! 2. Start tmux and the shell, and report the session as open.
 //! 3. Serve the [`Session`](super::Session)'s requests, until told to end or until tmux fails.
-//! 4. Kill the scripts that still run, hang up, stop tmux, and remove the home's folder.
+//! 4. Kill the scripts that still run, restore the folder marks, hang up, stop tmux, and remove the home's folder.
 
 use std::{io, sync::Arc};
 
@@ -88,6 +88,9 @@ impl SessionTask {
 
     async fn close(&self, started: Started, kills_daemons: bool) {
         self.scripts.close().await;
+        if let Some(home) = &started.home {
+            home.restore_marks().await;
+        }
         if let Some(server) = started.server {
             if let Some(terminal) = &started.terminal {
                 closing::hang_up(server.pid, terminal.keeper()).await;
