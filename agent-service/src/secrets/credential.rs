@@ -67,6 +67,17 @@ pub fn is_in_header(name: &str, value: &str) -> bool {
     is_named_so || !is_an_id && words(value).any(looks_random)
 }
 
+/// The texts to hide of a header's value: all but a scheme such as `Bearer`, and each random part of a list.
+pub fn keys_in_header(value: &str) -> impl Iterator<Item = &str> {
+    let credential = match value.split_once(' ') {
+        Some((scheme, rest)) if scheme.chars().all(char::is_alphabetic) => rest.trim(),
+        _ => value,
+    };
+    let parts = credential.split([' ', ';', ',', '=', '"']);
+    let random_parts = parts.filter(|part| words(part).any(looks_random));
+    std::iter::once(credential).chain(random_parts)
+}
+
 fn words(value: &str) -> impl Iterator<Item = &str> {
     value
         .split(|character: char| !character.is_alphanumeric())
@@ -125,6 +136,14 @@ mod tests {
         ] {
             assert!(!is_placeholder(value), "{value}");
         }
+    }
+
+    #[test]
+    fn a_headers_key_is_found_behind_a_scheme_and_in_a_list() {
+        let keys = |value| keys_in_header(value).collect::<Vec<_>>();
+        assert_eq!(keys("Bearer open-sesame-please"), ["open-sesame-please"]);
+        let cookie = "session=9f8e7d6c5b4a3210; theme=dark";
+        assert_eq!(keys(cookie), [cookie, "9f8e7d6c5b4a3210"]);
     }
 
     #[test]

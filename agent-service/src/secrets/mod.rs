@@ -42,9 +42,9 @@ pub fn from_variable(name: &str) -> Option<String> {
 pub fn header_from_variable(header: &str, name: &str) -> Option<String> {
     let value = variable(name)?;
     if credential::is_in_header(header, &value) {
-        // The scheme of `Bearer KEY` is no secret.
-        let key = value.split_once(' ').map_or(&*value, |(_, key)| key.trim());
-        remember(key);
+        for key in credential::keys_in_header(&value) {
+            remember(key);
+        }
     }
     Some(value)
 }
