@@ -35,6 +35,7 @@ pub struct Change {
     /// The entries after the claim's cursor. Empty if they are written ahead.
     pub bodies: Vec<String>,
     pub is_written_ahead: bool,
+    pub priority: Priority,
     pub uses: Vec<(String, BlobId)>,
     /// The pins that `uses` take the place of.
     pub pin_ids: Vec<String>,
@@ -131,12 +132,8 @@ impl Worker {
     }
 
     async fn commit_alone(&self, job: &Job) -> Result<(), Error> {
-        let priority = match job.change.outcome {
-            Some(_) => Priority::Essential,
-            None => Priority::Ordinary,
-        };
         let alone = || self.transact(std::slice::from_ref(job));
-        match self.database.write(priority, alone).await {
+        match self.database.write(job.change.priority, alone).await {
             Ok(verdicts) => verdicts.into_iter().collect(),
             Err(error) if is_conflict(&error) => Err(Error::Unreadable(format!(
                 "a stored file that run {} needs has been deleted",

@@ -8,7 +8,10 @@
 
 use std::collections::BTreeMap;
 
-use deckhand_core::{blob::BlobId, event::Entry};
+use deckhand_core::{
+    blob::BlobId,
+    event::{Entry, Event},
+};
 
 use super::{Error, Journal, Row, commit::Change, format_1, frames, hidden, random_name};
 use crate::{
@@ -69,6 +72,28 @@ pub struct Write {
     pub overview: Vec<u8>,
 }
 
+impl Write {
+    /// A stop, and all that leads to the stop of a cancelled run, must work on a full disk. So must a bare claim.
+    fn priority(&self) -> Priority {
+        let is_of_a_cancel = |entry: &Entry| {
+            matches!(
+                entry.event,
+                Event::CancelRequested { .. }
+                    | Event::Interrupted { .. }
+                    | Event::NotCollected { .. }
+            )
+        };
+        if self.outcome.is_some()
+            || self.entries.is_empty()
+            || self.entries.iter().any(is_of_a_cancel)
+        {
+            Priority::Essential
+        } else {
+            Priority::Ordinary
+        }
+    }
+}
+
 impl Journal {
     /// Returns once the write is durable. A run that has been asked to cancel can stop only as cancelled.
     pub async fn write(&self, write: Write) -> Result<(), Error> {
@@ -118,9 +143,10 @@ impl Journal {
         archive_pins: &[Pin],
         frame_pins: &mut Vec<Pin>,
     ) -> Result<(), Error> {
+        let priority = write.priority();
         match self.move_frames_out(&mut write.entries, frame_pins).await {
-            // The commit of a stop may use the ballast, so there the remaining frames stay in their entries.
-            Err(Error::DiskFull(_)) if write.outcome.is_some() => {}
+            // The commit may use the ballast, so the remaining frames stay in their entries.
+            Err(Error::DiskFull(_)) if priority == Priority::Essential => {}
             moved => moved?,
         }
         let mut uses = BTreeMap::from_iter(frames::uses(&mut write.entries));
@@ -132,6 +158,7 @@ impl Journal {
             last_cursor: write.claim.cursor + write.entries.len() as u64,
             bodies: serialise(write.entries).await?,
             is_written_ahead: false,
+            priority,
             uses: Vec::from_iter(uses),
             pin_ids: pins.map(|pin| pin.id.clone()).collect(),
             uploads: write.uploads.iter().map(|id| without_nul(id)).collect(),

@@ -53,9 +53,11 @@ impl Runs {
         self.check_not_stopping()?;
         let writer = self.scheduler.writer(row).await?;
         match self.scheduler.launch_cancel(writer, by).await {
-            Ok(_) => Ok(true),
-            Err(journal::Error::Superseded) => Ok(false),
-            Err(error) => Err(error.into()),
-        }
+            Err(journal::Error::Superseded) => return Ok(false),
+            launched => launched?,
+        };
+        // Should this process die, the row tells the others that the run needs no permit.
+        self.journal.ask_to_cancel(&row.id, by).await?;
+        Ok(true)
     }
 }
