@@ -71,6 +71,8 @@ pub enum Event {
         by: String,
     },
     Interrupted {
+        /// False if the terminal is gone or out of reach, so that nothing can be collected from it.
+        found_terminal: bool,
         /// Why the terminal could not be interrupted.
         failure: Option<String>,
         /// No script runs beside the terminal any more.

@@ -10,6 +10,14 @@ use crate::{
     terminal::Piece,
 };
 
+/// The latest try at collecting an output.
+#[derive(Default)]
+struct Collection {
+    event: Option<Event>,
+    /// A step has ended since.
+    is_outdated: bool,
+}
+
 impl Runs {
     /// Stores an archive for one start to name, and returns its id.
     pub async fn upload<E: From<Error>>(
@@ -41,12 +49,20 @@ impl Runs {
             path: path.to_owned(),
             cause,
         };
-        let report = match self.last_collection(&row, path).await? {
-            Some(Event::Collected(copy)) => Piece {
-                warnings: copy.warnings,
-                is_incomplete: copy.is_incomplete,
-                ..Piece::default()
-            },
+        let collection = self.last_collection(&row, path).await?;
+        let report = match collection.event {
+            Some(Event::Collected(mut copy)) => {
+                if collection.is_outdated {
+                    copy.warnings.push(format!(
+                        "{path:?} is the copy from an earlier stop, and the run has taken steps since"
+                    ));
+                }
+                Piece {
+                    warnings: copy.warnings,
+                    is_incomplete: copy.is_incomplete,
+                    ..Piece::default()
+                }
+            }
             Some(Event::NotCollected {
                 cause, is_missing, ..
             }) => {
@@ -78,23 +94,29 @@ impl Runs {
         Ok(report.chain(pieces.err_into()))
     }
 
-    /// The latest try at collecting `path`, which is near the journal's end.
-    async fn last_collection(&self, row: &Row, path: &str) -> Result<Option<Event>, Error> {
+    /// It is near the journal's end, so the search goes backwards.
+    async fn last_collection(&self, row: &Row, path: &str) -> Result<Collection, Error> {
+        let mut collection = Collection::default();
         let mut last = row.cursor;
         while last > 0 {
             let after = last.saturating_sub(PAGE_ENTRIES);
             let entries = self.journal.entries(&row.id, after, last).await?;
-            let mut events = entries.into_iter().map(|entry| entry.event);
-            let found = events.rfind(|event| match event {
-                Event::Collected(copy) => copy.path == path,
-                Event::NotCollected { path: tried, .. } => tried == path,
-                _ => false,
-            });
-            if found.is_some() {
-                return Ok(found);
+            for entry in entries.into_iter().rev() {
+                let tried = match &entry.event {
+                    Event::Collected(copy) => &copy.path,
+                    Event::NotCollected { path, .. } => path,
+                    event => {
+                        collection.is_outdated |= matches!(event, Event::Observed(_));
+                        continue;
+                    }
+                };
+                if tried == path {
+                    collection.event = Some(entry.event);
+                    return Ok(collection);
+                }
             }
             last = after;
         }
-        Ok(None)
+        Ok(collection)
     }
 }

@@ -78,6 +78,7 @@ impl Run {
     /// Also ends the step that was being typed, so that no resume types the rest of it.
     pub fn interrupted(&self, result: Result<Interrupted, Error>) -> Vec<Event> {
         let interrupted = Event::Interrupted {
+            found_terminal: result.is_ok(),
             failure: match &result {
                 // The terminal has taken its command with it.
                 Ok(_) | Err(Error::Gone(_)) => None,
@@ -223,6 +224,28 @@ impl Run {
         self.phase = Phase::Ending(ending, work);
     }
 
+    /// The stop of a run that has completed, and has files in its terminal that could not be copied.
+    pub(super) fn completed_but_for_a_copy(&self) -> Option<Stop> {
+        let Phase::Stopped(stopped, work) = &self.phase else {
+            return None;
+        };
+        let is_completed = stopped.stop.outcome == Outcome::Completed;
+        (is_completed && stopped.has_failed_copy && work.terminal().is_some())
+            .then(|| stopped.stop.clone())
+    }
+
+    /// Goes straight to the outputs. A new terminal would not have them, so the run does not move.
+    pub(super) fn collect_again(&mut self, stop: Stop) {
+        let ending = Ending {
+            outputs: self.outputs_for(&stop.outcome),
+            stop,
+            must_interrupt: false,
+            must_check: false,
+            has_failed_copy: false,
+        };
+        self.phase = Phase::Ending(ending, mem::take(self.phase.work_mut()));
+    }
+
     pub(super) fn apply_cancel(&mut self, by: &str) {
         let stop = Stop::cancelled(by);
         let outputs = match self.phase.ending() {
@@ -245,7 +268,12 @@ impl Run {
         self.phase = Phase::Ending(ending, work);
     }
 
-    pub(super) fn apply_interrupted(&mut self, failure: Option<&str>, stopped_scripts: bool) {
+    pub(super) fn apply_interrupted(
+        &mut self,
+        found_terminal: bool,
+        failure: Option<&str>,
+        stopped_scripts: bool,
+    ) {
         if stopped_scripts {
             self.forget_check();
         }
@@ -253,6 +281,9 @@ impl Run {
             return;
         };
         ending.must_interrupt = false;
+        if !found_terminal {
+            ending.outputs.clear();
+        }
         if let Some(failure) = failure {
             let warning = format!(
                 "the terminal could not be interrupted, so its command may still be running: {failure}"

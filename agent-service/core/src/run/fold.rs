@@ -7,7 +7,7 @@ use std::{mem, sync::Arc};
 
 use super::{
     Run,
-    phase::{Clearance, Phase, Step},
+    phase::{Clearance, Phase, Step, Work},
 };
 use crate::{
     event::{Entry, Event, Forked, Identity, Note, Observation, Reply, RunRequest},
@@ -57,9 +57,10 @@ impl Run {
             Event::Ending { stop } => self.apply_ending(stop),
             Event::CancelRequested { by } => self.apply_cancel(by),
             Event::Interrupted {
+                found_terminal,
                 failure,
                 stopped_scripts,
-            } => self.apply_interrupted(failure.as_deref(), *stopped_scripts),
+            } => self.apply_interrupted(*found_terminal, failure.as_deref(), *stopped_scripts),
             Event::Checked { passed, .. } => {
                 self.check_passed = Some(*passed);
                 self.forget_check();
@@ -93,7 +94,6 @@ impl Run {
         self.last_session_id = None;
         self.resumes.clear();
         self.messages.clear();
-        self.streaks.withdraw_last_claim();
         self.streaks.reset_faults();
         self.apply_creation(entry, &forked.request, &forked.identity);
     }
@@ -105,11 +105,21 @@ impl Run {
         let old = &self.settings().terminal;
         let new = &request.settings.terminal;
         let moves = old.executor != new.executor || old.image != new.image;
-        let work = self.phase.work_mut();
-        if moves {
-            work.drop_session();
+        let is_preparing = matches!(self.work(), Work::Preparing(..));
+        let prepares_anew = is_preparing && (old.setup != new.setup || old.workdir != new.workdir);
+        if moves || prepares_anew {
+            self.phase.work_mut().drop_session();
         }
-        if let Some(attachment) = work.attachment_mut() {
+        if request.message.is_none()
+            && let Some(stop) = self.completed_but_for_a_copy()
+        {
+            let check_passed = self.check_passed;
+            self.apply_request(request);
+            self.check_passed = check_passed;
+            self.collect_again(stop);
+            return;
+        }
+        if let Some(attachment) = self.phase.work_mut().attachment_mut() {
             attachment.is_replaceable = true;
         }
         self.apply_request(request);

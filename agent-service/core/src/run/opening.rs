@@ -248,5 +248,7 @@ impl Run {
         let work = self.phase.work_mut();
         *work = Work::in_terminal(terminal, work.step().cloned());
         self.last_session_id = Some(session.id.clone());
+        // The work that the model called done may not be in this terminal's folder.
+        self.streaks.withdraw_last_claim();
     }
 }
