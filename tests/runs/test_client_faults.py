@@ -87,7 +87,7 @@ def test_an_input_with_an_unreadable_file_starts_no_run(scratch):
     (project / "locked").touch(mode=0)
     ended = run_unprivileged(scratch, scratch.model(DONE), "--copy-in", project)
     warning, error = ended.stderr.splitlines()
-    assert warning.startswith("warning: ") and "locked" in warning
+    assert warning.startswith("warning: ") and "broken" in warning
     assert error.startswith(f"error: cannot copy in {project}")
     assert (ended.code, listed(scratch)) == (2, [])
 
@@ -180,10 +180,13 @@ def test_an_unavailable_journal_is_reported_once_while_the_call_is_made_again(sc
     server = ["--server", link.address]
     waiting = scratch.run(scratch.model(NOOP, DONE), "--confirm", "always", *server).json
     with database(scratch) as journal:
-        journal.execute("BEGIN EXCLUSIVE")
+        journal.execute(
+            "CREATE TRIGGER fault BEFORE INSERT ON events BEGIN SELECT RAISE(FAIL, 'broken'); END"
+        )
         approval = scratch.start("approve", waiting["run_id"], "--json", *server)
         until(lambda: approval.stderr, "the warning")
+        journal.execute("DROP TRIGGER fault")
     ended = approval.wait()
     ended.expect("completed")
     (warning,) = ended.stderr.splitlines()
-    assert warning.startswith("warning: ") and "locked" in warning and "trying again" in warning
+    assert warning.startswith("warning: ") and "broken" in warning and "trying again" in warning
