@@ -87,7 +87,7 @@ def test_an_input_with_an_unreadable_file_starts_no_run(scratch):
     (project / "locked").touch(mode=0)
     ended = run_unprivileged(scratch, scratch.model(DONE), "--copy-in", project)
     warning, error = ended.stderr.splitlines()
-    assert warning.startswith("warning: ") and "broken" in warning
+    assert warning.startswith("warning: ") and "locked" in warning
     assert error.startswith(f"error: cannot copy in {project}")
     assert (ended.code, listed(scratch)) == (2, [])
 
