@@ -274,8 +274,14 @@ impl Run {
         failure: Option<&str>,
         stopped_scripts: bool,
     ) {
+        let terminal = self.work().terminal();
+        let has_check = terminal.is_some_and(|terminal| terminal.check.is_some());
         if stopped_scripts {
             self.forget_check();
+        } else if found_terminal && has_check {
+            let warning =
+                "the check may still be running, since this executor is too old to stop it";
+            self.warnings.push(warning.to_owned());
         }
         let Some(ending) = self.phase.ending_mut() else {
             return;
