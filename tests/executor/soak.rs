@@ -4,6 +4,7 @@
 //! `DECKHAND_TEST_SOAK_SEED` chooses other batches.
 
 use std::{
+    cmp::Reverse,
     env,
     sync::atomic::{AtomicBool, Ordering},
     thread,
@@ -130,7 +131,8 @@ impl Batch {
 
     /// Whether each number was shown once, and the last wait ended on proof with the right exit code.
     fn is_matched_by(&self, played: &Played) -> bool {
-        let numbers = played.shown.lines().filter_map(printed_number);
+        let output = without_echo(&played.shown, &self.lines.concat());
+        let numbers = output.lines().filter_map(printed_number);
         let state = played.last_sent.state.as_ref().unwrap();
         numbers.eq(1..=self.printed)
             && played.last_sent.waited_seconds < LONG
@@ -144,6 +146,21 @@ struct Played {
     last_sent: SendKeysResponse,
     /// The text of all its reads.
     shown: String,
+}
+
+/// The tty echoes keys that are typed ahead at once, even in the middle of a line that a program is printing.
+fn without_echo(shown: &str, typed: &str) -> String {
+    // A padded line is typed in pieces, each with an echo of its own.
+    let unpadded = |text: &str| text.replace(": x", "").replace('x', "");
+    let typed = unpadded(typed);
+    let mut lines: Vec<_> = typed.split_inclusive('\n').collect();
+    lines.sort_by_key(|line| Reverse(line.len()));
+    lines.dedup();
+    let mut output = unpadded(shown);
+    for line in lines {
+        output = output.replace(line, "");
+    }
+    output
 }
 
 /// The `N` of a line that ends in `@N@`.
@@ -193,6 +210,13 @@ async fn soak(flags: &[&str]) {
         }
     });
     futures::future::join_all(sessions).await;
+}
+
+#[test]
+fn an_echo_inside_a_printed_line_hides_no_number() {
+    let shown = "@10@\n@1sh <<'E'\n# padding\nE\n1@\n@1: xxx2@\n";
+    let output = without_echo(shown, "sh <<'E'\n# padding\nE\n: xxxxxx; true\n");
+    assert_eq!(output, "@10@\n@11@\n@12@\n");
 }
 
 #[tokio::test]
