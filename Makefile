@@ -5,7 +5,6 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 export DECKHAND_BIN := $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 VENV := $(CURDIR)/.venv
 PYTEST := $(VENV)/bin/python -m pytest --quiet
-PRICES := agent-service/prices/providers.jsonl
 NPM := npm --prefix clients/typescript --silent
 
 # As variables of the environment, so that no shell reads the task.
@@ -13,7 +12,7 @@ override TASK := $(value TASK)
 export TASK MODEL
 
 .PHONY: help run build tools packages setup test test-rust test-python test-typescript lint test-model test-cluster \
-	soak prices bench images wheel release
+	soak catalog bench images wheel release
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -62,7 +61,7 @@ test-typescript: setup tools
 
 lint: setup ## Formats, linters, type checkers, and the protos against their baseline
 	cargo fmt --all --check
-	scripts/prices | cmp - $(PRICES)
+	$(VENV)/bin/python scripts/catalog.py
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
@@ -81,9 +80,9 @@ soak: setup build ## 10,000 random batches, a minute's flood, 200 kills and long
 	DECKHAND_KILLS=200 $(PYTEST) --timeout 3600 tests/runs/test_kills.py
 	$(PYTEST) -m slow tests/service
 
-prices: packages ## Take the newest price table of genai-prices
-	cargo update genai-prices
-	scripts/prices > $(PRICES).new && mv $(PRICES).new $(PRICES)
+catalog: $(VENV)/installed ## Renew the catalog of models from the newest LiteLLM, and flag examples that will stop working
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --upgrade --no-deps --target $(TARGET)/litellm litellm
+	$(VENV)/bin/python scripts/catalog.py $(TARGET)/litellm/litellm/model_prices_and_context_window_backup.json
 
 release:
 	$(MAKE) tools PROFILE=release

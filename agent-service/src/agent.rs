@@ -2,11 +2,15 @@
 
 use std::{ffi::OsString, path::PathBuf, sync::Arc};
 
+use deckhand_core::settings::Settings;
 use deckhand_proto::{
     MAX_MESSAGE_BYTES,
     dial::Credentials,
     listen::Listener,
-    v1::agent_service_server::{AgentServiceServer, SERVICE_NAME},
+    v1::{
+        self,
+        agent_service_server::{AgentServiceServer, SERVICE_NAME},
+    },
 };
 use tokio_util::sync::CancellationToken;
 use tonic::service::{Routes, interceptor::InterceptedService};
@@ -14,9 +18,9 @@ use tonic::service::{Routes, interceptor::InterceptedService};
 use crate::{
     api,
     journal::{Journal, Location},
-    model::{Endpoints, Models},
+    model::{Endpoints, ModelReport, Models},
     placement::{Detached, Executors, Hosts},
-    runs::Runs,
+    runs::{Overrides, Runs},
     scheduler::{Mode, Scheduler},
 };
 
@@ -50,6 +54,13 @@ impl Agent {
             models,
             executors,
         ))
+    }
+
+    /// Fails if a local service could not open its journal in this folder.
+    pub async fn check_state(state: PathBuf) -> anyhow::Result<()> {
+        let journal = Journal::open(&Location::Folder(state), false).await?;
+        journal.close().await;
+        Ok(())
     }
 
     pub(crate) fn new(
@@ -103,4 +114,11 @@ impl Agent {
             .serve(routes, SERVICE_NAME, shutdown.clone(), finished)
             .await
     }
+}
+
+/// Calls a model once, as a local run with these settings would.
+pub async fn inspect_model(settings: v1::RunSettings) -> anyhow::Result<ModelReport> {
+    let settings = settings.apply(Settings::default())?;
+    let models = Models::new(Endpoints::Any, LOCAL_LIMIT, false);
+    Ok(models.inspect(&settings).await?)
 }

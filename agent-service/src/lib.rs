@@ -40,7 +40,8 @@ mod secrets;
 mod layers;
 
 pub use self::{
-    agent::Agent,
+    agent::{Agent, inspect_model},
     api::recording::{Recording, read as read_recording},
+    model::{ModelReport, Resolution, resolve as resolve_model},
     serve::{ExecutorAccess, ServeArgs, default_state},
 };

@@ -6,7 +6,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand, builder::BoolishValueParser
 use deckhand_agent::ExecutorAccess;
 use deckhand_proto::{address::Address, flags, v1};
 
-use crate::batch::BatchArgs;
+use crate::{batch::BatchArgs, doctor::DoctorArgs};
 
 /// The fields of `RunSettings` whose variables apply to a stored run too.
 const CHANGEABLE_BY_VARIABLE: [&str; 6] = [
@@ -28,7 +28,7 @@ const CHANGEABLE_BY_VARIABLE: [&str; 6] = [
 Exit codes: 0 completed, 1 failed, 2 usage error, 3 incomplete, 4 awaiting approval, 130 cancelled.
 
 Examples:
-  deckhand run 'Make the tests pass.' --model anthropic/claude-sonnet-4-5
+  deckhand run 'Make the tests pass.' --model anthropic/claude-opus-5-5
   deckhand list --outcome incomplete
   deckhand resume RUN --max-steps 800"
 )]
@@ -38,6 +38,16 @@ pub enum Command {
     /// Serve the agent service or an executor.
     #[command(subcommand)]
     Serve(Service),
+    /// Check this machine and a model, and say how to cure each fault.
+    #[command(after_help = "\
+The model is asked for a few tokens. The exit code is 1 if there is a fault.
+
+Example:
+  deckhand doctor --model anthropic/claude-opus-5-5")]
+    Doctor(Box<DoctorArgs>),
+    /// Print, as JSON, the provider, protocol, URL and variables that a model's name stands for.
+    #[command(after_help = "Example:\n  deckhand resolve together_ai/Qwen/Qwen3-32B")]
+    Resolve { model: String },
     /// Print a shell's completion script.
     #[command(after_help = "Example:\n  source <(deckhand completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -56,9 +66,9 @@ pub enum ClientCommand {
     /// Do a task.
     #[command(after_help = "\
 Examples:
-  deckhand run 'Make the tests pass.' --model openai/gpt-5 --max-cost 2
+  deckhand run 'Make the tests pass.' --model openai/gpt-6.2-sol --max-cost 2
   deckhand run 'Free some disk.' --model openai/qwen3 --base-url http://localhost:8000/v1 --confirm always
-  deckhand run 'Renew the certificate.' --model openai/gpt-5 --executor 'exec:ssh web deckhand-executor stdio'")]
+  deckhand run 'Renew the certificate.' --model openai/gpt-6.2-sol --executor 'exec:ssh web deckhand-executor stdio'")]
     Run {
         /// What is to be done.
         task: String,
@@ -69,7 +79,7 @@ Examples:
     #[command(after_help = "\
 Examples:
   deckhand resume RUN --max-steps 800
-  deckhand resume RUN --message 'Now add a test.' --model openai/gpt-5")]
+  deckhand resume RUN --message 'Now add a test.' --model openai/gpt-6.2-sol")]
     Resume(ContinueArgs),
     /// Type the batch that awaits approval, and go on.
     #[command(after_help = "Example:\n  deckhand approve RUN --step 3")]
@@ -104,7 +114,7 @@ Examples:
 A line has \"task\", and may have \"id\", \"workdir\", \"labels\", \"image\", \"setup\" and \"check\".
 
 Example:
-  deckhand batch tasks.jsonl --model openai/gpt-5 --concurrency 32 --attempts 4 --confirm never")]
+  deckhand batch tasks.jsonl --model openai/gpt-6.2-sol --concurrency 32 --attempts 4 --confirm never")]
     Batch(BatchArgs),
     /// List runs, newest first.
     List {
@@ -321,8 +331,9 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
 
 /// The parser, in which each command reads only the variables that apply to it.
 pub fn command() -> clap::Command {
-    let mut command =
-        Command::command().mut_subcommand("replay", |replay| replay.mut_args(hide_model_flag));
+    let mut command = Command::command()
+        .mut_subcommand("replay", |replay| replay.mut_args(hide_model_flag))
+        .mut_subcommand("doctor", |doctor| doctor.mut_args(hide_all_but_model_flags));
     for name in ["resume", "approve", "deny", "fork"] {
         command = command.mut_subcommand(name, ignore_defaults_for_new_runs);
     }
@@ -332,6 +343,17 @@ pub fn command() -> clap::Command {
 /// A replay asks no model, so its help leaves out that section, and the section's variables are not read.
 fn hide_model_flag(flag: clap::Arg) -> clap::Arg {
     if flag.get_help_heading() == Some("Model") && flag.get_id() != "profile" {
+        return flag.env(None).hide(true);
+    }
+    flag
+}
+
+/// The doctor starts no run, so only a model's settings matter to it.
+fn hide_all_but_model_flags(flag: clap::Arg) -> clap::Arg {
+    if flag
+        .get_help_heading()
+        .is_some_and(|heading| heading != "Model")
+    {
         return flag.env(None).hide(true);
     }
     flag

@@ -206,11 +206,8 @@ async fn fork(
 async fn watch(connection: &Connection, run_id: &str, cursor: u64) -> anyhow::Result<i32> {
     let before = connection.run(run_id).await?;
     result::print_warnings(&before);
-    let mut progress = Progress::new(before.steps_budget, None);
-    let run = connection
-        .watch(run_id, cursor, |event| progress.show(event))
-        .await?;
-    drop(progress);
+    let progress = Progress::new(before.steps_budget, None);
+    let run = progress.follow(connection, run_id, cursor).await?;
     result::print(connection, &run)?;
     Ok(result::exit_code(&run))
 }

@@ -182,12 +182,8 @@ impl<'a> Follower<'a> {
         if self.connection.wants_json && !io::stderr().is_terminal() {
             return Ok(self.connection.watch(&run.run_id, NO_EVENTS, drop).await?);
         }
-        let mut progress = Progress::new(run.steps_budget, (*cursor > 0).then_some(run));
-        let stopped = self
-            .connection
-            .watch(&run.run_id, *cursor, |event| progress.show(event))
-            .await;
-        drop(progress);
+        let progress = Progress::new(run.steps_budget, (*cursor > 0).then_some(run));
+        let stopped = progress.follow(self.connection, &run.run_id, *cursor).await;
         text::print_note("");
         Ok(stopped?)
     }

@@ -6,12 +6,14 @@ mod batch;
 mod commands;
 mod connection;
 mod destinations;
+mod doctor;
 mod draft;
 mod export;
 mod follow;
 mod interrupts;
 mod progress;
 mod result;
+mod status_line;
 mod text;
 mod trajectory;
 mod transfer;
@@ -91,6 +93,11 @@ async fn run(command: Command) -> anyhow::Result<i32> {
         Command::Client(command) => return Box::pin(run_client(*command)).await,
         Command::Serve(Service::Agent(args)) => args.run(executor_command()?).await?,
         Command::Serve(Service::Executor(args)) => args.run().await?,
+        Command::Doctor(args) => return Box::pin(doctor::run(*args)).await,
+        Command::Resolve { model } => {
+            let resolution = deckhand_agent::resolve_model(&model)?;
+            text::print_json(&serde_json::to_value(resolution)?)?;
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut args::command(), "deckhand", &mut script);

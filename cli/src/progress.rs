@@ -1,23 +1,22 @@
 //! Shows each step of a run on standard error as it happens, above a spinner.
 
-use std::time::Duration;
-
 use console::{StyledObject, style};
 use deckhand_proto::v1::{self, event::Kind};
-use indicatif::ProgressBar;
 
-use crate::{result, text, usage};
+use crate::{
+    connection::{CallError, Connection},
+    result,
+    status_line::StatusLine,
+    text, usage,
+};
 
 /// How much of a long text is shown.
 const HEAD_LINES: usize = 8;
 const TAIL_LINES: usize = 12;
 const MAX_PLAN_COLUMNS: usize = 400;
 
-const SPINNER_INTERVAL: Duration = Duration::from_millis(100);
-
 pub struct Progress {
-    /// Hidden unless standard error is a terminal.
-    spinner: ProgressBar,
+    line: StatusLine,
     steps: u32,
     steps_budget: u32,
     usage: v1::Usage,
@@ -28,10 +27,8 @@ pub struct Progress {
 impl Progress {
     /// `before` is the run as it was before the events to come, if it had taken any steps.
     pub fn new(steps_budget: u32, before: Option<&v1::Run>) -> Self {
-        let spinner = ProgressBar::new_spinner().with_message("opening a terminal");
-        spinner.enable_steady_tick(SPINNER_INTERVAL);
         Self {
-            spinner,
+            line: StatusLine::new("opening a terminal"),
             steps: before.map_or(0, |run| run.steps_used),
             steps_budget,
             usage: before.and_then(|run| run.usage).unwrap_or_else(usage::zero),
@@ -39,7 +36,21 @@ impl Progress {
         }
     }
 
-    pub fn show(&mut self, event: v1::Event) {
+    /// Shows a run's events after `cursor`, and returns the run once it has stopped.
+    pub async fn follow(
+        mut self,
+        connection: &Connection,
+        run_id: &str,
+        cursor: u64,
+    ) -> Result<v1::Run, CallError> {
+        let line = self.line.clone();
+        tokio::select! {
+            stopped = connection.watch(run_id, cursor, |event| self.show(event)) => stopped,
+            never = line.follow_replies(connection, run_id) => match never {},
+        }
+    }
+
+    fn show(&mut self, event: v1::Event) {
         let mut waiting_for = "the model";
         match event.kind {
             Some(Kind::Started(_)) => return,
@@ -68,24 +79,28 @@ impl Progress {
                 let heading = styled("The check failed.").red();
                 self.print(&format!("{heading}\n{}", quoted(&checked.output)));
             }
+            Some(Kind::Warned(warned)) => self.line.suspend(|| text::warn_once(&warned.text)),
             _ => {}
         }
-        self.spinner.set_message(format!(
-            "waiting for {waiting_for} · {} of {} steps, {}",
+        self.line.set(
             self.steps,
-            self.steps_budget,
-            usage::describe(&self.usage)
-        ));
+            format!(
+                "waiting for {waiting_for} · {} of {} steps, {}",
+                self.steps,
+                self.steps_budget,
+                usage::describe(&self.usage)
+            ),
+        );
     }
 
     fn print(&self, lines: &str) {
-        self.spinner.suspend(|| text::print_note(lines));
+        self.line.suspend(|| text::print_note(lines));
     }
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        self.spinner.finish_and_clear();
+        self.line.clear();
     }
 }
 

@@ -25,6 +25,7 @@ use deckhand_proto::{
 use tokio_util::sync::CancellationToken;
 use tonic::service::{Routes, interceptor::InterceptedService};
 
+pub use crate::kernel::check_evidence;
 use crate::{programs::Programs, service::Service, sessions::Sessions};
 
 /// How an executor treats its sessions.
@@ -91,6 +92,16 @@ impl Executor {
             .serve(routes, SERVICE_NAME, draining, sessions.finished())
             .await
     }
+}
+
+/// Finds the programs as an executor would, and says which tmux that is.
+pub fn check_programs(tmux: Option<PathBuf>) -> anyhow::Result<String> {
+    let programs = Programs::find(tmux)?;
+    Ok(format!(
+        "{} at {}",
+        programs.tmux_version,
+        programs.tmux.display()
+    ))
 }
 
 /// The flags of `deckhand serve executor` and `deckhand-executor serve`.

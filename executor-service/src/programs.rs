@@ -16,6 +16,8 @@ const BUNDLED_TMUX: &str = "deckhand-tmux";
 
 pub struct Programs {
     pub tmux: PathBuf,
+    /// As `tmux -V` gives it.
+    pub tmux_version: String,
     pub bash: PathBuf,
     /// The smallest shell at hand, for the pane's first process (`shell/keeper`).
     pub sh: PathBuf,
@@ -27,13 +29,18 @@ impl Programs {
         let tmux = tmux
             .context("tmux is not on PATH; install it, for example with `apt-get install tmux`")?;
         let tmux = std::path::absolute(tmux)?;
-        check_version(&tmux)?;
+        let tmux_version = check_version(&tmux)?;
         let bash = on_path("bash").context("bash is not on PATH; install it")?;
         let mut sh = PathBuf::from("/bin/sh");
         if !sh.is_file() {
             sh = bash.clone();
         }
-        Ok(Self { tmux, bash, sh })
+        Ok(Self {
+            tmux,
+            tmux_version,
+            bash,
+            sh,
+        })
     }
 }
 
@@ -49,7 +56,7 @@ fn on_path(name: &str) -> Option<PathBuf> {
         .find(|path| path.is_absolute() && path.is_file())
 }
 
-fn check_version(tmux: &Path) -> anyhow::Result<()> {
+fn check_version(tmux: &Path) -> anyhow::Result<String> {
     let output = Command::new(tmux)
         .arg("-V")
         .output()
@@ -74,5 +81,5 @@ fn check_version(tmux: &Path) -> anyhow::Result<()> {
         "{} is too old; install tmux {major}.{minor} or later",
         version.trim()
     );
-    Ok(())
+    Ok(version.trim().to_owned())
 }

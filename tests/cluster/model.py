@@ -30,7 +30,7 @@ def once(request: Request, keystrokes: str) -> str:
 def answer(request: Request) -> str | Json:
     if request.headers.get("authorization") != f"Bearer {KEY.read_text()}":
         return {"status": 401, "text": "wrong key"}
-    if request.body["model"] == "gpt-5":
+    if request.body["model"] == "gpt-6.2-sol":
         return once(request, MANUAL_KEYSTROKES)
     # In hex, so that the prompt around it can quote it in any way.
     argument = re.findall(r"argument=([0-9a-f]+)", json.dumps(request.body["messages"]))[0]

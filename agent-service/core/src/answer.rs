@@ -10,6 +10,9 @@ use serde_json::Value;
 /// How deeply a model's JSON may nest and still be journaled. See [`is_storable`].
 pub const MAX_JSON_DEPTH: u32 = 64;
 
+/// The phase of what a model says on the way to its answer.
+const COMMENTARY: &str = "commentary";
+
 /// One turn of the conversation that a model is sent.
 pub enum Message<'a> {
     User(Cow<'a, str>),
@@ -17,6 +20,8 @@ pub enum Message<'a> {
         /// The `PROVIDER/NAME` that gave the answer. Its signed parts mean nothing to any other model.
         asked: &'a str,
         answer: &'a Answer,
+        /// The history before it is no longer the one that its reasoning was signed for.
+        predates_compaction: bool,
     },
     /// The result of each tool call in the answer before it.
     Results(Vec<(&'a Call, &'a str)>),
@@ -32,9 +37,18 @@ pub struct Answer {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub aside: Option<String>,
     pub usage: Usage,
+    /// The server counted no tokens, so those of `usage` are guessed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_estimated: bool,
     /// The output limit, or a content filter, ended it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_cut_off: bool,
+    /// What the provider said of the filter that ended it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filter: Option<String>,
+    /// The field of a Chat Completions message that its reasoning goes back in, if not the usual one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reasoning_field: Option<String>,
     /// Present if the run asked for token ids.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tokens: Option<TokenIds>,
@@ -50,6 +64,15 @@ pub enum Part {
     Signature(String),
     /// A provider's own block, such as redacted thinking.
     Opaque(Value),
+    /// Says what the texts after it are: commentary, or the final answer.
+    Phase(String),
+}
+
+impl Part {
+    /// Whether only its provider can have written it, and only behind the history that it answered.
+    pub fn is_signed(&self) -> bool {
+        matches!(self, Self::Signature(_) | Self::Opaque(_))
+    }
 }
 
 /// A call of a tool.
@@ -59,6 +82,20 @@ pub struct Call {
     pub name: String,
     /// A string, if the model wrote no valid JSON.
     pub arguments: Value,
+    /// What the provider attached to it and wants back, such as Gemini's signature in Chat Completions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub extra: Option<Value>,
+}
+
+impl Call {
+    pub fn new(id: String, name: String, arguments: Value) -> Self {
+        Self {
+            id,
+            name,
+            arguments,
+            extra: None,
+        }
+    }
 }
 
 /// Whether a value is shallow enough to be read back from within a journal's entry.
@@ -96,6 +133,20 @@ impl Answer {
         texts.collect()
     }
 
+    /// Its text without the commentary, unless that is all there is.
+    pub fn final_text(&self) -> String {
+        let mut text = String::new();
+        let mut is_commentary = false;
+        for part in &self.parts {
+            match part {
+                Part::Phase(phase) => is_commentary = phase == COMMENTARY,
+                Part::Text(more) if !is_commentary => text.push_str(more),
+                _ => {}
+            }
+        }
+        if text.is_empty() { self.text() } else { text }
+    }
+
     pub fn calls(&self) -> impl Iterator<Item = &Call> {
         self.parts.iter().filter_map(|part| match part {
             Part::Call(call) => Some(call),
@@ -106,7 +157,7 @@ impl Answer {
     /// All its reasoning, whether that is sent back or only recorded.
     pub fn reasoning(&self) -> String {
         let sent_back = self.parts.iter().filter_map(|part| match part {
-            Part::Reasoning(text) => Some(text.as_str()),
+            Part::Reasoning(text) if !text.is_empty() => Some(text.as_str()),
             _ => None,
         });
         let texts: Vec<&str> = sent_back.chain(self.aside.as_deref()).collect();

@@ -2,7 +2,8 @@
 //! none may be renamed or change its meaning.
 //!
 //! A version that meets a kind of event that it does not know leaves the run alone. So a run writes the
-//! kinds that format 1 lacks only when it has inputs, outputs or scripts, or is resumed or cancelled.
+//! kinds that format 1 lacks only when it has inputs, outputs or scripts, is resumed or cancelled, or meets a
+//! fault of its provider that leaves something to record.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -61,6 +62,18 @@ pub enum Event {
     Observed(Observation),
     /// The provider refused the history as too long.
     Overflowed,
+    /// The provider read only about `window` tokens of the history, and did not say so.
+    Truncated {
+        window: u64,
+    },
+    /// Calls that were paid for, and gave no reply that could be used.
+    Discarded {
+        usage: Usage,
+    },
+    /// Something about the model that the user should know.
+    Warned {
+        text: String,
+    },
     Compacted(Compaction),
     /// The run is to stop in this way, once it has been checked and its outputs collected.
     Ending {

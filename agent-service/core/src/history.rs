@@ -1,13 +1,16 @@
 //! What the model is sent, and how large that is.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, collections::HashSet, sync::Arc};
 
 use crate::{
-    answer::{Message, Part},
+    answer::{Call, Message, Part},
     event::{Compaction, Note, Reply},
     prompt,
     text::estimate,
 };
+
+/// The longest name of a tool that every provider takes.
+const MAX_NAME_BYTES: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct Turn {
@@ -16,6 +19,20 @@ pub struct Turn {
     /// What the model was told after the observation.
     remarks: Vec<Remark>,
     pub tokens: u64,
+    pub predates_compaction: bool,
+}
+
+impl Turn {
+    /// What the model was told after its reply.
+    pub fn told(&self) -> impl Iterator<Item = &String> {
+        let remarks = self.remarks.iter().map(|remark| &remark.text);
+        [&self.observation].into_iter().chain(remarks)
+    }
+
+    /// Whether a user's message follows the reply, and not only the results of its calls.
+    pub fn ends_with_message(&self) -> bool {
+        !self.remarks.is_empty() || self.reply.answer.calls().next().is_none()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -35,6 +52,10 @@ pub struct History {
     pub tokens: u64,
     /// The largest request that the provider has taken.
     pub largest_taken: u64,
+    /// Between two compactions, messages are only added, or added to at the end.
+    pub compactions: u32,
+    /// Of every call so far.
+    call_ids: HashSet<String>,
 }
 
 impl History {
@@ -56,13 +77,14 @@ impl History {
         }
     }
 
-    pub fn reply(&mut self, reply: Arc<Reply>) {
+    pub fn reply(&mut self, mut reply: Arc<Reply>) {
+        self.repair_calls(&mut reply);
         let sizes = reply.answer.parts.iter().map(|part| match part {
             Part::Text(text) | Part::Reasoning(text) => estimate(text),
             Part::Call(call) => {
                 estimate(&call.arguments.to_string()) + estimate(prompt::CALL_NOTED) * 2
             }
-            Part::Signature(_) | Part::Opaque(_) => 0,
+            Part::Signature(_) | Part::Opaque(_) | Part::Phase(_) => 0,
         });
         let tokens = sizes.sum();
         let usage = reply.answer.usage;
@@ -78,7 +100,35 @@ impl History {
             observation: String::new(),
             remarks: Vec::new(),
             tokens,
+            predates_compaction: false,
         });
+    }
+
+    /// Providers refuse a history that has a call's id twice, or an odd name, even if their own model wrote it.
+    fn repair_calls(&mut self, reply: &mut Arc<Reply>) {
+        for index in 0..reply.answer.parts.len() {
+            let Part::Call(call) = &reply.answer.parts[index] else {
+                continue;
+            };
+            let id = self.unique_id(&call.id);
+            let name = valid_name(&call.name);
+            if id != call.id || name != call.name {
+                let repaired = Call {
+                    id,
+                    name,
+                    ..call.clone()
+                };
+                Arc::make_mut(reply).answer.parts[index] = Part::Call(repaired);
+            }
+        }
+    }
+
+    fn unique_id(&mut self, given: &str) -> String {
+        let mut id = given.to_owned();
+        while !self.call_ids.insert(id.clone()) {
+            id = format!("{id}_{}", self.call_ids.len());
+        }
+        id
     }
 
     pub fn observe(&mut self, text: &str) {
@@ -97,8 +147,17 @@ impl History {
             }
         }
         self.summary = Some(compaction.summary.clone());
+        self.compactions += 1;
+        for turn in &mut self.turns {
+            turn.predates_compaction = true;
+        }
+        self.tokens = self.estimated_tokens();
+    }
+
+    /// Its size by its bytes alone, whatever the provider has counted.
+    pub fn estimated_tokens(&self) -> u64 {
         let turns: u64 = self.turns.iter().map(|turn| turn.tokens).sum();
-        self.tokens = self.opening_tokens() + estimate(&compaction.summary) + turns;
+        self.opening_tokens() + self.summary.as_deref().map_or(0, estimate) + turns
     }
 
     pub fn opening_tokens(&self) -> u64 {
@@ -115,8 +174,8 @@ impl History {
             messages.push(Message::Assistant {
                 asked: &turn.reply.asked,
                 answer: &turn.reply.answer,
+                predates_compaction: turn.predates_compaction,
             });
-            let remarks = turn.remarks.iter().map(|remark| &remark.text);
             let mut results: Vec<_> = turn
                 .reply
                 .answer
@@ -127,15 +186,24 @@ impl History {
                 *last = &turn.observation;
                 messages.push(Message::Results(results));
                 if !turn.remarks.is_empty() {
-                    messages.push(Message::User(paragraphs(remarks)));
+                    messages.push(Message::User(paragraphs(turn.told().skip(1))));
                 }
             } else {
-                let texts = [&turn.observation].into_iter().chain(remarks);
-                messages.push(Message::User(paragraphs(texts)));
+                messages.push(Message::User(paragraphs(turn.told())));
             }
         }
         messages
     }
+}
+
+fn valid_name(name: &str) -> String {
+    let is_refused = |c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '_';
+    let mut name = name.replace(is_refused, "_");
+    name.truncate(MAX_NAME_BYTES);
+    if name.is_empty() {
+        name.push_str("unnamed");
+    }
+    name
 }
 
 fn paragraphs<'a>(texts: impl Iterator<Item = &'a String>) -> Cow<'a, str> {

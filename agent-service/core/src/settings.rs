@@ -36,8 +36,15 @@ pub struct ModelSettings {
     pub token_ids: bool,
     pub context_window: Option<u32>,
     pub price: Option<Price>,
+    /// Whether answers are streamed, if the user has said.
+    #[serde(default)]
+    pub stream: Option<bool>,
+    /// The longest that the server may be silent.
     pub timeout: Duration,
     pub retries: u32,
+    /// How long an outage is waited out, however many tries that takes. With none, `retries` rules.
+    #[serde(default)]
+    pub outage: Option<Duration>,
 }
 
 /// US dollars for a million tokens.
@@ -119,6 +126,7 @@ impl Default for Settings {
             model: ModelSettings {
                 timeout: Duration::from_secs(600),
                 retries: 6,
+                outage: Some(Duration::from_secs(600)),
                 ..Default::default()
             },
             dialect: Dialect::Json,

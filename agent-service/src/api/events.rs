@@ -10,8 +10,12 @@ use deckhand_proto::{
     v1::{self, event::Kind},
 };
 use prost::Message;
+use tokio::time::Instant;
 
-use crate::{overview, runs::NumberedEntry};
+use crate::{
+    overview,
+    runs::{DraftPiece, NumberedEntry},
+};
 
 /// With room to spare for the event around it.
 const MAX_REPLY_BYTES: usize = MAX_MESSAGE_BYTES - (64 << 10);
@@ -60,6 +64,7 @@ pub fn event(numbered: NumberedEntry) -> Option<v1::Event> {
             usage: Some(overview::usage(compaction.usage)),
         }),
         Event::Checked { passed, output } => Kind::Checked(v1::Checked { passed, output }),
+        Event::Warned { text } => Kind::Warned(v1::Warned { text }),
         Event::Stopped { stop, .. } => stopped(stop),
         Event::Attached
         | Event::TerminalLost { .. }
@@ -67,6 +72,8 @@ pub fn event(numbered: NumberedEntry) -> Option<v1::Event> {
         | Event::CopiedIn { .. }
         | Event::SetUp
         | Event::Overflowed
+        | Event::Truncated { .. }
+        | Event::Discarded { .. }
         | Event::Ending { .. }
         | Event::CancelRequested { .. }
         | Event::Interrupted { .. }
@@ -80,6 +87,21 @@ pub fn event(numbered: NumberedEntry) -> Option<v1::Event> {
         time,
         kind: Some(kind),
     })
+}
+
+pub fn draft_piece(piece: DraftPiece) -> v1::WatchReplyResponse {
+    let seconds_until = |at: Instant| at.saturating_duration_since(Instant::now()).as_secs_f64();
+    v1::WatchReplyResponse {
+        step: piece.step,
+        starts_over: piece.starts_over,
+        text: piece.text,
+        reasoning: piece.reasoning,
+        retry: piece.retry.map(|retry| v1::Retry {
+            cause: retry.cause,
+            pause_seconds: seconds_until(retry.at),
+            outage_seconds_left: retry.gives_up_at.map(seconds_until),
+        }),
+    }
 }
 
 /// A reply that would not fit a message has its texts clipped. The exports have it whole.

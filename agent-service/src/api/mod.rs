@@ -105,6 +105,16 @@ impl AgentService for Service {
         streamed(events.map_ok(|event| v1::WatchRunResponse { event: Some(event) }))
     }
 
+    type WatchReplyStream = Replies<v1::WatchReplyResponse>;
+
+    async fn watch_reply(
+        &self,
+        call: Request<v1::WatchReplyRequest>,
+    ) -> Reply<Self::WatchReplyStream> {
+        let pieces = self.runs.drafts(&call.get_ref().run_id).await?;
+        streamed(pieces.map_ok(events::draft_piece))
+    }
+
     type WatchTerminalStream = Replies<v1::WatchTerminalResponse>;
 
     async fn watch_terminal(

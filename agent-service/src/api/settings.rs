@@ -85,7 +85,7 @@ fn overlay_budgets(own: &mut Budgets, new: &v1::RunSettings) -> Result<(), Refus
 
 fn overlay_model(own: &mut ModelSettings, new: &mut v1::RunSettings) -> Result<(), Refusal> {
     if let Some(name) = new.model.take() {
-        change_model(own, name);
+        change_model(own, model::full_name(&name));
     }
     if own.name.is_empty() {
         return Err(invalid(
@@ -106,11 +106,18 @@ fn overlay_model(own: &mut ModelSettings, new: &mut v1::RunSettings) -> Result<(
     let context_window = within("context-window", new.context_window, 1..=u32::MAX)?;
     let timeout = time("llm-timeout", new.llm_timeout_seconds, SHORTEST_TIME)?;
     let retries = within("llm-retries", new.llm_retries, 0..=1000)?;
+    let outage = time("llm-outage", new.llm_outage_seconds, Duration::ZERO)?;
     own.temperature = temperature.or(own.temperature);
     own.max_output_tokens = max_output_tokens.or(own.max_output_tokens);
     own.context_window = context_window.or(own.context_window);
     set(&mut own.timeout, timeout);
     set(&mut own.retries, retries);
+    own.outage = if retries.is_some() {
+        None
+    } else {
+        outage.or(own.outage)
+    };
+    own.stream = new.stream.or(own.stream);
     set(&mut own.token_ids, new.token_ids);
     if let Some(text) = &new.price {
         let malformed = || {
@@ -154,8 +161,11 @@ fn extra_body(text: &str) -> Result<Map<String, Value>, Refusal> {
             answer::MAX_JSON_DEPTH
         )));
     }
-    if body.get("stream").is_some_and(|stream| *stream != false) {
-        return Err(invalid("--extra-body cannot ask for a stream"));
+    if body
+        .get("stream")
+        .is_some_and(|stream| !stream.is_boolean())
+    {
+        return Err(invalid("the stream in --extra-body must be true or false"));
     }
     Ok(body)
 }

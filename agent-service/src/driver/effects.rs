@@ -3,26 +3,21 @@
 use std::{sync::Arc, time::Duration};
 
 use deckhand_core::{
-    answer::Message,
     event::{Event, Reply},
-    outcome::{Failure, Incomplete, Stop},
-    policy::Policy,
     reply::Command,
-    run::{Effect, Interrupted, Run, context::Plan, step::Typing},
-    settings::Dialect,
+    run::{Effect, Interrupted, Run, step::Typing},
     terminal::{Position, ScriptResult},
-    text::estimate,
 };
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{
+    asker::Asker,
     connection::Connection,
-    ports::{Model, Models, Store},
+    ports::{Models, Store},
     transfer::Transfers,
 };
 use crate::{
     journal::Claim,
-    model::{Fault, FaultKind, Request},
     secrets,
     terminal::{Error, Patience, Terminal, Terminals},
 };
@@ -34,27 +29,18 @@ const SETUP_ID: &str = "setup";
 
 pub struct Performer<S, T: Terminals, M: Models> {
     connection: Connection<T>,
-    models: Arc<M>,
+    asker: Asker<M>,
     transfers: Transfers<S>,
     run_id: String,
-    /// Made when the run first takes a step. The stop is for settings that this process cannot use.
-    asker: Option<Result<Asker<M::Model>, Stop>>,
-}
-
-/// A run's model, and the policy that judges its replies.
-struct Asker<M> {
-    model: M,
-    policy: Policy,
 }
 
 impl<S: Store, T: Terminals, M: Models> Performer<S, T, M> {
-    pub fn new(store: Arc<S>, terminals: Arc<T>, models: Arc<M>, claim: &Claim) -> Self {
+    pub fn new(store: Arc<S>, terminals: Arc<T>, asker: Asker<M>, claim: &Claim) -> Self {
         Self {
             connection: Connection::new(terminals, claim.epoch),
-            models,
+            asker,
             transfers: Transfers::new(store, claim.run_id.clone()),
             run_id: claim.run_id.clone(),
-            asker: None,
         }
     }
 
@@ -67,7 +53,7 @@ impl<S: Store, T: Terminals, M: Models> Performer<S, T, M> {
         if !run.is_stepping() {
             return None;
         }
-        self.asker(run).ok()?.model.window()
+        self.asker.window(run)
     }
 
     /// The effects that are not part of every step are boxed, so that a run's future stays small.
@@ -92,11 +78,8 @@ impl<S: Store, T: Terminals, M: Models> Performer<S, T, M> {
                 Ok(terminal) => return Box::pin(greet(run, terminal)).await,
                 Err(error) => run.lost(&error),
             },
-            Effect::Ask => self.ask(run).await.unwrap_or_else(|stop| run.end(stop)),
-            Effect::Compact(plan) => {
-                let compacted = Box::pin(self.compact(run, plan)).await;
-                compacted.unwrap_or_else(|stop| run.end(stop))
-            }
+            Effect::Ask => return self.asker.ask(run).await,
+            Effect::Compact(plan) => return Box::pin(self.asker.compact(run, plan)).await,
             Effect::Type {
                 reply,
                 first_sequence,
@@ -153,48 +136,6 @@ impl<S: Store, T: Terminals, M: Models> Performer<S, T, M> {
         script: &str,
     ) -> Result<ScriptResult, Error> {
         self.connection.terminal(run)?.run_script(id, script).await
-    }
-
-    fn asker(&mut self, run: &Run) -> Result<&Asker<M::Model>, Stop> {
-        let asker = self.asker.get_or_insert_with(|| {
-            let settings = run.settings();
-            let model = self.models.model(&settings.model, &run.started.replay);
-            let policy = Policy::new(settings.confirm, settings.policy.as_deref());
-            Ok(Asker {
-                model: model.map_err(|error| Failure::BadRequest.because(error.to_string()))?,
-                policy: policy.map_err(|error| Failure::BadRequest.because(error.to_string()))?,
-            })
-        });
-        asker.as_ref().map_err(Stop::clone)
-    }
-
-    async fn ask(&mut self, run: &Run) -> Result<Event, Stop> {
-        let run_id = self.run_id.clone();
-        let Asker { model, policy } = self.asker(run)?;
-        let request = Request {
-            messages: &run.history.messages(),
-            offers_tools: run.settings().dialect == Dialect::Tools,
-            cache_key: &run_id,
-        };
-        let began = Instant::now();
-        match model.ask(&request, run.history.tokens).await {
-            Ok(answer) => Ok(run.replied(answer, began.elapsed(), policy)),
-            Err(fault) => unanswered(fault),
-        }
-    }
-
-    async fn compact(&mut self, run: &Run, plan: Plan) -> Result<Event, Stop> {
-        let run_id = self.run_id.clone();
-        let text = run.summary_request(plan);
-        let request = Request {
-            messages: &[Message::User(text.as_str().into())],
-            offers_tools: false,
-            cache_key: &run_id,
-        };
-        match self.asker(run)?.model.ask(&request, estimate(&text)).await {
-            Ok(answer) => Ok(run.summarised(plan, &answer)),
-            Err(fault) => unanswered(fault),
-        }
     }
 
     /// Sends the commands in order until one is cut short, then reads once.
@@ -286,15 +227,4 @@ async fn greet(run: &Run, terminal: &mut impl Terminal) -> Vec<Event> {
         // The executor did open a terminal, so it may well do so again.
         Err(error) => vec![run.lost(&error)],
     }
-}
-
-fn unanswered(fault: Fault) -> Result<Event, Stop> {
-    let message = fault.message;
-    Err(match fault.kind {
-        FaultKind::Overflow => return Ok(Event::Overflowed),
-        FaultKind::KeyRefused => Failure::KeyRefused.because(message),
-        FaultKind::BadRequest => Failure::BadRequest.because(message),
-        FaultKind::Timeout => Incomplete::LlmTimeout.because(message),
-        FaultKind::Busy | FaultKind::Unavailable => Incomplete::LlmUnavailable.because(message),
-    })
 }

@@ -3,7 +3,7 @@
 //! It is made only once its claim on the run is in the journal. Then it loops:
 //!
 //! 1. Ask the run for its next effect.
-//! 2. Perform it (`effects`, and `transfer` for files), unless a cancel or the time budget comes first.
+//! 2. Perform it (`effects`; `asker` for the model, `transfer` for files), unless a cancel or the time budget comes first.
 //! 3. Append the resulting events (`writer`). If the journal refuses them because another driver has the run,
 //!    give up. If it refuses a stop because a cancel is pending, append the cancel instead.
 //! 4. Once the run has stopped, close its terminal if the stop says so.
@@ -11,6 +11,7 @@
 //! It may be dropped at any moment, as its process may die at any moment. It is generic over its `ports`,
 //! so that the `simulation` runs this very loop.
 
+mod asker;
 mod connection;
 mod effects;
 mod ports;
@@ -32,7 +33,7 @@ use tokio::{
 };
 use tracing::{Instrument, Span, info_span};
 
-use self::effects::Performer;
+use self::{asker::Asker, effects::Performer};
 pub use self::{
     ports::{Models, Store},
     writer::{Creation, RunWriter},
@@ -57,8 +58,10 @@ impl<S: Store, T: Terminals, M: Models> Driver<S, T, M> {
         models: Arc<M>,
         cancellation: Cancellation,
     ) -> Self {
+        let claim = writer.claim();
+        let asker = Asker::new(models, claim.run_id.clone(), writer.drafts().clone());
         Self {
-            performer: Performer::new(writer.store().clone(), terminals, models, writer.claim()),
+            performer: Performer::new(writer.store().clone(), terminals, asker, claim),
             writer,
             cancellation,
             step: None,

@@ -4,12 +4,12 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use deckhand_core::{answer::Answer, blob::BlobId, reply::Command, settings::ModelSettings};
+use deckhand_core::{blob::BlobId, reply::Command, settings::Settings};
 use futures::{StreamExt, stream::BoxStream};
 
 use crate::{
     journal::{Error, Journal, PutError, Write},
-    model::{self, Fault, Request},
+    model::{self, Asked, Request},
     refusal::Refusal,
     terminal,
 };
@@ -38,7 +38,7 @@ pub trait Models {
 
     fn model(
         &self,
-        settings: &ModelSettings,
+        settings: &Settings,
         recording: &[Vec<Command>],
     ) -> Result<Self::Model, Refusal>;
 }
@@ -47,8 +47,7 @@ pub trait Model {
     /// In tokens.
     fn window(&self) -> Option<u64>;
 
-    /// `size` is the request's estimated tokens.
-    async fn ask(&self, request: &Request<'_>, size: u64) -> Result<Answer, Fault>;
+    async fn ask(&self, request: &Request<'_>) -> Asked;
 }
 
 impl Store for Journal {
@@ -81,7 +80,7 @@ impl Models for model::Models {
 
     fn model(
         &self,
-        settings: &ModelSettings,
+        settings: &Settings,
         recording: &[Vec<Command>],
     ) -> Result<Self::Model, Refusal> {
         model::Models::model(self, settings, recording)
@@ -93,7 +92,7 @@ impl Model for model::Model {
         model::Model::window(self)
     }
 
-    async fn ask(&self, request: &Request<'_>, size: u64) -> Result<Answer, Fault> {
-        model::Model::ask(self, request, size).await
+    async fn ask(&self, request: &Request<'_>) -> Asked {
+        model::Model::ask(self, request).await
     }
 }

@@ -12,7 +12,9 @@ use tokio::{sync::watch, time::Instant};
 use super::Store;
 use crate::{
     journal::{Claim, Error, Journal, Write, now_ms},
-    metrics, overview, secrets,
+    metrics,
+    model::Draft,
+    overview, secrets,
 };
 
 /// After an error other than [`Error::CancelPending`] the state is ahead of the journal, and the writer must be
@@ -27,6 +29,8 @@ pub struct RunWriter<S> {
     is_queued: bool,
     /// Tells this process of each write, and whether the run has stopped with it.
     writes: watch::Sender<bool>,
+    /// Tells this process of the reply that the model is writing.
+    drafts: watch::Sender<Draft>,
     /// When the clock was started, and what it read then.
     clock: Option<(Instant, Duration)>,
 }
@@ -57,6 +61,7 @@ impl<S: Store> RunWriter<S> {
             creation: None,
             is_queued: false,
             writes: watch::Sender::new(false),
+            drafts: watch::Sender::default(),
             clock: None,
         }
     }
@@ -83,6 +88,10 @@ impl<S: Store> RunWriter<S> {
 
     pub fn subscribe(&self) -> watch::Receiver<bool> {
         self.writes.subscribe()
+    }
+
+    pub fn drafts(&self) -> &watch::Sender<Draft> {
+        &self.drafts
     }
 
     pub fn leave_in_queue(&mut self) {

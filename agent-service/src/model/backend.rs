@@ -3,16 +3,38 @@
 use deckhand_core::answer::{Answer, Message};
 use futures::future::BoxFuture;
 
-use super::fault::Fault;
+use super::{draft::Drafts, fault::Fault};
 
 pub struct Request<'a> {
     pub messages: &'a [Message<'a>],
     pub offers_tools: bool,
-    /// The same for requests that share a prefix, so that a provider can route them to one cache.
-    pub cache_key: &'a str,
+    /// `None` for a request that no later one will continue, such as that for a summary.
+    pub conversation: Option<Conversation<'a>>,
+    /// The messages' tokens, as far as they are known.
+    pub tokens: u64,
+    /// The window that they must share with the reply.
+    pub window: Option<u64>,
+    /// In US dollars. Once the tries that were paid for in vain have cost this much, there are no more.
+    pub cost_left: Option<f64>,
+    pub drafts: Drafts<'a>,
 }
 
-/// One try at one answer.
+/// Names a series of requests in which no message changes once a reply has followed it.
+#[derive(Clone, Copy)]
+pub struct Conversation<'a> {
+    /// Lets a provider route the requests to one cache.
+    pub cache_key: &'a str,
+    /// Each compaction begins a new series.
+    pub compactions: u32,
+}
+
 pub trait Backend: Send + Sync {
+    /// One try at one answer, whose usage has its cost.
     fn call<'a>(&'a self, request: &'a Request<'a>) -> BoxFuture<'a, Result<Answer, Fault>>;
+
+    /// Changes later calls so that they do not meet this refusal, if it is of something that they can do without.
+    /// Returns what the user should know of that.
+    fn adapt(&self, _request: &Request, _fault: &Fault) -> Option<String> {
+        None
+    }
 }

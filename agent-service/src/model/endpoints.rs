@@ -5,7 +5,10 @@ use std::str::FromStr;
 use deckhand_core::settings::ModelSettings;
 use reqwest::Url;
 
-use super::provider::{NameError, Provider};
+use super::{
+    name::{ModelName, NameError, provider_named},
+    provider::Provider,
+};
 use crate::{refusal::Refusal, secrets};
 
 /// Behind a proxy, these choose where the key goes.
@@ -15,8 +18,6 @@ const ROUTING_HEADERS: [&str; 3] = ["host", "forwarded", "x-forwarded-host"];
 pub enum EndpointError {
     #[error(transparent)]
     Name(#[from] NameError),
-    #[error("{0:?} cannot be the name of a Gemini model")]
-    GeminiName(String),
     #[error("write PROVIDER=URL or PROVIDER=URL,key=VARIABLE")]
     Syntax,
     #[error("the base URL must begin with http:// or https://")]
@@ -29,16 +30,22 @@ pub enum EndpointError {
     VariableNotSet(String),
     #[error("there is no key; set {variable}, or pass --base-url for a server of your own")]
     NoKey { variable: &'static str },
+    #[error("there is no URL for this provider; set {variable}, or pass --base-url")]
+    NoUrl { variable: &'static str },
+    #[error("{variable} is unusable: {cause}")]
+    BadUrlVariable {
+        variable: &'static str,
+        cause: Box<Self>,
+    },
     #[error("the header {header} needs {variable}, which is not set")]
     HeaderVariableNotSet { header: String, variable: String },
     #[error(
-        "this service has no {} endpoint{}; its operator can name one with --endpoint, or set {}",
-        provider.facts().name,
+        "this service has no {} endpoint{}; its operator can name one with --endpoint, or set the provider's usual variables",
+        provider.name,
         url.as_ref().map(|url| format!(" at {url}")).unwrap_or_default(),
-        provider.facts().key_variable
     )]
     EndpointNotAllowed {
-        provider: Provider,
+        provider: &'static Provider,
         url: Option<String>,
     },
     #[error("a shared service reads no variable for a header")]
@@ -61,9 +68,16 @@ impl From<EndpointError> for Refusal {
 /// `PROVIDER=URL[,key=VARIABLE]`: an endpoint that an operator allows.
 #[derive(Clone)]
 pub struct Endpoint {
-    provider: Provider,
-    url: Url,
-    key: Option<String>,
+    provider: &'static Provider,
+    /// `None` for a cloud's own, which follows from its region.
+    url: Option<Url>,
+    key: Option<Key>,
+}
+
+#[derive(Clone)]
+pub struct Key {
+    pub variable: String,
+    pub value: String,
 }
 
 pub enum Endpoints {
@@ -74,12 +88,44 @@ pub enum Endpoints {
 
 /// A model at an endpoint, with the secrets that its calls carry.
 pub struct Target {
-    pub provider: Provider,
-    /// The model's name without its provider.
-    pub name: String,
-    pub url: Url,
-    pub key: Option<String>,
+    pub model: ModelName,
+    /// `None` for a cloud's own, which follows from its region.
+    pub url: Option<Url>,
+    pub key: Option<Key>,
     pub headers: Vec<(String, String)>,
+}
+
+impl Target {
+    /// The vendor whose public host the calls go to, if they go to one.
+    pub fn public_host(&self) -> Option<&'static Provider> {
+        match &self.url {
+            Some(url) => Provider::serving(url),
+            None => Some(self.model.provider),
+        }
+    }
+
+    /// Whose models, prices and habits are to be expected there.
+    pub fn vendor(&self) -> &'static Provider {
+        let provider = self.model.provider;
+        // Anyone may run a server at a cloud's address.
+        let host = self.public_host();
+        host.filter(|host| host.cloud.is_none() || !provider.is_self_hosted)
+            .unwrap_or(provider)
+    }
+}
+
+impl Key {
+    fn from_variable(variable: &str) -> Option<Self> {
+        Some(Self {
+            variable: variable.to_owned(),
+            value: secrets::from_variable(variable)?,
+        })
+    }
+
+    fn usual(provider: &Provider) -> Option<Self> {
+        let mut variables = provider.key_variables.iter();
+        variables.find_map(|variable| Self::from_variable(variable))
+    }
 }
 
 /// With a final slash, which a call's path follows.
@@ -95,6 +141,29 @@ fn base_url(text: &str) -> Result<Url, EndpointError> {
     Ok(url)
 }
 
+/// The base URL in the first of the provider's variables that is set.
+fn url_from_variable(provider: &'static Provider) -> Result<Option<Url>, EndpointError> {
+    let mut variables = provider.url_variables.iter();
+    let Some((variable, text)) = variables.find_map(|name| Some((name, secrets::variable(name)?)))
+    else {
+        return Ok(None);
+    };
+    let mut url = base_url(&text).map_err(|cause| EndpointError::BadUrlVariable {
+        variable,
+        cause: Box::new(cause),
+    })?;
+    // The vendors' own clients add the version to what the variable has.
+    if let Some(version) = &provider.version_path {
+        let path = url
+            .path()
+            .trim_end_matches('/')
+            .trim_end_matches("/messages");
+        let path = path.trim_end_matches(&format!("/{version}"));
+        url.set_path(&format!("{path}/{version}/"));
+    }
+    Ok(Some(url))
+}
+
 impl FromStr for Endpoint {
     type Err = EndpointError;
 
@@ -103,83 +172,103 @@ impl FromStr for Endpoint {
         let (url, key) = match rest.split_once(",key=") {
             Some((url, variable)) => {
                 let not_set = || EndpointError::VariableNotSet(variable.to_owned());
-                let key = secrets::from_variable(variable).ok_or_else(not_set)?;
-                (url, Some(key))
+                (url, Some(Key::from_variable(variable).ok_or_else(not_set)?))
             }
             None => (rest, None),
         };
         Ok(Self {
-            provider: provider.parse()?,
-            url: base_url(url)?,
+            provider: provider_named(provider)?,
+            url: Some(base_url(url)?),
             key,
         })
     }
 }
 
 impl Endpoint {
-    /// The provider's own, if its key is set.
-    fn official(provider: Provider) -> Option<Self> {
-        let facts = provider.facts();
-        Some(Self {
-            provider,
-            url: base_url(facts.url).ok()?,
-            key: Some(secrets::from_variable(facts.key_variable)?),
-        })
+    /// The one that the provider's usual variables describe, or else its own.
+    fn usual(provider: &'static Provider) -> Result<Self, EndpointError> {
+        let key = Key::usual(provider);
+        let url = match (url_from_variable(provider)?, &provider.url) {
+            (Some(url), _) => Some(url),
+            (None, Some(_)) if key.is_none() && !provider.is_self_hosted => {
+                let variable = &provider.key_variables[0];
+                return Err(EndpointError::NoKey { variable });
+            }
+            (None, Some(url)) => Some(base_url(url)?),
+            (None, None) if provider.needs_url() => {
+                let variable = &provider.url_variables[0];
+                return Err(EndpointError::NoUrl { variable });
+            }
+            (None, None) => None,
+        };
+        Ok(Self { provider, url, key })
+    }
+
+    /// Whether an operator has set a variable for it. A machine's identity at a cloud allows nothing by itself.
+    fn is_configured(&self) -> bool {
+        self.key.is_some() || matches!(url_from_variable(self.provider), Ok(Some(_)))
+    }
+
+    fn key_value(&self) -> Option<&str> {
+        self.key.as_ref().map(|key| &*key.value)
     }
 }
 
 impl Endpoints {
-    /// The operator's endpoints, and the provider's own for each key that is set and not given to one of those.
+    /// The operator's endpoints, and each that a provider's usual variables describe, unless its key is given to
+    /// one of those.
     pub fn only(mut named: Vec<Endpoint>) -> Self {
-        let official = Provider::ALL.into_iter().filter_map(Endpoint::official);
-        let unclaimed: Vec<_> = official
-            .filter(|official| named.iter().all(|named| named.key != official.key))
-            .collect();
+        let is_claimed = |key: &str| named.iter().any(|named| named.key_value() == Some(key));
+        let mut unclaimed = Vec::new();
+        for usual in Provider::all().iter().flat_map(Endpoint::usual) {
+            if usual.is_configured() && !usual.key_value().is_some_and(is_claimed) {
+                unclaimed.push(usual);
+            }
+        }
         named.extend(unclaimed);
         Self::Only(named)
     }
 
     pub(super) fn resolve(&self, settings: &ModelSettings) -> Result<Target, EndpointError> {
-        let (provider, name) = Provider::split(&settings.name)?;
-        // Gemini's URL holds the name, which must not lead to another path.
-        let leaves_path = name.contains(['?', '#', '%', '\\']) || name.contains("..");
-        if provider == Provider::Gemini && leaves_path {
-            return Err(EndpointError::GeminiName(name.to_owned()));
-        }
+        let model: ModelName = settings.name.parse()?;
         let wanted_url = settings.base_url.as_deref().map(base_url).transpose()?;
-        let endpoint = self.endpoint(provider, wanted_url)?;
+        let Endpoint { mut url, key, .. } = self.endpoint(model.provider, wanted_url)?;
+        // Ollama's address is usually written with no path, and it serves no protocol of ours there.
+        if let Some(url) = &mut url
+            && let Some(version) = &model.provider.version_path
+            && model.provider.is_self_hosted
+            && url.path() == "/"
+        {
+            url.set_path(&format!("/{version}/"));
+        }
         let mut headers = Vec::new();
         for (name, value) in &settings.headers {
             headers.push((name.clone(), self.header_value(name, value)?));
         }
         Ok(Target {
-            provider,
-            name: name.to_owned(),
-            url: endpoint.url,
-            key: endpoint.key,
+            model,
+            url,
+            key,
             headers,
         })
     }
 
     fn endpoint(
         &self,
-        provider: Provider,
+        provider: &'static Provider,
         wanted_url: Option<Url>,
     ) -> Result<Endpoint, EndpointError> {
-        let variable = provider.facts().key_variable;
         match (self, wanted_url) {
             (Self::Any, Some(url)) => Ok(Endpoint {
                 provider,
-                url,
-                key: secrets::from_variable(variable),
+                url: Some(url),
+                key: Key::usual(provider),
             }),
-            (Self::Any, None) => {
-                Endpoint::official(provider).ok_or(EndpointError::NoKey { variable })
-            }
+            (Self::Any, None) => Endpoint::usual(provider),
             (Self::Only(allowed), wanted_url) => allowed
                 .iter()
-                .filter(|endpoint| endpoint.provider == provider)
-                .find(|endpoint| wanted_url.as_ref().is_none_or(|url| *url == endpoint.url))
+                .filter(|endpoint| endpoint.provider.name == provider.name)
+                .find(|endpoint| wanted_url.is_none() || wanted_url == endpoint.url)
                 .cloned()
                 .ok_or_else(|| EndpointError::EndpointNotAllowed {
                     provider,

@@ -1,70 +1,82 @@
-//! Models: one call with its retries, its price and its span.
+//! Models: one call with its retries, its cost and its span.
 //!
-//! [`Models`] is the service's, and knows where keys may go. It makes a [`Model`] for each run.
-//! [`Model::ask`] then:
+//! [`Models`] is the service's, and knows where keys may go (`endpoints`). For each run it resolves the model's
+//! `name` to a `provider`, makes a `plan` from the `catalog`, and gives a [`Model`]. [`Model::ask`] then:
 //!
 //! 1. waits for a permit from the `throttle` that the runs share;
 //! 2. calls a backend: a `remote` provider in its `wire` format, or a `replay` of a recording;
-//! 3. after a `fault` that may pass, pauses and goes back to 1;
-//! 4. gives the answer its `price`, and records it in the `span` and the metrics.
+//! 3. after a `fault` that may pass, pauses as `retry` says, and goes back to 1;
+//! 4. records the answer in the `span` and the metrics.
 
 mod backend;
+mod catalog;
+mod cloud;
+mod draft;
 mod effort;
 mod endpoints;
 mod fault;
 mod http;
+mod inspect;
+mod name;
+mod plan;
 mod price;
-mod price_table;
 mod provider;
 mod remote;
 mod replay;
+mod retry;
 mod span;
 mod throttle;
 mod wire;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
 use deckhand_core::{
     answer::{Answer, Usage},
     reply::Command,
-    settings::{ModelSettings, REPLAY},
-    text::estimate,
+    settings::{ModelSettings, REPLAY, Settings},
 };
-use tokio::time::{sleep, timeout};
+use reqwest::Url;
+use tokio::time::{Instant, sleep};
 use tracing::Instrument;
 
 use self::{
     backend::Backend,
+    cloud::Clouds,
     http::Clients,
-    price::Pricing,
+    plan::Plan,
     remote::Remote,
     replay::Replay,
+    retry::{Pause, Retries},
     span::ChatSpan,
     throttle::{Throttle, Throttles},
 };
 pub use self::{
-    backend::Request,
+    backend::{Conversation, Request},
+    draft::{Draft, Drafts, Retry},
     effort::reasoning_effort,
     endpoints::{Endpoint, Endpoints},
     fault::{Fault, FaultKind},
+    inspect::{ModelReport, Resolution, resolve},
+    name::full_name,
 };
 use crate::{metrics, refusal::Refusal};
-
-const FIRST_BACK_OFF: Duration = Duration::from_millis(500);
-const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
-
-/// Asked to wait longer than this, a run stops instead, and can be resumed.
-const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(600);
-
-/// Up to this share is added to a `Retry-After`, so that the runs which got it do not return at one instant.
-const RETRY_AFTER_JITTER: f64 = 0.2;
 
 pub struct Models {
     endpoints: Endpoints,
     clients: Clients,
     throttles: Throttles,
+    /// The credentials for the clouds' own hosts, and those for any other.
+    own_hosts: Arc<Clouds>,
+    other_hosts: Arc<Clouds>,
     traces_content: bool,
+}
+
+/// What is known of a run's model before any call.
+#[derive(Default)]
+pub struct Checked {
+    /// Each call's cost will be known.
+    pub has_cost: bool,
+    pub warnings: Vec<String>,
 }
 
 impl Models {
@@ -74,107 +86,159 @@ impl Models {
             endpoints,
             clients: Clients::default(),
             throttles: Throttles::new(max_calls),
+            own_hosts: Arc::new(Clouds::new(true)),
+            other_hosts: Arc::new(Clouds::new(false)),
             traces_content,
         }
     }
 
     /// Refuses settings with which no call could be made.
-    pub fn check(&self, settings: &ModelSettings) -> Result<(), Refusal> {
-        if settings.name != REPLAY {
-            self.endpoints.resolve(settings)?;
+    pub fn check(&self, settings: &Settings) -> Result<Checked, Refusal> {
+        if settings.model.name == REPLAY {
+            return Ok(Checked::default());
         }
-        Ok(())
+        let plan = self.plan(settings)?;
+        let has_price = settings.model.price.is_some() || plan.facts.list_price().is_some();
+        Ok(Checked {
+            has_cost: has_price || plan.target.vendor().reports_cost,
+            warnings: plan.warnings,
+        })
     }
 
     /// `recording` is what the model `replay` answers with.
-    pub fn model(
-        &self,
-        settings: &ModelSettings,
-        recording: &[Vec<Command>],
-    ) -> Result<Model, Refusal> {
+    pub fn model(&self, settings: &Settings, recording: &[Vec<Command>]) -> Result<Model, Refusal> {
+        let model = &settings.model;
+        let mut window = model.context_window.map(u64::from);
         let backend: Box<dyn Backend>;
         let throttle;
-        if settings.name == REPLAY {
+        if model.name == REPLAY {
             throttle = self.throttles.get(REPLAY, REPLAY, REPLAY);
             backend = Box::new(Replay(recording.to_vec()));
         } else {
-            let target = self.endpoints.resolve(settings)?;
-            let url = &target.url;
-            let client = self.clients.for_url(url).map_err(|error| {
-                Refusal::Invalid(format!(
-                    "cannot make an HTTP client: {}",
-                    http::root_cause(error)
-                ))
-            })?;
-            throttle = self
-                .throttles
-                .get(url.as_str(), url.authority(), &settings.name);
-            backend = Box::new(Remote::new(client.clone(), target, settings));
+            let plan = self.plan(settings)?;
+            let url = plan.target.url.as_ref();
+            let provider = plan.target.model.provider.name.as_str();
+            let endpoint = url.map_or(provider, Url::as_str);
+            let server = url.map_or(provider, Url::authority);
+            throttle = self.throttles.get(endpoint, server, &model.name);
+            window = window.or(plan.facts.window);
+            backend = Box::new(self.remote(plan, model)?);
         }
         Ok(Model {
-            settings: settings.clone(),
+            settings: model.clone(),
             backend,
-            pricing: Pricing::find(settings),
+            window,
             throttle,
             traces_content: self.traces_content,
         })
     }
-}
 
-pub fn has_price(settings: &ModelSettings) -> bool {
-    Pricing::find(settings).cost(&Usage::default()).is_some()
+    /// This also reads the model's secrets, which are hidden from then on.
+    fn plan(&self, settings: &Settings) -> Result<Plan, Refusal> {
+        let target = self.endpoints.resolve(&settings.model)?;
+        if let Some(cloud) = target.model.provider.cloud {
+            cloud::hide_secrets(cloud);
+        }
+        Ok(Plan::new(target, settings))
+    }
+
+    fn remote(&self, plan: Plan, settings: &ModelSettings) -> Result<Remote, Refusal> {
+        let target = &plan.target;
+        let is_secure = target
+            .url
+            .as_ref()
+            .is_none_or(|url| url.scheme() == "https");
+        let client = self.clients.get(is_secure).map_err(|error| {
+            let cause = http::root_cause(error);
+            Refusal::Invalid(format!("cannot make an HTTP client: {cause}"))
+        })?;
+        let is_own_host = is_secure && target.public_host() == Some(target.model.provider);
+        let clouds = if is_own_host {
+            &self.own_hosts
+        } else {
+            &self.other_hosts
+        };
+        Ok(Remote::new(client.clone(), clouds.clone(), plan, settings))
+    }
 }
 
 pub struct Model {
     settings: ModelSettings,
     backend: Box<dyn Backend>,
-    pricing: Pricing,
+    window: Option<u64>,
     throttle: Arc<Throttle>,
     traces_content: bool,
+}
+
+/// What came of asking, over all its tries.
+pub struct Asked {
+    pub result: Result<Answer, Fault>,
+    pub by_the_way: ByTheWay,
+}
+
+#[derive(Default)]
+pub struct ByTheWay {
+    /// What the failed tries are billed for.
+    pub discarded: Option<Usage>,
+    pub warnings: Vec<String>,
+}
+
+impl ByTheWay {
+    /// Whether the failed tries have cost all that a request may.
+    pub fn has_spent(&self, request: &Request) -> bool {
+        let cost = self.discarded.and_then(|usage| usage.cost);
+        cost.zip(request.cost_left)
+            .is_some_and(|(cost, left)| cost >= left)
+    }
 }
 
 impl Model {
     /// The context window, in tokens.
     pub fn window(&self) -> Option<u64> {
-        let users = self.settings.context_window.map(u64::from);
-        users.or(self.pricing.window)
+        self.window
     }
 
-    /// `estimated_tokens` is the request's size, which stands in if the server counts none.
-    pub async fn ask(&self, request: &Request<'_>, estimated_tokens: u64) -> Result<Answer, Fault> {
+    pub async fn ask(&self, request: &Request<'_>) -> Asked {
         let span = ChatSpan::new(&self.settings.name, request, self.traces_content);
-        let asking = self.ask_with_retries(request).instrument(span.span());
-        match asking.await {
-            Ok(mut answer) => {
-                answer.usage = self.usage(&answer, estimated_tokens);
+        let mut by_the_way = ByTheWay::default();
+        let asking = self.ask_with_retries(request, &mut by_the_way);
+        let result = asking.instrument(span.span()).await;
+        match &result {
+            Ok(answer) => {
                 metrics::model_answered(&self.settings.name, &answer.usage);
-                span.answered(&answer);
-                Ok(answer)
+                span.answered(answer);
             }
-            Err(fault) => {
-                span.failed(&fault);
-                Err(fault)
-            }
+            Err(fault) => span.failed(fault),
         }
+        Asked { result, by_the_way }
     }
 
-    async fn ask_with_retries(&self, request: &Request<'_>) -> Result<Answer, Fault> {
-        let mut back_offs = ExponentialBuilder::new()
-            .with_min_delay(FIRST_BACK_OFF)
-            .with_max_delay(LONGEST_BACK_OFF)
-            .with_jitter()
-            .with_max_times(self.settings.retries as usize)
-            .build();
+    async fn ask_with_retries(
+        &self,
+        request: &Request<'_>,
+        by_the_way: &mut ByTheWay,
+    ) -> Result<Answer, Fault> {
+        let mut retries = Retries::new(&self.settings);
         let mut refusals = 0;
         loop {
             let permit = self.throttle.acquire(refusals).await;
-            let fault = match self.call(request).await {
+            request.drafts.begin();
+            let began = Instant::now();
+            let fault = match self.backend.call(request).await {
                 Ok(answer) => {
                     permit.answered();
                     return Ok(answer);
                 }
                 Err(fault) => fault,
             };
+            if let Some(usage) = &fault.usage {
+                metrics::model_answered(&self.settings.name, usage);
+                *by_the_way.discarded.get_or_insert_default() += **usage;
+            }
+            if let Some(warning) = self.backend.adapt(request, &fault) {
+                by_the_way.warnings.push(warning);
+                continue;
+            }
             let refused = if fault.kind == FaultKind::Busy {
                 refusals += 1;
                 Some(permit.refused())
@@ -182,52 +246,30 @@ impl Model {
                 drop(permit);
                 None
             };
-            let Some(pause) = back_offs
-                .next()
-                .and_then(|back_off| pause(&fault, back_off))
-            else {
+            let pause = retries.after(&fault, began.elapsed());
+            let Some(pause) = pause.filter(|_| !by_the_way.has_spent(request)) else {
                 return Err(fault);
             };
-            tracing::warn!(
-                "{}; trying again in {:.1} s",
-                fault.message,
-                pause.as_secs_f64()
-            );
+            announce(request, &fault, &pause);
             match refused {
-                Some(refused) => refused.pause(pause).await,
-                None => sleep(pause).await,
+                Some(refused) => refused.pause(pause.length).await,
+                None => sleep(pause.length).await,
             }
         }
     }
-
-    async fn call(&self, request: &Request<'_>) -> Result<Answer, Fault> {
-        let limit = self.settings.timeout;
-        let result = timeout(limit, self.backend.call(request)).await;
-        result.unwrap_or_else(|_| Err(Fault::timeout(limit)))
-    }
-
-    /// What the server reported, with estimates and prices in place of what it did not.
-    fn usage(&self, answer: &Answer, estimated_tokens: u64) -> Usage {
-        let mut usage = answer.usage;
-        if usage.total_tokens() == 0 && self.settings.name != REPLAY {
-            let written = serde_json::to_string(&answer.parts).unwrap_or_default();
-            usage.prompt = estimated_tokens;
-            usage.completion = estimate(&written);
-        }
-        // The user's own price overrides a cost that the server reported.
-        if usage.cost.is_none() || self.settings.price.is_some() {
-            usage.cost = self.pricing.cost(&usage);
-        }
-        usage
-    }
 }
 
-/// How long to wait before the next try, or `None` if there should be none.
-fn pause(fault: &Fault, back_off: Duration) -> Option<Duration> {
-    let retry_after = fault.retry_after.unwrap_or_default();
-    if !fault.is_retryable || retry_after > LONGEST_RETRY_AFTER {
-        return None;
-    }
-    let jitter = retry_after.mul_f64(fastrand::f64() * RETRY_AFTER_JITTER);
-    Some(back_off.max(retry_after + jitter))
+fn announce(request: &Request, fault: &Fault, pause: &Pause) {
+    request
+        .drafts
+        .retry(&fault.message, pause.length, pause.outage_left);
+    let seconds = pause.length.as_secs_f64();
+    let countdown = match pause.outage_left {
+        Some(left) => format!(", and for {:.0} s more", left.as_secs_f64()),
+        None => String::new(),
+    };
+    tracing::warn!(
+        "{}; trying again in {seconds:.1} s{countdown}",
+        fault.message
+    );
 }

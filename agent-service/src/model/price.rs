@@ -1,105 +1,113 @@
-//! What a call costs, and how large a model's window is: as the user says, or from the genai-prices table.
+//! What a call costs: by the user's price, else as the server reported, else by the catalog.
 
-use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use deckhand_core::{
-    answer::Usage,
-    settings::{ModelSettings, Price},
-};
-use genai_prices::UsageKey;
+use deckhand_core::{answer::Usage, settings::Price};
+use serde::Deserialize;
 
-use super::{price_table::PriceList, provider::Provider};
+use super::catalog::Facts;
 
 /// A [`Price`] is for this many.
 const TOKENS_PER_PRICE: f64 = 1e6;
 
-#[derive(Default)]
-pub struct Pricing {
-    own: Option<Price>,
-    /// The provider's prices, and the model's name among them.
-    listed: Option<(Arc<PriceList>, String)>,
-    pub window: Option<u64>,
+const MINUTES_A_DAY: u64 = 24 * 60;
+
+/// A price in the catalog, and when it holds. A model's last rate that holds is the one that is billed.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rate {
+    /// Only for a prompt of more tokens.
+    above: u64,
+    service_tier: Option<String>,
+    /// Only within these ranges of minutes since Monday at midnight UTC, if there are any.
+    minutes: Vec<(u64, u64)>,
+    input: f64,
+    output: f64,
+    cache_read: Option<f64>,
+    cache_write: Option<f64>,
 }
 
-impl Pricing {
-    pub fn find(settings: &ModelSettings) -> Self {
-        let listed = Self::look_up(&settings.name, settings.base_url.as_deref());
-        Self {
-            own: settings.price,
-            ..listed.unwrap_or_default()
-        }
+impl Rate {
+    fn holds(&self, usage: &Usage, service_tier: &str, at: SystemTime) -> bool {
+        let minute = minute_of_the_week(at);
+        let is_within = |&(start, end): &(u64, u64)| (start..end).contains(&minute);
+        (self.above == 0 || usage.prompt > self.above)
+            && self
+                .service_tier
+                .as_ref()
+                .is_none_or(|own| own == service_tier)
+            && (self.minutes.is_empty() || self.minutes.iter().any(is_within))
     }
 
-    fn look_up(model: &str, url: Option<&str>) -> Option<Self> {
-        let (provider, name) = Provider::split(model).ok()?;
-        let list = PriceList::of(provider.facts().prices, url)?;
-        Some(Self {
-            own: None,
-            window: list.window(name),
-            listed: Some((list, name.to_owned())),
-        })
+    fn price(&self) -> Price {
+        Price {
+            input: self.input,
+            output: self.output,
+            cache_read: self.cache_read.unwrap_or(self.input),
+            cache_write: self.cache_write.unwrap_or(self.input),
+        }
+    }
+}
+
+impl Facts {
+    /// Of a short prompt, at the usual tier and hours.
+    pub fn list_price(&self) -> Option<Price> {
+        self.rates.first().map(Rate::price)
     }
 
-    /// In US dollars, if the price is known.
-    pub fn cost(&self, usage: &Usage) -> Option<f64> {
-        let cache_tokens = usage.cached + usage.cache_write;
-        if let Some(price) = self.own {
-            let uncached_tokens = usage.prompt.saturating_sub(cache_tokens);
-            let total = uncached_tokens as f64 * price.input
-                + usage.completion as f64 * price.output
-                + usage.cached as f64 * price.cache_read
-                + usage.cache_write as f64 * price.cache_write;
-            return Some(total / TOKENS_PER_PRICE);
-        }
-        let (list, name) = self.listed.as_ref()?;
-        let tokens = genai_prices::Usage::from([
-            (
-                UsageKey::INPUT_TOKENS,
-                usage.prompt.max(cache_tokens) as f64,
-            ),
-            (UsageKey::OUTPUT_TOKENS, usage.completion as f64),
-            (UsageKey::CACHE_READ_TOKENS, usage.cached as f64),
-            (UsageKey::CACHE_WRITE_TOKENS, usage.cache_write as f64),
-        ]);
-        list.price(name, &tokens).map(|price| price.total_price)
+    /// In US dollars. `service_tier` is the one that the response names.
+    pub fn cost(&self, usage: &Usage, service_tier: &str, at: SystemTime) -> Option<f64> {
+        let mut rates = self.rates.iter();
+        let rate = rates.rfind(|rate| rate.holds(usage, service_tier, at))?;
+        Some(cost(rate.price(), usage))
     }
+}
+
+/// In US dollars.
+pub fn cost(price: Price, usage: &Usage) -> f64 {
+    let uncached_tokens = usage
+        .prompt
+        .saturating_sub(usage.cached + usage.cache_write);
+    let total = uncached_tokens as f64 * price.input
+        + usage.completion as f64 * price.output
+        + usage.cached as f64 * price.cache_read
+        + usage.cache_write as f64 * price.cache_write;
+    total / TOKENS_PER_PRICE
+}
+
+fn minute_of_the_week(at: SystemTime) -> u64 {
+    let minutes = at.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() / 60;
+    // The epoch was a Thursday.
+    (minutes + 3 * MINUTES_A_DAY) % (7 * MINUTES_A_DAY)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const USAGE: Usage = Usage {
-        prompt: 10_000,
-        completion: 1000,
-        cached: 6000,
-        cache_write: 2000,
-        cost: None,
-    };
-
     #[test]
-    fn the_table_and_a_users_price_count_cached_tokens_alike() {
-        let listed = Pricing::look_up("anthropic/claude-sonnet-4-5", None).unwrap();
-        let own = Pricing {
-            own: Some(Price {
-                input: 3.0,
-                output: 15.0,
-                cache_read: 0.3,
-                cache_write: 3.75,
-            }),
-            ..Pricing::default()
+    fn the_rate_follows_the_prompts_size_the_tier_and_the_hour() {
+        let facts: Facts = serde_json::from_str(
+            r#"{"rates": [
+                {"input": 1, "output": 0},
+                {"input": 2, "output": 0, "above": 1000000},
+                {"input": 4, "output": 0, "service_tier": "priority"},
+                {"input": 0.5, "output": 0, "minutes": [[1440, 1500]]}
+            ]}"#,
+        )
+        .unwrap();
+        let cost = |prompt, tier, time| {
+            let usage = Usage {
+                prompt,
+                ..Usage::default()
+            };
+            facts.cost(&usage, tier, humantime::parse_rfc3339(time).unwrap())
         };
-        for pricing in [&listed, &own] {
-            assert!((pricing.cost(&USAGE).unwrap() - 0.0303).abs() < 1e-9);
-        }
-        assert!(listed.window.unwrap() >= 200_000);
-    }
-
-    #[test]
-    fn an_unknown_price_is_not_zero() {
-        let unknown =
-            Pricing::look_up("openai/my-own-model", Some("http://localhost:1/v1")).unwrap();
-        assert_eq!(unknown.cost(&USAGE), None);
-        assert_eq!(unknown.window, None);
+        let monday = "2026-12-28T00:30:00Z";
+        assert_eq!(cost(1_000_000, "default", monday), Some(1.0));
+        assert_eq!(cost(2_000_000, "default", monday), Some(4.0));
+        assert_eq!(cost(1_000_000, "priority", monday), Some(4.0));
+        assert_eq!(cost(1_000_000, "", "2026-12-29T00:30:00Z"), Some(0.5));
+        assert_eq!(cost(1_000_000, "", "2026-12-29T01:00:00Z"), Some(1.0));
     }
 }

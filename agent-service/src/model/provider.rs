@@ -1,100 +1,165 @@
-//! The providers, and the facts about each.
+//! The providers, which are rows of data in `catalog/providers.toml`.
 
-use std::str::FromStr;
+use std::sync::LazyLock;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Provider {
-    OpenAi,
-    OpenAiResponses,
-    Anthropic,
-    Gemini,
-    OpenRouter,
+use reqwest::Url;
+use serde::{Deserialize, Serialize};
+
+static PROVIDERS: LazyLock<Vec<Provider>> = LazyLock::new(|| {
+    #[derive(Deserialize)]
+    struct Table {
+        provider: Vec<Provider>,
+    }
+
+    let table: Table = toml::from_str(include_str!("../../catalog/providers.toml"))
+        .expect("the tests read the table");
+    table.provider
+});
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Protocol {
+    #[default]
+    ChatCompletions,
+    Responses,
+    Messages,
+    GenerateContent,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum NameError {
-    #[error("write the model with its provider, as in openai/gpt-5, not {0:?}")]
-    NoProvider(String),
-    #[error("{0:?} is no provider; use one of {all}", all = Provider::names())]
-    UnknownProvider(String),
+/// A provider with credentials and paths of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cloud {
+    Aws,
+    Azure,
+    Google,
 }
 
-pub struct Facts {
-    pub name: &'static str,
-    pub url: &'static str,
-    pub key_variable: &'static str,
-    /// Its id in the price table.
-    pub prices: &'static str,
-    /// Its `gen_ai.provider.name`.
-    pub telemetry: &'static str,
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Provider {
+    pub name: String,
+    /// Its other names, in LiteLLM or at gateways.
+    aliases: Vec<String>,
+    /// A model whose name begins with one of these needs no provider before it.
+    pub bare_prefixes: Vec<String>,
+    /// Goes before a model's name that has no slash.
+    pub name_prefix: String,
+    pub protocol: Protocol,
+    pub cloud: Option<Cloud>,
+
+    /// The base URL, unless one of `url_variables` is set.
+    pub url: Option<String>,
+    pub url_variables: Vec<String>,
+    /// The last segment of a base URL, which those variables may leave out.
+    pub version_path: Option<String>,
+    /// The first that is set holds the key.
+    pub key_variables: Vec<String>,
+    /// The user runs the server, so it may need no key.
+    pub is_self_hosted: bool,
+
+    /// Its models are other providers', under their names.
+    pub is_gateway: bool,
+    /// The provider whose models in the catalog are its own, if that has another name.
+    catalog: Option<String>,
+    /// Its `gen_ai.provider.name`, if that is not its name.
+    telemetry: Option<String>,
+
+    /// Each answer says what it cost.
+    pub reports_cost: bool,
+    /// It takes `prompt_cache_key`.
+    pub takes_cache_key: bool,
+    /// The header that routes a run's calls to one cache.
+    pub cache_header: Option<String>,
+    /// It takes a number of tokens as `reasoning.max_tokens`.
+    pub takes_reasoning_budget: bool,
+    /// Reasoning is turned on and off with `thinking.type`.
+    pub has_thinking_switch: bool,
+    /// With tools, it refuses an earlier reply that has no `reasoning_content`.
+    pub requires_reasoning: bool,
+    /// It ends each stream with the usage unasked, and refuses to be asked.
+    pub refuses_stream_options: bool,
 }
 
 impl Provider {
-    pub const ALL: [Self; 5] = [
-        Self::OpenAi,
-        Self::OpenAiResponses,
-        Self::Anthropic,
-        Self::Gemini,
-        Self::OpenRouter,
-    ];
-
-    pub fn facts(self) -> Facts {
-        match self {
-            Self::OpenAi => Facts {
-                name: "openai",
-                url: "https://api.openai.com/v1/",
-                key_variable: "OPENAI_API_KEY",
-                prices: "openai",
-                telemetry: "openai",
-            },
-            Self::OpenAiResponses => Facts {
-                name: "openai-responses",
-                ..Self::OpenAi.facts()
-            },
-            Self::Anthropic => Facts {
-                name: "anthropic",
-                url: "https://api.anthropic.com/v1/",
-                key_variable: "ANTHROPIC_API_KEY",
-                prices: "anthropic",
-                telemetry: "anthropic",
-            },
-            Self::Gemini => Facts {
-                name: "gemini",
-                url: "https://generativelanguage.googleapis.com/v1beta/",
-                key_variable: "GEMINI_API_KEY",
-                prices: "google",
-                telemetry: "gcp.gemini",
-            },
-            Self::OpenRouter => Facts {
-                name: "openrouter",
-                url: "https://openrouter.ai/api/v1/",
-                key_variable: "OPENROUTER_API_KEY",
-                prices: "openrouter",
-                telemetry: "openrouter",
-            },
-        }
+    pub fn all() -> &'static [Self] {
+        &PROVIDERS
     }
 
-    /// Splits `PROVIDER/NAME`.
-    pub fn split(model: &str) -> Result<(Self, &str), NameError> {
-        match model.split_once('/') {
-            Some((provider, name)) if !name.is_empty() => Ok((provider.parse()?, name)),
-            _ => Err(NameError::NoProvider(model.to_owned())),
-        }
+    pub fn named(name: &str) -> Option<&'static Self> {
+        Self::all().iter().find(|provider| {
+            provider.name == name || provider.aliases.iter().any(|alias| alias == name)
+        })
     }
 
-    fn names() -> String {
-        Self::ALL.map(|provider| provider.facts().name).join(", ")
+    /// The vendor whose public host `url` is at.
+    pub fn serving(url: &Url) -> Option<&'static Self> {
+        Self::all().iter().find(|provider| provider.serves(url))
+    }
+
+    fn serves(&self, url: &Url) -> bool {
+        let Some(host) = url.host_str() else {
+            return false;
+        };
+        let domains: &[&str] = match self.cloud {
+            Some(Cloud::Aws) => &[".amazonaws.com", ".amazonaws.com.cn", ".api.aws"],
+            Some(Cloud::Azure) => &[
+                ".azure.com",
+                ".azure.us",
+                ".azure.cn",
+                ".azure-api.net",
+                ".microsoft.com",
+            ],
+            Some(Cloud::Google) => {
+                return host.contains("aiplatform") && host.ends_with(".googleapis.com");
+            }
+            None => return !self.is_self_hosted && self.host() == Some(host),
+        };
+        domains.iter().any(|domain| host.ends_with(domain))
+    }
+
+    fn host(&self) -> Option<&str> {
+        self.url.as_deref()?.split('/').nth(2)
+    }
+
+    /// It has no URL of its own, and none that follows from a region.
+    pub fn needs_url(&self) -> bool {
+        self.url.is_none() && !matches!(self.cloud, Some(Cloud::Aws | Cloud::Google))
+    }
+
+    pub fn catalog_name(&self) -> &str {
+        self.catalog.as_deref().unwrap_or(&self.name)
+    }
+
+    pub fn telemetry_name(&self) -> &str {
+        self.telemetry.as_deref().unwrap_or(&self.name)
     }
 }
 
-impl FromStr for Provider {
-    type Err = NameError;
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    fn from_str(name: &str) -> Result<Self, NameError> {
-        Self::ALL
-            .into_iter()
-            .find(|provider| provider.facts().name == name)
-            .ok_or_else(|| NameError::UnknownProvider(name.to_owned()))
+    #[test]
+    fn each_name_leads_to_its_own_row() {
+        for provider in Provider::all() {
+            for name in [&provider.name].into_iter().chain(&provider.aliases) {
+                assert_eq!(Provider::named(name), Some(provider));
+            }
+            assert!(!provider.url_variables.is_empty(), "{}", provider.name);
+        }
+    }
+
+    #[test]
+    fn a_host_is_a_vendors_only_by_its_whole_name() {
+        let at = |url: &str| Provider::serving(&url.parse().unwrap()).map(|found| &*found.name);
+        assert_eq!(at("https://api.deepseek.com/anthropic"), Some("deepseek"));
+        assert_eq!(at("https://ours.openai.azure.com/openai/v1"), Some("azure"));
+        assert_eq!(
+            at("https://us-east5-aiplatform.googleapis.com"),
+            Some("vertex_ai")
+        );
+        assert_eq!(at("https://api.openai.com.example.org/v1"), None);
+        assert_eq!(at("http://localhost:11434/v1"), None);
     }
 }

@@ -7,7 +7,7 @@ use deckhand_core::{
 use serde_json::json;
 use tracing::{Span, field::Empty};
 
-use super::{backend::Request, fault::Fault, provider::Provider};
+use super::{backend::Request, fault::Fault, name::ModelName};
 use crate::secrets;
 
 pub struct ChatSpan {
@@ -18,8 +18,9 @@ pub struct ChatSpan {
 impl ChatSpan {
     /// `model` is `PROVIDER/NAME`.
     pub fn new(model: &str, request: &Request, traces_content: bool) -> Self {
-        let (provider, name) = match Provider::split(model) {
-            Ok((provider, name)) => (provider.facts().telemetry, name),
+        let model = model.parse::<ModelName>();
+        let (provider, name) = match &model {
+            Ok(model) => (model.provider.telemetry_name(), &*model.name),
             Err(_) => (REPLAY, REPLAY),
         };
         let span = tracing::info_span!(

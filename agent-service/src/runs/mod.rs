@@ -1,9 +1,10 @@
 //! What a caller can do with runs, whatever the transport: nothing here knows protobuf.
 //!
 //! This file reads and deletes them. `launch` starts, resumes and forks, after `request` has checked the
-//! settings; `cancel` stops; `watch`, `export` and `files` stream.
+//! settings; `cancel` stops; `watch`, `drafts`, `export` and `files` stream.
 
 mod cancel;
+mod drafts;
 mod error;
 mod export;
 mod files;
@@ -22,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::error::within_limit;
 pub use self::{
+    drafts::DraftPiece,
     error::Error,
     launch::{Decision, Fork, Resume, Start, Upload},
     request::{Overrides, Request},

@@ -10,7 +10,7 @@ use deckhand_core::{
 use deckhand_proto::telemetry;
 
 use super::{Error, Runs, within_limit};
-use crate::{model, refusal::Refusal, secrets};
+use crate::{refusal::Refusal, secrets};
 
 pub const MAX_TEXT_BYTES: usize = 1 << 20;
 const MAX_REQUEST_ID_BYTES: usize = 200;
@@ -62,8 +62,8 @@ impl Runs {
         let mut settings = overrides.apply(old.clone())?;
         check_continuity(run, old, &settings)?;
         // This also reads the model's keys, which the checks for keys below must know.
-        self.models.check(&settings.model)?;
-        check_cost_is_known(run, &settings)?;
+        let model = self.models.check(&settings)?;
+        check_cost_is_known(run, &settings, model.has_cost)?;
         check_no_key_is_needed(&settings)?;
         if needs_workdir && self.executors.is_here(&settings.terminal) {
             settings.terminal.workdir = absolute_folder(&settings.terminal.workdir)?;
@@ -78,7 +78,11 @@ impl Runs {
         Ok(RunRequest {
             by,
             request_id: id,
-            warnings: warnings.into_iter().flatten().collect(),
+            warnings: warnings
+                .into_iter()
+                .flatten()
+                .chain(model.warnings)
+                .collect(),
             settings,
             message: Some(message).filter(|message| !message.trim().is_empty()),
             more_outputs: Vec::new(),
@@ -131,10 +135,8 @@ fn check_continuity(run: &Run, old: &Settings, new: &Settings) -> Result<(), Err
     Ok(())
 }
 
-fn check_cost_is_known(run: &Run, settings: &Settings) -> Result<(), Error> {
-    if settings.budgets.cost.is_none()
-        || run.usage.cost.is_some() && model::has_price(&settings.model)
-    {
+fn check_cost_is_known(run: &Run, settings: &Settings, has_cost: bool) -> Result<(), Error> {
+    if settings.budgets.cost.is_none() || run.usage.cost.is_some() && has_cost {
         return Ok(());
     }
     Err(Error::invalid(format!(

@@ -29,7 +29,7 @@ use crate::{
     driver::{self, Cancellation, Driver},
     journal::{Claim, Error, Journal, Row},
     metrics,
-    model::Models,
+    model::{Draft, Models},
     placement::Executors,
 };
 
@@ -83,6 +83,7 @@ pub struct Scheduler {
 struct Drive {
     cancel: watch::Sender<Option<String>>,
     writes: watch::Receiver<bool>,
+    drafts: watch::Receiver<Draft>,
 }
 
 struct Failure {
@@ -214,6 +215,12 @@ impl Scheduler {
         Some(drives.get(&row.holder)?.writes.clone())
     }
 
+    /// Tells of the reply that is being written, for a run that this process drives.
+    pub fn drafts(&self, row: &Row) -> Option<watch::Receiver<Draft>> {
+        let drives = self.drives.lock();
+        Some(drives.get(&row.holder)?.drafts.clone())
+    }
+
     /// Tells a holder of a cancel that the journal has, if the holder is in this process.
     pub fn signal_cancel(&self, holder: &str, by: &str) {
         if let Some(drive) = self.drives.lock().get(holder) {
@@ -281,6 +288,7 @@ impl Scheduler {
         let drive = Drive {
             cancel,
             writes: writer.subscribe(),
+            drafts: writer.drafts().subscribe(),
         };
         self.drives.lock().insert(holder.clone(), drive);
         let registration = Registration {

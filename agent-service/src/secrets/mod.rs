@@ -11,7 +11,7 @@ use parking_lot::RwLock;
 
 pub use self::entry::{redact_entry, restore_keystrokes};
 
-const STAND_IN: &str = "[redacted]";
+pub const STAND_IN: &str = "[redacted]";
 
 static KNOWN: LazyLock<RwLock<BTreeSet<String>>> = LazyLock::new(|| {
     let holds_key = |name: &str| {
@@ -25,7 +25,8 @@ static KNOWN: LazyLock<RwLock<BTreeSet<String>>> = LazyLock::new(|| {
     RwLock::new(keys.collect())
 });
 
-fn variable(name: &str) -> Option<String> {
+/// A variable that is set and not blank.
+pub fn variable(name: &str) -> Option<String> {
     let value = env::var(name).ok()?;
     let value = value.trim();
     (!value.is_empty()).then(|| value.to_owned())
@@ -73,6 +74,18 @@ pub fn redact(text: &str) -> Cow<'_, str> {
     }
     redacted.push_str(&text[copied..]);
     redacted.into()
+}
+
+/// How much of a text that is still growing can be redacted now: the rest may be the start of a key.
+pub fn settled_length(text: &str) -> usize {
+    let mut length = text.len();
+    for key in KNOWN.read().iter() {
+        let mut prefixes = key.char_indices().rev().map(|(end, _)| &key[..end]);
+        let begun = prefixes.find(|prefix| text.ends_with(prefix));
+        length = length.min(text.len() - begun.map_or(0, str::len));
+    }
+    let whole = find(text).into_iter().find(|key| key.contains(&length));
+    whole.map_or(length, |key| key.start)
 }
 
 /// Where the keys are, in order. Of keys that overlap, the first and longest counts.

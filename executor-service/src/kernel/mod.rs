@@ -4,10 +4,12 @@
 //! waiting for input.
 
 mod evidence;
+mod probe;
 mod process;
 mod syscall;
 mod tty;
 
 pub use evidence::{Evidence, examine};
+pub use probe::check_evidence;
 pub use process::{Process, Tree};
 pub use tty::{Modes, Tty};

@@ -59,6 +59,7 @@ pub fn documents(run_id: &str, entries: &[Entry]) -> Vec<Document> {
                 replies.steps.push(step);
                 replies.usage += reply.answer.usage;
             }
+            Event::Discarded { usage } => replies.usage += *usage,
             _ => {}
         }
         run.apply(entry);

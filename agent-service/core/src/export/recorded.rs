@@ -71,11 +71,9 @@ fn answer(step: &Value) -> Answer {
     let mut parts = Vec::new();
     for call in items(&step["tool_calls"]) {
         if call["function_name"] == tools::COMMAND {
-            parts.push(Part::Call(Call {
-                id: String::new(),
-                name: tools::COMMAND.to_owned(),
-                arguments: call["arguments"].clone(),
-            }));
+            let name = tools::COMMAND.to_owned();
+            let arguments = call["arguments"].clone();
+            parts.push(Part::Call(Call::new(String::new(), name, arguments)));
         }
     }
     // A message is a string, or a list of parts.

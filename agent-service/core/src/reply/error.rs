@@ -6,8 +6,12 @@ use super::{MAX_BATCH_BYTES, MAX_COMMANDS};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ParseError {
-    #[error("It was cut off by the output limit, or by a filter. Write less in one reply.")]
+    #[error("It was cut off by the output limit. Write less in one reply.")]
     CutOff,
+    #[error("The provider's filter stopped it ({0}).")]
+    Filtered(String),
+    #[error("It came wholly as reasoning, with no answer after it.")]
+    OnlyReasoning,
 
     #[error("It holds no JSON object.")]
     NoJsonObject,

@@ -2,13 +2,17 @@
 //!
 //! The reply is the first of these that exists:
 //!
-//! 1. The first object in the whole text, thoughts included, if it has every field. Terminus-2 does so too.
+//! 1. The first object in the text, if it has every field. In the `terminus-2` profile, as in Terminus-2
+//!    itself, that may be a draft among the thoughts.
 //! 2. Any object after the thoughts that has every field.
 //! 3. The first object after the thoughts, if it has commands or a claim.
+
+use std::ops::Range;
 
 use serde_json::{Map, Value};
 
 use super::{ParseError, Parsed, after_thinking, lenient};
+use crate::settings::Profile;
 
 const EXPECTED_FIELDS: [&str; 3] = ["analysis", "plan", "commands"];
 
@@ -72,22 +76,44 @@ impl<'a> Object<'a> {
     }
 }
 
-/// The result of parsing from each place where an object with a field could begin.
-fn objects(text: &str) -> impl Iterator<Item = Result<Object<'_>, serde_json::Error>> {
+/// Each place where an object with a field could begin.
+fn starts(text: &str) -> impl Iterator<Item = usize> {
     text.match_indices('{')
-        .map(|(start, _)| &text[start..])
-        .filter(|rest| rest[1..].trim_start().starts_with('"'))
-        .take(MAX_STARTS)
-        .map(Object::parse)
+        .map(|(start, _)| start)
+        .filter(|start| text[start + 1..].trim_start().starts_with('"'))
 }
 
-fn find_reply(text: &str) -> Result<Object<'_>, ParseError> {
+/// The result of parsing from each start.
+fn objects(text: &str) -> impl Iterator<Item = Result<Object<'_>, serde_json::Error>> {
+    starts(text)
+        .take(MAX_STARTS)
+        .map(|start| Object::parse(&text[start..]))
+}
+
+/// Where the outermost objects stand.
+pub fn literals(text: &str) -> Vec<Range<usize>> {
+    let mut found: Vec<Range<usize>> = Vec::new();
+    let mut failures = 0;
+    for start in starts(text) {
+        if found.last().is_some_and(|outer| outer.contains(&start)) {
+            continue;
+        }
+        match Object::parse(&text[start..]) {
+            Ok(object) => found.push(start..start + object.source.len()),
+            Err(_) if failures < MAX_STARTS => failures += 1,
+            Err(_) => break,
+        }
+    }
+    found
+}
+
+fn find_reply(text: &str, profile: Profile) -> Result<Object<'_>, ParseError> {
     if let Some(first) = objects(text).flatten().next()
         && first.has_every_field()
     {
         return Ok(first);
     }
-    let answer = after_thinking(text);
+    let answer = after_thinking(text, profile);
     if let Some(object) = objects(answer).flatten().find(Object::has_every_field) {
         return Ok(object);
     }
@@ -100,15 +126,15 @@ fn find_reply(text: &str) -> Result<Object<'_>, ParseError> {
     }
 }
 
-pub fn parse(text: &str) -> Result<Parsed, ParseError> {
-    let object = find_reply(text)?;
+pub fn parse(text: &str, profile: Profile) -> Result<Parsed, ParseError> {
+    let object = find_reply(text, profile)?;
     let mut parsed = Parsed {
         analysis: object.text("analysis"),
         plan: object.text("plan"),
         task_complete: object.claims_completion(),
         ..Parsed::default()
     };
-    if after_thinking(text).trim() != object.source.trim() {
+    if after_thinking(text, profile).trim() != object.source.trim() {
         parsed.warn("There was text outside the JSON object.");
     }
     for name in EXPECTED_FIELDS {

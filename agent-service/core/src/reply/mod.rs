@@ -1,8 +1,9 @@
 //! Reads a model's answer as commands, and perhaps a claim that the task is complete.
 //!
-//! 1. The run's dialect picks the parser: `json`, `xml` or [`tools`].
-//! 2. The parser repairs what is beyond doubt, and adds a warning for the model where that helps it.
-//! 3. The limits and checks that all dialects share are applied.
+//! 1. The model's [`thoughts`] are left out, with any draft among them. The `terminus-2` profile keeps them.
+//! 2. The run's dialect picks the parser: `json`, `xml` or [`tools`].
+//! 3. The parser repairs what is beyond doubt, and adds a warning for the model where that helps it.
+//! 4. The limits and checks that all dialects share are applied.
 //!
 //! A reply that fails at any step is unusable, and has no commands. Half a command is never returned.
 
@@ -11,6 +12,7 @@ mod json;
 mod lenient;
 #[cfg(test)]
 mod tests;
+pub mod thoughts;
 pub mod tools;
 mod xml;
 
@@ -145,12 +147,28 @@ pub fn parse(answer: &Answer, dialect: Dialect, profile: Profile) -> Parsed {
 }
 
 fn try_parse(answer: &Answer, dialect: Dialect, profile: Profile) -> Result<Parsed, ParseError> {
+    if let Some(words) = &answer.filter {
+        return Err(ParseError::Filtered(words.clone()));
+    }
     if answer.is_cut_off {
         return Err(ParseError::CutOff);
     }
+    let written = answer.final_text();
+    let text = match (profile, dialect) {
+        (Profile::Terminus2, _) => written.as_str().into(),
+        (Profile::Default, Dialect::Json) => thoughts::remove(&written, json::literals),
+        (Profile::Default, Dialect::Xml) => thoughts::remove(&written, xml::literals),
+        (Profile::Default, Dialect::Tools) => thoughts::remove_from_prose(&written),
+    };
+    if text.trim().is_empty() && answer.calls().next().is_none() {
+        let has_reasoning = !written.trim().is_empty() || !answer.reasoning().trim().is_empty();
+        if has_reasoning {
+            return Err(ParseError::OnlyReasoning);
+        }
+    }
     let mut parsed = match dialect {
-        Dialect::Json => json::parse(&answer.text())?,
-        Dialect::Xml => xml::parse(&answer.text())?,
+        Dialect::Json => json::parse(&text, profile)?,
+        Dialect::Xml => xml::parse(&text, profile)?,
         Dialect::Tools => tools::parse(answer)?,
     };
     parsed.check_limits()?;
@@ -159,7 +177,10 @@ fn try_parse(answer: &Answer, dialect: Dialect, profile: Profile) -> Result<Pars
     Ok(parsed)
 }
 
-/// What follows the model's `<think>` block, or all the text if it has none.
-fn after_thinking(text: &str) -> &str {
-    text.split_once("</think>").map_or(text, |(_, after)| after)
+/// What follows the model's `<think>` block, in the profile that has left it in the text.
+fn after_thinking(text: &str, profile: Profile) -> &str {
+    match (profile, text.split_once("</think>")) {
+        (Profile::Terminus2, Some((_, after))) => after,
+        _ => text,
+    }
 }

@@ -128,11 +128,7 @@ fn a_reply_that_was_cut_off_is_unusable_even_if_it_parses() {
 }
 
 fn call(name: &str, arguments: serde_json::Value) -> Part {
-    Part::Call(Call {
-        id: "c".into(),
-        name: name.into(),
-        arguments,
-    })
+    Part::Call(Call::new("c".into(), name.into(), arguments))
 }
 
 fn read_calls(parts: Vec<Part>) -> Parsed {

@@ -1,6 +1,6 @@
 //! The `tools` dialect: the provider's native tool calls.
 
-use super::{ParseError, Parsed, after_thinking, json};
+use super::{ParseError, Parsed, json, thoughts};
 use crate::answer::Answer;
 
 /// The tool that types keystrokes.
@@ -14,7 +14,9 @@ pub fn parse(answer: &Answer) -> Result<Parsed, ParseError> {
         return Err(ParseError::NoToolCall);
     }
     let mut parsed = Parsed {
-        analysis: after_thinking(&answer.text()).trim().to_owned(),
+        analysis: thoughts::remove_from_prose(&answer.text())
+            .trim()
+            .to_owned(),
         ..Parsed::default()
     };
     for call in answer.calls() {

@@ -1,10 +1,11 @@
 //! The `xml` dialect. It only looks like XML: what stands between tags is raw text.
 
-use std::sync::LazyLock;
+use std::{ops::Range, sync::LazyLock};
 
 use regex::Regex;
 
 use super::{ParseError, Parsed, after_thinking};
+use crate::settings::Profile;
 
 /// A model that writes one of these probably expects it to be decoded, and is warned that it is not.
 const ENTITIES: [&str; 5] = ["&lt;", "&gt;", "&amp;", "&quot;", "&apos;"];
@@ -15,6 +16,7 @@ fn pattern(text: &str) -> Regex {
 
 static KEYSTROKES: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?s)<keystrokes([^>]*)>(.*?)</keystrokes>"));
+static RAW_TEXT_END: LazyLock<Regex> = LazyLock::new(|| pattern("</(keystrokes|analysis|plan)>"));
 static DURATION: LazyLock<Regex> = LazyLock::new(|| pattern(r#"duration\s*=\s*["']([^"']*)["']"#));
 static NO_COMMANDS: LazyLock<Regex> = LazyLock::new(|| pattern(r"<commands\s*/>"));
 static CLAIM: LazyLock<Regex> =
@@ -27,12 +29,28 @@ fn section<'a>(text: &'a str, tag: &str) -> Option<&'a str> {
     Some(inside)
 }
 
-/// Takes the first `<response>` in the text or, if that is unusable, the first after the model's thoughts.
-pub fn parse(text: &str) -> Result<Parsed, ParseError> {
-    parse_response(text).or_else(|_| parse_response(after_thinking(text)))
+/// Where the elements that hold raw text stand. One that is opened and never closed does not count.
+pub fn literals(text: &str) -> Vec<Range<usize>> {
+    let mut found = Vec::new();
+    let mut read = 0;
+    for closing in RAW_TEXT_END.captures_iter(text) {
+        let end = closing.get_match().end();
+        let opening = format!("<{}", &closing[1]);
+        if let Some(offset) = text[read..end].rfind(&opening) {
+            found.push(read + offset..end);
+        }
+        read = end;
+    }
+    found
 }
 
-fn parse_response(text: &str) -> Result<Parsed, ParseError> {
+/// Takes the first `<response>` in the text or, if that is unusable, the first after the model's thoughts.
+pub fn parse(text: &str, profile: Profile) -> Result<Parsed, ParseError> {
+    parse_response(text, profile)
+        .or_else(|_| parse_response(after_thinking(text, profile), profile))
+}
+
+fn parse_response(text: &str, profile: Profile) -> Result<Parsed, ParseError> {
     let Some((before, rest)) = text.split_once("<response>") else {
         return Err(ParseError::NoResponseTag);
     };
@@ -44,7 +62,7 @@ fn parse_response(text: &str) -> Result<Parsed, ParseError> {
         task_complete: CLAIM.is_match(body),
         ..Parsed::default()
     };
-    if !after_thinking(before).trim().is_empty() || !after.trim().is_empty() {
+    if !after_thinking(before, profile).trim().is_empty() || !after.trim().is_empty() {
         parsed.warn("There was text outside <response>.");
     }
     match section(body, "commands") {

@@ -20,6 +20,11 @@ pub struct Used {
 impl Budgets {
     /// A budget that leaves nothing for another call to the model.
     pub fn spent(&self, used: Used) -> Option<Stop> {
+        if self.cost.is_some() && used.usage.cost.is_none() {
+            let detail = "the server did not report a call's cost, so the cost budget cannot be kept; \
+                          start again with --price";
+            return Some(Incomplete::MaxCost.because(detail));
+        }
         self.find(used, Ordering::is_ge)
     }
 
@@ -61,8 +66,8 @@ impl Budgets {
             let detail = format!("used {tokens} of {budget} tokens");
             return Some(Incomplete::MaxTotalTokens.because(detail));
         }
-        let cost = used.usage.cost.unwrap_or(0.0);
         if let Some(budget) = self.cost
+            && let Some(cost) = used.usage.cost
             && is_over(cost.total_cmp(&budget))
         {
             let detail = format!("used ${cost:.4} of ${budget}");

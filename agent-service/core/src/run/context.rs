@@ -8,6 +8,7 @@ use crate::{
     event::{Compaction, Event},
     outcome::{Incomplete, Stop},
     prompt,
+    reply::thoughts,
     text::{BYTES_PER_TOKEN, clip, estimate},
 };
 
@@ -35,7 +36,7 @@ impl Run {
     pub(super) fn plan_compaction(&self, window: Option<u64>) -> Result<Option<Plan>, Stop> {
         let history = &self.history;
         let was_refused = self.streaks.must_compact;
-        let window = window.unwrap_or(u64::MAX);
+        let window = self.window(window).unwrap_or(u64::MAX);
         let limit = window - self.reserve(window);
         if !was_refused && history.tokens <= limit {
             return Ok(None);
@@ -137,11 +138,9 @@ impl Run {
     }
 
     pub fn summarised(&self, plan: Plan, answer: &Answer) -> Event {
-        let text = answer.text();
-        let text = text
-            .rsplit_once("</think>")
-            .map_or(&*text, |(_, after)| after)
-            .trim();
+        let text = answer.final_text();
+        let text = thoughts::remove_from_prose(&text);
+        let text = text.trim();
         let room = plan
             .summary_tokens
             .saturating_sub(estimate(&prompt::summary(""))) as usize;

@@ -44,10 +44,13 @@ impl Run {
             Event::Replied(reply) => self.apply_reply(reply),
             Event::Decided { approved, .. } => self.apply_decision(*approved),
             Event::Observed(observation) => self.apply_observation(observation),
-            Event::Overflowed => {
-                self.streaks.overflows += 1;
-                self.streaks.must_compact = true;
+            Event::Overflowed => self.apply_overflow(),
+            Event::Truncated { window } => {
+                self.learnt_window = self.window(Some(*window));
+                self.apply_overflow();
             }
+            Event::Discarded { usage } => self.usage += *usage,
+            Event::Warned { text } => self.apply_warning(text),
             Event::Compacted(compaction) => {
                 self.usage += compaction.usage;
                 self.streaks.must_compact = false;
@@ -131,7 +134,26 @@ impl Run {
         self.identity.outputs.extend(request.more_outputs.clone());
         self.warnings = request.warnings.clone();
         self.check_passed = None;
+        let old = &self.settings().model;
+        let new = &request.settings.model;
+        if old.name != new.name
+            || old.base_url != new.base_url
+            || old.context_window != new.context_window
+        {
+            self.learnt_window = None;
+        }
         self.request = request.clone();
+    }
+
+    fn apply_overflow(&mut self) {
+        self.streaks.overflows += 1;
+        self.streaks.must_compact = true;
+    }
+
+    fn apply_warning(&mut self, text: &String) {
+        if !self.warnings.contains(text) {
+            self.warnings.push(text.clone());
+        }
     }
 
     fn apply_attached(&mut self) {

@@ -24,6 +24,7 @@ mod phase;
 pub mod step;
 mod streaks;
 mod summary;
+mod truncation;
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -84,6 +85,8 @@ pub struct Run {
     /// The user's messages that the model has not been given yet.
     messages: VecDeque<String>,
     streaks: Streaks,
+    /// The window of a server that was seen to truncate the history.
+    learnt_window: Option<u64>,
     /// Since the latest request.
     warnings: Vec<String>,
 }
@@ -141,6 +144,11 @@ impl Run {
         };
         work.terminal()
             .is_some_and(|terminal| terminal.check.is_none())
+    }
+
+    /// The context window in tokens, given the one that the model is `said` to have.
+    pub fn window(&self, said: Option<u64>) -> Option<u64> {
+        said.into_iter().chain(self.learnt_window).min()
     }
 
     fn work(&self) -> &Work {

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Run, phase::Terminal};
+use super::{Run, phase::Terminal, truncation};
 use crate::{
     answer::Answer,
     event::{Event, Observation, Reply},
@@ -118,6 +118,22 @@ fn interruption(error: Error, keystrokes: Option<&str>) -> Result<Interruption, 
 }
 
 impl Run {
+    /// The events that discard an answer, if its server did not read the whole history.
+    pub fn discard_if_truncated(&self, answer: &Answer) -> Option<Vec<Event>> {
+        let window = self.truncated_at(answer)?;
+        let mut events = vec![
+            Event::Discarded {
+                usage: answer.usage,
+            },
+            Event::Truncated { window },
+        ];
+        if self.learnt_window.is_none() {
+            let text = truncation::warning(window);
+            events.push(Event::Warned { text });
+        }
+        Some(events)
+    }
+
     pub fn replied(&self, mut answer: Answer, took: Duration, policy: &Policy) -> Event {
         let settings = self.settings();
         let parsed = reply::parse(&answer, settings.dialect, settings.profile);

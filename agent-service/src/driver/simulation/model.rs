@@ -3,7 +3,7 @@
 use deckhand_core::{
     answer::{Answer, Call, Message, Part},
     reply::{Command, tools},
-    settings::{Dialect, ModelSettings},
+    settings::{Dialect, Settings},
 };
 use fastrand::Rng;
 use serde_json::json;
@@ -11,7 +11,7 @@ use serde_json::json;
 use super::Fake;
 use crate::{
     driver::ports::{Model, Models},
-    model::{Fault, Request},
+    model::{Asked, ByTheWay, Request},
     refusal::Refusal,
 };
 
@@ -98,11 +98,7 @@ impl Script {
         }
         let parts = calls.into_iter().enumerate().map(|(n, (name, arguments))| {
             let id = format!("{step}-{n}");
-            Part::Call(Call {
-                id,
-                name: name.to_owned(),
-                arguments,
-            })
+            Part::Call(Call::new(id, name.to_owned(), arguments))
         });
         Answer {
             parts: parts.collect(),
@@ -139,7 +135,7 @@ fn checked(messages: &[Message]) -> String {
 impl Models for Fake {
     type Model = Self;
 
-    fn model(&self, _: &ModelSettings, _: &[Vec<Command>]) -> Result<Self, Refusal> {
+    fn model(&self, _: &Settings, _: &[Vec<Command>]) -> Result<Self, Refusal> {
         Ok(self.clone())
     }
 }
@@ -149,16 +145,21 @@ impl Model for Fake {
         Some(WINDOW_TOKENS)
     }
 
-    async fn ask(&self, request: &Request<'_>, _: u64) -> Result<Answer, Fault> {
+    async fn ask(&self, request: &Request<'_>) -> Asked {
         let world = &self.0;
         let steps = world.database.lock().run.steps;
         let is_summary = steps > 0 && request.messages.len() == 1;
         let text = checked(request.messages);
         world.requests.lock().insert(text);
         world.point().await;
-        if is_summary {
-            return Ok(Answer::of("So far, so good."));
+        let answer = if is_summary {
+            Answer::of("So far, so good.")
+        } else {
+            world.script.answer(steps as usize)
+        };
+        Asked {
+            result: Ok(answer),
+            by_the_way: ByTheWay::default(),
         }
-        Ok(world.script.answer(steps as usize))
     }
 }

@@ -1,59 +1,110 @@
-//! Errors within a response whose status is 200, as gateways report them once they have sent that status.
+//! Errors within a response whose status is 200: in an event of a stream, or in a gateway's body.
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::lenient::{self, Lenient, List, Text};
+use super::lenient::{Lenient, List, Text};
 use crate::model::fault::{Fault, FaultKind};
 
 /// For an error that gives no status of its own.
 const BAD_GATEWAY: u16 = 502;
 
+/// The status that goes with a part of an error's type, in lower case and with no underscores.
+const STATUSES: [(&str, u16); 12] = [
+    ("overloaded", 529),
+    ("ratelimit", 429),
+    ("throttling", 429),
+    ("serviceunavailable", 503),
+    ("timeout", 408),
+    ("authentication", 401),
+    ("billing", 402),
+    ("permission", 403),
+    ("accessdenied", 403),
+    ("notfound", 404),
+    ("invalid", 400),
+    ("validation", 400),
+];
+
 /// The places for an error in any protocol.
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(default)]
 struct Response {
     error: Option<Box<RawValue>>,
-    choices: List<Choice>,
-    prompt_feedback: Lenient<PromptFeedback>,
+    choices: List<Holder>,
+    response: Lenient<Holder>,
+    /// One of these is `error` if the whole is one.
+    r#type: Text,
+    object: Text,
+    /// MiniMax's.
+    base_resp: Option<Box<RawValue>>,
 }
 
-#[derive(Deserialize)]
-struct Choice {
+#[derive(Default, Deserialize)]
+struct Holder {
     error: Option<Box<RawValue>>,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PromptFeedback {
-    block_reason: Text,
+#[serde(default)]
+struct Labels {
+    code: Option<Box<RawValue>>,
+    r#type: Text,
+    status_code: Lenient<u32>,
 }
 
-#[derive(Deserialize)]
-struct Coded {
-    code: u16,
+impl Labels {
+    fn of(error: &str) -> Self {
+        serde_json::from_str(error).unwrap_or_default()
+    }
 }
 
-pub fn check_for_error(body: &str) -> Result<(), Fault> {
-    let Ok(Lenient(response)) = serde_json::from_str::<Lenient<Response>>(body) else {
+pub fn check_for_error(json: &str) -> Result<(), Fault> {
+    let Ok(Lenient(response)) = serde_json::from_str::<Lenient<Response>>(json) else {
         let message = "the model's server did not answer with whole JSON";
         return Err(Fault::new(FaultKind::Unavailable, message));
     };
-    let block_reason = response.prompt_feedback.0.block_reason.0;
-    if !block_reason.is_empty() {
-        let message = format!("the provider blocked the prompt: {block_reason}");
-        return Err(Fault::new(FaultKind::BadRequest, &message));
+    let in_choice = response
+        .choices
+        .0
+        .into_iter()
+        .find_map(|choice| choice.error);
+    let failed = response
+        .base_resp
+        .filter(|status| Labels::of(status.get()).status_code.0 != 0);
+    let found = [response.error, in_choice, response.response.0.error, failed]
+        .into_iter()
+        .flatten()
+        .find(|error| !matches!(error.get(), "\"\"" | "{}" | "false"));
+    match found {
+        Some(error) => Err(fault("", error.get(), &format!(r#"{{"error":{error}}}"#))),
+        None if response.r#type.0 == "error" || response.object.0 == "error" => {
+            Err(fault("", json, json))
+        }
+        None => Ok(()),
     }
-    let first_choice = response.choices.0.into_iter().next();
-    let Some(error) = response
-        .error
-        .or(first_choice.and_then(|choice| choice.error))
-    else {
-        return Ok(());
-    };
-    let status = match lenient::parse(&error) {
-        Ok(Some(Coded { code })) => code,
-        _ => BAD_GATEWAY,
-    };
-    Err(Fault::of_error(status, &format!(r#"{{"error":{error}}}"#)))
+}
+
+/// Of an event that its stream marks as an error of this type.
+pub fn stream_error(error_type: &str, data: &str) -> Fault {
+    match check_for_error(data) {
+        Err(fault) if data.starts_with('{') => fault,
+        _ => fault(error_type, data, data),
+    }
+}
+
+/// `error` is the object with the error's code, and `whole` is the JSON around it.
+fn fault(error_type: &str, error: &str, whole: &str) -> Fault {
+    let Labels { code, r#type, .. } = Labels::of(error);
+    let code = code.as_deref().map_or("", RawValue::get);
+    let given = code
+        .trim_matches('"')
+        .parse()
+        .ok()
+        .filter(|code| (400..600).contains(code));
+    let labels = format!("{error_type} {code} {}", r#type.0)
+        .to_lowercase()
+        .replace('_', "");
+    let implied = STATUSES.iter().find(|(word, _)| labels.contains(word));
+    let status = given.or(implied.map(|(_, status)| *status));
+    Fault::of_error(status.unwrap_or(BAD_GATEWAY), whole)
 }

@@ -1,30 +1,52 @@
-//! The providers' wire formats, a file for each.
+//! The four wire formats, a folder for each, with a file for its requests and one for its responses.
 //!
-//! A request's types borrow from the history, so a request costs one copy of it. The same history always makes
-//! the same bytes, so that providers' caches hit. A response's types name only what is used, and are
-//! [`lenient`], since many servers speak each protocol and few speak it exactly.
+//! The same history always makes the same bytes, so that providers' caches hit. A response's types name only what
+//! is used, and are [`lenient`], since many servers speak each protocol and few speak it exactly.
 
 mod chat;
-mod claude;
+mod decode;
+mod encode;
 mod error;
 mod gemini;
 mod lenient;
 mod messages;
 mod openai;
-mod protocol;
 mod responses;
 
-pub use self::{
-    error::check_for_error,
-    protocol::{Protocol, Query},
-};
-use super::provider::Provider;
+use deckhand_core::answer::Message;
+use serde_json::Value;
 
-pub fn protocol(provider: Provider) -> &'static dyn Protocol {
-    match provider {
-        Provider::OpenAi | Provider::OpenRouter => &chat::ChatCompletions,
-        Provider::OpenAiResponses => &responses::Responses,
-        Provider::Anthropic => &messages::Messages,
-        Provider::Gemini => &gemini::GenerateContent,
+pub use self::{
+    decode::{Decoder, Finish, Flow, Progress, Received},
+    encode::{Items, Query},
+    error::{check_for_error, stream_error},
+};
+use super::provider::Protocol;
+
+pub trait Wire: Sync {
+    /// The field of a request that holds its history.
+    fn history_field(&self) -> &'static str;
+
+    /// All the other fields, as an object.
+    fn fields(&self, query: &Query) -> serde_json::Result<Value>;
+
+    /// `is_cache_point` asks for the history up to the end of this message to be cached.
+    fn write_message(
+        &self,
+        query: &Query,
+        message: &Message,
+        is_cache_point: bool,
+        history: &mut Items,
+    ) -> serde_json::Result<()>;
+
+    fn decoder(&self, query: &Query) -> Box<dyn Decoder>;
+}
+
+pub fn of(protocol: Protocol) -> &'static dyn Wire {
+    match protocol {
+        Protocol::ChatCompletions => &chat::ChatCompletions,
+        Protocol::Responses => &responses::Responses,
+        Protocol::Messages => &messages::Messages,
+        Protocol::GenerateContent => &gemini::GenerateContent,
     }
 }

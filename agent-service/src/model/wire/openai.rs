@@ -1,24 +1,18 @@
 //! What OpenAI's two protocols have in common.
 
 use deckhand_core::{
-    answer::{Call, Part, Usage},
+    answer::{Call, Usage},
     prompt,
 };
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::{
-    lenient::Count,
-    protocol::{Query, arguments, non_empty},
+    encode::{Query, arguments},
+    lenient::{Count, Lenient},
 };
-use crate::model::provider::Provider;
 
-/// The first GPT that takes `prompt_cache_options`.
-const CACHE_OPTIONS_SINCE: (u32, u32) = (5, 6);
-
-pub fn headers(key: &str) -> Vec<(&'static str, String)> {
-    vec![("authorization", format!("Bearer {key}"))]
-}
+/// xAI reports a cost in these.
+const TICKS_PER_DOLLAR: f64 = 1e10;
 
 #[derive(Serialize)]
 pub struct Function {
@@ -36,33 +30,11 @@ impl Function {
     }
 }
 
-/// Only OpenAI's own server is sure to take the field.
+/// Only the vendor's own server is sure to take the field. Without it, caching is still on.
 pub fn prompt_cache_key<'a>(query: &Query<'a>) -> Option<&'a str> {
-    let is_openai = query.provider != Provider::OpenRouter && query.settings.base_url.is_none();
-    is_openai.then_some(query.request.cache_key)
-}
-
-#[derive(Serialize)]
-pub struct CacheOptions {
-    mode: &'static str,
-}
-
-/// A request with no cache key turns off the automatic caching of the models that charge for it.
-pub fn prompt_cache_options(query: &Query) -> Option<CacheOptions> {
-    let is_uncached = query.provider != Provider::OpenRouter && prompt_cache_key(query).is_none();
-    let takes_options = gpt_version(query.name) >= Some(CACHE_OPTIONS_SINCE);
-    (is_uncached && takes_options).then_some(CacheOptions { mode: "explicit" })
-}
-
-/// `gpt-5.6-mini` is (5, 6), and `gpt-6` is (6, 0).
-fn gpt_version(name: &str) -> Option<(u32, u32)> {
-    let version = name
-        .strip_prefix("gpt")?
-        .trim_start_matches('-')
-        .split('-')
-        .next()?;
-    let (major, minor) = version.split_once('.').unwrap_or((version, "0"));
-    Some((major.parse().ok()?, minor.parse().ok()?))
+    let host = query.plan.target.public_host()?;
+    let conversation = query.request.conversation?;
+    host.takes_cache_key.then_some(conversation.cache_key)
 }
 
 /// Both protocols carry a call's arguments as JSON within a string.
@@ -70,31 +42,110 @@ pub fn encode_arguments(call: &Call) -> serde_json::Result<String> {
     serde_json::to_string(arguments(call))
 }
 
-/// Arguments that are no JSON are kept as they were written, since the model must be told about them.
-pub fn decode_call(id: String, name: String, written: Value) -> Part {
-    let parsed = written
-        .as_str()
-        .and_then(|json| serde_json::from_str(json).ok());
-    Part::Call(Call {
-        id: non_empty(id).unwrap_or_else(|| format!("call_{:016x}", fastrand::u64(..))),
-        name: non_empty(name).unwrap_or_else(|| "unnamed".to_owned()),
-        arguments: parsed.unwrap_or(written),
-    })
+/// A response's `usage`, under either protocol's names and with the vendors' additions.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Counts {
+    prompt_tokens: Count,
+    input_tokens: Count,
+    completion_tokens: Count,
+    output_tokens: Count,
+    total_tokens: Count,
+    prompt_tokens_details: Lenient<Details>,
+    input_tokens_details: Lenient<Details>,
+    completion_tokens_details: Lenient<Details>,
+    output_tokens_details: Lenient<Details>,
+
+    /// DeepSeek's.
+    prompt_cache_hit_tokens: Count,
+    /// Moonshot's and Together's.
+    cached_tokens: Count,
+    /// Of gateways to Claude.
+    cache_read_input_tokens: Count,
+    cache_creation_input_tokens: Count,
+
+    /// What a gateway charges, in US dollars.
+    cost: Lenient<Option<f64>>,
+    /// The user's own key at the upstream provider pays for the call, and `cost` is only a fee.
+    is_byok: Lenient<Option<bool>>,
+    cost_details: Lenient<CostDetails>,
+    cost_in_usd_ticks: Lenient<Option<u64>>,
+    /// DeepInfra's, in US dollars.
+    estimated_cost: Lenient<Option<f64>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct PromptDetails {
+struct Details {
     cached_tokens: Count,
     cache_write_tokens: Count,
+    reasoning_tokens: Count,
 }
 
-pub fn usage(prompt: &Count, completion: &Count, details: &PromptDetails) -> Usage {
-    Usage {
-        prompt: prompt.tokens(),
-        completion: completion.tokens(),
-        cached: details.cached_tokens.tokens(),
-        cache_write: details.cache_write_tokens.tokens(),
-        cost: None,
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CostDetails {
+    upstream_inference_cost: Lenient<f64>,
+}
+
+/// Servers give one figure under several names.
+fn any_of<const N: usize>(counts: [&Count; N]) -> u64 {
+    counts.into_iter().map(Count::tokens).max().unwrap_or(0)
+}
+
+impl Counts {
+    pub fn usage(&self) -> Usage {
+        let cached = any_of([
+            &self.prompt_tokens_details.0.cached_tokens,
+            &self.input_tokens_details.0.cached_tokens,
+            &self.prompt_cache_hit_tokens,
+            &self.cached_tokens,
+            &self.cache_read_input_tokens,
+        ]);
+        let cache_write = any_of([
+            &self.prompt_tokens_details.0.cache_write_tokens,
+            &self.input_tokens_details.0.cache_write_tokens,
+            &self.cache_creation_input_tokens,
+        ]);
+        let reasoning = any_of([
+            &self.completion_tokens_details.0.reasoning_tokens,
+            &self.output_tokens_details.0.reasoning_tokens,
+        ]);
+        let mut prompt = any_of([&self.prompt_tokens, &self.input_tokens]);
+        let mut completion = any_of([&self.completion_tokens, &self.output_tokens]);
+
+        // Some servers leave the cache out of the prompt, and some the reasoning out of the completion.
+        let cache = cached + cache_write;
+        let total = self.total_tokens.tokens();
+        let uncounted = total.saturating_sub(prompt + completion);
+        if cache > prompt || uncounted == cache && uncounted != reasoning {
+            prompt += cache;
+        }
+        if reasoning > completion {
+            completion += reasoning;
+        }
+        if prompt > 0 {
+            completion = completion.max(total.saturating_sub(prompt));
+        }
+        Usage {
+            prompt,
+            completion,
+            cached,
+            cache_write,
+            cost: self.cost().filter(|cost| *cost >= 0.0),
+        }
+    }
+
+    fn cost(&self) -> Option<f64> {
+        if let Some(ticks) = self.cost_in_usd_ticks.0 {
+            return Some(ticks as f64 / TICKS_PER_DOLLAR);
+        }
+        let upstream = self.cost_details.0.upstream_inference_cost.0;
+        let Some(cost) = self.cost.0.or(self.estimated_cost.0) else {
+            return (upstream > 0.0).then_some(upstream);
+        };
+        // Without the flag, a gateway that charges less than it would have to pay is not the one that pays.
+        let is_byok = self.is_byok.0.unwrap_or(false) || cost < upstream / 2.0;
+        Some(if is_byok { cost + upstream } else { cost })
     }
 }

@@ -1,8 +1,10 @@
-//! Why a call gave no answer, from any provider's status and wording.
+//! Why a call gave no answer, in the provider's own words. `wording` tells the kinds apart.
+
+mod wording;
 
 use std::time::{Duration, SystemTime};
 
-use deckhand_core::text::clip;
+use deckhand_core::{answer::Usage, text::clip};
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
@@ -14,103 +16,80 @@ const MAX_MESSAGE_BYTES: usize = 600;
 const MAX_ERROR_JSON_BYTES: usize = 1 << 20;
 
 /// Where an error's JSON may have its message, as JSON pointers.
-const MESSAGE_POINTERS: [&str; 4] = ["/error/message", "/0/error/message", "/message", "/error"];
-
-/// Lower-case phrases with which servers say that a request is too long.
-const OVERFLOW: [&str; 15] = [
-    // OpenAI, OpenRouter, vLLM and SGLang
-    "context_length_exceeded",
-    "context length",
-    "context window",
-    "maximum model length",
-    "max_model_len",
-    "maximum allowed length",
-    "reduce the length",
-    "input tokens exceed",
-    // Anthropic
-    "prompt is too long",
-    "context limit",
-    "request_too_large",
-    // Gemini
-    "exceeds the maximum number of tokens",
-    "input token count",
-    // llama.cpp
-    "context size",
-    "exceed_context_size",
+const MESSAGE_POINTERS: [&str; 7] = [
+    "/error/message",
+    "/0/error/message",
+    "/message",
+    "/Message",
+    "/error",
+    "/detail",
+    "/error/status_msg",
 ];
 
-/// Refusals of the account that do not come as 401.
-const BAD_ACCOUNT: [&str; 4] = [
-    "api_key_invalid",
-    "api key not valid",
-    "insufficient_quota",
-    "credit balance is too low",
-];
+/// Where it may say more: the field at fault, and the words of the provider behind a gateway.
+const DETAIL_POINTERS: [&str; 2] = ["/error/param", "/error/metadata/raw"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FaultKind {
+    /// So is a key whose quota or spending limit is used up.
     KeyRefused,
     BadRequest,
+    /// The model, or a filter before it, will not do what was asked.
+    Refused,
     Overflow,
     /// The server wants fewer calls.
     Busy,
     Unavailable,
     Timeout,
+    /// The server could not make a reply of what the model wrote.
+    BadSample,
 }
 
 impl FaultKind {
     fn is_transient(self) -> bool {
-        matches!(self, Self::Busy | Self::Unavailable | Self::Timeout)
+        matches!(
+            self,
+            Self::Busy | Self::Unavailable | Self::Timeout | Self::BadSample
+        )
     }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::KeyRefused => "key_refused",
             Self::BadRequest => "bad_request",
+            Self::Refused => "refused",
             Self::Overflow => "overflow",
             Self::Busy => "busy",
             Self::Unavailable => "unavailable",
             Self::Timeout => "timeout",
-        }
-    }
-
-    fn of(status: u16, body: &str) -> Self {
-        let body = body.to_lowercase();
-        let says = |phrases: &[&str]| phrases.iter().any(|phrase| body.contains(phrase));
-        match status {
-            401..=403 => Self::KeyRefused,
-            _ if says(&BAD_ACCOUNT) => Self::KeyRefused,
-            // Before the wording: a limit on tokens a minute is not a limit on one request.
-            429 | 503 | 529 => Self::Busy,
-            413 => Self::Overflow,
-            _ if says(&OVERFLOW) => Self::Overflow,
-            408 | 504 => Self::Timeout,
-            409 | 500.. => Self::Unavailable,
-            _ => Self::BadRequest,
+            Self::BadSample => "bad_sample",
         }
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{message}{context}")]
 pub struct Fault {
     pub kind: FaultKind,
     /// One line, with no key in it.
     pub message: String,
+    /// Follows the message: where the call went, and with whose key.
+    pub context: String,
     pub retry_after: Option<Duration>,
     pub is_retryable: bool,
+    /// What the call is billed for all the same.
+    pub usage: Option<Box<Usage>>,
 }
 
 impl Fault {
     pub fn new(kind: FaultKind, message: &str) -> Self {
-        let mut line = String::new();
-        for word in secrets::redact(message).split_whitespace() {
-            line.extend([word, " "]);
-        }
         Self {
             kind,
-            message: clip(line.trim_end(), MAX_MESSAGE_BYTES).into_owned(),
+            message: one_line(message),
+            context: String::new(),
             retry_after: None,
             is_retryable: kind.is_transient(),
+            usage: None,
         }
     }
 
@@ -123,8 +102,13 @@ impl Fault {
         let limit = humantime::format_duration(limit);
         Self::new(
             FaultKind::Timeout,
-            &format!("the model gave no answer in {limit}"),
+            &format!("the model sent nothing for {limit}"),
         )
+    }
+
+    pub fn unreadable(cause: impl std::fmt::Display) -> Self {
+        let message = format!("the model's answer cannot be read: {cause}");
+        Self::new(FaultKind::Unavailable, &message)
     }
 
     /// Of a response whose status is no success.
@@ -141,16 +125,28 @@ impl Fault {
         } else {
             Value::Null
         };
-        let quoted = MESSAGE_POINTERS
-            .iter()
-            .find_map(|pointer| json.pointer(pointer)?.as_str())
-            .unwrap_or(error);
-        let message = format!("the model's server answered {status}: {quoted}");
+        let text_at = |pointer: &&str| json.pointer(pointer)?.as_str();
+        let quoted = MESSAGE_POINTERS.iter().find_map(text_at).unwrap_or(error);
+        let mut message = format!("the model's server answered {status}: {quoted}");
+        for detail in DETAIL_POINTERS.iter().filter_map(text_at) {
+            if !quoted.contains(detail) {
+                message.extend([" (", detail, ")"]);
+            }
+        }
         Self {
             retry_after: retry_delay(&json),
-            ..Self::new(FaultKind::of(status, error), &message)
+            ..Self::new(wording::kind(status, error), &message)
         }
     }
+}
+
+/// A provider's words, fit to be stored and shown.
+pub fn one_line(text: &str) -> String {
+    let mut line = String::new();
+    for word in secrets::redact(text).split_whitespace() {
+        line.extend([word, " "]);
+    }
+    clip(line.trim_end(), MAX_MESSAGE_BYTES).into_owned()
 }
 
 /// `text` is a number of units, each `unit_seconds` long.
@@ -185,18 +181,6 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_rate_limit_on_tokens_is_no_overflow() {
-        assert_eq!(
-            FaultKind::of(429, "Input token count per minute exceeded"),
-            FaultKind::Busy
-        );
-        assert_eq!(
-            FaultKind::of(400, "The input token count (9) exceeds the limit"),
-            FaultKind::Overflow
-        );
-    }
 
     #[test]
     fn retry_after_is_seconds_or_a_date() {

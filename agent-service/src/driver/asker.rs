@@ -1,0 +1,152 @@
+//! The effects that ask the model: for a reply, and for a summary.
+
+use std::sync::{Arc, OnceLock};
+
+use deckhand_core::{
+    answer::{Answer, Message},
+    event::Event,
+    outcome::{Failure, Incomplete, Stop},
+    policy::Policy,
+    run::{Run, context::Plan},
+    settings::Dialect,
+    text::estimate,
+};
+use tokio::{sync::watch, time::Instant};
+
+use super::ports::{Model, Models};
+use crate::model::{Asked, Conversation, Draft, Drafts, Fault, FaultKind, Request};
+
+pub struct Asker<M: Models> {
+    models: Arc<M>,
+    run_id: String,
+    drafts: watch::Sender<Draft>,
+    /// Made when the run first takes a step. The stop is for settings that this process cannot use.
+    prepared: OnceLock<Result<Prepared<M::Model>, Stop>>,
+}
+
+/// A run's model, and the policy that judges its replies.
+struct Prepared<M> {
+    model: M,
+    policy: Policy,
+}
+
+impl<M: Models> Asker<M> {
+    pub fn new(models: Arc<M>, run_id: String, drafts: watch::Sender<Draft>) -> Self {
+        Self {
+            models,
+            run_id,
+            drafts,
+            prepared: OnceLock::new(),
+        }
+    }
+
+    /// The context window that the model is said to have.
+    pub fn window(&self, run: &Run) -> Option<u64> {
+        self.prepared(run).ok()?.model.window()
+    }
+
+    pub async fn ask(&self, run: &Run) -> Vec<Event> {
+        let Prepared { model, policy } = match self.prepared(run) {
+            Ok(prepared) => prepared,
+            Err(stop) => return vec![run.end(stop)],
+        };
+        let messages = run.history.messages();
+        let request = Request {
+            offers_tools: run.settings().dialect == Dialect::Tools,
+            conversation: Some(Conversation {
+                cache_key: &self.run_id,
+                compactions: run.history.compactions,
+            }),
+            ..self.request(run, &messages, run.history.tokens)
+        };
+        let began = Instant::now();
+        let asked = model.ask(&request).await;
+        events(run, &request, asked, |answer| {
+            run.discard_if_truncated(&answer)
+                .unwrap_or_else(|| vec![run.replied(answer, began.elapsed(), policy)])
+        })
+    }
+
+    pub async fn compact(&self, run: &Run, plan: Plan) -> Vec<Event> {
+        let model = match self.prepared(run) {
+            Ok(prepared) => &prepared.model,
+            Err(stop) => return vec![run.end(stop)],
+        };
+        let text = run.summary_request(plan);
+        let messages = [Message::User(text.as_str().into())];
+        let request = self.request(run, &messages, estimate(&text));
+        let asked = model.ask(&request).await;
+        events(run, &request, asked, |answer| {
+            vec![run.summarised(plan, &answer)]
+        })
+    }
+
+    fn prepared(&self, run: &Run) -> Result<&Prepared<M::Model>, Stop> {
+        let prepared = self.prepared.get_or_init(|| {
+            let settings = run.settings();
+            let model = self.models.model(settings, &run.started.replay);
+            let policy = Policy::new(settings.confirm, settings.policy.as_deref());
+            Ok(Prepared {
+                model: model.map_err(|error| Failure::BadRequest.because(error.to_string()))?,
+                policy: policy.map_err(|error| Failure::BadRequest.because(error.to_string()))?,
+            })
+        });
+        prepared.as_ref().map_err(Stop::clone)
+    }
+
+    /// One that stands alone, and offers no tools.
+    fn request<'a>(&'a self, run: &Run, messages: &'a [Message<'a>], tokens: u64) -> Request<'a> {
+        let budget = run.settings().budgets.cost;
+        Request {
+            messages,
+            offers_tools: false,
+            conversation: None,
+            tokens,
+            window: run.window(self.window(run)),
+            cost_left: budget
+                .zip(run.usage.cost)
+                .map(|(budget, used)| budget - used),
+            drafts: Drafts {
+                sender: &self.drafts,
+                step: run.steps + 1,
+            },
+        }
+    }
+}
+
+fn events(
+    run: &Run,
+    request: &Request,
+    asked: Asked,
+    answered: impl FnOnce(Answer) -> Vec<Event>,
+) -> Vec<Event> {
+    let Asked { result, by_the_way } = asked;
+    let has_spent_budget = by_the_way.has_spent(request);
+    let mut events = Vec::from_iter(by_the_way.discarded.map(|usage| Event::Discarded { usage }));
+    events.extend(
+        by_the_way
+            .warnings
+            .into_iter()
+            .map(|text| Event::Warned { text }),
+    );
+    match result {
+        Ok(answer) => events.extend(answered(answer)),
+        // The run will find that for itself, once it has counted what was discarded.
+        Err(fault) if fault.is_retryable && has_spent_budget => {}
+        Err(fault) => events.push(unanswered(run, &fault)),
+    }
+    events
+}
+
+fn unanswered(run: &Run, fault: &Fault) -> Event {
+    let detail = fault.to_string();
+    run.end(match fault.kind {
+        FaultKind::Overflow => return Event::Overflowed,
+        FaultKind::KeyRefused => Failure::KeyRefused.because(detail),
+        FaultKind::BadRequest | FaultKind::Refused => Failure::BadRequest.because(detail),
+        FaultKind::Timeout => Incomplete::LlmTimeout.because(detail),
+        FaultKind::Busy | FaultKind::Unavailable | FaultKind::BadSample => {
+            Incomplete::LlmUnavailable.because(detail)
+        }
+    })
+}

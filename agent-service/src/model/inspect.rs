@@ -1,0 +1,152 @@
+//! What a model's name stands for, and whether the model answers. Neither is part of a run.
+
+use std::time::Duration;
+
+use deckhand_core::{
+    answer::{Answer, Message},
+    settings::{Dialect, Price, Settings},
+};
+use serde::Serialize;
+use tokio::sync::watch;
+
+use super::{
+    Drafts, Models, Request,
+    backend::Backend,
+    fault::{Fault, FaultKind},
+    name::ModelName,
+    provider::Protocol,
+};
+use crate::{refusal::Refusal, secrets};
+
+/// The test call's output limit, and its longest silence.
+const TEST_TOKENS: u32 = 16;
+const TEST_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// What a name stands for, whatever the environment holds.
+#[derive(Serialize)]
+pub struct Resolution {
+    pub provider: &'static str,
+    /// As the provider knows the model.
+    pub name: String,
+    pub protocol: Protocol,
+    /// The base URL, unless one of `url_variables` is set.
+    pub url: Option<&'static str>,
+    pub url_variables: &'static [String],
+    pub key_variables: &'static [String],
+    /// It has no URL of its own, and none that follows from a region.
+    pub needs_url: bool,
+}
+
+pub fn resolve(name: &str) -> anyhow::Result<Resolution> {
+    let ModelName {
+        provider,
+        name,
+        protocol,
+    } = name.parse()?;
+    Ok(Resolution {
+        provider: &provider.name,
+        name,
+        protocol,
+        url: provider.url.as_deref(),
+        url_variables: &provider.url_variables,
+        key_variables: &provider.key_variables,
+        needs_url: provider.needs_url(),
+    })
+}
+
+/// How a model would be called, and what came of one tiny call.
+pub struct ModelReport {
+    /// The variable that the key is from, if there is a key.
+    pub key_variable: Option<String>,
+    /// A cloud's credentials may stand in for a key.
+    pub is_cloud: bool,
+    /// `None` if even that could not be found, as the answer then says.
+    pub url: Option<String>,
+    pub window: Option<u64>,
+    pub price: Option<Price>,
+    pub reports_cost: bool,
+    pub vision: bool,
+    /// The day on which its provider stops serving it.
+    pub shutdown: Option<String>,
+    pub warnings: Vec<String>,
+    pub answer: Result<Answer, FailedCall>,
+}
+
+pub struct FailedCall {
+    pub cause: String,
+    pub cure: &'static str,
+}
+
+impl Models {
+    /// The call is made once: a fault that a run would wait out is reported.
+    pub async fn inspect(&self, settings: &Settings) -> Result<ModelReport, Refusal> {
+        let mut plan = self.plan(settings)?;
+        plan.parameters.output_limit = Some(TEST_TOKENS);
+        let mut model = settings.model.clone();
+        model.timeout = model.timeout.min(TEST_TIMEOUT);
+        let target = &plan.target;
+        let key_variable = target.key.as_ref().map(|key| key.variable.clone());
+        let is_cloud = target.model.provider.cloud.is_some();
+        let reports_cost = target.vendor().reports_cost;
+        let facts = plan.facts.clone();
+        let mut warnings = plan.warnings.clone();
+
+        let remote = self.remote(plan, &model)?;
+        let request = Request {
+            messages: &[Message::User("Say OK.".into())],
+            offers_tools: settings.dialect == Dialect::Tools,
+            conversation: None,
+            tokens: 0,
+            window: None,
+            cost_left: None,
+            drafts: Drafts {
+                sender: &watch::Sender::default(),
+                step: 0,
+            },
+        };
+        let answer = loop {
+            let result = remote.call(&request).await;
+            match result
+                .as_ref()
+                .err()
+                .and_then(|fault| remote.adapt(&request, fault))
+            {
+                Some(warning) => warnings.push(warning),
+                None => break result.map_err(FailedCall::from),
+            }
+        };
+        let url = remote.url().await.ok();
+        Ok(ModelReport {
+            key_variable,
+            is_cloud,
+            url: url.map(|url| secrets::redact(url.as_str()).into_owned()),
+            window: model.context_window.map(u64::from).or(facts.window),
+            price: model.price.or(facts.list_price()),
+            reports_cost,
+            vision: facts.vision,
+            shutdown: facts.shutdown,
+            warnings,
+            answer,
+        })
+    }
+}
+
+impl From<Fault> for FailedCall {
+    fn from(fault: Fault) -> Self {
+        let cure = match fault.kind {
+            FaultKind::KeyRefused => "check the key, and its account's credit and spending limit",
+            FaultKind::BadRequest | FaultKind::Overflow => {
+                "check the model's name, and the base URL, which usually ends in /v1"
+            }
+            FaultKind::Unavailable | FaultKind::Timeout => {
+                "check that the server is up at that URL, and HTTPS_PROXY if you are behind a proxy"
+            }
+            FaultKind::Busy | FaultKind::BadSample => "try again; a run would do so by itself",
+            FaultKind::Refused => "ask the provider why its filter stops this account's calls",
+        };
+        Self {
+            cause: fault.to_string(),
+            cure,
+        }
+    }
+}

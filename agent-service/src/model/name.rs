@@ -1,0 +1,105 @@
+//! A model's name as users write it, which is as LiteLLM spells it.
+
+use std::str::FromStr;
+
+use super::provider::{Cloud, Protocol, Provider};
+
+/// LiteLLM's choices among Bedrock's APIs. Deckhand makes that choice by the model.
+const BEDROCK_ROUTES: [&str; 2] = ["converse/", "invoke/"];
+
+#[derive(Debug, thiserror::Error)]
+pub enum NameError {
+    #[error("write the model with its provider, as in anthropic/claude-opus-5-5, not {0:.100?}")]
+    NoProvider(String),
+    #[error("{0:.100?} is no provider; use one of {all}", all = provider_names())]
+    UnknownProvider(String),
+    #[error("{0:.100?} cannot be the name of this provider's model, since it is part of a URL")]
+    LeavesPath(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ModelName {
+    pub provider: &'static Provider,
+    /// As the provider knows it.
+    pub name: String,
+    /// The one that the name calls for. The catalog may still prefer Responses to Chat Completions.
+    pub protocol: Protocol,
+}
+
+impl FromStr for ModelName {
+    type Err = NameError;
+
+    fn from_str(text: &str) -> Result<Self, NameError> {
+        let full = full_name(text);
+        let no_provider = || NameError::NoProvider(text.to_owned());
+        let (provider, mut name) = full.split_once('/').ok_or_else(no_provider)?;
+        let provider = provider_named(provider)?;
+        if provider.cloud == Some(Cloud::Aws) {
+            let unrouted = BEDROCK_ROUTES
+                .iter()
+                .find_map(|route| name.strip_prefix(route));
+            name = unrouted.unwrap_or(name);
+        }
+        let mut protocol = protocol_of(provider, name);
+        if matches!(protocol, Protocol::ChatCompletions | Protocol::Responses)
+            && let Some(rest) = name.strip_prefix("responses/")
+        {
+            name = rest;
+            protocol = Protocol::Responses;
+        }
+        if name.is_empty() {
+            return Err(no_provider());
+        }
+        let is_in_url = provider.cloud.is_some() || protocol == Protocol::GenerateContent;
+        if is_in_url && (name.contains(['?', '#', '%', '\\']) || name.contains("..")) {
+            return Err(NameError::LeavesPath(name.to_owned()));
+        }
+        let prefix = if name.contains('/') {
+            ""
+        } else {
+            &provider.name_prefix
+        };
+        Ok(Self {
+            provider,
+            name: format!("{prefix}{name}"),
+            protocol,
+        })
+    }
+}
+
+/// Puts its provider before a bare name that only one vendor uses. Any other name is left as it is.
+pub fn full_name(name: &str) -> String {
+    let is_its_own = |provider: &&Provider| {
+        let mut prefixes = provider.bare_prefixes.iter();
+        prefixes.any(|prefix| name.starts_with(prefix))
+    };
+    match Provider::all().iter().find(is_its_own) {
+        Some(provider) if !name.contains('/') => format!("{}/{name}", provider.name),
+        _ => name.to_owned(),
+    }
+}
+
+pub fn provider_named(name: &str) -> Result<&'static Provider, NameError> {
+    Provider::named(name).ok_or_else(|| NameError::UnknownProvider(name.to_owned()))
+}
+
+/// A cloud serves each publisher's models in that publisher's protocol.
+fn protocol_of(provider: &Provider, name: &str) -> Protocol {
+    match provider.cloud {
+        // An ARN does not say which model is behind it, and most are Claude.
+        Some(Cloud::Aws) if name.contains("anthropic.") || name.starts_with("arn:") => {
+            Protocol::Messages
+        }
+        Some(Cloud::Google) if name.starts_with("claude") => Protocol::Messages,
+        Some(Cloud::Google) if !name.contains('/') => Protocol::GenerateContent,
+        _ => provider.protocol,
+    }
+}
+
+fn provider_names() -> String {
+    let names: Vec<_> = Provider::all()
+        .iter()
+        .map(|provider| &*provider.name)
+        .collect();
+    names.join(", ")
+}

@@ -1,0 +1,35 @@
+//! Chat Completions, with the additions of gateways, vLLM, SGLang, llama.cpp and other vendors.
+
+mod request;
+mod response;
+
+use deckhand_core::answer::Message;
+use serde_json::Value;
+
+use super::{Decoder, Items, Query, Wire};
+
+pub struct ChatCompletions;
+
+impl Wire for ChatCompletions {
+    fn history_field(&self) -> &'static str {
+        "messages"
+    }
+
+    fn fields(&self, query: &Query) -> serde_json::Result<Value> {
+        serde_json::to_value(request::Fields::new(query))
+    }
+
+    fn write_message(
+        &self,
+        query: &Query,
+        message: &Message,
+        is_cache_point: bool,
+        history: &mut Items,
+    ) -> serde_json::Result<()> {
+        request::write_message(query, message, is_cache_point, history)
+    }
+
+    fn decoder(&self, query: &Query) -> Box<dyn Decoder> {
+        Box::new(response::Response::new(query.parameters.token_ids))
+    }
+}

@@ -1,0 +1,258 @@
+//! A request for a chat completion.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use deckhand_core::answer::{Call, Message, Part};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::model::{
+    effort::{Effort, Level},
+    wire::{
+        encode::{CacheControl, Items, NO_SIGNATURE, Query, Reply},
+        openai::{self, Function},
+    },
+};
+
+const USUAL_REASONING_FIELD: &str = "reasoning_content";
+
+#[serde_with::skip_serializing_none]
+#[derive(Serialize)]
+pub struct Fields<'a> {
+    model: &'a str,
+    stream: bool,
+    stream_options: Option<StreamOptions>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tools: Vec<Tool>,
+    temperature: Option<f64>,
+    max_tokens: Option<u32>,
+    max_completion_tokens: Option<u32>,
+    reasoning_effort: Option<Level>,
+    reasoning: Option<ReasoningBudget>,
+    thinking: Option<ThinkingSwitch>,
+    prompt_cache_key: Option<&'a str>,
+    logprobs: Option<bool>,
+    return_token_ids: Option<bool>,
+}
+
+#[derive(Serialize)]
+struct StreamOptions {
+    include_usage: bool,
+}
+
+#[derive(Serialize)]
+struct ReasoningBudget {
+    max_tokens: u32,
+}
+
+#[derive(PartialEq, Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum ThinkingSwitch {
+    Enabled,
+    Disabled,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "function")]
+struct Tool {
+    function: Function,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "role", rename_all = "snake_case")]
+enum SentMessage<'a> {
+    User {
+        content: Content<'a>,
+    },
+    Assistant(SentReply<'a>),
+    Tool {
+        content: Content<'a>,
+        tool_call_id: &'a str,
+    },
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Content<'a> {
+    Text(&'a str),
+    Marked([MarkedText<'a>; 1]),
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "text")]
+struct MarkedText<'a> {
+    text: &'a str,
+    cache_control: CacheControl,
+}
+
+#[derive(Default, Serialize)]
+struct SentReply<'a> {
+    content: Cow<'a, str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tool_calls: Vec<SentCall<'a>>,
+    /// By the name of the field that it came in.
+    #[serde(flatten)]
+    reasoning: BTreeMap<&'a str, &'a str>,
+    /// OpenRouter's.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    reasoning_details: Vec<&'a Value>,
+    /// LiteLLM's, for Claude.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    thinking_blocks: Vec<&'a Value>,
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "function")]
+struct SentCall<'a> {
+    id: &'a str,
+    function: SentFunction<'a>,
+    extra_content: Option<Cow<'a, Value>>,
+}
+
+#[derive(Serialize)]
+struct SentFunction<'a> {
+    name: &'a str,
+    arguments: String,
+}
+
+impl<'a> Fields<'a> {
+    pub fn new(query: &'a Query<'a>) -> Self {
+        let parameters = query.parameters;
+        let vendor = query.vendor();
+        let tools = query.tools().iter().map(|tool| Tool {
+            function: Function::new(tool),
+        });
+        let asks_for_usage = parameters.stream && !vendor.refuses_stream_options;
+        let (level, budget) = match parameters.effort {
+            Some(Effort::Level(level)) => (Some(level), None),
+            Some(Effort::Tokens(max_tokens)) => (None, Some(ReasoningBudget { max_tokens })),
+            None => (None, None),
+        };
+        let thinking = level
+            .filter(|_| vendor.has_thinking_switch)
+            .map(|level| match level {
+                Level::Off => ThinkingSwitch::Disabled,
+                _ => ThinkingSwitch::Enabled,
+            });
+        let limit = query.output_limit();
+        Self {
+            model: query.name(),
+            stream: parameters.stream,
+            stream_options: asks_for_usage.then_some(StreamOptions {
+                include_usage: true,
+            }),
+            tools: tools.collect(),
+            temperature: parameters.temperature,
+            max_tokens: limit.filter(|_| !parameters.max_completion_tokens),
+            max_completion_tokens: limit.filter(|_| parameters.max_completion_tokens),
+            reasoning_effort: level.filter(|_| thinking != Some(ThinkingSwitch::Disabled)),
+            reasoning: budget,
+            thinking,
+            prompt_cache_key: openai::prompt_cache_key(query),
+            logprobs: parameters.token_ids.then_some(true),
+            return_token_ids: parameters.token_ids.then_some(true),
+        }
+    }
+}
+
+pub fn write_message(
+    query: &Query,
+    message: &Message,
+    is_cache_point: bool,
+    history: &mut Items,
+) -> serde_json::Result<()> {
+    match message {
+        Message::User(text) => history.push(&SentMessage::User {
+            content: Content::new(text, is_cache_point),
+        }),
+        Message::Assistant {
+            asked,
+            answer,
+            predates_compaction,
+        } => {
+            let field = answer
+                .reasoning_field
+                .as_deref()
+                .unwrap_or(USUAL_REASONING_FIELD);
+            let reply = query.reply(asked, answer, *predates_compaction);
+            history.push(&SentMessage::Assistant(SentReply::new(
+                query, reply, field,
+            )?))
+        }
+        Message::Results(results) => {
+            for (number, (call, text)) in (1..).zip(results) {
+                history.push(&SentMessage::Tool {
+                    content: Content::new(text, is_cache_point && number == results.len()),
+                    tool_call_id: &call.id,
+                })?;
+            }
+            Ok(())
+        }
+    }
+}
+
+impl<'a> Content<'a> {
+    fn new(text: &'a str, is_cache_point: bool) -> Self {
+        if !is_cache_point {
+            return Self::Text(text);
+        }
+        Self::Marked([MarkedText {
+            text,
+            cache_control: CacheControl::Ephemeral,
+        }])
+    }
+}
+
+impl<'a> SentReply<'a> {
+    fn new(query: &Query, reply: Reply<'a>, reasoning_field: &'a str) -> serde_json::Result<Self> {
+        let mut sent = Self::default();
+        for part in reply.parts {
+            match part {
+                Part::Text(text) if sent.content.is_empty() => sent.content = text.into(),
+                Part::Text(text) => sent.content.to_mut().extend(["\n\n", text]),
+                Part::Reasoning(text) => {
+                    sent.reasoning.insert(reasoning_field, text);
+                }
+                Part::Call(call) => sent
+                    .tool_calls
+                    .push(SentCall::new(call, reply.keeps_signatures)?),
+                Part::Opaque(block) => match block["type"].as_str().unwrap_or_default() {
+                    "thinking" | "redacted_thinking" => sent.thinking_blocks.push(block),
+                    name if name.starts_with("reasoning.") => sent.reasoning_details.push(block),
+                    _ => {}
+                },
+                Part::Signature(_) | Part::Phase(_) => {}
+            }
+        }
+        if query.name().contains("gemini")
+            && !reply.keeps_signatures
+            && !query.vendor().is_gateway
+            && let Some(first) = sent.tool_calls.first_mut()
+        {
+            let unsigned = json!({"google": {"thought_signature": NO_SIGNATURE}});
+            first.extra_content = Some(Cow::Owned(unsigned));
+        }
+        if query.request.offers_tools && query.vendor().requires_reasoning {
+            sent.reasoning.entry(USUAL_REASONING_FIELD).or_insert(" ");
+        }
+        if !query.parameters.sends_plain_reasoning {
+            sent.reasoning.clear();
+        }
+        Ok(sent)
+    }
+}
+
+impl<'a> SentCall<'a> {
+    fn new(call: &'a Call, keeps_signatures: bool) -> serde_json::Result<Self> {
+        let extra = call.extra.as_ref().filter(|_| keeps_signatures);
+        Ok(Self {
+            id: &call.id,
+            function: SentFunction {
+                name: &call.name,
+                arguments: openai::encode_arguments(call)?,
+            },
+            extra_content: extra.map(Cow::Borrowed),
+        })
+    }
+}

@@ -1,0 +1,135 @@
+//! What a request is made from, and the rules that all formats share for sending a history back.
+
+use std::sync::LazyLock;
+
+use deckhand_core::{
+    answer::{Answer, Call, Part},
+    prompt,
+};
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::model::{
+    backend::Request,
+    plan::{Parameters, Plan},
+    provider::Provider,
+};
+
+/// Gemini 3 refuses a turn whose first call is unsigned, but takes this in place of a signature.
+pub const NO_SIGNATURE: &str = "skip_thought_signature_validator";
+
+/// Providers refuse a message with no text.
+static NO_REPLY: LazyLock<Part> = LazyLock::new(|| Part::Text("(no reply)".to_owned()));
+
+static NO_ARGUMENTS: LazyLock<Map<String, Value>> = LazyLock::new(Map::new);
+
+/// A request, with the model and the parameters that it is for.
+pub struct Query<'a> {
+    /// The run's `PROVIDER/NAME`.
+    pub asked: &'a str,
+    pub plan: &'a Plan,
+    /// The plan's, less what the server has refused since.
+    pub parameters: &'a Parameters,
+    pub request: &'a Request<'a>,
+}
+
+/// What goes back of an earlier answer.
+pub struct Reply<'a> {
+    /// There is always a text or a call among them.
+    pub parts: Vec<&'a Part>,
+    /// What the provider signed is still good.
+    pub keeps_signatures: bool,
+}
+
+/// The items of a JSON array, each followed by a comma.
+#[derive(Default)]
+pub struct Items(Vec<u8>);
+
+/// Asks for the prompt up to here to be cached.
+#[derive(Clone, Copy, Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum CacheControl {
+    Ephemeral,
+}
+
+impl Query<'_> {
+    /// The model's name without its provider.
+    pub fn name(&self) -> &str {
+        &self.plan.target.model.name
+    }
+
+    pub fn vendor(&self) -> &'static Provider {
+        self.plan.target.vendor()
+    }
+
+    pub fn tools(&self) -> &'static [prompt::Tool] {
+        if self.request.offers_tools {
+            &prompt::TOOLS
+        } else {
+            &[]
+        }
+    }
+
+    /// No more than the window has room for, since servers refuse a request whose reply might not fit.
+    pub fn output_limit(&self) -> Option<u32> {
+        let limit = self.parameters.output_limit?;
+        let Some(window) = self
+            .request
+            .window
+            .filter(|_| !self.parameters.is_models_own_limit)
+        else {
+            return Some(limit);
+        };
+        // The newest part of the prompt's size is a guess.
+        let prompt = self.request.tokens + self.request.tokens / 8;
+        let room = window.saturating_sub(prompt).max(window.div_ceil(32));
+        Some(limit.min(room.try_into().unwrap_or(u32::MAX)))
+    }
+
+    /// Reasoning goes back only to the model that was `asked` for it, and a signature only behind the history that
+    /// it was made for.
+    pub fn reply<'a>(
+        &self,
+        asked: &str,
+        answer: &'a Answer,
+        predates_compaction: bool,
+    ) -> Reply<'a> {
+        let is_own = asked == self.asked;
+        let keeps_signatures =
+            is_own && !predates_compaction && self.parameters.sends_signed_reasoning;
+        let is_sent = |part: &&Part| match part {
+            Part::Text(text) => !text.trim().is_empty(),
+            Part::Call(_) | Part::Phase(_) => true,
+            Part::Reasoning(_) => is_own,
+            Part::Signature(_) | Part::Opaque(_) => keeps_signatures,
+        };
+        let mut parts: Vec<_> = answer.parts.iter().filter(is_sent).collect();
+        let has_reply = parts
+            .iter()
+            .any(|part| matches!(part, Part::Text(_) | Part::Call(_)));
+        if !has_reply {
+            parts.push(&NO_REPLY);
+        }
+        Reply {
+            parts,
+            keeps_signatures,
+        }
+    }
+}
+
+impl Items {
+    pub fn push(&mut self, item: &impl Serialize) -> serde_json::Result<()> {
+        serde_json::to_writer(&mut self.0, item)?;
+        self.0.push(b',');
+        Ok(())
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// Providers refuse arguments that are no object, even those that their own model wrote.
+pub fn arguments(call: &Call) -> &Map<String, Value> {
+    call.arguments.as_object().unwrap_or(&NO_ARGUMENTS)
+}
