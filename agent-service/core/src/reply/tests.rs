@@ -48,6 +48,68 @@ fn an_object_is_found_among_other_text() {
     }
 }
 
+/// A reply that types `keys`.
+fn typing(dialect: Dialect, keys: &str) -> String {
+    match dialect {
+        Dialect::Xml => {
+            format!(
+                "<response><commands><keystrokes duration='2'>{keys}</keystrokes></commands></response>"
+            )
+        }
+        _ => object(&json!({"keystrokes": keys, "duration": 2}).to_string()),
+    }
+}
+
+#[test]
+fn the_answer_wins_over_any_draft_among_the_thoughts() {
+    for dialect in [Dialect::Json, Dialect::Xml] {
+        let draft = typing(dialect, "echo draft </think>");
+        let answer = typing(dialect, "echo </think> <think>");
+        for text in [
+            answer.clone(),
+            format!("<think>Perhaps {draft} No.</think>\n{answer}"),
+            format!("Perhaps {draft} No.</think>{answer}"),
+            format!("<think>{draft}</think><think>{draft}</think>{answer}"),
+            format!("{answer}<think>Or {draft}</think>"),
+            format!("<think>I must write <response> and <plan>, or {{\"</think>{answer}"),
+            format!("<thinking>{draft}</thinking>{answer}"),
+            format!("[THINK]{draft}[/THINK]{answer}"),
+            format!("<reasoning>{draft}</reasoning>{answer}"),
+        ] {
+            let parsed = read(dialect, &text);
+            assert_eq!(keys(&parsed), [("echo </think> <think>", 2.0)], "{text}");
+            assert_eq!(parsed.warnings, [""; 0], "{text}");
+        }
+    }
+}
+
+#[test]
+fn a_draft_is_not_typed_for_want_of_a_usable_answer() {
+    for dialect in [Dialect::Json, Dialect::Xml] {
+        let draft = typing(dialect, "rm -r draft");
+        for text in [
+            format!("<think>{draft}</think>"),
+            format!("<think>{draft} No, that would"),
+            format!("<think>{draft}</think> I had better not."),
+        ] {
+            assert!(read(dialect, &text).error.is_some(), "{text}");
+        }
+    }
+}
+
+#[test]
+fn the_terminus_2_profile_takes_the_first_reply_as_terminus_2_does() {
+    for dialect in [Dialect::Json, Dialect::Xml] {
+        let text = format!(
+            "<think>{}</think>{}",
+            typing(dialect, "draft"),
+            typing(dialect, "final")
+        );
+        let parsed = parse(&Answer::of(&text), dialect, Profile::Terminus2);
+        assert_eq!(keys(&parsed), [("draft", 2.0)]);
+    }
+}
+
 #[test]
 fn odd_durations_are_repaired_with_a_warning() {
     for (written, taken) in [

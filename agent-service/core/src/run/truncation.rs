@@ -14,8 +14,8 @@ use crate::{
 /// No window is smaller, so a lower count is some other figure.
 const MIN_CREDIBLE_TOKENS: u64 = 1024;
 
-/// Real tokenisers give each word a token or more. A third of that leaves room for servers that estimate.
-const MAX_WORDS_PER_TOKEN: u64 = 3;
+/// Servers that only estimate take three or four.
+const MOST_BYTES_PER_TOKEN: usize = 5;
 
 impl Run {
     /// The tokens that the server does read, if it read less than it was sent for `answer`.
@@ -35,7 +35,7 @@ impl Run {
         if !is_comparable || !credible.contains(&before) || !credible.contains(&now) {
             return None;
         }
-        let least_expected = before + 1 + words(latest) / MAX_WORDS_PER_TOKEN;
+        let least_expected = before + 1 + least_growth(latest);
         let explained = cache_tokens(&answer.usage) + droppable_reasoning(latest, earlier);
         (now + explained < least_expected).then_some(before.max(now))
     }
@@ -46,12 +46,21 @@ fn cache_tokens(usage: &Usage) -> u64 {
     usage.cached + usage.cache_write
 }
 
-/// The words that the model was told after its reply.
-fn words(turn: &Turn) -> u64 {
-    let pieces = turn
+/// The fewest tokens that a turn can have added to the prompt.
+fn least_growth(turn: &Turn) -> u64 {
+    let commands = turn.reply.parsed.commands.iter();
+    let texts = turn
         .told()
-        .flat_map(|text| text.split(|character: char| !character.is_alphanumeric()));
-    pieces.filter(|piece| !piece.is_empty()).count() as u64
+        .chain(commands.map(|command| &command.keystrokes));
+    texts.map(|text| least_tokens(text) as u64).sum()
+}
+
+/// Tokenisers give each word and each line's end a token or more, and seldom join two of those.
+fn least_tokens(text: &str) -> usize {
+    let pieces = text.split(|character: char| !character.is_alphanumeric());
+    let words = pieces.filter(|piece| !piece.is_empty()).count();
+    let lines = text.lines().filter(|line| !line.trim().is_empty()).count();
+    ((words + lines) * 3 / 4).min(text.len() / MOST_BYTES_PER_TOKEN)
 }
 
 /// Chat templates drop the reasoning from before the latest user's message, and what providers do with the

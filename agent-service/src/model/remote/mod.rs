@@ -35,7 +35,7 @@ use super::{
     plan::{Parameters, Plan},
     price,
     provider::Cloud,
-    wire::{self, Decoder, Finish, Progress, Query, Received},
+    wire::{self, Finish, Progress, Query, Received},
 };
 
 pub struct Remote {
@@ -106,20 +106,19 @@ impl Remote {
         }
     }
 
-    fn encode(&self, request: &Request) -> Result<(Vec<u8>, Box<dyn Decoder>), Fault> {
+    fn encode(&self, request: &Request) -> Result<Vec<u8>, Fault> {
         let state = &mut *self.state.lock();
         let query = self.query(&state.parameters, request);
-        let body = body::write(&query, &mut state.history).map_err(|error| {
+        body::write(&query, &mut state.history).map_err(|error| {
             Fault::new(
                 FaultKind::BadRequest,
                 &format!("cannot write the request: {error}"),
             )
-        })?;
-        Ok((body, wire::of(self.plan.protocol).decoder(&query)))
+        })
     }
 
     async fn call_along(&self, route: &Route, request: &Request<'_>) -> Result<Answer, Fault> {
-        let (body, mut decoder) = self.encode(request)?;
+        let body = self.encode(request)?;
         let longest_silence = self.settings.timeout;
         let sending = self
             .client
@@ -130,6 +129,7 @@ impl Remote {
             .map_err(|error| http::call_failed(&route.url, &error))?;
 
         let charged = response::cost_in_headers(response.headers());
+        let mut decoder = wire::of(self.plan.protocol).decoder(self.settings.token_ids);
         let mut progress = Progress::new(request.conversation.map(|_| request.drafts));
         let read = response::read(response, longest_silence, &mut *decoder, &mut progress).await;
         let Received {

@@ -18,6 +18,9 @@ use crate::model::{
 /// Gemini 3 refuses a turn whose first call is unsigned, but takes this in place of a signature.
 pub const NO_SIGNATURE: &str = "skip_thought_signature_validator";
 
+/// What a server may add to a prompt before its first count is known: the tools, and a preamble.
+const TEMPLATE_TOKENS: u64 = 512;
+
 /// Providers refuse a message with no text.
 static NO_REPLY: LazyLock<Part> = LazyLock::new(|| Part::Text("(no reply)".to_owned()));
 
@@ -81,7 +84,7 @@ impl Query<'_> {
             return Some(limit);
         };
         // The newest part of the prompt's size is a guess.
-        let prompt = self.request.tokens + self.request.tokens / 8;
+        let prompt = self.request.tokens + self.request.tokens / 8 + TEMPLATE_TOKENS;
         let room = window.saturating_sub(prompt).max(window.div_ceil(32));
         Some(limit.min(room.try_into().unwrap_or(u32::MAX)))
     }

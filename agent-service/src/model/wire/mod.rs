@@ -39,7 +39,7 @@ pub trait Wire: Sync {
         history: &mut Items,
     ) -> serde_json::Result<()>;
 
-    fn decoder(&self, query: &Query) -> Box<dyn Decoder>;
+    fn decoder(&self, keeps_token_ids: bool) -> Box<dyn Decoder>;
 }
 
 pub fn of(protocol: Protocol) -> &'static dyn Wire {

@@ -29,7 +29,7 @@ impl Wire for ChatCompletions {
         request::write_message(query, message, is_cache_point, history)
     }
 
-    fn decoder(&self, query: &Query) -> Box<dyn Decoder> {
-        Box::new(response::Response::new(query.parameters.token_ids))
+    fn decoder(&self, keeps_token_ids: bool) -> Box<dyn Decoder> {
+        Box::new(response::Response::new(keeps_token_ids))
     }
 }

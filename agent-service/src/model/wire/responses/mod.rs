@@ -29,7 +29,7 @@ impl Wire for Responses {
         request::write_message(query, message, history)
     }
 
-    fn decoder(&self, _query: &Query) -> Box<dyn Decoder> {
+    fn decoder(&self, _keeps_token_ids: bool) -> Box<dyn Decoder> {
         Box::new(response::Response::default())
     }
 }
