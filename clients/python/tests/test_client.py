@@ -4,10 +4,12 @@ import dataclasses
 import json
 import os
 import sys
+import threading
 from collections.abc import Iterator
 
 import atif
 import pytest
+import streams
 from harness import Scratch, is_alive, until
 from scripted_model import DONE, reply
 
@@ -286,3 +288,31 @@ def test_a_local_service_that_cannot_start_says_why(scratch, monkeypatch):
     monkeypatch.setenv("DECKHAND_BIN", str(scratch.work))
     with pytest.raises(FileNotFoundError, match="DECKHAND_BIN"):
         Client()
+
+
+def test_a_reply_is_seen_as_it_is_written_and_with_no_key_in_it(scratch, monkeypatch):
+    key, seen = "sk-test-0a1b2c3d4e5f60718293", threading.Event()
+    monkeypatch.setenv("OPENAI_API_KEY", key)
+
+    def chunk(delta, finish=None):
+        return next(streams.framed([{"choices": [{"delta": delta, "finish_reason": finish}]}]))
+
+    def chunks():
+        yield chunk({"reasoning_content": "Let me see."})
+        for text in (f"With {key[:9]}", f"{key[9:]} it is done."):
+            yield chunk({"content": text})
+            assert seen.wait(60)
+            seen.clear()
+        yield chunk({"content": DONE}, "stop")
+
+    model = scratch.model(lambda _: {"chunks": chunks()})
+    with Client() as client:
+        run = client.start("Answer.", max_steps=1, **using(model))
+        text = reasoning = ""
+        for piece in run.reply_pieces():
+            text, reasoning = text + piece.text, reasoning + piece.reasoning
+            assert piece.step == 1
+            if piece.text:
+                seen.set()
+        assert run.result().steps_used == 1
+    assert reasoning == "Let me see." and text.startswith("With [redacted] it is done.")

@@ -116,6 +116,7 @@ class Event:
         | agent_pb2.Compacted
         | agent_pb2.Checked
         | agent_pb2.Stop
+        | agent_pb2.Warned
     )
 
     @classmethod

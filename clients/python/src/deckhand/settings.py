@@ -10,7 +10,8 @@ class Settings(TypedDict, total=False):
     """How a run is done. What is left out or None keeps its default, or its earlier value."""
 
     model: str | None
-    """PROVIDER/NAME; the provider is openai, openai-responses, anthropic, gemini or openrouter."""
+    """PROVIDER/NAME as LiteLLM spells it, such as anthropic/claude-opus-5-5, ollama/qwen3 or
+    azure/DEPLOYMENT."""
     base_url: str | None
     """Another server that speaks the provider's protocol, such as http://localhost:8000/v1."""
     dialect: Literal['json', 'xml', 'tools'] | None
@@ -32,16 +33,20 @@ class Settings(TypedDict, total=False):
     token_ids: bool | None
     """Ask the server for token ids and logprobs, and record them."""
     context_window: int | None
-    """The model's context window in tokens. Default: from the price table."""
+    """The model's context window in tokens. Default: from the catalog."""
     compaction: Literal['on', 'off'] | None
     """Whether old steps are summarised when the context window fills. Default: on."""
     price: str | None
-    """US dollars for a million tokens, as input=3,output=15,cache_read=0.3,cache_write=3.75. Default: from
-    the price table."""
+    """US dollars for a million tokens, as input=3,output=15,cache_read=0.3,cache_write=3.75. Default: as the
+    server reports it, or from the catalog."""
     llm_timeout_seconds: float | None
-    """The longest one call to the model may take. Default: 10m."""
+    """The longest that the model's server may be silent in a call. Default: 10m."""
     llm_retries: int | None
-    """How many times a failed call to the model is tried again. Default: 6."""
+    """How many times a failed call to the model is tried again. Default: 6, but an outage is waited out."""
+    llm_outage_seconds: float | None
+    """How long an outage of the model's server is waited out, unless the retries are given. Default: 10m."""
+    stream: bool | None
+    """Whether the model's answers are streamed. Default: true, unless token ids are asked for."""
     max_steps: int | None
     """The most replies over the run's life. Default: 500."""
     max_total_tokens: int | None

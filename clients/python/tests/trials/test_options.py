@@ -5,7 +5,7 @@ from harbor.agents.terminus_2.terminus_2 import Terminus2Options
 from harness import REPOSITORY
 
 from deckhand.harbor import Deckhand
-from deckhand.harbor.model import Model
+from deckhand.harbor.model import Model, resolve
 from deckhand.harbor.options import LACKING, Options
 
 URL = "http://127.0.0.1:1"
@@ -46,38 +46,73 @@ def test_missing_tools_are_reported_before_any_trial(scratch, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "given", "model"),
+    ("name", "given", "runs_as", "variables"),
     [
-        ("openai/gpt-5", {}, Model("openai/gpt-5", None, {"OPENAI_API_KEY": "OPENAI"})),
-        ("anthropic/claude", {}, Model("anthropic/claude", None, {"ANTHROPIC_API_KEY": "ANTHROPIC"})),
-        ("gemini/pro", {}, Model("gemini/pro", None, {"GEMINI_API_KEY": "GEMINI"})),
-        ("openrouter/a/b", {}, Model("openrouter/a/b", None, {"OPENROUTER_API_KEY": "OPENROUTER"})),
-        (
-            "openai/gpt-5",
-            {"use_responses_api": True},
-            Model("openai-responses/gpt-5", None, {"OPENAI_API_KEY": "OPENAI"}),
-        ),
+        ("openai/m", {}, "openai/m", {"OPENAI_API_KEY": "OPENAI"}),
+        ("gpt-5.5", {}, "gpt-5.5", {"OPENAI_API_KEY": "OPENAI"}),
+        ("anthropic/claude", {}, "anthropic/claude", {"ANTHROPIC_API_KEY": "ANTHROPIC"}),
+        ("gemini/pro", {}, "gemini/pro", {"GEMINI_API_KEY": "GEMINI"}),
+        ("openrouter/a/b", {}, "openrouter/a/b", {"OPENROUTER_API_KEY": "OPENROUTER"}),
+        ("openai/m", {"use_responses_api": True}, "openai/responses/m", {"OPENAI_API_KEY": "OPENAI"}),
         (
             "anthropic/claude",
             {"api_base": URL},
-            Model("anthropic/claude", f"{URL}/v1", {"ANTHROPIC_API_KEY": "ANTHROPIC"}),
+            "anthropic/claude",
+            {"ANTHROPIC_API_KEY": "ANTHROPIC", "ANTHROPIC_BASE_URL": URL},
         ),
-        ("hosted_vllm/a/b", {"api_base": URL}, Model("openai/a/b", URL, {"OPENAI_API_KEY": "OPENAI"})),
-        ("deepseek/chat", {"base_url": URL}, Model("openai/chat", URL, {"OPENAI_API_KEY": "DEEPSEEK"})),
+        (
+            "hosted_vllm/a/b",
+            {"api_base": URL},
+            "hosted_vllm/a/b",
+            {"HOSTED_VLLM_API_KEY": "OPENAI", "HOSTED_VLLM_API_BASE": URL},
+        ),
+        (
+            "deepseek/chat",
+            {"base_url": URL},
+            "deepseek/chat",
+            {"DEEPSEEK_API_KEY": "DEEPSEEK", "DEEPSEEK_API_BASE": URL},
+        ),
         # No vendor is sent another's key.
-        ("groq/llama", {"base_url": URL}, Model("openai/llama", URL, {})),
+        ("groq/llama", {"base_url": URL}, "groq/llama", {"GROQ_API_BASE": URL}),
+        # Harbor's own table has the host in China.
+        ("moonshot/kimi", {}, "moonshot/kimi", {"MOONSHOT_API_KEY": "MOONSHOT"}),
+        ("bedrock/us.anthropic.claude-opus-5", {}, "bedrock/us.anthropic.claude-opus-5", {}),
+        # Only Harbor knows this vendor.
+        (
+            "kimi/k2",
+            {"base_url": URL},
+            "openai/k2",
+            {"OPENAI_BASE_URL": URL},
+        ),
     ],
 )
-def test_a_model_name_picks_the_protocol_and_the_key(scratch, monkeypatch, name, given, model):
-    for vendor in ("OPENAI", "ANTHROPIC", "GEMINI", "OPENROUTER", "DEEPSEEK"):
+def test_a_model_name_picks_the_provider_and_the_key(scratch, monkeypatch, name, given, runs_as, variables):
+    for vendor in ("OPENAI", "ANTHROPIC", "GEMINI", "OPENROUTER", "DEEPSEEK", "MOONSHOT"):
         monkeypatch.setenv(f"{vendor}_API_KEY", vendor)
-    assert Model.of(Deckhand(scratch.work, name, **given).model_connection) == model
+    model = Model.of(name, Deckhand(scratch.work, name, **given).model_connection)
+    known = resolve(model.name)
+    read = {name: model.variables.get(name) for name in known.key_variables + known.url_variables}
+    assert (model.name, {name: value for name, value in read.items() if value}) == (runs_as, variables)
+
+
+def test_a_litellm_proxy_is_found_by_its_own_variables_and_gets_no_key_of_openai(scratch, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "OPENAI")
+    monkeypatch.setenv("LITELLM_PROXY_API_BASE", URL)
+    model = Model.of("litellm_proxy/m", Deckhand(scratch.work, "litellm_proxy/m").model_connection)
+    assert (model.name, model.variables) == ("litellm_proxy/m", {"LITELLM_PROXY_API_BASE": URL})
 
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [(None, "needs a model"), ("bedrock/claude", "does not speak"), ("hosted_vllm/a", "api_base=URL")],
+    [
+        (None, "needs a model"),
+        ("sagemaker/m", "does not speak"),
+        ("hosted_vllm/a", "api_base=URL"),
+        ("litellm_proxy/a", "api_base=URL"),
+        ("acme/a", "api_base=URL"),
+    ],
 )
-def test_a_model_that_cannot_be_reached_is_refused(scratch, name, words):
+def test_a_model_that_cannot_be_reached_is_refused(scratch, monkeypatch, name, words):
+    monkeypatch.setenv("OPENAI_API_KEY", "OPENAI")
     with pytest.raises(ValueError, match=words):
         Deckhand(scratch.work, name)

@@ -203,6 +203,12 @@ class AsyncRun:
             if event := Event.from_proto(message):
                 yield event
 
+    async def reply_pieces(self) -> AsyncIterator[pb.WatchReplyResponse]:
+        """The replies as they are written, until the run stops. Unlike events, pieces may be lost."""
+        request = pb.WatchReplyRequest(run_id=self.id)
+        async for piece in self._connection.stream(self._stub.WatchReply, request, resumes=True):
+            yield piece
+
     async def terminal(self) -> AsyncIterator[bytes]:
         """The terminal's raw bytes: live while the run goes on, recorded once it has stopped."""
         request = pb.WatchTerminalRequest(run_id=self.id)

@@ -55,7 +55,7 @@ class Deckhand(BaseAgent):
 
     def __init__(self, logs_dir: Path, model_name: str | None = None, **kwargs: Any) -> None:
         super().__init__(logs_dir, model_name, **kwargs)
-        self._model = model.Model.of(self.model_connection)
+        self._model = model.Model.of(model_name, self.model_connection)
         self._bridge: Bridge | None = None
         self._run_id: str | None = None
         self._steps_reported = 0
@@ -77,23 +77,24 @@ class Deckhand(BaseAgent):
             raise ValueError(str(error)) from None
 
     @classmethod
-    def check_model_credentials(cls, connection: ResolvedModelConnection, **_: Any) -> None:
-        model.Model.of(connection)
+    def check_model_credentials(cls, connection: ResolvedModelConnection, **given: Any) -> None:
+        model.Model.of(given["kwargs"]["model_name"], connection)
         require_api_key_for_default_endpoint(connection, cls.name())
 
     @classmethod
     def resolve_model_connection_config(
         cls, model_name: str | None, resolve_env: Callable[..., tuple[str, str] | None], **given: Any
     ) -> ResolvedModelConnection:
-        options = given.get("kwargs") or {}
+        options = given.pop("kwargs", None) or {}
+        given.pop("spec", None)
         if options.get("use_responses_api") and not given.get("model_api_format"):
             given["model_api_format"] = ModelApiFormat.OPENAI_RESPONSES
         given.update(
-            spec=model.connection_spec(model_name),
+            agent_name=cls.name(),
             base_url_from_kwargs=options.get("api_base") or None,
             model_api_key_from_kwargs=(options.get("llm_kwargs") or {}).get("api_key"),
         )
-        return super().resolve_model_connection_config(model_name, resolve_env, **given)
+        return model.connection(model_name, resolve_env, **given)
 
     async def setup(self, environment: BaseEnvironment) -> None:
         sandbox = await Sandbox.install(environment)
@@ -153,13 +154,13 @@ class Deckhand(BaseAgent):
             for name, value in os.environ.items()
             if not (name.startswith("DECKHAND_") or name.endswith("_API_KEY"))
         }
-        variables.update(self._model.keys)
+        variables.update(self._model.variables)
         headers = {}
         for n, (name, value) in enumerate(self.options.headers(self.session_id or uuid.uuid4().hex).items()):
             variables[f"MODEL_HEADER_{n}"], headers[name] = value, f"env:MODEL_HEADER_{n}"
-        settings = self.options.settings(self._model.name)
+        settings = self.options.settings(self._model)
         settings.update(UNATTENDED)
-        settings.update({"base_url": self._model.base_url, "header": headers, "executor": executor})
+        settings.update({"header": headers, "executor": executor})
         return variables, settings
 
     async def _follow(self, run: AsyncRun) -> None:

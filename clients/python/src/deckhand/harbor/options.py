@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
+import re
 from typing import Any, Literal
 
 from harbor.agents.options import AgentOptions
 from harbor.agents.session_id_headers import validate_session_id_headers
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from deckhand.harbor.model import Model
 from deckhand.settings import Settings
 
 # Options of Terminus-2 that have no counterpart, and why.
@@ -121,20 +123,20 @@ class Options(AgentOptions):
             routing["X-Session-ID"] = self.session_id
         return {**self._calls().extra_headers, **routing}
 
-    def settings(self, model: str) -> Settings:
+    def settings(self, model: Model) -> Settings:
         calls = self._calls()
         body = dict(calls.extra_body)
         if calls.top_p is not None:
-            is_gemini = model.startswith("gemini/")
+            is_gemini = model.protocol == "generate_content"
             holder = body.setdefault("generationConfig", {}) if is_gemini else body
             holder["topP" if is_gemini else "top_p"] = calls.top_p
-        if self.session_id and model.startswith(("openai/", "openrouter/")):
+        if self.session_id and model.protocol == "chat_completions":
             body["session_id"] = self.session_id
         effort: str | None = None if self.reasoning_effort == "default" else self.reasoning_effort
-        if self.max_thinking_tokens is not None and ("anthropic" in model or "claude" in model.lower()):
+        if self.max_thinking_tokens is not None and re.search("anthropic|claude", model.name.lower()):
             effort = str(max(self.max_thinking_tokens, LEAST_THINKING_TOKENS))
         return Settings(
-            model=model,
+            model=model.name,
             dialect=self.parser_name,
             profile=self.profile,
             temperature=self.temperature,

@@ -15,10 +15,13 @@ from deckhand.results import Result
 
 Json = dict[str, Any]
 
-OUT_OF_FUNDS = re.compile(r"quota|billing|credit|\b402\b", re.IGNORECASE)
+OUT_OF_FUNDS = re.compile(
+    r"quota|billing|credit|balance|budget|(usage|spend(ing)?).(limit|cap)|\b402\b", re.IGNORECASE
+)
 
 # A refused request is told apart by the provider's words. The first match wins.
 REFUSALS = [
+    (r"the model refused|content.(filter|policy|management)|flagged", harbor_errors.AgentSafetyRefusalError),
     (r"unsupported (parameter|value)|unrecognized request", harbor_errors.UnsupportedModelParametersError),
     (r"\b404\b|model.*(not.found|does not exist)", harbor_errors.ModelNotFoundError),
 ]
@@ -27,12 +30,14 @@ REFUSALS = [
 def failure(result: Result) -> Exception:
     """Harbor decides by the class's name whether to try a trial again."""
     message = f"{result.failure_reason}: {result.detail}"
-    if result.failure_reason in ("key_refused", "bad_request") and OUT_OF_FUNDS.search(message):
+    # The URL and the key's variable follow the provider's words, and may say anything.
+    said = message.rsplit(" [http", 1)[0]
+    if result.failure_reason == "key_refused" and OUT_OF_FUNDS.search(said):
         return harbor_errors.ApiUsageLimitError(message)
     if result.failure_reason == "key_refused":
         return harbor_errors.AgentAuthenticationError(message)
     if result.failure_reason == "bad_request":
-        kinds = (kind for words, kind in REFUSALS if re.search(words, message, re.IGNORECASE))
+        kinds = (kind for words, kind in REFUSALS if re.search(words, said, re.IGNORECASE))
         return next(kinds, harbor_errors.UnknownApiError)(message)
     return harbor_errors.NonZeroAgentExitCodeError(message)
 

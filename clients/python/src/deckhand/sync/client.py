@@ -206,6 +206,12 @@ class Run:
             if event := Event.from_proto(message):
                 yield event
 
+    def reply_pieces(self) -> Iterator[pb.WatchReplyResponse]:
+        """The replies as they are written, until the run stops. Unlike events, pieces may be lost."""
+        request = pb.WatchReplyRequest(run_id=self.id)
+        for piece in self._connection.stream(self._stub.WatchReply, request, resumes=True):
+            yield piece
+
     def terminal(self) -> Iterator[bytes]:
         """The terminal's raw bytes: live while the run goes on, recorded once it has stopped."""
         request = pb.WatchTerminalRequest(run_id=self.id)

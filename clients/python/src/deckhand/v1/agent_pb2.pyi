@@ -253,9 +253,9 @@ class _FailureReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._
     FAILURE_REASON_UNSPECIFIED: _FailureReason.ValueType  # 0
     """It has not failed."""
     FAILURE_REASON_KEY_REFUSED: _FailureReason.ValueType  # 1
-    """The provider refused the key, or there is none."""
+    """The provider refused the key, its quota or spending limit is used up, or there is none."""
     FAILURE_REASON_BAD_REQUEST: _FailureReason.ValueType  # 2
-    """The provider refused the request."""
+    """The provider refused the request, or the model refused the task."""
     FAILURE_REASON_UNUSABLE_REPLIES: _FailureReason.ValueType  # 3
     """Five replies in a row were unusable."""
     FAILURE_REASON_NO_TERMINAL: _FailureReason.ValueType  # 4
@@ -269,9 +269,9 @@ class FailureReason(_FailureReason, metaclass=_FailureReasonEnumTypeWrapper):
 FAILURE_REASON_UNSPECIFIED: FailureReason.ValueType  # 0
 """It has not failed."""
 FAILURE_REASON_KEY_REFUSED: FailureReason.ValueType  # 1
-"""The provider refused the key, or there is none."""
+"""The provider refused the key, its quota or spending limit is used up, or there is none."""
 FAILURE_REASON_BAD_REQUEST: FailureReason.ValueType  # 2
-"""The provider refused the request."""
+"""The provider refused the request, or the model refused the task."""
 FAILURE_REASON_UNUSABLE_REPLIES: FailureReason.ValueType  # 3
 """Five replies in a row were unusable."""
 FAILURE_REASON_NO_TERMINAL: FailureReason.ValueType  # 4
@@ -362,6 +362,8 @@ class RunSettings(google.protobuf.message.Message):
     PRICE_FIELD_NUMBER: builtins.int
     LLM_TIMEOUT_SECONDS_FIELD_NUMBER: builtins.int
     LLM_RETRIES_FIELD_NUMBER: builtins.int
+    LLM_OUTAGE_SECONDS_FIELD_NUMBER: builtins.int
+    STREAM_FIELD_NUMBER: builtins.int
     MAX_STEPS_FIELD_NUMBER: builtins.int
     MAX_TOTAL_TOKENS_FIELD_NUMBER: builtins.int
     MAX_COST_FIELD_NUMBER: builtins.int
@@ -387,7 +389,7 @@ class RunSettings(google.protobuf.message.Message):
     MEMORY_FIELD_NUMBER: builtins.int
     RAW_CONTENT_FIELD_NUMBER: builtins.int
     model: builtins.str
-    """PROVIDER/NAME; the provider is openai, openai-responses, anthropic, gemini or openrouter."""
+    """PROVIDER/NAME as LiteLLM spells it, such as anthropic/claude-opus-5-5, ollama/qwen3 or azure/DEPLOYMENT."""
     base_url: builtins.str
     """Another server that speaks the provider's protocol, such as http://localhost:8000/v1."""
     dialect: global___Dialect.ValueType
@@ -407,17 +409,21 @@ class RunSettings(google.protobuf.message.Message):
     token_ids: builtins.bool
     """Ask the server for token ids and logprobs, and record them."""
     context_window: builtins.int
-    """The model's context window in tokens. Default: from the price table."""
+    """The model's context window in tokens. Default: from the catalog."""
     compaction: global___Compaction.ValueType
     """Whether old steps are summarised when the context window fills. Default: on."""
     price: builtins.str
     """US dollars for a million tokens, as input=3,output=15,cache_read=0.3,cache_write=3.75. Default:
-    from the price table.
+    as the server reports it, or from the catalog.
     """
     llm_timeout_seconds: builtins.float
-    """The longest one call to the model may take. Default: 10m."""
+    """The longest that the model's server may be silent in a call. Default: 10m."""
     llm_retries: builtins.int
-    """How many times a failed call to the model is tried again. Default: 6."""
+    """How many times a failed call to the model is tried again. Default: 6, but an outage is waited out."""
+    llm_outage_seconds: builtins.float
+    """How long an outage of the model's server is waited out, unless the retries are given. Default: 10m."""
+    stream: builtins.bool
+    """Whether the model's answers are streamed. Default: true, unless token ids are asked for."""
     max_steps: builtins.int
     """The most replies over the run's life. Default: 500."""
     max_total_tokens: builtins.int
@@ -491,6 +497,8 @@ class RunSettings(google.protobuf.message.Message):
         price: builtins.str | None = ...,
         llm_timeout_seconds: builtins.float | None = ...,
         llm_retries: builtins.int | None = ...,
+        llm_outage_seconds: builtins.float | None = ...,
+        stream: builtins.bool | None = ...,
         max_steps: builtins.int | None = ...,
         max_total_tokens: builtins.int | None = ...,
         max_cost: builtins.float | None = ...,
@@ -516,8 +524,8 @@ class RunSettings(google.protobuf.message.Message):
         memory: builtins.str | None = ...,
         raw_content: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_base_url", b"_base_url", "_call_timeout_seconds", b"_call_timeout_seconds", "_check", b"_check", "_columns", b"_columns", "_compaction", b"_compaction", "_confirm", b"_confirm", "_context_window", b"_context_window", "_cpu", b"_cpu", "_dialect", b"_dialect", "_executor", b"_executor", "_extra_body", b"_extra_body", "_grace_seconds", b"_grace_seconds", "_image", b"_image", "_keep", b"_keep", "_llm_retries", b"_llm_retries", "_llm_timeout_seconds", b"_llm_timeout_seconds", "_max_command_time_seconds", b"_max_command_time_seconds", "_max_cost", b"_max_cost", "_max_output_tokens", b"_max_output_tokens", "_max_steps", b"_max_steps", "_max_time_seconds", b"_max_time_seconds", "_max_total_tokens", b"_max_total_tokens", "_memory", b"_memory", "_model", b"_model", "_output_limit", b"_output_limit", "_policy", b"_policy", "_price", b"_price", "_profile", b"_profile", "_prompt_template", b"_prompt_template", "_raw_content", b"_raw_content", "_reasoning_effort", b"_reasoning_effort", "_release_terminal", b"_release_terminal", "_rows", b"_rows", "_setup", b"_setup", "_temperature", b"_temperature", "_token_ids", b"_token_ids", "_user", b"_user", "_workdir", b"_workdir", "base_url", b"base_url", "call_timeout_seconds", b"call_timeout_seconds", "check", b"check", "columns", b"columns", "compaction", b"compaction", "confirm", b"confirm", "context_window", b"context_window", "cpu", b"cpu", "dialect", b"dialect", "executor", b"executor", "extra_body", b"extra_body", "grace_seconds", b"grace_seconds", "image", b"image", "keep", b"keep", "llm_retries", b"llm_retries", "llm_timeout_seconds", b"llm_timeout_seconds", "max_command_time_seconds", b"max_command_time_seconds", "max_cost", b"max_cost", "max_output_tokens", b"max_output_tokens", "max_steps", b"max_steps", "max_time_seconds", b"max_time_seconds", "max_total_tokens", b"max_total_tokens", "memory", b"memory", "model", b"model", "output_limit", b"output_limit", "policy", b"policy", "price", b"price", "profile", b"profile", "prompt_template", b"prompt_template", "raw_content", b"raw_content", "reasoning_effort", b"reasoning_effort", "release_terminal", b"release_terminal", "rows", b"rows", "setup", b"setup", "temperature", b"temperature", "token_ids", b"token_ids", "user", b"user", "workdir", b"workdir"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_base_url", b"_base_url", "_call_timeout_seconds", b"_call_timeout_seconds", "_check", b"_check", "_columns", b"_columns", "_compaction", b"_compaction", "_confirm", b"_confirm", "_context_window", b"_context_window", "_cpu", b"_cpu", "_dialect", b"_dialect", "_executor", b"_executor", "_extra_body", b"_extra_body", "_grace_seconds", b"_grace_seconds", "_image", b"_image", "_keep", b"_keep", "_llm_retries", b"_llm_retries", "_llm_timeout_seconds", b"_llm_timeout_seconds", "_max_command_time_seconds", b"_max_command_time_seconds", "_max_cost", b"_max_cost", "_max_output_tokens", b"_max_output_tokens", "_max_steps", b"_max_steps", "_max_time_seconds", b"_max_time_seconds", "_max_total_tokens", b"_max_total_tokens", "_memory", b"_memory", "_model", b"_model", "_output_limit", b"_output_limit", "_policy", b"_policy", "_price", b"_price", "_profile", b"_profile", "_prompt_template", b"_prompt_template", "_raw_content", b"_raw_content", "_reasoning_effort", b"_reasoning_effort", "_release_terminal", b"_release_terminal", "_rows", b"_rows", "_setup", b"_setup", "_temperature", b"_temperature", "_token_ids", b"_token_ids", "_user", b"_user", "_workdir", b"_workdir", "base_url", b"base_url", "call_timeout_seconds", b"call_timeout_seconds", "check", b"check", "columns", b"columns", "compaction", b"compaction", "confirm", b"confirm", "context_window", b"context_window", "cpu", b"cpu", "dialect", b"dialect", "env", b"env", "executor", b"executor", "extra_body", b"extra_body", "grace_seconds", b"grace_seconds", "header", b"header", "image", b"image", "keep", b"keep", "llm_retries", b"llm_retries", "llm_timeout_seconds", b"llm_timeout_seconds", "max_command_time_seconds", b"max_command_time_seconds", "max_cost", b"max_cost", "max_output_tokens", b"max_output_tokens", "max_steps", b"max_steps", "max_time_seconds", b"max_time_seconds", "max_total_tokens", b"max_total_tokens", "memory", b"memory", "model", b"model", "output_limit", b"output_limit", "policy", b"policy", "price", b"price", "profile", b"profile", "prompt_template", b"prompt_template", "raw_content", b"raw_content", "reasoning_effort", b"reasoning_effort", "release_terminal", b"release_terminal", "rows", b"rows", "setup", b"setup", "temperature", b"temperature", "token_ids", b"token_ids", "user", b"user", "workdir", b"workdir"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_base_url", b"_base_url", "_call_timeout_seconds", b"_call_timeout_seconds", "_check", b"_check", "_columns", b"_columns", "_compaction", b"_compaction", "_confirm", b"_confirm", "_context_window", b"_context_window", "_cpu", b"_cpu", "_dialect", b"_dialect", "_executor", b"_executor", "_extra_body", b"_extra_body", "_grace_seconds", b"_grace_seconds", "_image", b"_image", "_keep", b"_keep", "_llm_outage_seconds", b"_llm_outage_seconds", "_llm_retries", b"_llm_retries", "_llm_timeout_seconds", b"_llm_timeout_seconds", "_max_command_time_seconds", b"_max_command_time_seconds", "_max_cost", b"_max_cost", "_max_output_tokens", b"_max_output_tokens", "_max_steps", b"_max_steps", "_max_time_seconds", b"_max_time_seconds", "_max_total_tokens", b"_max_total_tokens", "_memory", b"_memory", "_model", b"_model", "_output_limit", b"_output_limit", "_policy", b"_policy", "_price", b"_price", "_profile", b"_profile", "_prompt_template", b"_prompt_template", "_raw_content", b"_raw_content", "_reasoning_effort", b"_reasoning_effort", "_release_terminal", b"_release_terminal", "_rows", b"_rows", "_setup", b"_setup", "_stream", b"_stream", "_temperature", b"_temperature", "_token_ids", b"_token_ids", "_user", b"_user", "_workdir", b"_workdir", "base_url", b"base_url", "call_timeout_seconds", b"call_timeout_seconds", "check", b"check", "columns", b"columns", "compaction", b"compaction", "confirm", b"confirm", "context_window", b"context_window", "cpu", b"cpu", "dialect", b"dialect", "executor", b"executor", "extra_body", b"extra_body", "grace_seconds", b"grace_seconds", "image", b"image", "keep", b"keep", "llm_outage_seconds", b"llm_outage_seconds", "llm_retries", b"llm_retries", "llm_timeout_seconds", b"llm_timeout_seconds", "max_command_time_seconds", b"max_command_time_seconds", "max_cost", b"max_cost", "max_output_tokens", b"max_output_tokens", "max_steps", b"max_steps", "max_time_seconds", b"max_time_seconds", "max_total_tokens", b"max_total_tokens", "memory", b"memory", "model", b"model", "output_limit", b"output_limit", "policy", b"policy", "price", b"price", "profile", b"profile", "prompt_template", b"prompt_template", "raw_content", b"raw_content", "reasoning_effort", b"reasoning_effort", "release_terminal", b"release_terminal", "rows", b"rows", "setup", b"setup", "stream", b"stream", "temperature", b"temperature", "token_ids", b"token_ids", "user", b"user", "workdir", b"workdir"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_base_url", b"_base_url", "_call_timeout_seconds", b"_call_timeout_seconds", "_check", b"_check", "_columns", b"_columns", "_compaction", b"_compaction", "_confirm", b"_confirm", "_context_window", b"_context_window", "_cpu", b"_cpu", "_dialect", b"_dialect", "_executor", b"_executor", "_extra_body", b"_extra_body", "_grace_seconds", b"_grace_seconds", "_image", b"_image", "_keep", b"_keep", "_llm_outage_seconds", b"_llm_outage_seconds", "_llm_retries", b"_llm_retries", "_llm_timeout_seconds", b"_llm_timeout_seconds", "_max_command_time_seconds", b"_max_command_time_seconds", "_max_cost", b"_max_cost", "_max_output_tokens", b"_max_output_tokens", "_max_steps", b"_max_steps", "_max_time_seconds", b"_max_time_seconds", "_max_total_tokens", b"_max_total_tokens", "_memory", b"_memory", "_model", b"_model", "_output_limit", b"_output_limit", "_policy", b"_policy", "_price", b"_price", "_profile", b"_profile", "_prompt_template", b"_prompt_template", "_raw_content", b"_raw_content", "_reasoning_effort", b"_reasoning_effort", "_release_terminal", b"_release_terminal", "_rows", b"_rows", "_setup", b"_setup", "_stream", b"_stream", "_temperature", b"_temperature", "_token_ids", b"_token_ids", "_user", b"_user", "_workdir", b"_workdir", "base_url", b"base_url", "call_timeout_seconds", b"call_timeout_seconds", "check", b"check", "columns", b"columns", "compaction", b"compaction", "confirm", b"confirm", "context_window", b"context_window", "cpu", b"cpu", "dialect", b"dialect", "env", b"env", "executor", b"executor", "extra_body", b"extra_body", "grace_seconds", b"grace_seconds", "header", b"header", "image", b"image", "keep", b"keep", "llm_outage_seconds", b"llm_outage_seconds", "llm_retries", b"llm_retries", "llm_timeout_seconds", b"llm_timeout_seconds", "max_command_time_seconds", b"max_command_time_seconds", "max_cost", b"max_cost", "max_output_tokens", b"max_output_tokens", "max_steps", b"max_steps", "max_time_seconds", b"max_time_seconds", "max_total_tokens", b"max_total_tokens", "memory", b"memory", "model", b"model", "output_limit", b"output_limit", "policy", b"policy", "price", b"price", "profile", b"profile", "prompt_template", b"prompt_template", "raw_content", b"raw_content", "reasoning_effort", b"reasoning_effort", "release_terminal", b"release_terminal", "rows", b"rows", "setup", b"setup", "stream", b"stream", "temperature", b"temperature", "token_ids", b"token_ids", "user", b"user", "workdir", b"workdir"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_base_url", b"_base_url"]) -> typing.Literal["base_url"] | None: ...
     @typing.overload
@@ -546,6 +554,8 @@ class RunSettings(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["_image", b"_image"]) -> typing.Literal["image"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_keep", b"_keep"]) -> typing.Literal["keep"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_llm_outage_seconds", b"_llm_outage_seconds"]) -> typing.Literal["llm_outage_seconds"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_llm_retries", b"_llm_retries"]) -> typing.Literal["llm_retries"] | None: ...
     @typing.overload
@@ -586,6 +596,8 @@ class RunSettings(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["_rows", b"_rows"]) -> typing.Literal["rows"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_setup", b"_setup"]) -> typing.Literal["setup"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_stream", b"_stream"]) -> typing.Literal["stream"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_temperature", b"_temperature"]) -> typing.Literal["temperature"] | None: ...
     @typing.overload
@@ -841,6 +853,7 @@ class Event(google.protobuf.message.Message):
     INCOMPLETE_FIELD_NUMBER: builtins.int
     AWAITING_CONFIRM_FIELD_NUMBER: builtins.int
     CANCELLED_FIELD_NUMBER: builtins.int
+    WARNED_FIELD_NUMBER: builtins.int
     cursor: builtins.int
     """Rises from 1, with gaps. Pass it to WatchRun to go on after this event."""
     time: builtins.str
@@ -901,6 +914,10 @@ class Event(google.protobuf.message.Message):
     def cancelled(self) -> global___Stop:
         """It stopped: cancelled."""
 
+    @property
+    def warned(self) -> global___Warned:
+        """There is something about the model that the user should know."""
+
     def __init__(
         self,
         *,
@@ -920,10 +937,11 @@ class Event(google.protobuf.message.Message):
         incomplete: global___Stop | None = ...,
         awaiting_confirm: global___Stop | None = ...,
         cancelled: global___Stop | None = ...,
+        warned: global___Warned | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["awaiting_confirm", b"awaiting_confirm", "cancelled", b"cancelled", "checked", b"checked", "compacted", b"compacted", "completed", b"completed", "decided", b"decided", "failed", b"failed", "incomplete", b"incomplete", "kind", b"kind", "note", b"note", "observation", b"observation", "reply", b"reply", "resumed", b"resumed", "started", b"started", "terminal_opened", b"terminal_opened"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["awaiting_confirm", b"awaiting_confirm", "cancelled", b"cancelled", "checked", b"checked", "compacted", b"compacted", "completed", b"completed", "cursor", b"cursor", "decided", b"decided", "failed", b"failed", "incomplete", b"incomplete", "kind", b"kind", "note", b"note", "observation", b"observation", "reply", b"reply", "resumed", b"resumed", "started", b"started", "terminal_opened", b"terminal_opened", "time", b"time"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["started", "resumed", "terminal_opened", "reply", "decided", "observation", "note", "compacted", "checked", "completed", "failed", "incomplete", "awaiting_confirm", "cancelled"] | None: ...
+    def HasField(self, field_name: typing.Literal["awaiting_confirm", b"awaiting_confirm", "cancelled", b"cancelled", "checked", b"checked", "compacted", b"compacted", "completed", b"completed", "decided", b"decided", "failed", b"failed", "incomplete", b"incomplete", "kind", b"kind", "note", b"note", "observation", b"observation", "reply", b"reply", "resumed", b"resumed", "started", b"started", "terminal_opened", b"terminal_opened", "warned", b"warned"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["awaiting_confirm", b"awaiting_confirm", "cancelled", b"cancelled", "checked", b"checked", "compacted", b"compacted", "completed", b"completed", "cursor", b"cursor", "decided", b"decided", "failed", b"failed", "incomplete", b"incomplete", "kind", b"kind", "note", b"note", "observation", b"observation", "reply", b"reply", "resumed", b"resumed", "started", b"started", "terminal_opened", b"terminal_opened", "time", b"time", "warned", b"warned"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["started", "resumed", "terminal_opened", "reply", "decided", "observation", "note", "compacted", "checked", "completed", "failed", "incomplete", "awaiting_confirm", "cancelled", "warned"] | None: ...
 
 global___Event = Event
 
@@ -1152,6 +1170,24 @@ class Checked(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["output", b"output", "passed", b"passed"]) -> None: ...
 
 global___Checked = Checked
+
+@typing.final
+class Warned(google.protobuf.message.Message):
+    """Something about the model that the user should know. The run's `warnings` have it too."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: builtins.int
+    text: builtins.str
+    """In words."""
+    def __init__(
+        self,
+        *,
+        text: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["text", b"text"]) -> None: ...
+
+global___Warned = Warned
 
 @typing.final
 class Stop(google.protobuf.message.Message):
@@ -1470,6 +1506,89 @@ class WatchRunResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["event", b"event"]) -> None: ...
 
 global___WatchRunResponse = WatchRunResponse
+
+@typing.final
+class WatchReplyRequest(google.protobuf.message.Message):
+    """Asks for a run's replies as they are written."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: builtins.int
+    run_id: builtins.str
+    """The run."""
+    def __init__(
+        self,
+        *,
+        run_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["run_id", b"run_id"]) -> None: ...
+
+global___WatchReplyRequest = WatchReplyRequest
+
+@typing.final
+class WatchReplyResponse(google.protobuf.message.Message):
+    """More of a reply that is being written. Nothing of it has been typed, and it may yet be discarded."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    STEP_FIELD_NUMBER: builtins.int
+    STARTS_OVER_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
+    REASONING_FIELD_NUMBER: builtins.int
+    RETRY_FIELD_NUMBER: builtins.int
+    step: builtins.int
+    """The step that the reply is for."""
+    starts_over: builtins.bool
+    """A try begins with this piece: forget the pieces before it."""
+    text: builtins.str
+    """More of the reply's text, of which watchers get the first 1 MiB."""
+    reasoning: builtins.str
+    """More of its reasoning, within the same limit."""
+    @property
+    def retry(self) -> global___Retry:
+        """Set if the try has failed, and another will follow."""
+
+    def __init__(
+        self,
+        *,
+        step: builtins.int = ...,
+        starts_over: builtins.bool = ...,
+        text: builtins.str = ...,
+        reasoning: builtins.str = ...,
+        retry: global___Retry | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["retry", b"retry"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["reasoning", b"reasoning", "retry", b"retry", "starts_over", b"starts_over", "step", b"step", "text", b"text"]) -> None: ...
+
+global___WatchReplyResponse = WatchReplyResponse
+
+@typing.final
+class Retry(google.protobuf.message.Message):
+    """A pause before a call to the model is tried again."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CAUSE_FIELD_NUMBER: builtins.int
+    PAUSE_SECONDS_FIELD_NUMBER: builtins.int
+    OUTAGE_SECONDS_LEFT_FIELD_NUMBER: builtins.int
+    cause: builtins.str
+    """Why the last try failed."""
+    pause_seconds: builtins.float
+    """Until the next try."""
+    outage_seconds_left: builtins.float
+    """Until the run stops, if this is an outage that is being waited out."""
+    def __init__(
+        self,
+        *,
+        cause: builtins.str = ...,
+        pause_seconds: builtins.float = ...,
+        outage_seconds_left: builtins.float | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_outage_seconds_left", b"_outage_seconds_left", "outage_seconds_left", b"outage_seconds_left"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_outage_seconds_left", b"_outage_seconds_left", "cause", b"cause", "outage_seconds_left", b"outage_seconds_left", "pause_seconds", b"pause_seconds"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_outage_seconds_left", b"_outage_seconds_left"]) -> typing.Literal["outage_seconds_left"] | None: ...
+
+global___Retry = Retry
 
 @typing.final
 class WatchTerminalRequest(google.protobuf.message.Message):

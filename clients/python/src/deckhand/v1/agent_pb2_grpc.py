@@ -39,6 +39,11 @@ class AgentServiceStub(object):
                 request_serializer=deckhand_dot_v1_dot_agent__pb2.WatchRunRequest.SerializeToString,
                 response_deserializer=deckhand_dot_v1_dot_agent__pb2.WatchRunResponse.FromString,
                 )
+        self.WatchReply = channel.unary_stream(
+                '/deckhand.v1.AgentService/WatchReply',
+                request_serializer=deckhand_dot_v1_dot_agent__pb2.WatchReplyRequest.SerializeToString,
+                response_deserializer=deckhand_dot_v1_dot_agent__pb2.WatchReplyResponse.FromString,
+                )
         self.WatchTerminal = channel.unary_stream(
                 '/deckhand.v1.AgentService/WatchTerminal',
                 request_serializer=deckhand_dot_v1_dot_agent__pb2.WatchTerminalRequest.SerializeToString,
@@ -117,6 +122,14 @@ class AgentServiceServicer(object):
 
     def WatchRun(self, request, context):
         """Streams a run's events from a cursor. It ends when the run has stopped and every event is sent.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WatchReply(self, request, context):
+        """Streams the replies as the model writes them, and the pauses between its tries, until the run stops. Pieces
+        may be lost, and only the replica that drives the run has any. WatchRun has each reply whole.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -207,6 +220,11 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     servicer.WatchRun,
                     request_deserializer=deckhand_dot_v1_dot_agent__pb2.WatchRunRequest.FromString,
                     response_serializer=deckhand_dot_v1_dot_agent__pb2.WatchRunResponse.SerializeToString,
+            ),
+            'WatchReply': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchReply,
+                    request_deserializer=deckhand_dot_v1_dot_agent__pb2.WatchReplyRequest.FromString,
+                    response_serializer=deckhand_dot_v1_dot_agent__pb2.WatchReplyResponse.SerializeToString,
             ),
             'WatchTerminal': grpc.unary_stream_rpc_method_handler(
                     servicer.WatchTerminal,
@@ -333,6 +351,23 @@ class AgentService(object):
         return grpc.experimental.unary_stream(request, target, '/deckhand.v1.AgentService/WatchRun',
             deckhand_dot_v1_dot_agent__pb2.WatchRunRequest.SerializeToString,
             deckhand_dot_v1_dot_agent__pb2.WatchRunResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def WatchReply(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/deckhand.v1.AgentService/WatchReply',
+            deckhand_dot_v1_dot_agent__pb2.WatchReplyRequest.SerializeToString,
+            deckhand_dot_v1_dot_agent__pb2.WatchReplyResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

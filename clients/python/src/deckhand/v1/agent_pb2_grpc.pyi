@@ -50,6 +50,14 @@ class AgentServiceStub:
     ]
     """Streams a run's events from a cursor. It ends when the run has stopped and every event is sent."""
 
+    WatchReply: grpc.UnaryStreamMultiCallable[
+        deckhand.v1.agent_pb2.WatchReplyRequest,
+        deckhand.v1.agent_pb2.WatchReplyResponse,
+    ]
+    """Streams the replies as the model writes them, and the pauses between its tries, until the run stops. Pieces
+    may be lost, and only the replica that drives the run has any. WatchRun has each reply whole.
+    """
+
     WatchTerminal: grpc.UnaryStreamMultiCallable[
         deckhand.v1.agent_pb2.WatchTerminalRequest,
         deckhand.v1.agent_pb2.WatchTerminalResponse,
@@ -135,6 +143,14 @@ class AgentServiceAsyncStub:
         deckhand.v1.agent_pb2.WatchRunResponse,
     ]
     """Streams a run's events from a cursor. It ends when the run has stopped and every event is sent."""
+
+    WatchReply: grpc.aio.UnaryStreamMultiCallable[
+        deckhand.v1.agent_pb2.WatchReplyRequest,
+        deckhand.v1.agent_pb2.WatchReplyResponse,
+    ]
+    """Streams the replies as the model writes them, and the pauses between its tries, until the run stops. Pieces
+    may be lost, and only the replica that drives the run has any. WatchRun has each reply whole.
+    """
 
     WatchTerminal: grpc.aio.UnaryStreamMultiCallable[
         deckhand.v1.agent_pb2.WatchTerminalRequest,
@@ -229,6 +245,16 @@ class AgentServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[deckhand.v1.agent_pb2.WatchRunResponse], collections.abc.AsyncIterator[deckhand.v1.agent_pb2.WatchRunResponse]]:
         """Streams a run's events from a cursor. It ends when the run has stopped and every event is sent."""
+
+    @abc.abstractmethod
+    def WatchReply(
+        self,
+        request: deckhand.v1.agent_pb2.WatchReplyRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[deckhand.v1.agent_pb2.WatchReplyResponse], collections.abc.AsyncIterator[deckhand.v1.agent_pb2.WatchReplyResponse]]:
+        """Streams the replies as the model writes them, and the pauses between its tries, until the run stops. Pieces
+        may be lost, and only the replica that drives the run has any. WatchRun has each reply whole.
+        """
 
     @abc.abstractmethod
     def WatchTerminal(

@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file deckhand/v1/agent.proto.
  */
 export const file_deckhand_v1_agent: GenFile = /*@__PURE__*/
-  fileDesc("ChdkZWNraGFuZC92MS9hZ2VudC5wcm90bxILZGVja2hhbmQudjEi9QwKC1J1blNldHRpbmdzEhIKBW1vZGVsGAEgASgJSACIAQESFQoIYmFzZV91cmwYAiABKAlIAYgBARIqCgdkaWFsZWN0GAMgASgOMhQuZGVja2hhbmQudjEuRGlhbGVjdEgCiAEBEioKB3Byb2ZpbGUYBCABKA4yFC5kZWNraGFuZC52MS5Qcm9maWxlSAOIAQESHAoPcHJvbXB0X3RlbXBsYXRlGAUgASgJSASIAQESGAoLdGVtcGVyYXR1cmUYBiABKAFIBYgBARIdChByZWFzb25pbmdfZWZmb3J0GAcgASgJSAaIAQESHgoRbWF4X291dHB1dF90b2tlbnMYCCABKA1IB4gBARIXCgpleHRyYV9ib2R5GAkgASgJSAiIAQESDgoGaGVhZGVyGAogAygJEhYKCXRva2VuX2lkcxgLIAEoCEgJiAEBEhsKDmNvbnRleHRfd2luZG93GAwgASgNSAqIAQESMAoKY29tcGFjdGlvbhgNIAEoDjIXLmRlY2toYW5kLnYxLkNvbXBhY3Rpb25IC4gBARISCgVwcmljZRgOIAEoCUgMiAEBEiAKE2xsbV90aW1lb3V0X3NlY29uZHMYDyABKAFIDYgBARIYCgtsbG1fcmV0cmllcxgQIAEoDUgOiAEBEhYKCW1heF9zdGVwcxgUIAEoDUgPiAEBEh0KEG1heF90b3RhbF90b2tlbnMYFSABKARIEIgBARIVCghtYXhfY29zdBgWIAEoAUgRiAEBEh0KEG1heF90aW1lX3NlY29uZHMYFyABKAFIEogBARIlChhtYXhfY29tbWFuZF90aW1lX3NlY29uZHMYGCABKAFIE4gBARIqCgdjb25maXJtGB4gASgOMhQuZGVja2hhbmQudjEuQ29uZmlybUgUiAEBEhMKBnBvbGljeRgfIAEoCUgViAEBEhUKCGV4ZWN1dG9yGCggASgJSBaIAQESFAoHd29ya2RpchgpIAEoCUgXiAEBEgsKA2VudhgqIAMoCRIRCgR1c2VyGCsgASgJSBiIAQESFAoHY29sdW1ucxgsIAEoDUgZiAEBEhEKBHJvd3MYLSABKA1IGogBARIZCgxvdXRwdXRfbGltaXQYLiABKA1IG4gBARIhChRjYWxsX3RpbWVvdXRfc2Vjb25kcxgvIAEoAUgciAEBEhoKDWdyYWNlX3NlY29uZHMYMCABKAFIHYgBARIRCgRrZWVwGDEgASgISB6IAQESHQoQcmVsZWFzZV90ZXJtaW5hbBgyIAEoCEgfiAEBEhIKBXNldHVwGDMgASgJSCCIAQESEgoFY2hlY2sYNCABKAlIIYgBARISCgVpbWFnZRg1IAEoCUgiiAEBEhAKA2NwdRg2IAEoCUgjiAEBEhMKBm1lbW9yeRg3IAEoCUgkiAEBEhgKC3Jhd19jb250ZW50GDwgASgISCWIAQFCCAoGX21vZGVsQgsKCV9iYXNlX3VybEIKCghfZGlhbGVjdEIKCghfcHJvZmlsZUISChBfcHJvbXB0X3RlbXBsYXRlQg4KDF90ZW1wZXJhdHVyZUITChFfcmVhc29uaW5nX2VmZm9ydEIUChJfbWF4X291dHB1dF90b2tlbnNCDQoLX2V4dHJhX2JvZHlCDAoKX3Rva2VuX2lkc0IRCg9fY29udGV4dF93aW5kb3dCDQoLX2NvbXBhY3Rpb25CCAoGX3ByaWNlQhYKFF9sbG1fdGltZW91dF9zZWNvbmRzQg4KDF9sbG1fcmV0cmllc0IMCgpfbWF4X3N0ZXBzQhMKEV9tYXhfdG90YWxfdG9rZW5zQgsKCV9tYXhfY29zdEITChFfbWF4X3RpbWVfc2Vjb25kc0IbChlfbWF4X2NvbW1hbmRfdGltZV9zZWNvbmRzQgoKCF9jb25maXJtQgkKB19wb2xpY3lCCwoJX2V4ZWN1dG9yQgoKCF93b3JrZGlyQgcKBV91c2VyQgoKCF9jb2x1bW5zQgcKBV9yb3dzQg8KDV9vdXRwdXRfbGltaXRCFwoVX2NhbGxfdGltZW91dF9zZWNvbmRzQhAKDl9ncmFjZV9zZWNvbmRzQgcKBV9rZWVwQhMKEV9yZWxlYXNlX3Rlcm1pbmFsQggKBl9zZXR1cEIICgZfY2hlY2tCCAoGX2ltYWdlQgYKBF9jcHVCCQoHX21lbW9yeUIOCgxfcmF3X2NvbnRlbnQiLwoHQ29tbWFuZBISCgprZXlzdHJva2VzGAEgASgJEhAKCGR1cmF0aW9uGAIgASgBIpABCgVVc2FnZRIVCg1wcm9tcHRfdG9rZW5zGAEgASgEEhkKEWNvbXBsZXRpb25fdG9rZW5zGAIgASgEEhUKDWNhY2hlZF90b2tlbnMYAyABKAQSGgoSY2FjaGVfd3JpdGVfdG9rZW5zGAQgASgEEhUKCGNvc3RfdXNkGAUgASgBSACIAQFCCwoJX2Nvc3RfdXNkIuQGCgNSdW4SDgoGcnVuX2lkGAEgASgJEhIKCnNlc3Npb25faWQYAiABKAkSJAoFc3RhdGUYAyABKA4yFS5kZWNraGFuZC52MS5SdW5TdGF0ZRIsCgtydW5fb3V0Y29tZRgEIAEoDjIXLmRlY2toYW5kLnYxLlJ1bk91dGNvbWUSOAoRaW5jb21wbGV0ZV9yZWFzb24YBSABKA4yHS5kZWNraGFuZC52MS5JbmNvbXBsZXRlUmVhc29uEjIKDmZhaWx1cmVfcmVhc29uGAYgASgOMhouZGVja2hhbmQudjEuRmFpbHVyZVJlYXNvbhIOCgZkZXRhaWwYByABKAkSEQoJcmVzdW1hYmxlGAggASgIEhIKCnN0ZXBzX3VzZWQYCSABKA0SFAoMc3RlcHNfYnVkZ2V0GAogASgNEhcKD3BhcnRpYWxfc3VtbWFyeRgLIAEoCRIuChBwZW5kaW5nX2NvbW1hbmRzGAwgAygLMhQuZGVja2hhbmQudjEuQ29tbWFuZBIhCgV1c2FnZRgNIAEoCzISLmRlY2toYW5kLnYxLlVzYWdlEhYKDmFjdGl2ZV9zZWNvbmRzGA4gASgBEgwKBHRhc2sYDyABKAkSDQoFbW9kZWwYECABKAkSEgoKY3JlYXRlZF9hdBgRIAEoCRISCgpzdGFydGVkX2J5GBIgASgJEiwKBmxhYmVscxgTIAMoCzIcLmRlY2toYW5kLnYxLlJ1bi5MYWJlbHNFbnRyeRI2Cgthbm5vdGF0aW9ucxgUIAMoCzIhLmRlY2toYW5kLnYxLlJ1bi5Bbm5vdGF0aW9uc0VudHJ5EhMKC2ZvcmtlZF9mcm9tGBUgASgJEhkKDGNoZWNrX3Bhc3NlZBgWIAEoCEgAiAEBEg4KBmN1cnNvchgXIAEoBBITCgt0bXV4X3NvY2tldBgYIAEoCRIQCgh3YXJuaW5ncxgZIAMoCRIgChhwZW5kaW5nX2NvbW1hbmRzX29taXR0ZWQYGiABKAgaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARoyChBBbm5vdGF0aW9uc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCDwoNX2NoZWNrX3Bhc3NlZCL8BAoFRXZlbnQSDgoGY3Vyc29yGAEgASgEEgwKBHRpbWUYAiABKAkSJwoHc3RhcnRlZBgDIAEoCzIULmRlY2toYW5kLnYxLlN0YXJ0ZWRIABInCgdyZXN1bWVkGAQgASgLMhQuZGVja2hhbmQudjEuUmVzdW1lZEgAEjYKD3Rlcm1pbmFsX29wZW5lZBgFIAEoCzIbLmRlY2toYW5kLnYxLlRlcm1pbmFsT3BlbmVkSAASIwoFcmVwbHkYBiABKAsyEi5kZWNraGFuZC52MS5SZXBseUgAEicKB2RlY2lkZWQYByABKAsyFC5kZWNraGFuZC52MS5EZWNpZGVkSAASLwoLb2JzZXJ2YXRpb24YCCABKAsyGC5kZWNraGFuZC52MS5PYnNlcnZhdGlvbkgAEiEKBG5vdGUYCSABKAsyES5kZWNraGFuZC52MS5Ob3RlSAASKwoJY29tcGFjdGVkGAogASgLMhYuZGVja2hhbmQudjEuQ29tcGFjdGVkSAASJwoHY2hlY2tlZBgLIAEoCzIULmRlY2toYW5kLnYxLkNoZWNrZWRIABImCgljb21wbGV0ZWQYDCABKAsyES5kZWNraGFuZC52MS5TdG9wSAASIwoGZmFpbGVkGA0gASgLMhEuZGVja2hhbmQudjEuU3RvcEgAEicKCmluY29tcGxldGUYDiABKAsyES5kZWNraGFuZC52MS5TdG9wSAASLQoQYXdhaXRpbmdfY29uZmlybRgPIAEoCzIRLmRlY2toYW5kLnYxLlN0b3BIABImCgljYW5jZWxsZWQYECABKAsyES5kZWNraGFuZC52MS5TdG9wSABCBgoEa2luZCIjCgdTdGFydGVkEgwKBHRhc2sYASABKAkSCgoCYnkYAiABKAkiFQoHUmVzdW1lZBIKCgJieRgBIAEoCSIkCg5UZXJtaW5hbE9wZW5lZBISCgpzZXNzaW9uX2lkGAEgASgJIscBCgVSZXBseRIMCgRzdGVwGAEgASgNEgwKBHRleHQYAiABKAkSEQoJcmVhc29uaW5nGAMgASgJEhAKCGFuYWx5c2lzGAQgASgJEgwKBHBsYW4YBSABKAkSJgoIY29tbWFuZHMYBiADKAsyFC5kZWNraGFuZC52MS5Db21tYW5kEhUKDXRhc2tfY29tcGxldGUYByABKAgSDQoFZXJyb3IYCCABKAkSIQoFdXNhZ2UYCSABKAsyEi5kZWNraGFuZC52MS5Vc2FnZSI+CgdEZWNpZGVkEicKCGRlY2lzaW9uGAEgASgOMhUuZGVja2hhbmQudjEuRGVjaXNpb24SCgoCYnkYAiABKAkiKQoLT2JzZXJ2YXRpb24SDAoEc3RlcBgBIAEoDRIMCgR0ZXh0GAIgASgJIhQKBE5vdGUSDAoEdGV4dBgBIAEoCSJOCglDb21wYWN0ZWQSDwoHc3VtbWFyeRgBIAEoCRINCgVzdGVwcxgCIAEoDRIhCgV1c2FnZRgDIAEoCzISLmRlY2toYW5kLnYxLlVzYWdlIikKB0NoZWNrZWQSDgoGcGFzc2VkGAEgASgIEg4KBm91dHB1dBgCIAEoCSKQAQoEU3RvcBI4ChFpbmNvbXBsZXRlX3JlYXNvbhgBIAEoDjIdLmRlY2toYW5kLnYxLkluY29tcGxldGVSZWFzb24SMgoOZmFpbHVyZV9yZWFzb24YAiABKA4yGi5kZWNraGFuZC52MS5GYWlsdXJlUmVhc29uEg4KBmRldGFpbBgDIAEoCRIKCgJieRgEIAEoCSIrCgVJbnB1dBISCgphcmNoaXZlX2lkGAEgASgJEg4KBmZvbGRlchgCIAEoCSI2CgxSZWNvcmRlZFN0ZXASJgoIY29tbWFuZHMYASADKAsyFC5kZWNraGFuZC52MS5Db21tYW5kIqADCg9TdGFydFJ1blJlcXVlc3QSEgoKcmVxdWVzdF9pZBgBIAEoCRIMCgR0YXNrGAIgASgJEioKCHNldHRpbmdzGAMgASgLMhguZGVja2hhbmQudjEuUnVuU2V0dGluZ3MSOAoGbGFiZWxzGAQgAygLMiguZGVja2hhbmQudjEuU3RhcnRSdW5SZXF1ZXN0LkxhYmVsc0VudHJ5EkIKC2Fubm90YXRpb25zGAUgAygLMi0uZGVja2hhbmQudjEuU3RhcnRSdW5SZXF1ZXN0LkFubm90YXRpb25zRW50cnkSIgoGaW5wdXRzGAYgAygLMhIuZGVja2hhbmQudjEuSW5wdXQSDwoHb3V0cHV0cxgHIAMoCRIpCgZyZXBsYXkYCCADKAsyGS5kZWNraGFuZC52MS5SZWNvcmRlZFN0ZXAaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARoyChBBbm5vdGF0aW9uc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiMQoQU3RhcnRSdW5SZXNwb25zZRIdCgNydW4YASABKAsyEC5kZWNraGFuZC52MS5SdW4iHwoNR2V0UnVuUmVxdWVzdBIOCgZydW5faWQYASABKAkiLwoOR2V0UnVuUmVzcG9uc2USHQoDcnVuGAEgASgLMhAuZGVja2hhbmQudjEuUnVuImYKD0xpc3RSdW5zUmVxdWVzdBIsCgtydW5fb3V0Y29tZRgBIAEoDjIXLmRlY2toYW5kLnYxLlJ1bk91dGNvbWUSEQoJcGFnZV9zaXplGAIgASgNEhIKCnBhZ2VfdG9rZW4YAyABKAkiSwoQTGlzdFJ1bnNSZXNwb25zZRIeCgRydW5zGAEgAygLMhAuZGVja2hhbmQudjEuUnVuEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSIxCg9XYXRjaFJ1blJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEg4KBmN1cnNvchgCIAEoBCI1ChBXYXRjaFJ1blJlc3BvbnNlEiEKBWV2ZW50GAEgASgLMhIuZGVja2hhbmQudjEuRXZlbnQiJgoUV2F0Y2hUZXJtaW5hbFJlcXVlc3QSDgoGcnVuX2lkGAEgASgJIjoKFVdhdGNoVGVybWluYWxSZXNwb25zZRIhCgVmcmFtZRgBIAEoCzISLmRlY2toYW5kLnYxLkZyYW1lIj0KFldhdGNoVHJhamVjdG9yeVJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEhMKC2luY3JlbWVudGFsGAIgASgIIkwKF1dhdGNoVHJhamVjdG9yeVJlc3BvbnNlEgwKBGRhdGEYASABKAwSDwoHaXNfbGFzdBgCIAEoCBISCgprZXB0X2J5dGVzGAMgASgEIiIKEENhbmNlbFJ1blJlcXVlc3QSDgoGcnVuX2lkGAEgASgJIjIKEUNhbmNlbFJ1blJlc3BvbnNlEh0KA3J1bhgBIAEoCzIQLmRlY2toYW5kLnYxLlJ1biK7AQoQUmVzdW1lUnVuUmVxdWVzdBIOCgZydW5faWQYASABKAkSEgoKcmVxdWVzdF9pZBgCIAEoCRIqCghzZXR0aW5ncxgDIAEoCzIYLmRlY2toYW5kLnYxLlJ1blNldHRpbmdzEg8KB21lc3NhZ2UYBCABKAkSJwoIZGVjaXNpb24YBSABKA4yFS5kZWNraGFuZC52MS5EZWNpc2lvbhIMCgRzdGVwGAYgASgNEg8KB291dHB1dHMYByADKAkiQgoRUmVzdW1lUnVuUmVzcG9uc2USHQoDcnVuGAEgASgLMhAuZGVja2hhbmQudjEuUnVuEg4KBmN1cnNvchgCIAEoBCKbAgoORm9ya1J1blJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEhIKCnJlcXVlc3RfaWQYAiABKAkSFAoHYXRfc3RlcBgDIAEoDUgAiAEBEioKCHNldHRpbmdzGAQgASgLMhguZGVja2hhbmQudjEuUnVuU2V0dGluZ3MSDwoHbWVzc2FnZRgFIAEoCRJBCgthbm5vdGF0aW9ucxgGIAMoCzIsLmRlY2toYW5kLnYxLkZvcmtSdW5SZXF1ZXN0LkFubm90YXRpb25zRW50cnkSDwoHb3V0cHV0cxgHIAMoCRoyChBBbm5vdGF0aW9uc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCCgoIX2F0X3N0ZXAiQAoPRm9ya1J1blJlc3BvbnNlEh0KA3J1bhgBIAEoCzIQLmRlY2toYW5kLnYxLlJ1bhIOCgZjdXJzb3IYAiABKAQidwoQRXhwb3J0UnVuUmVxdWVzdBIOCgZydW5faWQYASABKAkSKQoGZm9ybWF0GAIgASgOMhkuZGVja2hhbmQudjEuRXhwb3J0Rm9ybWF0EhgKC3Jhd19jb250ZW50GAMgASgISACIAQFCDgoMX3Jhd19jb250ZW50IjQKEUV4cG9ydFJ1blJlc3BvbnNlEhEKCWZpbGVfbmFtZRgBIAEoCRIMCgRkYXRhGAIgASgMIkwKEURlbGV0ZVJ1bnNSZXF1ZXN0EhAKBnJ1bl9pZBgBIAEoCUgAEhwKEm9sZGVyX3RoYW5fc2Vjb25kcxgCIAEoAUgAQgcKBXdoaWNoIiUKEkRlbGV0ZVJ1bnNSZXNwb25zZRIPCgdkZWxldGVkGAEgASgNIiQKFFVwbG9hZEFyY2hpdmVSZXF1ZXN0EgwKBGRhdGEYASABKAwiKwoVVXBsb2FkQXJjaGl2ZVJlc3BvbnNlEhIKCmFyY2hpdmVfaWQYASABKAkiUAoVRG93bmxvYWRPdXRwdXRSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIMCgRwYXRoGAIgASgJEhkKEWVhcmxpZXJfaWZfZmFpbGVkGAMgASgIIkwKFkRvd25sb2FkT3V0cHV0UmVzcG9uc2USDAoEZGF0YRgBIAEoDBIQCgh3YXJuaW5ncxgCIAMoCRISCgppbmNvbXBsZXRlGAMgASgIKlgKB0RpYWxlY3QSFwoTRElBTEVDVF9VTlNQRUNJRklFRBAAEhAKDERJQUxFQ1RfSlNPThABEg8KC0RJQUxFQ1RfWE1MEAISEQoNRElBTEVDVF9UT09MUxADKk8KB1Byb2ZpbGUSFwoTUFJPRklMRV9VTlNQRUNJRklFRBAAEhMKD1BST0ZJTEVfREVGQVVMVBABEhYKElBST0ZJTEVfVEVSTUlOVVNfMhACKk8KCkNvbXBhY3Rpb24SGgoWQ09NUEFDVElPTl9VTlNQRUNJRklFRBAAEhEKDUNPTVBBQ1RJT05fT04QARISCg5DT01QQUNUSU9OX09GRhACKlwKB0NvbmZpcm0SFwoTQ09ORklSTV9VTlNQRUNJRklFRBAAEhEKDUNPTkZJUk1fTkVWRVIQARIRCg1DT05GSVJNX1JJU0tZEAISEgoOQ09ORklSTV9BTFdBWVMQAyppCghSdW5TdGF0ZRIZChVSVU5fU1RBVEVfVU5TUEVDSUZJRUQQABIUChBSVU5fU1RBVEVfUVVFVUVEEAESFQoRUlVOX1NUQVRFX1JVTk5JTkcQAhIVChFSVU5fU1RBVEVfU1RPUFBFRBADKrUBCgpSdW5PdXRjb21lEhsKF1JVTl9PVVRDT01FX1VOU1BFQ0lGSUVEEAASGQoVUlVOX09VVENPTUVfQ09NUExFVEVEEAESFgoSUlVOX09VVENPTUVfRkFJTEVEEAISGgoWUlVOX09VVENPTUVfSU5DT01QTEVURRADEiAKHFJVTl9PVVRDT01FX0FXQUlUSU5HX0NPTkZJUk0QBBIZChVSVU5fT1VUQ09NRV9DQU5DRUxMRUQQBSqdAwoQSW5jb21wbGV0ZVJlYXNvbhIhCh1JTkNPTVBMRVRFX1JFQVNPTl9VTlNQRUNJRklFRBAAEh8KG0lOQ09NUExFVEVfUkVBU09OX01BWF9TVEVQUxABEiQKIElOQ09NUExFVEVfUkVBU09OX0NPTlRFWFRfQlVER0VUEAISIgoeSU5DT01QTEVURV9SRUFTT05fVE9PTF9USU1FT1VUEAMSIQodSU5DT01QTEVURV9SRUFTT05fTExNX1RJTUVPVVQQBBIlCiFJTkNPTVBMRVRFX1JFQVNPTl9DT05ORUNUSU9OX0xPU1QQBRIiCh5JTkNPTVBMRVRFX1JFQVNPTl9TQUZFVFlfQUJPUlQQBhIeChpJTkNPTVBMRVRFX1JFQVNPTl9NQVhfQ09TVBAHEiYKIklOQ09NUExFVEVfUkVBU09OX01BWF9UT1RBTF9UT0tFTlMQCBIeChpJTkNPTVBMRVRFX1JFQVNPTl9NQVhfVElNRRAJEiUKIUlOQ09NUExFVEVfUkVBU09OX0xMTV9VTkFWQUlMQUJMRRAKKtUBCg1GYWlsdXJlUmVhc29uEh4KGkZBSUxVUkVfUkVBU09OX1VOU1BFQ0lGSUVEEAASHgoaRkFJTFVSRV9SRUFTT05fS0VZX1JFRlVTRUQQARIeChpGQUlMVVJFX1JFQVNPTl9CQURfUkVRVUVTVBACEiMKH0ZBSUxVUkVfUkVBU09OX1VOVVNBQkxFX1JFUExJRVMQAxIeChpGQUlMVVJFX1JFQVNPTl9OT19URVJNSU5BTBAEEh8KG0ZBSUxVUkVfUkVBU09OX1NFVFVQX0ZBSUxFRBAFKk0KCERlY2lzaW9uEhgKFERFQ0lTSU9OX1VOU1BFQ0lGSUVEEAASFAoQREVDSVNJT05fQVBQUk9WRRABEhEKDURFQ0lTSU9OX0RFTlkQAiqPAQoMRXhwb3J0Rm9ybWF0Eh0KGUVYUE9SVF9GT1JNQVRfVU5TUEVDSUZJRUQQABIWChJFWFBPUlRfRk9STUFUX0FUSUYQARIYChRFWFBPUlRfRk9STUFUX0xJTkVBUhACEhYKEkVYUE9SVF9GT1JNQVRfQ0FTVBADEhYKEkVYUE9SVF9GT1JNQVRfSFRNTBAEMpoICgxBZ2VudFNlcnZpY2USRwoIU3RhcnRSdW4SHC5kZWNraGFuZC52MS5TdGFydFJ1blJlcXVlc3QaHS5kZWNraGFuZC52MS5TdGFydFJ1blJlc3BvbnNlEkEKBkdldFJ1bhIaLmRlY2toYW5kLnYxLkdldFJ1blJlcXVlc3QaGy5kZWNraGFuZC52MS5HZXRSdW5SZXNwb25zZRJHCghMaXN0UnVucxIcLmRlY2toYW5kLnYxLkxpc3RSdW5zUmVxdWVzdBodLmRlY2toYW5kLnYxLkxpc3RSdW5zUmVzcG9uc2USSQoIV2F0Y2hSdW4SHC5kZWNraGFuZC52MS5XYXRjaFJ1blJlcXVlc3QaHS5kZWNraGFuZC52MS5XYXRjaFJ1blJlc3BvbnNlMAESWAoNV2F0Y2hUZXJtaW5hbBIhLmRlY2toYW5kLnYxLldhdGNoVGVybWluYWxSZXF1ZXN0GiIuZGVja2hhbmQudjEuV2F0Y2hUZXJtaW5hbFJlc3BvbnNlMAESXgoPV2F0Y2hUcmFqZWN0b3J5EiMuZGVja2hhbmQudjEuV2F0Y2hUcmFqZWN0b3J5UmVxdWVzdBokLmRlY2toYW5kLnYxLldhdGNoVHJhamVjdG9yeVJlc3BvbnNlMAESSgoJQ2FuY2VsUnVuEh0uZGVja2hhbmQudjEuQ2FuY2VsUnVuUmVxdWVzdBoeLmRlY2toYW5kLnYxLkNhbmNlbFJ1blJlc3BvbnNlEkoKCVJlc3VtZVJ1bhIdLmRlY2toYW5kLnYxLlJlc3VtZVJ1blJlcXVlc3QaHi5kZWNraGFuZC52MS5SZXN1bWVSdW5SZXNwb25zZRJECgdGb3JrUnVuEhsuZGVja2hhbmQudjEuRm9ya1J1blJlcXVlc3QaHC5kZWNraGFuZC52MS5Gb3JrUnVuUmVzcG9uc2USTAoJRXhwb3J0UnVuEh0uZGVja2hhbmQudjEuRXhwb3J0UnVuUmVxdWVzdBoeLmRlY2toYW5kLnYxLkV4cG9ydFJ1blJlc3BvbnNlMAESTQoKRGVsZXRlUnVucxIeLmRlY2toYW5kLnYxLkRlbGV0ZVJ1bnNSZXF1ZXN0Gh8uZGVja2hhbmQudjEuRGVsZXRlUnVuc1Jlc3BvbnNlElgKDVVwbG9hZEFyY2hpdmUSIS5kZWNraGFuZC52MS5VcGxvYWRBcmNoaXZlUmVxdWVzdBoiLmRlY2toYW5kLnYxLlVwbG9hZEFyY2hpdmVSZXNwb25zZSgBElsKDkRvd25sb2FkT3V0cHV0EiIuZGVja2hhbmQudjEuRG93bmxvYWRPdXRwdXRSZXF1ZXN0GiMuZGVja2hhbmQudjEuRG93bmxvYWRPdXRwdXRSZXNwb25zZTABYgZwcm90bzM", [file_deckhand_v1_executor]);
+  fileDesc("ChdkZWNraGFuZC92MS9hZ2VudC5wcm90bxILZGVja2hhbmQudjEizQ0KC1J1blNldHRpbmdzEhIKBW1vZGVsGAEgASgJSACIAQESFQoIYmFzZV91cmwYAiABKAlIAYgBARIqCgdkaWFsZWN0GAMgASgOMhQuZGVja2hhbmQudjEuRGlhbGVjdEgCiAEBEioKB3Byb2ZpbGUYBCABKA4yFC5kZWNraGFuZC52MS5Qcm9maWxlSAOIAQESHAoPcHJvbXB0X3RlbXBsYXRlGAUgASgJSASIAQESGAoLdGVtcGVyYXR1cmUYBiABKAFIBYgBARIdChByZWFzb25pbmdfZWZmb3J0GAcgASgJSAaIAQESHgoRbWF4X291dHB1dF90b2tlbnMYCCABKA1IB4gBARIXCgpleHRyYV9ib2R5GAkgASgJSAiIAQESDgoGaGVhZGVyGAogAygJEhYKCXRva2VuX2lkcxgLIAEoCEgJiAEBEhsKDmNvbnRleHRfd2luZG93GAwgASgNSAqIAQESMAoKY29tcGFjdGlvbhgNIAEoDjIXLmRlY2toYW5kLnYxLkNvbXBhY3Rpb25IC4gBARISCgVwcmljZRgOIAEoCUgMiAEBEiAKE2xsbV90aW1lb3V0X3NlY29uZHMYDyABKAFIDYgBARIYCgtsbG1fcmV0cmllcxgQIAEoDUgOiAEBEh8KEmxsbV9vdXRhZ2Vfc2Vjb25kcxgRIAEoAUgPiAEBEhMKBnN0cmVhbRgSIAEoCEgQiAEBEhYKCW1heF9zdGVwcxgUIAEoDUgRiAEBEh0KEG1heF90b3RhbF90b2tlbnMYFSABKARIEogBARIVCghtYXhfY29zdBgWIAEoAUgTiAEBEh0KEG1heF90aW1lX3NlY29uZHMYFyABKAFIFIgBARIlChhtYXhfY29tbWFuZF90aW1lX3NlY29uZHMYGCABKAFIFYgBARIqCgdjb25maXJtGB4gASgOMhQuZGVja2hhbmQudjEuQ29uZmlybUgWiAEBEhMKBnBvbGljeRgfIAEoCUgXiAEBEhUKCGV4ZWN1dG9yGCggASgJSBiIAQESFAoHd29ya2RpchgpIAEoCUgZiAEBEgsKA2VudhgqIAMoCRIRCgR1c2VyGCsgASgJSBqIAQESFAoHY29sdW1ucxgsIAEoDUgbiAEBEhEKBHJvd3MYLSABKA1IHIgBARIZCgxvdXRwdXRfbGltaXQYLiABKA1IHYgBARIhChRjYWxsX3RpbWVvdXRfc2Vjb25kcxgvIAEoAUgeiAEBEhoKDWdyYWNlX3NlY29uZHMYMCABKAFIH4gBARIRCgRrZWVwGDEgASgISCCIAQESHQoQcmVsZWFzZV90ZXJtaW5hbBgyIAEoCEghiAEBEhIKBXNldHVwGDMgASgJSCKIAQESEgoFY2hlY2sYNCABKAlII4gBARISCgVpbWFnZRg1IAEoCUgkiAEBEhAKA2NwdRg2IAEoCUgliAEBEhMKBm1lbW9yeRg3IAEoCUgmiAEBEhgKC3Jhd19jb250ZW50GDwgASgISCeIAQFCCAoGX21vZGVsQgsKCV9iYXNlX3VybEIKCghfZGlhbGVjdEIKCghfcHJvZmlsZUISChBfcHJvbXB0X3RlbXBsYXRlQg4KDF90ZW1wZXJhdHVyZUITChFfcmVhc29uaW5nX2VmZm9ydEIUChJfbWF4X291dHB1dF90b2tlbnNCDQoLX2V4dHJhX2JvZHlCDAoKX3Rva2VuX2lkc0IRCg9fY29udGV4dF93aW5kb3dCDQoLX2NvbXBhY3Rpb25CCAoGX3ByaWNlQhYKFF9sbG1fdGltZW91dF9zZWNvbmRzQg4KDF9sbG1fcmV0cmllc0IVChNfbGxtX291dGFnZV9zZWNvbmRzQgkKB19zdHJlYW1CDAoKX21heF9zdGVwc0ITChFfbWF4X3RvdGFsX3Rva2Vuc0ILCglfbWF4X2Nvc3RCEwoRX21heF90aW1lX3NlY29uZHNCGwoZX21heF9jb21tYW5kX3RpbWVfc2Vjb25kc0IKCghfY29uZmlybUIJCgdfcG9saWN5QgsKCV9leGVjdXRvckIKCghfd29ya2RpckIHCgVfdXNlckIKCghfY29sdW1uc0IHCgVfcm93c0IPCg1fb3V0cHV0X2xpbWl0QhcKFV9jYWxsX3RpbWVvdXRfc2Vjb25kc0IQCg5fZ3JhY2Vfc2Vjb25kc0IHCgVfa2VlcEITChFfcmVsZWFzZV90ZXJtaW5hbEIICgZfc2V0dXBCCAoGX2NoZWNrQggKBl9pbWFnZUIGCgRfY3B1QgkKB19tZW1vcnlCDgoMX3Jhd19jb250ZW50Ii8KB0NvbW1hbmQSEgoKa2V5c3Ryb2tlcxgBIAEoCRIQCghkdXJhdGlvbhgCIAEoASKQAQoFVXNhZ2USFQoNcHJvbXB0X3Rva2VucxgBIAEoBBIZChFjb21wbGV0aW9uX3Rva2VucxgCIAEoBBIVCg1jYWNoZWRfdG9rZW5zGAMgASgEEhoKEmNhY2hlX3dyaXRlX3Rva2VucxgEIAEoBBIVCghjb3N0X3VzZBgFIAEoAUgAiAEBQgsKCV9jb3N0X3VzZCLkBgoDUnVuEg4KBnJ1bl9pZBgBIAEoCRISCgpzZXNzaW9uX2lkGAIgASgJEiQKBXN0YXRlGAMgASgOMhUuZGVja2hhbmQudjEuUnVuU3RhdGUSLAoLcnVuX291dGNvbWUYBCABKA4yFy5kZWNraGFuZC52MS5SdW5PdXRjb21lEjgKEWluY29tcGxldGVfcmVhc29uGAUgASgOMh0uZGVja2hhbmQudjEuSW5jb21wbGV0ZVJlYXNvbhIyCg5mYWlsdXJlX3JlYXNvbhgGIAEoDjIaLmRlY2toYW5kLnYxLkZhaWx1cmVSZWFzb24SDgoGZGV0YWlsGAcgASgJEhEKCXJlc3VtYWJsZRgIIAEoCBISCgpzdGVwc191c2VkGAkgASgNEhQKDHN0ZXBzX2J1ZGdldBgKIAEoDRIXCg9wYXJ0aWFsX3N1bW1hcnkYCyABKAkSLgoQcGVuZGluZ19jb21tYW5kcxgMIAMoCzIULmRlY2toYW5kLnYxLkNvbW1hbmQSIQoFdXNhZ2UYDSABKAsyEi5kZWNraGFuZC52MS5Vc2FnZRIWCg5hY3RpdmVfc2Vjb25kcxgOIAEoARIMCgR0YXNrGA8gASgJEg0KBW1vZGVsGBAgASgJEhIKCmNyZWF0ZWRfYXQYESABKAkSEgoKc3RhcnRlZF9ieRgSIAEoCRIsCgZsYWJlbHMYEyADKAsyHC5kZWNraGFuZC52MS5SdW4uTGFiZWxzRW50cnkSNgoLYW5ub3RhdGlvbnMYFCADKAsyIS5kZWNraGFuZC52MS5SdW4uQW5ub3RhdGlvbnNFbnRyeRITCgtmb3JrZWRfZnJvbRgVIAEoCRIZCgxjaGVja19wYXNzZWQYFiABKAhIAIgBARIOCgZjdXJzb3IYFyABKAQSEwoLdG11eF9zb2NrZXQYGCABKAkSEAoId2FybmluZ3MYGSADKAkSIAoYcGVuZGluZ19jb21tYW5kc19vbWl0dGVkGBogASgIGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaMgoQQW5ub3RhdGlvbnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQg8KDV9jaGVja19wYXNzZWQiowUKBUV2ZW50Eg4KBmN1cnNvchgBIAEoBBIMCgR0aW1lGAIgASgJEicKB3N0YXJ0ZWQYAyABKAsyFC5kZWNraGFuZC52MS5TdGFydGVkSAASJwoHcmVzdW1lZBgEIAEoCzIULmRlY2toYW5kLnYxLlJlc3VtZWRIABI2Cg90ZXJtaW5hbF9vcGVuZWQYBSABKAsyGy5kZWNraGFuZC52MS5UZXJtaW5hbE9wZW5lZEgAEiMKBXJlcGx5GAYgASgLMhIuZGVja2hhbmQudjEuUmVwbHlIABInCgdkZWNpZGVkGAcgASgLMhQuZGVja2hhbmQudjEuRGVjaWRlZEgAEi8KC29ic2VydmF0aW9uGAggASgLMhguZGVja2hhbmQudjEuT2JzZXJ2YXRpb25IABIhCgRub3RlGAkgASgLMhEuZGVja2hhbmQudjEuTm90ZUgAEisKCWNvbXBhY3RlZBgKIAEoCzIWLmRlY2toYW5kLnYxLkNvbXBhY3RlZEgAEicKB2NoZWNrZWQYCyABKAsyFC5kZWNraGFuZC52MS5DaGVja2VkSAASJgoJY29tcGxldGVkGAwgASgLMhEuZGVja2hhbmQudjEuU3RvcEgAEiMKBmZhaWxlZBgNIAEoCzIRLmRlY2toYW5kLnYxLlN0b3BIABInCgppbmNvbXBsZXRlGA4gASgLMhEuZGVja2hhbmQudjEuU3RvcEgAEi0KEGF3YWl0aW5nX2NvbmZpcm0YDyABKAsyES5kZWNraGFuZC52MS5TdG9wSAASJgoJY2FuY2VsbGVkGBAgASgLMhEuZGVja2hhbmQudjEuU3RvcEgAEiUKBndhcm5lZBgRIAEoCzITLmRlY2toYW5kLnYxLldhcm5lZEgAQgYKBGtpbmQiIwoHU3RhcnRlZBIMCgR0YXNrGAEgASgJEgoKAmJ5GAIgASgJIhUKB1Jlc3VtZWQSCgoCYnkYASABKAkiJAoOVGVybWluYWxPcGVuZWQSEgoKc2Vzc2lvbl9pZBgBIAEoCSLHAQoFUmVwbHkSDAoEc3RlcBgBIAEoDRIMCgR0ZXh0GAIgASgJEhEKCXJlYXNvbmluZxgDIAEoCRIQCghhbmFseXNpcxgEIAEoCRIMCgRwbGFuGAUgASgJEiYKCGNvbW1hbmRzGAYgAygLMhQuZGVja2hhbmQudjEuQ29tbWFuZBIVCg10YXNrX2NvbXBsZXRlGAcgASgIEg0KBWVycm9yGAggASgJEiEKBXVzYWdlGAkgASgLMhIuZGVja2hhbmQudjEuVXNhZ2UiPgoHRGVjaWRlZBInCghkZWNpc2lvbhgBIAEoDjIVLmRlY2toYW5kLnYxLkRlY2lzaW9uEgoKAmJ5GAIgASgJIikKC09ic2VydmF0aW9uEgwKBHN0ZXAYASABKA0SDAoEdGV4dBgCIAEoCSIUCgROb3RlEgwKBHRleHQYASABKAkiTgoJQ29tcGFjdGVkEg8KB3N1bW1hcnkYASABKAkSDQoFc3RlcHMYAiABKA0SIQoFdXNhZ2UYAyABKAsyEi5kZWNraGFuZC52MS5Vc2FnZSIpCgdDaGVja2VkEg4KBnBhc3NlZBgBIAEoCBIOCgZvdXRwdXQYAiABKAkiFgoGV2FybmVkEgwKBHRleHQYASABKAkikAEKBFN0b3ASOAoRaW5jb21wbGV0ZV9yZWFzb24YASABKA4yHS5kZWNraGFuZC52MS5JbmNvbXBsZXRlUmVhc29uEjIKDmZhaWx1cmVfcmVhc29uGAIgASgOMhouZGVja2hhbmQudjEuRmFpbHVyZVJlYXNvbhIOCgZkZXRhaWwYAyABKAkSCgoCYnkYBCABKAkiKwoFSW5wdXQSEgoKYXJjaGl2ZV9pZBgBIAEoCRIOCgZmb2xkZXIYAiABKAkiNgoMUmVjb3JkZWRTdGVwEiYKCGNvbW1hbmRzGAEgAygLMhQuZGVja2hhbmQudjEuQ29tbWFuZCKgAwoPU3RhcnRSdW5SZXF1ZXN0EhIKCnJlcXVlc3RfaWQYASABKAkSDAoEdGFzaxgCIAEoCRIqCghzZXR0aW5ncxgDIAEoCzIYLmRlY2toYW5kLnYxLlJ1blNldHRpbmdzEjgKBmxhYmVscxgEIAMoCzIoLmRlY2toYW5kLnYxLlN0YXJ0UnVuUmVxdWVzdC5MYWJlbHNFbnRyeRJCCgthbm5vdGF0aW9ucxgFIAMoCzItLmRlY2toYW5kLnYxLlN0YXJ0UnVuUmVxdWVzdC5Bbm5vdGF0aW9uc0VudHJ5EiIKBmlucHV0cxgGIAMoCzISLmRlY2toYW5kLnYxLklucHV0Eg8KB291dHB1dHMYByADKAkSKQoGcmVwbGF5GAggAygLMhkuZGVja2hhbmQudjEuUmVjb3JkZWRTdGVwGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaMgoQQW5ub3RhdGlvbnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIjEKEFN0YXJ0UnVuUmVzcG9uc2USHQoDcnVuGAEgASgLMhAuZGVja2hhbmQudjEuUnVuIh8KDUdldFJ1blJlcXVlc3QSDgoGcnVuX2lkGAEgASgJIi8KDkdldFJ1blJlc3BvbnNlEh0KA3J1bhgBIAEoCzIQLmRlY2toYW5kLnYxLlJ1biJmCg9MaXN0UnVuc1JlcXVlc3QSLAoLcnVuX291dGNvbWUYASABKA4yFy5kZWNraGFuZC52MS5SdW5PdXRjb21lEhEKCXBhZ2Vfc2l6ZRgCIAEoDRISCgpwYWdlX3Rva2VuGAMgASgJIksKEExpc3RSdW5zUmVzcG9uc2USHgoEcnVucxgBIAMoCzIQLmRlY2toYW5kLnYxLlJ1bhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiMQoPV2F0Y2hSdW5SZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRIOCgZjdXJzb3IYAiABKAQiNQoQV2F0Y2hSdW5SZXNwb25zZRIhCgVldmVudBgBIAEoCzISLmRlY2toYW5kLnYxLkV2ZW50IiMKEVdhdGNoUmVwbHlSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCSJ7ChJXYXRjaFJlcGx5UmVzcG9uc2USDAoEc3RlcBgBIAEoDRITCgtzdGFydHNfb3ZlchgCIAEoCBIMCgR0ZXh0GAMgASgJEhEKCXJlYXNvbmluZxgEIAEoCRIhCgVyZXRyeRgFIAEoCzISLmRlY2toYW5kLnYxLlJldHJ5ImcKBVJldHJ5Eg0KBWNhdXNlGAEgASgJEhUKDXBhdXNlX3NlY29uZHMYAiABKAESIAoTb3V0YWdlX3NlY29uZHNfbGVmdBgDIAEoAUgAiAEBQhYKFF9vdXRhZ2Vfc2Vjb25kc19sZWZ0IiYKFFdhdGNoVGVybWluYWxSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCSI6ChVXYXRjaFRlcm1pbmFsUmVzcG9uc2USIQoFZnJhbWUYASABKAsyEi5kZWNraGFuZC52MS5GcmFtZSI9ChZXYXRjaFRyYWplY3RvcnlSZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRITCgtpbmNyZW1lbnRhbBgCIAEoCCJMChdXYXRjaFRyYWplY3RvcnlSZXNwb25zZRIMCgRkYXRhGAEgASgMEg8KB2lzX2xhc3QYAiABKAgSEgoKa2VwdF9ieXRlcxgDIAEoBCIiChBDYW5jZWxSdW5SZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCSIyChFDYW5jZWxSdW5SZXNwb25zZRIdCgNydW4YASABKAsyEC5kZWNraGFuZC52MS5SdW4iuwEKEFJlc3VtZVJ1blJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEhIKCnJlcXVlc3RfaWQYAiABKAkSKgoIc2V0dGluZ3MYAyABKAsyGC5kZWNraGFuZC52MS5SdW5TZXR0aW5ncxIPCgdtZXNzYWdlGAQgASgJEicKCGRlY2lzaW9uGAUgASgOMhUuZGVja2hhbmQudjEuRGVjaXNpb24SDAoEc3RlcBgGIAEoDRIPCgdvdXRwdXRzGAcgAygJIkIKEVJlc3VtZVJ1blJlc3BvbnNlEh0KA3J1bhgBIAEoCzIQLmRlY2toYW5kLnYxLlJ1bhIOCgZjdXJzb3IYAiABKAQimwIKDkZvcmtSdW5SZXF1ZXN0Eg4KBnJ1bl9pZBgBIAEoCRISCgpyZXF1ZXN0X2lkGAIgASgJEhQKB2F0X3N0ZXAYAyABKA1IAIgBARIqCghzZXR0aW5ncxgEIAEoCzIYLmRlY2toYW5kLnYxLlJ1blNldHRpbmdzEg8KB21lc3NhZ2UYBSABKAkSQQoLYW5ub3RhdGlvbnMYBiADKAsyLC5kZWNraGFuZC52MS5Gb3JrUnVuUmVxdWVzdC5Bbm5vdGF0aW9uc0VudHJ5Eg8KB291dHB1dHMYByADKAkaMgoQQW5ub3RhdGlvbnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQgoKCF9hdF9zdGVwIkAKD0ZvcmtSdW5SZXNwb25zZRIdCgNydW4YASABKAsyEC5kZWNraGFuZC52MS5SdW4SDgoGY3Vyc29yGAIgASgEIncKEEV4cG9ydFJ1blJlcXVlc3QSDgoGcnVuX2lkGAEgASgJEikKBmZvcm1hdBgCIAEoDjIZLmRlY2toYW5kLnYxLkV4cG9ydEZvcm1hdBIYCgtyYXdfY29udGVudBgDIAEoCEgAiAEBQg4KDF9yYXdfY29udGVudCI0ChFFeHBvcnRSdW5SZXNwb25zZRIRCglmaWxlX25hbWUYASABKAkSDAoEZGF0YRgCIAEoDCJMChFEZWxldGVSdW5zUmVxdWVzdBIQCgZydW5faWQYASABKAlIABIcChJvbGRlcl90aGFuX3NlY29uZHMYAiABKAFIAEIHCgV3aGljaCIlChJEZWxldGVSdW5zUmVzcG9uc2USDwoHZGVsZXRlZBgBIAEoDSIkChRVcGxvYWRBcmNoaXZlUmVxdWVzdBIMCgRkYXRhGAEgASgMIisKFVVwbG9hZEFyY2hpdmVSZXNwb25zZRISCgphcmNoaXZlX2lkGAEgASgJIlAKFURvd25sb2FkT3V0cHV0UmVxdWVzdBIOCgZydW5faWQYASABKAkSDAoEcGF0aBgCIAEoCRIZChFlYXJsaWVyX2lmX2ZhaWxlZBgDIAEoCCJMChZEb3dubG9hZE91dHB1dFJlc3BvbnNlEgwKBGRhdGEYASABKAwSEAoId2FybmluZ3MYAiADKAkSEgoKaW5jb21wbGV0ZRgDIAEoCCpYCgdEaWFsZWN0EhcKE0RJQUxFQ1RfVU5TUEVDSUZJRUQQABIQCgxESUFMRUNUX0pTT04QARIPCgtESUFMRUNUX1hNTBACEhEKDURJQUxFQ1RfVE9PTFMQAypPCgdQcm9maWxlEhcKE1BST0ZJTEVfVU5TUEVDSUZJRUQQABITCg9QUk9GSUxFX0RFRkFVTFQQARIWChJQUk9GSUxFX1RFUk1JTlVTXzIQAipPCgpDb21wYWN0aW9uEhoKFkNPTVBBQ1RJT05fVU5TUEVDSUZJRUQQABIRCg1DT01QQUNUSU9OX09OEAESEgoOQ09NUEFDVElPTl9PRkYQAipcCgdDb25maXJtEhcKE0NPTkZJUk1fVU5TUEVDSUZJRUQQABIRCg1DT05GSVJNX05FVkVSEAESEQoNQ09ORklSTV9SSVNLWRACEhIKDkNPTkZJUk1fQUxXQVlTEAMqaQoIUnVuU3RhdGUSGQoVUlVOX1NUQVRFX1VOU1BFQ0lGSUVEEAASFAoQUlVOX1NUQVRFX1FVRVVFRBABEhUKEVJVTl9TVEFURV9SVU5OSU5HEAISFQoRUlVOX1NUQVRFX1NUT1BQRUQQAyq1AQoKUnVuT3V0Y29tZRIbChdSVU5fT1VUQ09NRV9VTlNQRUNJRklFRBAAEhkKFVJVTl9PVVRDT01FX0NPTVBMRVRFRBABEhYKElJVTl9PVVRDT01FX0ZBSUxFRBACEhoKFlJVTl9PVVRDT01FX0lOQ09NUExFVEUQAxIgChxSVU5fT1VUQ09NRV9BV0FJVElOR19DT05GSVJNEAQSGQoVUlVOX09VVENPTUVfQ0FOQ0VMTEVEEAUqnQMKEEluY29tcGxldGVSZWFzb24SIQodSU5DT01QTEVURV9SRUFTT05fVU5TUEVDSUZJRUQQABIfChtJTkNPTVBMRVRFX1JFQVNPTl9NQVhfU1RFUFMQARIkCiBJTkNPTVBMRVRFX1JFQVNPTl9DT05URVhUX0JVREdFVBACEiIKHklOQ09NUExFVEVfUkVBU09OX1RPT0xfVElNRU9VVBADEiEKHUlOQ09NUExFVEVfUkVBU09OX0xMTV9USU1FT1VUEAQSJQohSU5DT01QTEVURV9SRUFTT05fQ09OTkVDVElPTl9MT1NUEAUSIgoeSU5DT01QTEVURV9SRUFTT05fU0FGRVRZX0FCT1JUEAYSHgoaSU5DT01QTEVURV9SRUFTT05fTUFYX0NPU1QQBxImCiJJTkNPTVBMRVRFX1JFQVNPTl9NQVhfVE9UQUxfVE9LRU5TEAgSHgoaSU5DT01QTEVURV9SRUFTT05fTUFYX1RJTUUQCRIlCiFJTkNPTVBMRVRFX1JFQVNPTl9MTE1fVU5BVkFJTEFCTEUQCirVAQoNRmFpbHVyZVJlYXNvbhIeChpGQUlMVVJFX1JFQVNPTl9VTlNQRUNJRklFRBAAEh4KGkZBSUxVUkVfUkVBU09OX0tFWV9SRUZVU0VEEAESHgoaRkFJTFVSRV9SRUFTT05fQkFEX1JFUVVFU1QQAhIjCh9GQUlMVVJFX1JFQVNPTl9VTlVTQUJMRV9SRVBMSUVTEAMSHgoaRkFJTFVSRV9SRUFTT05fTk9fVEVSTUlOQUwQBBIfChtGQUlMVVJFX1JFQVNPTl9TRVRVUF9GQUlMRUQQBSpNCghEZWNpc2lvbhIYChRERUNJU0lPTl9VTlNQRUNJRklFRBAAEhQKEERFQ0lTSU9OX0FQUFJPVkUQARIRCg1ERUNJU0lPTl9ERU5ZEAIqjwEKDEV4cG9ydEZvcm1hdBIdChlFWFBPUlRfRk9STUFUX1VOU1BFQ0lGSUVEEAASFgoSRVhQT1JUX0ZPUk1BVF9BVElGEAESGAoURVhQT1JUX0ZPUk1BVF9MSU5FQVIQAhIWChJFWFBPUlRfRk9STUFUX0NBU1QQAxIWChJFWFBPUlRfRk9STUFUX0hUTUwQBDLrCAoMQWdlbnRTZXJ2aWNlEkcKCFN0YXJ0UnVuEhwuZGVja2hhbmQudjEuU3RhcnRSdW5SZXF1ZXN0Gh0uZGVja2hhbmQudjEuU3RhcnRSdW5SZXNwb25zZRJBCgZHZXRSdW4SGi5kZWNraGFuZC52MS5HZXRSdW5SZXF1ZXN0GhsuZGVja2hhbmQudjEuR2V0UnVuUmVzcG9uc2USRwoITGlzdFJ1bnMSHC5kZWNraGFuZC52MS5MaXN0UnVuc1JlcXVlc3QaHS5kZWNraGFuZC52MS5MaXN0UnVuc1Jlc3BvbnNlEkkKCFdhdGNoUnVuEhwuZGVja2hhbmQudjEuV2F0Y2hSdW5SZXF1ZXN0Gh0uZGVja2hhbmQudjEuV2F0Y2hSdW5SZXNwb25zZTABEk8KCldhdGNoUmVwbHkSHi5kZWNraGFuZC52MS5XYXRjaFJlcGx5UmVxdWVzdBofLmRlY2toYW5kLnYxLldhdGNoUmVwbHlSZXNwb25zZTABElgKDVdhdGNoVGVybWluYWwSIS5kZWNraGFuZC52MS5XYXRjaFRlcm1pbmFsUmVxdWVzdBoiLmRlY2toYW5kLnYxLldhdGNoVGVybWluYWxSZXNwb25zZTABEl4KD1dhdGNoVHJhamVjdG9yeRIjLmRlY2toYW5kLnYxLldhdGNoVHJhamVjdG9yeVJlcXVlc3QaJC5kZWNraGFuZC52MS5XYXRjaFRyYWplY3RvcnlSZXNwb25zZTABEkoKCUNhbmNlbFJ1bhIdLmRlY2toYW5kLnYxLkNhbmNlbFJ1blJlcXVlc3QaHi5kZWNraGFuZC52MS5DYW5jZWxSdW5SZXNwb25zZRJKCglSZXN1bWVSdW4SHS5kZWNraGFuZC52MS5SZXN1bWVSdW5SZXF1ZXN0Gh4uZGVja2hhbmQudjEuUmVzdW1lUnVuUmVzcG9uc2USRAoHRm9ya1J1bhIbLmRlY2toYW5kLnYxLkZvcmtSdW5SZXF1ZXN0GhwuZGVja2hhbmQudjEuRm9ya1J1blJlc3BvbnNlEkwKCUV4cG9ydFJ1bhIdLmRlY2toYW5kLnYxLkV4cG9ydFJ1blJlcXVlc3QaHi5kZWNraGFuZC52MS5FeHBvcnRSdW5SZXNwb25zZTABEk0KCkRlbGV0ZVJ1bnMSHi5kZWNraGFuZC52MS5EZWxldGVSdW5zUmVxdWVzdBofLmRlY2toYW5kLnYxLkRlbGV0ZVJ1bnNSZXNwb25zZRJYCg1VcGxvYWRBcmNoaXZlEiEuZGVja2hhbmQudjEuVXBsb2FkQXJjaGl2ZVJlcXVlc3QaIi5kZWNraGFuZC52MS5VcGxvYWRBcmNoaXZlUmVzcG9uc2UoARJbCg5Eb3dubG9hZE91dHB1dBIiLmRlY2toYW5kLnYxLkRvd25sb2FkT3V0cHV0UmVxdWVzdBojLmRlY2toYW5kLnYxLkRvd25sb2FkT3V0cHV0UmVzcG9uc2UwAWIGcHJvdG8z", [file_deckhand_v1_executor]);
 
 /**
  * How a run is done. What is unset keeps its default or, in a resume or a fork, the run's own value.
@@ -24,7 +24,7 @@ export const file_deckhand_v1_agent: GenFile = /*@__PURE__*/
  */
 export type RunSettings = Message<"deckhand.v1.RunSettings"> & {
   /**
-   * PROVIDER/NAME; the provider is openai, openai-responses, anthropic, gemini or openrouter.
+   * PROVIDER/NAME as LiteLLM spells it, such as anthropic/claude-opus-5-5, ollama/qwen3 or azure/DEPLOYMENT.
    *
    * @generated from field: optional string model = 1;
    */
@@ -101,7 +101,7 @@ export type RunSettings = Message<"deckhand.v1.RunSettings"> & {
   tokenIds?: boolean | undefined;
 
   /**
-   * The model's context window in tokens. Default: from the price table.
+   * The model's context window in tokens. Default: from the catalog.
    *
    * @generated from field: optional uint32 context_window = 12;
    */
@@ -116,25 +116,39 @@ export type RunSettings = Message<"deckhand.v1.RunSettings"> & {
 
   /**
    * US dollars for a million tokens, as input=3,output=15,cache_read=0.3,cache_write=3.75. Default:
-   * from the price table.
+   * as the server reports it, or from the catalog.
    *
    * @generated from field: optional string price = 14;
    */
   price?: string | undefined;
 
   /**
-   * The longest one call to the model may take. Default: 10m.
+   * The longest that the model's server may be silent in a call. Default: 10m.
    *
    * @generated from field: optional double llm_timeout_seconds = 15;
    */
   llmTimeoutSeconds?: number | undefined;
 
   /**
-   * How many times a failed call to the model is tried again. Default: 6.
+   * How many times a failed call to the model is tried again. Default: 6, but an outage is waited out.
    *
    * @generated from field: optional uint32 llm_retries = 16;
    */
   llmRetries?: number | undefined;
+
+  /**
+   * How long an outage of the model's server is waited out, unless the retries are given. Default: 10m.
+   *
+   * @generated from field: optional double llm_outage_seconds = 17;
+   */
+  llmOutageSeconds?: number | undefined;
+
+  /**
+   * Whether the model's answers are streamed. Default: true, unless token ids are asked for.
+   *
+   * @generated from field: optional bool stream = 18;
+   */
+  stream?: boolean | undefined;
 
   /**
    * The most replies over the run's life. Default: 500.
@@ -723,6 +737,14 @@ export type Event = Message<"deckhand.v1.Event"> & {
      */
     value: Stop;
     case: "cancelled";
+  } | {
+    /**
+     * There is something about the model that the user should know.
+     *
+     * @generated from field: deckhand.v1.Warned warned = 17;
+     */
+    value: Warned;
+    case: "warned";
   } | { case: undefined; value?: undefined };
 };
 
@@ -1021,6 +1043,27 @@ export const CheckedSchema: GenMessage<Checked> = /*@__PURE__*/
   messageDesc(file_deckhand_v1_agent, 13);
 
 /**
+ * Something about the model that the user should know. The run's `warnings` have it too.
+ *
+ * @generated from message deckhand.v1.Warned
+ */
+export type Warned = Message<"deckhand.v1.Warned"> & {
+  /**
+   * In words.
+   *
+   * @generated from field: string text = 1;
+   */
+  text: string;
+};
+
+/**
+ * Describes the message deckhand.v1.Warned.
+ * Use `create(WarnedSchema)` to create a new message.
+ */
+export const WarnedSchema: GenMessage<Warned> = /*@__PURE__*/
+  messageDesc(file_deckhand_v1_agent, 14);
+
+/**
  * The run stopped.
  *
  * @generated from message deckhand.v1.Stop
@@ -1060,7 +1103,7 @@ export type Stop = Message<"deckhand.v1.Stop"> & {
  * Use `create(StopSchema)` to create a new message.
  */
 export const StopSchema: GenMessage<Stop> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 14);
+  messageDesc(file_deckhand_v1_agent, 15);
 
 /**
  * An uploaded archive to unpack before the first step.
@@ -1088,7 +1131,7 @@ export type Input = Message<"deckhand.v1.Input"> & {
  * Use `create(InputSchema)` to create a new message.
  */
 export const InputSchema: GenMessage<Input> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 15);
+  messageDesc(file_deckhand_v1_agent, 16);
 
 /**
  * The commands of one recorded step.
@@ -1109,7 +1152,7 @@ export type RecordedStep = Message<"deckhand.v1.RecordedStep"> & {
  * Use `create(RecordedStepSchema)` to create a new message.
  */
 export const RecordedStepSchema: GenMessage<RecordedStep> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 16);
+  messageDesc(file_deckhand_v1_agent, 17);
 
 /**
  * Asks for a run.
@@ -1179,7 +1222,7 @@ export type StartRunRequest = Message<"deckhand.v1.StartRunRequest"> & {
  * Use `create(StartRunRequestSchema)` to create a new message.
  */
 export const StartRunRequestSchema: GenMessage<StartRunRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 17);
+  messageDesc(file_deckhand_v1_agent, 18);
 
 /**
  * The run that was started.
@@ -1200,7 +1243,7 @@ export type StartRunResponse = Message<"deckhand.v1.StartRunResponse"> & {
  * Use `create(StartRunResponseSchema)` to create a new message.
  */
 export const StartRunResponseSchema: GenMessage<StartRunResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 18);
+  messageDesc(file_deckhand_v1_agent, 19);
 
 /**
  * Asks for a run.
@@ -1221,7 +1264,7 @@ export type GetRunRequest = Message<"deckhand.v1.GetRunRequest"> & {
  * Use `create(GetRunRequestSchema)` to create a new message.
  */
 export const GetRunRequestSchema: GenMessage<GetRunRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 19);
+  messageDesc(file_deckhand_v1_agent, 20);
 
 /**
  * A run.
@@ -1242,7 +1285,7 @@ export type GetRunResponse = Message<"deckhand.v1.GetRunResponse"> & {
  * Use `create(GetRunResponseSchema)` to create a new message.
  */
 export const GetRunResponseSchema: GenMessage<GetRunResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 20);
+  messageDesc(file_deckhand_v1_agent, 21);
 
 /**
  * Asks for a page of runs.
@@ -1277,7 +1320,7 @@ export type ListRunsRequest = Message<"deckhand.v1.ListRunsRequest"> & {
  * Use `create(ListRunsRequestSchema)` to create a new message.
  */
 export const ListRunsRequestSchema: GenMessage<ListRunsRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 21);
+  messageDesc(file_deckhand_v1_agent, 22);
 
 /**
  * A page of runs.
@@ -1305,7 +1348,7 @@ export type ListRunsResponse = Message<"deckhand.v1.ListRunsResponse"> & {
  * Use `create(ListRunsResponseSchema)` to create a new message.
  */
 export const ListRunsResponseSchema: GenMessage<ListRunsResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 22);
+  messageDesc(file_deckhand_v1_agent, 23);
 
 /**
  * Asks for a run's events.
@@ -1334,7 +1377,7 @@ export type WatchRunRequest = Message<"deckhand.v1.WatchRunRequest"> & {
  * Use `create(WatchRunRequestSchema)` to create a new message.
  */
 export const WatchRunRequestSchema: GenMessage<WatchRunRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 23);
+  messageDesc(file_deckhand_v1_agent, 24);
 
 /**
  * The next event.
@@ -1355,7 +1398,112 @@ export type WatchRunResponse = Message<"deckhand.v1.WatchRunResponse"> & {
  * Use `create(WatchRunResponseSchema)` to create a new message.
  */
 export const WatchRunResponseSchema: GenMessage<WatchRunResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 24);
+  messageDesc(file_deckhand_v1_agent, 25);
+
+/**
+ * Asks for a run's replies as they are written.
+ *
+ * @generated from message deckhand.v1.WatchReplyRequest
+ */
+export type WatchReplyRequest = Message<"deckhand.v1.WatchReplyRequest"> & {
+  /**
+   * The run.
+   *
+   * @generated from field: string run_id = 1;
+   */
+  runId: string;
+};
+
+/**
+ * Describes the message deckhand.v1.WatchReplyRequest.
+ * Use `create(WatchReplyRequestSchema)` to create a new message.
+ */
+export const WatchReplyRequestSchema: GenMessage<WatchReplyRequest> = /*@__PURE__*/
+  messageDesc(file_deckhand_v1_agent, 26);
+
+/**
+ * More of a reply that is being written. Nothing of it has been typed, and it may yet be discarded.
+ *
+ * @generated from message deckhand.v1.WatchReplyResponse
+ */
+export type WatchReplyResponse = Message<"deckhand.v1.WatchReplyResponse"> & {
+  /**
+   * The step that the reply is for.
+   *
+   * @generated from field: uint32 step = 1;
+   */
+  step: number;
+
+  /**
+   * A try begins with this piece: forget the pieces before it.
+   *
+   * @generated from field: bool starts_over = 2;
+   */
+  startsOver: boolean;
+
+  /**
+   * More of the reply's text, of which watchers get the first 1 MiB.
+   *
+   * @generated from field: string text = 3;
+   */
+  text: string;
+
+  /**
+   * More of its reasoning, within the same limit.
+   *
+   * @generated from field: string reasoning = 4;
+   */
+  reasoning: string;
+
+  /**
+   * Set if the try has failed, and another will follow.
+   *
+   * @generated from field: deckhand.v1.Retry retry = 5;
+   */
+  retry?: Retry | undefined;
+};
+
+/**
+ * Describes the message deckhand.v1.WatchReplyResponse.
+ * Use `create(WatchReplyResponseSchema)` to create a new message.
+ */
+export const WatchReplyResponseSchema: GenMessage<WatchReplyResponse> = /*@__PURE__*/
+  messageDesc(file_deckhand_v1_agent, 27);
+
+/**
+ * A pause before a call to the model is tried again.
+ *
+ * @generated from message deckhand.v1.Retry
+ */
+export type Retry = Message<"deckhand.v1.Retry"> & {
+  /**
+   * Why the last try failed.
+   *
+   * @generated from field: string cause = 1;
+   */
+  cause: string;
+
+  /**
+   * Until the next try.
+   *
+   * @generated from field: double pause_seconds = 2;
+   */
+  pauseSeconds: number;
+
+  /**
+   * Until the run stops, if this is an outage that is being waited out.
+   *
+   * @generated from field: optional double outage_seconds_left = 3;
+   */
+  outageSecondsLeft?: number | undefined;
+};
+
+/**
+ * Describes the message deckhand.v1.Retry.
+ * Use `create(RetrySchema)` to create a new message.
+ */
+export const RetrySchema: GenMessage<Retry> = /*@__PURE__*/
+  messageDesc(file_deckhand_v1_agent, 28);
 
 /**
  * Asks for a run's raw terminal.
@@ -1376,7 +1524,7 @@ export type WatchTerminalRequest = Message<"deckhand.v1.WatchTerminalRequest"> &
  * Use `create(WatchTerminalRequestSchema)` to create a new message.
  */
 export const WatchTerminalRequestSchema: GenMessage<WatchTerminalRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 25);
+  messageDesc(file_deckhand_v1_agent, 29);
 
 /**
  * More raw output.
@@ -1397,7 +1545,7 @@ export type WatchTerminalResponse = Message<"deckhand.v1.WatchTerminalResponse">
  * Use `create(WatchTerminalResponseSchema)` to create a new message.
  */
 export const WatchTerminalResponseSchema: GenMessage<WatchTerminalResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 26);
+  messageDesc(file_deckhand_v1_agent, 30);
 
 /**
  * Asks for a run's trajectory as it grows.
@@ -1425,7 +1573,7 @@ export type WatchTrajectoryRequest = Message<"deckhand.v1.WatchTrajectoryRequest
  * Use `create(WatchTrajectoryRequestSchema)` to create a new message.
  */
 export const WatchTrajectoryRequestSchema: GenMessage<WatchTrajectoryRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 27);
+  messageDesc(file_deckhand_v1_agent, 31);
 
 /**
  * A piece of one version of the trajectory. Unless `incremental` was set, each version is the whole file.
@@ -1461,7 +1609,7 @@ export type WatchTrajectoryResponse = Message<"deckhand.v1.WatchTrajectoryRespon
  * Use `create(WatchTrajectoryResponseSchema)` to create a new message.
  */
 export const WatchTrajectoryResponseSchema: GenMessage<WatchTrajectoryResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 28);
+  messageDesc(file_deckhand_v1_agent, 32);
 
 /**
  * Asks to stop a run.
@@ -1482,7 +1630,7 @@ export type CancelRunRequest = Message<"deckhand.v1.CancelRunRequest"> & {
  * Use `create(CancelRunRequestSchema)` to create a new message.
  */
 export const CancelRunRequestSchema: GenMessage<CancelRunRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 29);
+  messageDesc(file_deckhand_v1_agent, 33);
 
 /**
  * The cancel is recorded, and the run will stop as cancelled. The call waits up to 15 s for that, so a run
@@ -1504,7 +1652,7 @@ export type CancelRunResponse = Message<"deckhand.v1.CancelRunResponse"> & {
  * Use `create(CancelRunResponseSchema)` to create a new message.
  */
 export const CancelRunResponseSchema: GenMessage<CancelRunResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 30);
+  messageDesc(file_deckhand_v1_agent, 34);
 
 /**
  * Asks a stopped run to go on.
@@ -1567,7 +1715,7 @@ export type ResumeRunRequest = Message<"deckhand.v1.ResumeRunRequest"> & {
  * Use `create(ResumeRunRequestSchema)` to create a new message.
  */
 export const ResumeRunRequestSchema: GenMessage<ResumeRunRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 31);
+  messageDesc(file_deckhand_v1_agent, 35);
 
 /**
  * The run that was resumed.
@@ -1595,7 +1743,7 @@ export type ResumeRunResponse = Message<"deckhand.v1.ResumeRunResponse"> & {
  * Use `create(ResumeRunResponseSchema)` to create a new message.
  */
 export const ResumeRunResponseSchema: GenMessage<ResumeRunResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 32);
+  messageDesc(file_deckhand_v1_agent, 36);
 
 /**
  * Asks for a fork.
@@ -1658,7 +1806,7 @@ export type ForkRunRequest = Message<"deckhand.v1.ForkRunRequest"> & {
  * Use `create(ForkRunRequestSchema)` to create a new message.
  */
 export const ForkRunRequestSchema: GenMessage<ForkRunRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 33);
+  messageDesc(file_deckhand_v1_agent, 37);
 
 /**
  * The fork.
@@ -1686,7 +1834,7 @@ export type ForkRunResponse = Message<"deckhand.v1.ForkRunResponse"> & {
  * Use `create(ForkRunResponseSchema)` to create a new message.
  */
 export const ForkRunResponseSchema: GenMessage<ForkRunResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 34);
+  messageDesc(file_deckhand_v1_agent, 38);
 
 /**
  * Asks for an export.
@@ -1721,7 +1869,7 @@ export type ExportRunRequest = Message<"deckhand.v1.ExportRunRequest"> & {
  * Use `create(ExportRunRequestSchema)` to create a new message.
  */
 export const ExportRunRequestSchema: GenMessage<ExportRunRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 35);
+  messageDesc(file_deckhand_v1_agent, 39);
 
 /**
  * A piece of an exported file.
@@ -1749,7 +1897,7 @@ export type ExportRunResponse = Message<"deckhand.v1.ExportRunResponse"> & {
  * Use `create(ExportRunResponseSchema)` to create a new message.
  */
 export const ExportRunResponseSchema: GenMessage<ExportRunResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 36);
+  messageDesc(file_deckhand_v1_agent, 40);
 
 /**
  * Asks to remove runs.
@@ -1786,7 +1934,7 @@ export type DeleteRunsRequest = Message<"deckhand.v1.DeleteRunsRequest"> & {
  * Use `create(DeleteRunsRequestSchema)` to create a new message.
  */
 export const DeleteRunsRequestSchema: GenMessage<DeleteRunsRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 37);
+  messageDesc(file_deckhand_v1_agent, 41);
 
 /**
  * What was removed.
@@ -1807,7 +1955,7 @@ export type DeleteRunsResponse = Message<"deckhand.v1.DeleteRunsResponse"> & {
  * Use `create(DeleteRunsResponseSchema)` to create a new message.
  */
 export const DeleteRunsResponseSchema: GenMessage<DeleteRunsResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 38);
+  messageDesc(file_deckhand_v1_agent, 42);
 
 /**
  * A piece of a tar archive.
@@ -1828,7 +1976,7 @@ export type UploadArchiveRequest = Message<"deckhand.v1.UploadArchiveRequest"> &
  * Use `create(UploadArchiveRequestSchema)` to create a new message.
  */
 export const UploadArchiveRequestSchema: GenMessage<UploadArchiveRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 39);
+  messageDesc(file_deckhand_v1_agent, 43);
 
 /**
  * The archive is stored.
@@ -1849,7 +1997,7 @@ export type UploadArchiveResponse = Message<"deckhand.v1.UploadArchiveResponse">
  * Use `create(UploadArchiveResponseSchema)` to create a new message.
  */
 export const UploadArchiveResponseSchema: GenMessage<UploadArchiveResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 40);
+  messageDesc(file_deckhand_v1_agent, 44);
 
 /**
  * Asks for a collected output.
@@ -1884,7 +2032,7 @@ export type DownloadOutputRequest = Message<"deckhand.v1.DownloadOutputRequest">
  * Use `create(DownloadOutputRequestSchema)` to create a new message.
  */
 export const DownloadOutputRequestSchema: GenMessage<DownloadOutputRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 41);
+  messageDesc(file_deckhand_v1_agent, 45);
 
 /**
  * A piece of a tar archive.
@@ -1919,7 +2067,7 @@ export type DownloadOutputResponse = Message<"deckhand.v1.DownloadOutputResponse
  * Use `create(DownloadOutputResponseSchema)` to create a new message.
  */
 export const DownloadOutputResponseSchema: GenMessage<DownloadOutputResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_agent, 42);
+  messageDesc(file_deckhand_v1_agent, 46);
 
 /**
  * How the model writes its replies.
@@ -2271,14 +2419,14 @@ export enum FailureReason {
   UNSPECIFIED = 0,
 
   /**
-   * The provider refused the key, or there is none.
+   * The provider refused the key, its quota or spending limit is used up, or there is none.
    *
    * @generated from enum value: FAILURE_REASON_KEY_REFUSED = 1;
    */
   KEY_REFUSED = 1,
 
   /**
-   * The provider refused the request.
+   * The provider refused the request, or the model refused the task.
    *
    * @generated from enum value: FAILURE_REASON_BAD_REQUEST = 2;
    */
@@ -2443,6 +2591,17 @@ export const AgentService: GenService<{
     methodKind: "server_streaming";
     input: typeof WatchRunRequestSchema;
     output: typeof WatchRunResponseSchema;
+  },
+  /**
+   * Streams the replies as the model writes them, and the pauses between its tries, until the run stops. Pieces
+   * may be lost, and only the replica that drives the run has any. WatchRun has each reply whole.
+   *
+   * @generated from rpc deckhand.v1.AgentService.WatchReply
+   */
+  watchReply: {
+    methodKind: "server_streaming";
+    input: typeof WatchReplyRequestSchema;
+    output: typeof WatchReplyResponseSchema;
   },
   /**
    * Streams a run's raw terminal: live while the run goes on, recorded once it has stopped.
