@@ -68,8 +68,9 @@ lint: setup ## Formats, linters, type checkers, and the protos against their bas
 	cd clients/python && $(VENV)/bin/mypy
 	$(NPM) run check
 
-test-model: setup build ## Against llama.cpp: llama-server on PATH, and a model's file in DECKHAND_TEST_GGUF
-	$(PYTEST) tests/model
+test-model: setup build ## Against llama.cpp and a LiteLLM proxy: llama-server on PATH, and a model's file in DECKHAND_TEST_GGUF
+	scripts/venv $(TARGET)/proxy tests/model/requirements.txt
+	DECKHAND_TEST_LITELLM=$(TARGET)/proxy/bin/litellm $(PYTEST) tests/model
 
 test-cluster: $(VENV)/installed ## Install the chart on the cluster that KUBECONFIG names, and cause faults
 	$(PYTEST) --numprocesses 3 --dist loadfile --no-loadscope-reorder tests/cluster

@@ -11,8 +11,8 @@ image:
   pullSecrets: []
 
 model:
-  # Each key becomes a variable of the agent: OPENAI_API_KEY, ANTHROPIC_API_KEY, GEMINI_API_KEY,
-  # OPENROUTER_API_KEY, or one that an endpoint names.
+  # Each key becomes a variable of the agent: a provider's usual one, such as OPENAI_API_KEY or
+  # AZURE_API_BASE, or one that an endpoint names.
   secretName: ""
   # PROVIDER=URL[,key=VARIABLE]. The first for a provider is its default, and a run may name only these.
   # With none, each provider's public endpoint is used.

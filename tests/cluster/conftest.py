@@ -64,7 +64,8 @@ def server(name: str, port: int, command: list[str], files: dict[str, str]) -> l
 @pytest.fixture(scope="session")
 def support(new_namespace: NewNamespace) -> Support:
     namespace, key, password = new_namespace("support"), f"sk-{secrets.token_hex()}", secrets.token_hex()
-    programs = [Path(__file__).with_name("model.py"), ROOT / "tests/support/scripted_model.py"]
+    programs = [Path(__file__).with_name("model.py")]
+    programs += [ROOT / "tests/support" / name for name in ("scripted_model.py", "streams.py")]
     files = {"key": key, **{program.name: program.read_text() for program in programs}}
     namespace.create(
         *server("model", 8000, ["python3", "/mnt/model.py"], files),

@@ -7,6 +7,7 @@ import json
 
 import pytest
 from atif import Trajectory
+from harness import BIN, REPOSITORY
 from scripted_model import reply
 
 pytestmark = pytest.mark.timeout(900)
@@ -86,3 +87,58 @@ def test_logprobs_and_completion_ids_are_recorded(scratch, server):
     metrics = steps_of(scratch, ended)[-1]["metrics"]
     assert len(metrics["logprobs"]) == len(metrics["completion_token_ids"]) == metrics["completion_tokens"]
     assert all(logprob <= 0 for logprob in metrics["logprobs"])
+
+
+def watched(scratch, monkeypatch, env, **settings):
+    """The pieces of one reply as a watcher got them, the reply, and the result."""
+    monkeypatch.syspath_prepend(REPOSITORY / "clients/python/src")
+    monkeypatch.setenv("DECKHAND_BIN", str(BIN))
+    from deckhand import Client
+
+    task = "Tell a long story about a ship."
+    with Client(state=scratch.state, environment={**scratch.env, **env}) as client:
+        once = {
+            "max_steps": 1,
+            "confirm": "always",
+            "llm_retries": 0,
+            "max_output_tokens": 48,
+            "temperature": 0,
+        }
+        run = client.start(task, workdir=scratch.work, prompt_template="{instruction}", **once, **settings)
+        pieces = [piece.text for piece in run.reply_pieces() if piece.text]
+        (text,) = (event.body.text for event in run.events() if event.kind == "reply")
+        return pieces, text, run.result()
+
+
+@each
+def test_a_reply_reaches_a_watcher_in_pieces(scratch, monkeypatch, server, provider):
+    pieces, text, result = watched(scratch, monkeypatch, {}, model=f"{provider}/local", base_url=server)
+    assert len(pieces) > 2 and text.startswith("".join(pieces)) and not result.warnings
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize("name", ["ours", "claude-haiku-4-5"])
+def test_a_litellm_proxy_streams_and_its_cost_is_taken(scratch, monkeypatch, proxy_variables, name, stream):
+    pieces, text, result = watched(
+        scratch, monkeypatch, proxy_variables, model=f"litellm_proxy/{name}", stream=stream
+    )
+    assert (len(pieces) > 2) == stream and text.startswith("".join(pieces)) and not result.warnings
+    assert result.cost_usd == pytest.approx((result.prompt_tokens + result.completion_tokens) / 1e3)
+
+
+def test_an_overflow_is_known_through_a_litellm_proxy(scratch, proxy_variables):
+    run_id = scripted(scratch, reply(("seq 80\n", 30)), 8)
+    flags = [
+        "--model",
+        "litellm_proxy/ours",
+        "--max-steps",
+        9,
+        "--compaction",
+        "off",
+        "--confirm",
+        "always",
+        "--json",
+    ]
+    scratch.start("resume", run_id, *flags, env=proxy_variables).wait(600).expect(
+        "incomplete", "context_budget"
+    )

@@ -69,7 +69,7 @@ class Protocol:
 
 
 class Chat(Protocol):
-    provider, name, variable, path = "openai", "gpt-5", "OPENAI_API_KEY", "/v1/chat/completions"
+    provider, name, variable, path = "openai", "gpt-5.2", "OPENAI_API_KEY", "/v1/chat/completions"
 
     def thinking(self, thought: str) -> Json:
         """OpenAI hides reasoning; this is where SGLang, llama.cpp and DeepSeek put it."""
@@ -107,9 +107,9 @@ class Chat(Protocol):
         return {"body": body}
 
     def history(self, request: Request) -> list[Item]:
-        from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
+        from openai.types.chat.completion_create_params import CompletionCreateParams
 
-        conforms(CompletionCreateParamsNonStreaming, request.body)
+        conforms(CompletionCreateParams, request.body)
         items = []
         for message in request.body["messages"]:
             kind = "result" if message["role"] == "tool" else message["role"]
@@ -127,7 +127,7 @@ class Chat(Protocol):
 
 
 class OpenRouter(Chat):
-    provider, name, variable = "openrouter", "anthropic/claude-sonnet-4.5", "OPENROUTER_API_KEY"
+    provider, name, variable = "openrouter", "anthropic/claude-haiku-4.5", "OPENROUTER_API_KEY"
 
     def thinking(self, thought: str) -> Json:
         detail = {
@@ -135,6 +135,7 @@ class OpenRouter(Chat):
             "text": thought,
             "signature": SIGNATURE,
             "format": "anthropic-claude-v1",
+            "index": 0,
         }
         return {"reasoning": thought, "reasoning_details": [detail]}
 
@@ -143,7 +144,7 @@ class OpenRouter(Chat):
 
 
 class Responses(Protocol):
-    provider, name, variable, path = "openai-responses", "gpt-5", "OPENAI_API_KEY", "/v1/responses"
+    provider, name, variable, path = "openai-responses", "gpt-5.2", "OPENAI_API_KEY", "/v1/responses"
 
     def answer(self, text: str, calls: Sequence[Call] = (), thought: str = "", cut: bool = False) -> Json:
         from openai.types.responses import Response
@@ -187,14 +188,12 @@ class Responses(Protocol):
 
     def history(self, request: Request) -> list[Item]:
         from openai.types.responses import ResponseInputItemParam
-        from openai.types.responses.response_create_params import ResponseCreateParamsNonStreaming
+        from openai.types.responses.response_create_params import ResponseCreateParams
 
-        conforms(ResponseCreateParamsNonStreaming, {**request.body, "input": []})
+        conforms(ResponseCreateParams, {**request.body, "input": []})
         items = []
         for entry in request.body["input"]:
-            # The SDK's types give the model's own items the ids that only stored responses need.
-            if entry.get("role") != "assistant" and entry.get("type") != "reasoning":
-                conforms(ResponseInputItemParam, entry)
+            conforms(ResponseInputItemParam, entry)
             if entry.get("type") == "function_call":
                 items.append(Item("call", json.loads(entry["arguments"]), entry["call_id"]))
             elif entry.get("type") == "function_call_output":
@@ -208,7 +207,7 @@ class Responses(Protocol):
 
 
 class Anthropic(Protocol):
-    provider, name, variable, path = "anthropic", "claude-sonnet-4-5", "ANTHROPIC_API_KEY", "/v1/messages"
+    provider, name, variable, path = "anthropic", "claude-haiku-4-5", "ANTHROPIC_API_KEY", "/v1/messages"
     key_header = "x-api-key"
 
     def error(self, status: int, message: str, code: str | None = None) -> Json:
@@ -239,9 +238,9 @@ class Anthropic(Protocol):
         return {"body": body}
 
     def history(self, request: Request) -> list[Item]:
-        from anthropic.types.message_create_params import MessageCreateParamsNonStreaming
+        from anthropic.types.message_create_params import MessageCreateParams
 
-        conforms(MessageCreateParamsNonStreaming, request.body)
+        conforms(MessageCreateParams, request.body)
         items = []
         for message in request.body["messages"]:
             assert message["content"], "Anthropic refuses an empty message"
@@ -263,8 +262,8 @@ class Anthropic(Protocol):
 
 
 class Gemini(Protocol):
-    provider, name, variable = "gemini", "gemini-2.5-pro", "GEMINI_API_KEY"
-    path = f"/v1/models/{name}:generateContent"
+    provider, name, variable = "gemini", "gemini-3.5-flash", "GEMINI_API_KEY"
+    path = f"/v1/models/{name}:streamGenerateContent?alt=sse"
     key_header = "x-goog-api-key"
 
     def error(self, status: int, message: str, code: str | None = None) -> Json:

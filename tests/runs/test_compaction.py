@@ -34,6 +34,10 @@ OVERFLOWS = {
         400,
         "request (9000 tokens) exceeds the available context size (8192 tokens), try increasing it",
     ),
+    "xai": (400, "This model's maximum prompt length is 8192 but the request contains 9000 tokens."),
+    "moonshot": (400, "Your request exceeded model token limit: 8192 (requested: 9000)"),
+    "zai": (400, "Prompt exceeds max length"),
+    "bedrock": (400, "Input is too long for requested model."),
 }
 OVERFLOW = {"status": 400, "text": OVERFLOWS["openai"][1]}
 
@@ -151,7 +155,7 @@ def test_a_claim_survives_a_compaction(scratch):
     assert scratch.run(model).expect("completed")["steps_used"] == 3
 
 
-def test_the_window_comes_from_the_price_table(scratch):
+def test_the_window_comes_from_the_catalog(scratch):
     # GPT-4 takes 8,192 tokens.
     model = scratch.model(long_run(60))
     scratch.run(model, name="openai/gpt-4").expect("completed")

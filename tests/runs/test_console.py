@@ -27,6 +27,8 @@ COMMANDS = [
     "delete",
     "export",
     "batch",
+    "doctor",
+    "resolve",
     "completions",
     "serve",
 ]
@@ -192,7 +194,7 @@ def test_every_flag_has_a_variable(scratch, command):
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
-        ("re", {"resume", "replay"}),
+        ("re", {"resume", "replay", "resolve"}),
         ("run --max-c", {"--max-cost", "--max-command-time"}),
         ("run --dialect x", {"xml"}),
     ],

@@ -58,13 +58,13 @@ def test_a_run_sends_its_history_and_records_the_usage(scratch, protocol):
 @pytest.mark.parametrize(
     ("protocol", "expected"),
     [
-        (CHAT, {"temperature": 0.5, "max_completion_tokens": 20000, "reasoning_effort": "high"}),
+        (CHAT, {"max_completion_tokens": 20000, "reasoning_effort": "high"}),
         (
             RESPONSES,
-            {"temperature": 0.5, "max_output_tokens": 20000, "reasoning.effort": "high", "store": False},
+            {"max_output_tokens": 20000, "reasoning.effort": "high", "store": False},
         ),
-        (ANTHROPIC, {"temperature": 0.5, "max_tokens": 20000, "thinking.type": "enabled"}),
-        (OPENROUTER, {"temperature": 0.5, "max_tokens": 20000, "reasoning_effort": "high"}),
+        (ANTHROPIC, {"max_tokens": 20000, "thinking.type": "enabled"}),
+        (OPENROUTER, {"max_tokens": 20000, "reasoning_effort": "high"}),
         (
             GEMINI,
             {
@@ -278,10 +278,9 @@ def test_a_number_is_anthropics_thinking_budget(scratch):
     )
 
 
-@pytest.mark.parametrize("stop", ["model_context_window_exceeded", "refusal"])
-def test_a_reply_that_anthropic_stopped_early_types_nothing(scratch, stop):
+def test_a_reply_that_anthropic_stopped_early_types_nothing(scratch):
     turn = ANTHROPIC.answer("\n\n", [bash("one", "touch never")])
-    turn["body"]["stop_reason"] = stop
+    turn["body"]["stop_reason"] = "model_context_window_exceeded"
     model, ended = run(scratch, ANTHROPIC, [turn, *claims(ANTHROPIC)], *TOOLS)
     ended.expect("completed")
     assert_answered(ANTHROPIC.history(model.requests[-1]))
@@ -314,3 +313,81 @@ def test_calls_go_through_the_proxy_in_the_environment(scratch):
     proxy, model = scratch.model(DONE), scratch.model(DONE)
     scratch.run(model, env={"HTTP_PROXY": proxy.url.removesuffix("/v1")}).expect("completed")
     assert proxy.requests[0].path == f"{model.url}/chat/completions" and not model.requests
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"reasoning": "A thought."}, {"reasoning_content": "A thought."}, {"reasoning_content": ""}],
+    ids=["vllm", "deepseek", "deepseek with none"],
+)
+def test_reasoning_goes_back_with_its_calls_in_the_field_that_it_came_in(scratch, fields):
+    turn = CHAT.answer("", [bash("one", "true")])
+    turn["body"]["choices"][0]["message"].update(fields)
+    model, ended = run(scratch, CHAT, [turn, *claims(CHAT)], *TOOLS)
+    ended.expect("completed")
+    sent = model.requests[1].body["messages"][1]
+    assert {name: value for name, value in sent.items() if name.startswith("reasoning")} == fields
+
+
+def test_deepseek_gets_a_reasoning_field_on_every_reply(scratch):
+    model, _ = run(scratch, CHAT, claims(CHAT), *TOOLS, name="deepseek/deepseek-v4-pro")
+    assert model.requests[1].body["messages"][1]["reasoning_content"] == " "
+
+
+def test_what_gemini_attaches_to_a_chat_call_goes_back(scratch):
+    extra = {"google": {"thought_signature": SIGNATURE}}
+    turn = CHAT.answer("", [bash("one", "true")])
+    turn["body"]["choices"][0]["message"]["tool_calls"][0]["extra_content"] = extra
+    model, _ = run(scratch, CHAT, [turn, *claims(CHAT)], *TOOLS, name="openai/gemini-3.5-flash")
+    assert model.requests[1].body["messages"][1]["tool_calls"][0]["extra_content"] == extra
+
+
+def test_only_the_final_answer_is_typed_and_each_phase_goes_back(scratch):
+    turn = RESPONSES.answer(typing("touch final"), thought="Let me see.")
+    reasoning, final = output = turn["body"]["output"]
+    draft = RESPONSES.answer(typing("touch draft"))["body"]["output"][0]
+    output[1:] = [{**draft, "id": "msg_0", "phase": "commentary"}, {**final, "phase": "final_answer"}]
+    model, ended = run(scratch, RESPONSES, [turn, RESPONSES.answer(DONE)])
+    ended.expect("completed")
+    assert (scratch.read("final"), scratch.read("draft")) == ("", None)
+    sent = model.requests[1].body["input"]
+    assert RESPONSES.history(model.requests[1]) and sent[1] == reasoning
+    assert [item["phase"] for item in sent[2:4]] == ["commentary", "final_answer"]
+
+
+@pytest.mark.parametrize("protocol", [CHAT, RESPONSES, ANTHROPIC], ids=str)
+def test_no_id_goes_back_twice_and_no_name_that_a_server_would_refuse(scratch, protocol):
+    twice = protocol.answer("", [bash("same", "true"), bash("same", "false")])
+    odd = protocol.answer("", [Call("same", "bash_command<|channel|>commentary", {})])
+    model, ended = run(scratch, protocol, [twice, odd, *claims(protocol)], *TOOLS)
+    ended.expect("completed")
+    earlier, history = map(protocol.history, model.requests[-2:])
+    assert_answered(history)
+    assert len({item.id for item in history if item.kind == "call"}) == 4
+    assert '"bash_command__channel__commentary"' in json.dumps(model.requests[-1].body)
+    assert history[: len(earlier)] == earlier
+
+
+def test_extra_fields_are_merged_into_the_requests_own_objects(scratch):
+    flags = ["--max-output-tokens", 999, "--extra-body", '{"generationConfig": {"topP": 0.9}}']
+    model, _ = run(scratch, GEMINI, [GEMINI.answer(DONE)], *flags)
+    assert model.requests[0].body["generationConfig"] == {"maxOutputTokens": 999, "topP": 0.9}
+
+
+def test_an_extra_object_of_another_type_replaces_the_requests_own(scratch):
+    flags = ["--reasoning-effort", "high", "--extra-body", '{"thinking": {"type": "disabled"}}']
+    model, _ = run(scratch, ANTHROPIC, [ANTHROPIC.answer(DONE)], *flags)
+    assert model.requests[0].body["thinking"] == {"type": "disabled"}
+
+
+@pytest.mark.parametrize("protocol", [CHAT, RESPONSES], ids=str)
+def test_nothing_turns_openais_caching_off_behind_a_gateway(scratch, protocol):
+    model, _ = run(scratch, protocol, [protocol.answer(DONE)], name=f"{protocol.provider}/gpt-5.6-sol")
+    assert "prompt_cache_options" not in model.requests[0].body
+
+
+def test_claudes_cache_is_looked_for_where_the_last_request_left_it(scratch):
+    many = ANTHROPIC.answer("", [bash(f"call_{n}", "true") for n in range(15)])
+    model, _ = run(scratch, ANTHROPIC, [many, *claims(ANTHROPIC)], *TOOLS)
+    marked = ["cache_control" in message["content"][-1] for message in model.requests[2].body["messages"]]
+    assert marked == [False, False, True, False, True]

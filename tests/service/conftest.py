@@ -1,10 +1,10 @@
 from collections.abc import Iterator
 
 import pytest
+from authority import Authority
 from harness import Scratch
 from postgres import Postgres
 
-from .certificates import Authority
 from .scripts import Gate
 from .team import Team
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import grpc
 import pytest
+from authority import Authority
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from harness import Argument, Scratch, until
 
 from .api import Api, methods_of
-from .certificates import Authority
 from .team import EXECUTOR_TOKEN, TOKENS, Team
 
 both = pytest.mark.parametrize("service", ["agent", "executor"])

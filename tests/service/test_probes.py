@@ -3,13 +3,13 @@
 import signal
 
 import pytest
+from authority import Authority
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest, ServerReflectionResponse
 
 from .api import METHODS, SERVICES, methods_of, refused
-from .certificates import Authority
 from .team import Team, free_port
 
 both = pytest.mark.parametrize("service", ["agent", "executor"])

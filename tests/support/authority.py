@@ -1,5 +1,6 @@
 """A throwaway certificate authority."""
 
+import ssl
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,6 +34,12 @@ class Authority:
         """For a client that trusts this authority, and presents `identity`."""
         presented = (identity.key.read_bytes(), identity.cert.read_bytes()) if identity else ()
         return grpc.ssl_channel_credentials(self.ca.read_bytes(), *presented)
+
+    def serving(self) -> ssl.SSLContext:
+        """For a server of the test's own, at 127.0.0.1."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(self.server.cert, self.server.key)
+        return context
 
     def _make(self, name: str, *options: str | Path) -> Pair:
         pair = Pair(self._folder / f"{name}.crt", self._folder / f"{name}.key")

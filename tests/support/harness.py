@@ -150,6 +150,10 @@ class Scratch:
             "DECKHAND_STATE": str(self.state),
             "LANG": "C.UTF-8",
             "TERM": "xterm-256color",
+            # No cloud's metadata service is asked for credentials.
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AZURE_TOKEN_CREDENTIALS": "dev",
+            "NO_GCE_CHECK": "true",
         }
         self._processes: list[Process] = []
         self._models = contextlib.ExitStack()

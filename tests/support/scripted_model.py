@@ -3,6 +3,8 @@
 A request that holds N assistant messages gets turn N, and the last turn repeats. So one server serves any
 number of runs, and a resumed run reaches the right turn only if its whole history was restored.
 
+An answer is streamed if the request asks for that, in the protocol that its body is in.
+
 As a program it reads the script from a JSON file, an array of turns, and prints its base URL.
 """
 
@@ -14,11 +16,13 @@ import json
 import random
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
+
+import streams
 
 Json = dict[str, Any]
 
@@ -31,10 +35,15 @@ class Request:
     path: str
     headers: dict[str, str]
     body: Json
+    raw: bytes = b""
 
     @property
     def turn(self) -> int:
         return sum(message["role"] == "assistant" for message in self.body.get("messages", []))
+
+    @property
+    def wants_stream(self) -> bool:
+        return self.body.get("stream") is True or "stream" in self.path.lower()
 
     @property
     def shown(self) -> str:
@@ -44,7 +53,8 @@ class Request:
 
 # A turn is the reply's text; or an object with any of `text`, `message` (more fields of the message),
 # `finish_reason`, `status`, `headers`, `body` (the whole answer: JSON, or bytes), `delay` (seconds, or a
-# range) and `hang_up` (after half the answer); or a function from the request to either.
+# range), `hang_up` (after half the answer), `whole` (one body, even if a stream was asked for) and `chunks`
+# (a stream's bytes, each sent as it is drawn); or a function from the request to either.
 Turn = str | Json | Callable[[Request], str | Json]
 
 
@@ -96,11 +106,15 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         at, sent = time.time(), self.rfile.read(int(self.headers["Content-Length"]))
         headers = {name.lower(): value for name, value in self.headers.items()}
-        request = Request(at, self.path, headers, json.loads(sent))
+        request = Request(at, self.path, headers, json.loads(sent), sent)
         turn = self.server.answer(request)
         delay = turn.get("delay", 0)
         time.sleep(random.uniform(*delay) if isinstance(delay, list) else delay)
         body = turn["body"] if "body" in turn else _body(turn, request, len(sent))
+        if "chunks" in turn:
+            return self._stream(turn["chunks"], turn, request)
+        if request.wants_stream and not turn.get("whole") and (events := streams.events(body)):
+            return self._stream([b"".join(streams.framed(events, request.path))], turn, request)
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(turn.get("status", 200))
         for name, value in {"Content-Type": "application/json", **turn.get("headers", {})}.items():
@@ -110,6 +124,25 @@ class _Handler(BaseHTTPRequestHandler):
         if turn.get("hang_up"):
             data, self.close_connection = data[: len(data) // 2], True
         self.wfile.write(data)
+
+    def _stream(self, chunks: Iterable[bytes], turn: Json, request: Request) -> None:
+        self.send_response(200)
+        for name, value in {
+            "Content-Type": streams.media_type(request.path),
+            **turn.get("headers", {}),
+        }.items():
+            self.send_header(name, value)
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        for chunk in chunks:
+            framed = b"%x\r\n%b\r\n" % (len(chunk), chunk)
+            if turn.get("hang_up"):
+                self.wfile.write(framed[: len(framed) // 2])
+                self.close_connection = True
+                return
+            self.wfile.write(framed)
+            self.wfile.flush()
+        self.wfile.write(b"0\r\n\r\n")
 
     def log_message(self, *_: object, **__: object) -> None:
         """`ScriptedModel.requests` is the log."""

@@ -1,0 +1,141 @@
+"""Histories that a server cuts short in silence, or takes only with their reasoning left out."""
+
+import json
+from itertools import count
+
+import pytest
+from scripted_model import DONE
+
+from .protocols import ANTHROPIC, GEMINI, OPENROUTER, RESPONSES, SIGNATURE
+from .readings import compactions, exported, go_on
+from .scripts import NOOP, completion, costing, in_order, is_summary_request, tokens, typing
+
+TASK = "Count the widgets."
+
+
+def truncating(window, steps):
+    """Drops the oldest messages until the rest fit, as Ollama does. Also gives the calls with no task."""
+    calls, lost = count(), []
+
+    def answer(request):
+        messages = request.body["messages"]
+        while len(messages) > 1 and len(json.dumps(messages)) // 3 > window:
+            messages = messages[1:]
+        usage = {"prompt_tokens": len(json.dumps(messages)) // 3, "completion_tokens": 40}
+        if is_summary_request(request):
+            return completion("The summary.", usage)
+        n = next(calls)
+        if TASK not in json.dumps(messages):
+            lost.append(n)
+        return completion(typing(f"touch {n}; seq {200 + n * 37 % 200}") if n < steps else DONE, usage)
+
+    return answer, lost
+
+
+@pytest.mark.parametrize("window", [3000, 4096, 8192])
+def test_a_server_that_truncates_in_silence_is_found_out(scratch, window):
+    answer, lost = truncating(window, 40)
+    ended = scratch.run(scratch.model(answer), task=TASK, name="ollama/qwen3")
+    result = ended.expect("completed")
+    (warning,) = result["warnings"]
+    assert "OLLAMA_CONTEXT_LENGTH" in warning and "--context-window" in ended.stderr
+    assert lost and all(scratch.read(str(n)) is None for n in lost)
+
+
+def test_the_window_that_was_learnt_lasts_until_the_user_gives_another(scratch):
+    answer, lost = truncating(4096, 60)
+    model = scratch.model(answer)
+    first = scratch.run(model, "--max-steps", 15, task=TASK).expect("incomplete", "max_steps")
+    found_out = len(lost)
+    second = go_on(scratch, "resume", first, "--max-steps", 30).expect("incomplete", "max_steps")
+    assert len(lost) == found_out > 0
+    go_on(scratch, "resume", second, "--max-steps", 45, "--context-window", 99_000)
+    assert len(lost) > found_out
+
+
+def test_with_compaction_off_truncation_stops_the_run(scratch):
+    answer, _ = truncating(4096, 40)
+    ended = scratch.run(scratch.model(answer), "--compaction", "off", task=TASK)
+    assert ended.expect("incomplete", "context_budget")["warnings"]
+
+
+def counted(text, prompt, **more):
+    return completion(text, {"prompt_tokens": prompt, "completion_tokens": 900, **more})
+
+
+LONG = typing("seq 900")
+THOUGHT = f"<think>{'Hm. ' * 900}</think>"
+
+
+@pytest.mark.parametrize(
+    "turns",
+    [
+        [counted(LONG, prompt) for prompt in (700, 900, 900, 300)],
+        [counted(LONG, 700), counted(LONG, 3000), counted(LONG, 1500, cache_read_input_tokens=1400 * 2)],
+        [
+            counted(LONG, 700),
+            counted(LONG, 3000),
+            counted(LONG, 2000, prompt_tokens_details={"cached_tokens": 1900}),
+        ],
+        [counted(THOUGHT + LONG, 700), counted(NOOP, 3000), counted(LONG, 2200)],
+        [counted(LONG, 900_000)] * 3,
+        [counted(LONG, 700), completion(LONG), counted(LONG, 1100)],
+    ],
+    ids=[
+        "small counts",
+        "a cache",
+        "a cache that is not in the count",
+        "dropped reasoning",
+        "made up",
+        "no count",
+    ],
+)
+def test_a_fall_with_an_innocent_cause_is_no_truncation(scratch, turns):
+    model = scratch.model(in_order(*turns))
+    result = scratch.run(model, "--max-steps", len(turns)).expect("incomplete", "max_steps")
+    assert len(model.requests) == len(turns) and not result.get("warnings")
+
+
+@pytest.mark.parametrize("protocol", [ANTHROPIC, RESPONSES, GEMINI, OPENROUTER], ids=str)
+def test_signed_reasoning_is_not_sent_behind_a_compaction_even_after_a_resume(scratch, protocol):
+    signed = protocol.answer(NOOP, thought="Let me see.")
+    overflow = protocol.error(400, "prompt is too long")
+    model = scratch.model(in_order(signed, signed, signed, overflow, protocol.answer("The summary."), signed))
+    first = scratch.run(model, "--max-steps", 4, name=protocol.model).json
+    result = go_on(scratch, "resume", first, "--max-steps", 5).json
+    assert len(compactions(exported(scratch, result))) == 1
+    signatures = [json.dumps(request.body).count(SIGNATURE) for request in model.requests]
+    assert signatures == [0, 1, 2, 3, 0, 0, 1]
+    assert [item.kind for item in protocol.history(model.requests[5])][:2] == ["user", "assistant"]
+
+
+def test_a_signature_that_the_server_refuses_is_left_out(scratch):
+    def answer(request):
+        if SIGNATURE in json.dumps(request.body):
+            return ANTHROPIC.error(400, "messages.1.content.0: Invalid `signature` in `thinking` block")
+        return ANTHROPIC.answer(DONE, thought="Let me see.")
+
+    model = scratch.model(answer)
+    result = scratch.run(model, "--reasoning-effort", "low", name=ANTHROPIC.model).expect("completed")
+    assert len(result["warnings"]) == 1 and "thinking" in model.requests[-1].body
+
+
+def sharing_its_window(request):
+    """As vLLM, which keeps room for the whole of the output limit."""
+    prompt, limit = tokens(request), request.body["max_tokens"]
+    if prompt + limit <= 8000:
+        return costing(DONE, prompt, 20)
+    asked = f"you requested {prompt + limit} tokens ({prompt} in the messages, {limit} in the completion)"
+    return {"status": 400, "text": f"This model's maximum context length is 8000 tokens. However, {asked}."}
+
+
+def test_an_output_limit_as_large_as_the_window_leaves_room_for_the_prompt(scratch):
+    model = scratch.model(sharing_its_window)
+    scratch.run(model, "--context-window", 8000, "--max-output-tokens", 8000).expect("completed")
+    assert len(model.requests) == 2 and model.requests[0].body["max_tokens"] > 6000
+
+
+def test_an_output_limit_that_fills_an_unknown_window_is_lowered(scratch):
+    model = scratch.model(sharing_its_window)
+    (warning,) = scratch.run(model, "--max-output-tokens", 8000).expect("completed")["warnings"]
+    assert "output limit is lowered to 4000" in warning
