@@ -249,10 +249,15 @@ async fn a_large_fork_that_loses_its_request_key_leaves_nothing(location: Locati
 
 async fn a_fork_that_crashed_is_never_seen_and_is_swept(location: Location) {
     let journal = open(&location).await;
-    tokio::select! {
-        _ = journal.write(large_fork(&Claim::new_run())) => panic!("it was written in one piece"),
-        () = until(async || count(&journal, "events").await > 0) => {}
+    // The write moves on only between two counts, so it cannot finish while one of them is slow.
+    let mut write = Box::pin(journal.write(large_fork(&Claim::new_run())));
+    while count(&journal, "events").await == 0 {
+        assert!(
+            futures::poll!(&mut write).is_pending(),
+            "it was written in one piece"
+        );
     }
+    drop(write);
     assert!(journal.list(&first_page(9)).await.unwrap().rows.is_empty());
     sweep(&journal).await;
     assert_ne!(count(&journal, "events").await, 0, "it may still be going");
