@@ -28,7 +28,8 @@ PRICES = {
     "cache_read": "cache_read_input_token_cost",
     "cache_write": "cache_creation_input_token_cost",
 }
-SERVICE_TIERS = ["flex", "priority"]
+SERVICE_TIERS = ["flex", "priority", "ultrafast"]
+TIERED_PROVIDERS = ["openai", "azure", "gemini", "vertex_ai"]
 MINUTES_A_DAY = 24 * 60
 
 OPENAI_REASONER = re.compile(r"(^|[./:])(o\d|gpt-[5-9]|codex|(gpt-)?daybreak)")
@@ -89,7 +90,8 @@ def protocol(provider: str, name: str, row: Json) -> str | None:
     if row["mode"] == "responses" or (provider == "bedrock" and has_only_responses):
         return "responses"
     version = GPT_VERSION.search(name)
-    if provider in ("openai", "azure") and version and (int(version[1]), int(version[2] or 0)) >= (5, 4):
+    is_new_gpt = version and (int(version[1]), int(version[2] or 0)) >= (5, 4)
+    if provider in ("openai", "azure", "bedrock") and is_new_gpt:
         return "responses_for_reasoning_with_tools"
     return None
 
@@ -128,7 +130,7 @@ def rates(provider: str, row: Json) -> Iterator[Json]:
     if base is None or "tiered_pricing" in row:
         return
     sizes = {int(size[1]) for name in row if (size := re.search(r"_above_(\d+)k_tokens", name))}
-    for service in [None, *SERVICE_TIERS] if provider in ("openai", "azure") else [None]:
+    for service in [None, *SERVICE_TIERS] if provider in TIERED_PROVIDERS else [None]:
         for size in [0, *sorted(sizes)]:
             suffix = (f"_above_{size}k_tokens" if size else "") + (f"_{service}" if service else "")
             if found := price(row, suffix, base):
@@ -136,6 +138,14 @@ def rates(provider: str, row: Json) -> Iterator[Json]:
     off_peak = row.get("off_peak_pricing", {})
     if found := price(off_peak, base=base):
         yield {"minutes": list(minutes_of_the_week(off_peak.get("windows") or [off_peak])), **found}
+
+
+def factors(row: Json) -> Json:
+    given = {
+        **row.get("provider_specific_entry", {}),
+        "regional": row.get("regional_endpoint_uplift_multiplier"),
+    }
+    return {label: factor for label, factor in given.items() if type(factor) in (int, float)}
 
 
 def without_blanks(fields: Json) -> Json:
@@ -156,7 +166,7 @@ def facts(provider: str, name: str, row: Json) -> Json:
             "sampling": sampling(provider, name, row),
             "max_completion_tokens": provider in ("openai", "azure") and bool(OPENAI_REASONER.search(name)),
             "shutdown": row.get("deprecation_date"),
-            "regional_factor": row.get("regional_endpoint_uplift_multiplier"),
+            "factors": factors(row),
             "rates": list(rates(provider, row)),
         }
     )

@@ -63,7 +63,7 @@ def test_an_empty_task_is_refused(scratch, task):
     assert_refused(scratch.run(scratch.model(DONE), task=task), "task")
 
 
-@pytest.mark.parametrize("name", ["llama3", "gemini-3.5-flash", "acme/gpt-4o", "openai/"])
+@pytest.mark.parametrize("name", ["llama3", "gpt-oss:20b", "gemini-3.5-flash", "acme/gpt-4o", "openai/"])
 def test_a_model_needs_a_known_provider_and_a_name(scratch, name):
     assert_refused(scratch.run(scratch.model(DONE), name=name), "provider")
 

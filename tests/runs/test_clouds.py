@@ -62,8 +62,14 @@ def botocores_signature(model, request, region, token=None):
             "ap-south-1",
         ),
         ("bedrock/openai.gpt-oss-120b-1:0", CHAT, "/openai/v1/chat/completions", "eu-west-3"),
+        (
+            "bedrock/sa-east-1/anthropic.m",
+            ANTHROPIC,
+            "/model/anthropic.m/invoke-with-response-stream",
+            "sa-east-1",
+        ),
     ],
-    ids=["claude", "arn", "another publisher"],
+    ids=["claude", "arn", "another publisher", "a region"],
 )
 @pytest.mark.parametrize("token", [None, "IQoJb3JpZ2luX2VjE7a8b9c0/+="])
 def test_bedrocks_signature_is_botocores(scratch, name, protocol, path, region, token):
@@ -140,7 +146,7 @@ DEPLOYMENT = "/openai/deployments/ours/chat/completions?api-version="
     ("name", "suffix", "version", "path"),
     [
         ("azure/ours", "", None, DEPLOYMENT + "2025-02-01-preview"),
-        ("azure/ours", "/", "2024-10-21", DEPLOYMENT + "2024-10-21"),
+        ("azure/gpt5_series/ours", "/", "2024-10-21", DEPLOYMENT + "2024-10-21"),
         ("azure/other", DEPLOYMENT + "2025-01-01", "2024-10-21", DEPLOYMENT + "2025-01-01"),
         ("azure/ours", "/openai/v1/", None, "/openai/v1/chat/completions"),
         ("azure/ours", "", "preview", "/openai/v1/chat/completions"),
@@ -155,10 +161,11 @@ def test_azure_takes_each_form_of_its_address(scratch, name, suffix, version, pa
     assert (model.requests[0].path, model.requests[0].headers["api-key"]) == (path, "the-key")
 
 
-def test_an_azure_deployment_is_priced_by_the_model_that_answers(scratch):
+@pytest.mark.parametrize("deployment", ["ours", "gpt-4o-mini"])
+def test_an_azure_deployment_is_priced_by_the_model_that_answers(scratch, deployment):
     turn = CHAT.answer(DONE)
     turn["body"]["model"] = "gpt-5.2-2025-12-11"
-    _, ended = run(scratch, "azure/ours", [turn], "--max-steps", 1, env={"AZURE_API_KEY": "the-key"})
+    _, ended = run(scratch, f"azure/{deployment}", [turn], "--max-steps", 1, env={"AZURE_API_KEY": "the-key"})
     assert ended.json["cost_usd"] == pytest.approx((400 * 1.75 + 600 * 0.175 + 50 * 14) / 1e6)
 
 

@@ -6,7 +6,7 @@ from itertools import count
 import pytest
 from scripted_model import DONE
 
-from .protocols import ANTHROPIC, GEMINI, OPENROUTER, RESPONSES, SIGNATURE
+from .protocols import ANTHROPIC, GEMINI, OPENROUTER, RESPONSES, SIGNATURE, Call
 from .readings import compactions, exported, go_on
 from .scripts import NOOP, completion, costing, in_order, is_summary_request, tokens, typing
 
@@ -53,6 +53,62 @@ def test_the_window_that_was_learnt_lasts_until_the_user_gives_another(scratch):
     assert len(lost) > found_out
 
 
+def test_a_huge_output_that_takes_the_task_with_it_is_found_out(scratch):
+    counts = zip(["true", "seq 2000", "true", "touch never"], [400, 500, 4096, 98], strict=True)
+    turns = [completion(typing(line), {"prompt_tokens": n, "completion_tokens": 9}) for line, n in counts]
+    result = scratch.run(scratch.model(in_order(*turns, "The summary.", DONE))).expect("completed")
+    assert "4096 tokens" in result["warnings"][0] and scratch.read("never") is None
+
+
+def test_a_small_cached_prefix_does_not_hide_a_stall(scratch):
+    stalled = counted(typing("seq 60"), 1100, prompt_tokens_details={"cached_tokens": 200})
+    result = scratch.run(scratch.model(stalled), "--max-steps", 6).json
+    assert "1100 tokens" in result["warnings"][0]
+
+
+def test_a_public_gateways_counts_are_not_compared(scratch):
+    model = scratch.model(in_order(counted(LONG, 700), counted(LONG, 3000), counted(LONG, 2500)))
+    assert not scratch.run(model, "--max-steps", 3, name="openrouter/a/b").json.get("warnings")
+
+
+@pytest.mark.parametrize(
+    ("reason", "prompt"),
+    [("model_context_window_exceeded", 1000), ("length", 2048 - 900)],
+    ids=["said", "round"],
+)
+def test_a_reply_that_the_window_cuts_off_leads_to_a_compaction_and_costs_no_step(scratch, reason, prompt):
+    cut = completion("Half", {"prompt_tokens": prompt, "completion_tokens": 900}, {"finish_reason": reason})
+    result = scratch.run(scratch.model(in_order(NOOP, NOOP, cut, "The summary.", DONE))).expect("completed")
+    assert result["steps_used"] == 4 and len(compactions(exported(scratch, result))) == 1
+
+
+def test_an_overflow_that_cannot_be_cured_keeps_the_providers_words(scratch):
+    model = scratch.model({"status": 413, "text": "Limit 8000, Requested 9000"})
+    assert "Limit 8000" in scratch.run(model).expect("incomplete", "context_budget")["detail"]
+
+
+def calls_behind_a_compaction(scratch, protocol, name):
+    """The request that follows it."""
+    call = Call("one", "bash_command", {"keystrokes": "true\n", "duration": 30})
+    signed = protocol.answer("", [call], thought="Let me see.")
+    overflow = protocol.error(400, "prompt is too long")
+    model = scratch.model(in_order(signed, signed, overflow, protocol.answer("The summary."), signed))
+    scratch.run(model, "--max-steps", 3, "--dialect", "tools", "--reasoning-effort", "low", name=name)
+    return model.requests[-1].body
+
+
+def test_claude_with_a_budget_begins_a_new_turn_where_its_thinking_is_left_out(scratch):
+    body = calls_behind_a_compaction(scratch, ANTHROPIC, "anthropic/claude-haiku-4-5")
+    assert body["thinking"]["type"] == "enabled"
+    assert [block["type"] for block in body["messages"][-1]["content"]] == ["tool_result", "text"]
+
+
+def test_gemini_is_told_that_a_signature_is_left_out_on_purpose(scratch):
+    for protocol, name in [(GEMINI, GEMINI.model), (OPENROUTER, "openrouter/google/gemini-3.8-flash")]:
+        sent = json.dumps(calls_behind_a_compaction(scratch, protocol, name))
+        assert "skip_thought_signature_validator" in sent and SIGNATURE not in sent
+
+
 def test_with_compaction_off_truncation_stops_the_run(scratch):
     answer, _ = truncating(4096, 40)
     ended = scratch.run(scratch.model(answer), "--compaction", "off", task=TASK)
@@ -79,6 +135,8 @@ THOUGHT = f"<think>{'Hm. ' * 900}</think>"
         ],
         [counted(THOUGHT + LONG, 700), counted(NOOP, 3000), counted(LONG, 2200)],
         [counted(LONG, 900_000)] * 3,
+        [counted(LONG, 700), counted(NOOP, 3000), counted(NOOP, 2982), counted(NOOP, 3100)],
+        [counted(LONG, prompt) for prompt in (700, 90, 3000, 90)],
         [counted(LONG, 700), completion(LONG), counted(LONG, 1100)],
     ],
     ids=[
@@ -87,6 +145,8 @@ THOUGHT = f"<think>{'Hm. ' * 900}</think>"
         "a cache that is not in the count",
         "dropped reasoning",
         "made up",
+        "another template",
+        "a cache that is not reported",
         "no count",
     ],
 )
@@ -109,14 +169,12 @@ def test_signed_reasoning_is_not_sent_behind_a_compaction_even_after_a_resume(sc
     assert [item.kind for item in protocol.history(model.requests[5])][:2] == ["user", "assistant"]
 
 
-def test_a_signature_that_the_server_refuses_is_left_out(scratch):
-    def answer(request):
-        if SIGNATURE in json.dumps(request.body):
-            return ANTHROPIC.error(400, "messages.1.content.0: Invalid `signature` in `thinking` block")
-        return ANTHROPIC.answer(DONE, thought="Let me see.")
-
-    model = scratch.model(answer)
-    result = scratch.run(model, "--reasoning-effort", "low", name=ANTHROPIC.model).expect("completed")
+def test_a_signature_that_the_server_refuses_is_left_out_and_later_ones_are_sent(scratch):
+    signed = ANTHROPIC.answer(NOOP, thought="Let me see.")
+    refusal = ANTHROPIC.error(400, "messages.1.content.0: Invalid `signature` in `thinking` block")
+    model = scratch.model(in_order(signed, signed, refusal, signed))
+    result = scratch.run(model, "--reasoning-effort", "low", "--max-steps", 4, name=ANTHROPIC.model).json
+    assert [json.dumps(request.body).count(SIGNATURE) for request in model.requests] == [0, 1, 2, 0, 1]
     assert len(result["warnings"]) == 1 and "thinking" in model.requests[-1].body
 
 

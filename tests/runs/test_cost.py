@@ -147,3 +147,21 @@ def test_retries_end_when_they_have_spent_the_budget(scratch):
     model = scratch.model(ABORTED)
     result = scratch.run(model, *A_DOLLAR_A_CALL, "--max-cost", 2).expect("incomplete", "max_cost")
     assert (len(model.requests), result["cost_usd"]) == (2, 2)
+
+
+@pytest.mark.parametrize(
+    ("terms", "micro_dollars"),
+    [
+        ({"speed": "fast", "inference_geo": "us"}, 2 * 1.1 * (400 * 4 + 600 * 0.2 + 50 * 20)),
+        (
+            {"cache_creation_input_tokens": 10, "cache_creation": {"ephemeral_1h_input_tokens": 10}},
+            400 * 4 + 600 * 0.2 + 10 * 8 + 50 * 20,
+        ),
+    ],
+    ids=["fast, in the us", "an hour's cache"],
+)
+def test_claudes_premiums_are_billed(scratch, terms, micro_dollars):
+    turn = ANTHROPIC.answer(DONE)
+    turn["body"]["usage"].update(terms)
+    result = scratch.run(scratch.model(turn), "--max-steps", 1, name="anthropic/claude-opus-5-5").json
+    assert result["cost_usd"] == pytest.approx(micro_dollars / 1e6)

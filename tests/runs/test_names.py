@@ -104,3 +104,10 @@ def test_a_model_that_needs_responses_gets_it(scratch, name, flags):
 
 def test_no_example_names_a_model_that_is_to_be_shut_down():
     subprocess.run([sys.executable, REPOSITORY / "scripts/catalog.py"], check=True)
+
+
+def test_anthropics_token_for_gateways_is_sent_as_a_bearer(scratch):
+    model = scratch.model(ANTHROPIC.answer(DONE))
+    scratch.run(model, name="anthropic/m", env={"ANTHROPIC_AUTH_TOKEN": "the-token"}).expect("completed")
+    headers = model.requests[0].headers
+    assert headers["authorization"] == "Bearer the-token" and "x-api-key" not in headers

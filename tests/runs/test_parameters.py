@@ -89,6 +89,12 @@ def test_claude_is_asked_for_its_whole_output_limit_only_in_a_stream(scratch):
             '"stream_options"',
             '[{"loc": ["body", "stream_options"], "msg": "Extra inputs are not permitted"}]',
         ),
+        (
+            CHAT,
+            ["--reasoning-effort", "none"],
+            '"reasoning_effort"',
+            "Reasoning is mandatory and cannot be disabled.",
+        ),
         (CHAT, [], '"stream": true', "Your organization must be verified to stream this model."),
         (
             CHAT,

@@ -391,3 +391,17 @@ def test_claudes_cache_is_looked_for_where_the_last_request_left_it(scratch):
     model, _ = run(scratch, ANTHROPIC, [many, *claims(ANTHROPIC)], *TOOLS)
     marked = ["cache_control" in message["content"][-1] for message in model.requests[2].body["messages"]]
     assert marked == [False, False, True, False, True]
+
+
+def test_mistral_gets_no_message_straight_after_the_results_of_calls(scratch):
+    model, ended = run(scratch, CHAT, claims(CHAT), *TOOLS, "--max-steps", 1, name="mistral/m")
+    go_on(scratch, "resume", ended.json, "--max-steps", 2, "--message", "On.")
+    roles = [message["role"] for message in model.requests[-1].body["messages"]]
+    assert roles == ["user", "assistant", "tool", "assistant", "user"]
+
+
+def test_a_server_that_asks_for_responses_gets_it(scratch):
+    refusal = CHAT.error(400, "Function tools with reasoning are not supported here. Use /v1/responses.")
+    model, ended = run(scratch, CHAT, [refusal, *claims(RESPONSES)], *TOOLS, name="openai/ours")
+    ended.expect("completed")
+    assert [request.path for request in model.requests] == [CHAT.path, RESPONSES.path, RESPONSES.path]

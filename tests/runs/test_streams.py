@@ -191,6 +191,18 @@ def test_an_error_in_a_stream_is_an_error_whatever_follows_it(scratch, protocol,
     assert "Its words." in result["detail"] and scratch.read("never") is None
 
 
+def test_geminis_error_after_its_last_event_is_read(scratch):
+    error = json.dumps({"error": {"code": 429, "message": "Over its spending cap."}}, indent=2)
+    model = scratch.model({"chunks": [*unfinished(GEMINI), error.encode()]})
+    assert "spending cap" in scratch.run(model, name=GEMINI.model).expect("failed", "key_refused")["detail"]
+
+
+@pytest.mark.parametrize(("whole", "label"), [(False, "application/json"), (True, "text/event-stream")])
+def test_a_wrong_content_type_changes_nothing(scratch, whole, label):
+    model = scratch.model({"text": DONE, "whole": whole, "headers": {"Content-Type": label}})
+    scratch.run(model, *NO_RETRIES).expect("completed")
+
+
 def stalling(chunks, filler=None):
     """Sends `chunks`, and then nothing but `filler`, for as long as a test may last."""
 

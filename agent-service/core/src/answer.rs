@@ -13,6 +13,9 @@ pub const MAX_JSON_DEPTH: u32 = 64;
 /// The phase of what a model says on the way to its answer.
 const COMMENTARY: &str = "commentary";
 
+/// Where a provider's own block may have a signature, or its content encrypted.
+const SIGNATURE_FIELDS: [&str; 3] = ["signature", "data", "encrypted_content"];
+
 /// One turn of the conversation that a model is sent.
 pub enum Message<'a> {
     User(Cow<'a, str>),
@@ -43,6 +46,9 @@ pub struct Answer {
     /// The output limit, or a content filter, ended it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_cut_off: bool,
+    /// The provider said that the context window ended it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub filled_window: bool,
     /// What the provider said of the filter that ended it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub filter: Option<String>,
@@ -71,7 +77,12 @@ pub enum Part {
 impl Part {
     /// Whether only its provider can have written it, and only behind the history that it answered.
     pub fn is_signed(&self) -> bool {
-        matches!(self, Self::Signature(_) | Self::Opaque(_))
+        let has = |block: &Value, field| block[field].as_str().is_some_and(|text| !text.is_empty());
+        match self {
+            Self::Signature(_) => true,
+            Self::Opaque(block) => SIGNATURE_FIELDS.iter().any(|field| has(block, field)),
+            _ => false,
+        }
     }
 }
 

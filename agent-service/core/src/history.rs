@@ -125,8 +125,11 @@ impl History {
 
     fn unique_id(&mut self, given: &str) -> String {
         let mut id = given.to_owned();
+        let mut number = self.call_ids.len();
         while !self.call_ids.insert(id.clone()) {
-            id = format!("{id}_{}", self.call_ids.len());
+            // Mistral takes only nine letters and digits.
+            id = format!("id{number:07}");
+            number += 1;
         }
         id
     }

@@ -61,8 +61,13 @@ impl<M: Models> Asker<M> {
         };
         let began = Instant::now();
         let asked = model.ask(&request).await;
+        // A request that was changed for the server's sake may have lost some of its tokens.
+        let checks_count = model.may_truncate() && asked.by_the_way.warnings.is_empty();
         events(run, &request, asked, |answer| {
-            run.discard_if_truncated(&answer)
+            let truncated = checks_count.then(|| run.discard_if_truncated(&answer));
+            truncated
+                .flatten()
+                .or_else(|| run.discard_if_cramped(&answer, request.window))
                 .unwrap_or_else(|| vec![run.replied(answer, began.elapsed(), policy)])
         })
     }
@@ -133,15 +138,15 @@ fn events(
         Ok(answer) => events.extend(answered(answer)),
         // The run will find that for itself, once it has counted what was discarded.
         Err(fault) if fault.is_retryable && has_spent_budget => {}
-        Err(fault) => events.push(unanswered(run, &fault)),
+        Err(fault) => events.push(unanswered(run, request, &fault)),
     }
     events
 }
 
-fn unanswered(run: &Run, fault: &Fault) -> Event {
+fn unanswered(run: &Run, request: &Request, fault: &Fault) -> Event {
     let detail = fault.to_string();
     run.end(match fault.kind {
-        FaultKind::Overflow => return Event::Overflowed,
+        FaultKind::Overflow => return run.overflowed(request.window, &detail),
         FaultKind::KeyRefused => Failure::KeyRefused.because(detail),
         FaultKind::BadRequest | FaultKind::Refused => Failure::BadRequest.because(detail),
         FaultKind::Timeout => Incomplete::LlmTimeout.because(detail),

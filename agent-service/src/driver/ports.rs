@@ -47,6 +47,9 @@ pub trait Model {
     /// In tokens.
     fn window(&self) -> Option<u64>;
 
+    /// Whether its server might drop the start of a long history in silence.
+    fn may_truncate(&self) -> bool;
+
     async fn ask(&self, request: &Request<'_>) -> Asked;
 }
 
@@ -90,6 +93,10 @@ impl Models for model::Models {
 impl Model for model::Model {
     fn window(&self) -> Option<u64> {
         model::Model::window(self)
+    }
+
+    fn may_truncate(&self) -> bool {
+        model::Model::may_truncate(self)
     }
 
     async fn ask(&self, request: &Request<'_>) -> Asked {

@@ -1,6 +1,6 @@
 //! What is known of each model. `make catalog` writes the table, from LiteLLM's.
 
-use std::{cmp::Ordering, sync::LazyLock};
+use std::{cmp::Ordering, collections::BTreeMap, sync::LazyLock};
 
 use regex::Regex;
 use serde::Deserialize;
@@ -34,8 +34,8 @@ pub struct Facts {
     pub max_completion_tokens: bool,
     /// The day on which its provider stops serving it.
     pub shutdown: Option<String>,
-    /// How many times its price it costs at one of Vertex AI's regions.
-    pub regional_factor: Option<f64>,
+    /// How many times its price a call with each label costs.
+    pub factors: BTreeMap<String, f64>,
     pub rates: Vec<Rate>,
 }
 

@@ -106,11 +106,7 @@ impl Target {
 
     /// Whose models, prices and habits are to be expected there.
     pub fn vendor(&self) -> &'static Provider {
-        let provider = self.model.provider;
-        // Anyone may run a server at a cloud's address.
-        let host = self.public_host();
-        host.filter(|host| host.cloud.is_none() || !provider.is_self_hosted)
-            .unwrap_or(provider)
+        self.public_host().unwrap_or(self.model.provider)
     }
 }
 
@@ -128,7 +124,7 @@ impl Key {
     }
 }
 
-/// With a final slash, which a call's path follows.
+/// With a final slash, which a call's path follows. People often paste the whole URL of a call.
 fn base_url(text: &str) -> Result<Url, EndpointError> {
     let mut url = Url::parse(text).map_err(|_| EndpointError::NotHttp)?;
     if !matches!(url.scheme(), "http" | "https") {
@@ -137,7 +133,8 @@ fn base_url(text: &str) -> Result<Url, EndpointError> {
     if !url.username().is_empty() || url.password().is_some() {
         return Err(EndpointError::PasswordInUrl);
     }
-    url.set_path(&format!("{}/", url.path().trim_end_matches('/')));
+    let path = url.path().trim_end_matches('/');
+    url.set_path(&format!("{}/", path.trim_end_matches("/chat/completions")));
     Ok(url)
 }
 
@@ -154,11 +151,15 @@ fn url_from_variable(provider: &'static Provider) -> Result<Option<Url>, Endpoin
     })?;
     // The vendors' own clients add the version to what the variable has.
     if let Some(version) = &provider.version_path {
-        let path = url
-            .path()
-            .trim_end_matches('/')
-            .trim_end_matches("/messages");
-        let path = path.trim_end_matches(&format!("/{version}"));
+        let mut path = url.path().trim_end_matches('/');
+        for ending in [
+            "/messages",
+            "/api/chat",
+            "/api/generate",
+            &format!("/{version}"),
+        ] {
+            path = path.trim_end_matches(ending);
+        }
         url.set_path(&format!("{path}/{version}/"));
     }
     Ok(Some(url))

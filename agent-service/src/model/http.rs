@@ -4,7 +4,10 @@ use std::{error::Error, sync::OnceLock, time::Duration};
 
 use async_stream::try_stream;
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use futures::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
 use reqwest::{Client, Response, Url, redirect};
 use tokio::time::timeout;
 
@@ -60,6 +63,26 @@ pub fn chunks(mut response: Response, longest_silence: Duration) -> Chunks {
         }
     };
     chunks.boxed()
+}
+
+/// A body's first byte that is neither blank nor a byte-order mark, and all of the body.
+pub async fn peek(mut chunks: Chunks) -> Result<(Option<u8>, Chunks), Fault> {
+    let is_blank = |byte: &u8| byte.is_ascii_whitespace() || BYTE_ORDER_MARK.contains(byte);
+    let mut start = Vec::new();
+    let mut first = None;
+    while first.is_none()
+        && let Some(chunk) = chunks.try_next().await?
+    {
+        if start.len() > MAX_ANSWER_BYTES {
+            return Err(too_large());
+        }
+        first = chunk.iter().find(|byte| !is_blank(byte)).copied();
+        start.extend_from_slice(&chunk);
+    }
+    Ok((
+        first,
+        stream::iter([Ok(start.into())]).chain(chunks).boxed(),
+    ))
 }
 
 /// Stops at the limit, and so closes the connection.

@@ -42,6 +42,7 @@ pub fn resolve(name: &str) -> anyhow::Result<Resolution> {
         provider,
         name,
         protocol,
+        ..
     } = name.parse()?;
     Ok(Resolution {
         provider: &provider.name,
@@ -135,6 +136,9 @@ impl From<Fault> for FailedCall {
     fn from(fault: Fault) -> Self {
         let cure = match fault.kind {
             FaultKind::KeyRefused => "check the key, and its account's credit and spending limit",
+            FaultKind::BadRequest if fault.message.contains("tool") => {
+                "use --dialect json, or a model that calls tools"
+            }
             FaultKind::BadRequest | FaultKind::Overflow => {
                 "check the model's name, and the base URL, which usually ends in /v1"
             }

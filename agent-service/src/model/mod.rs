@@ -74,7 +74,7 @@ pub struct Models {
 /// What is known of a run's model before any call.
 #[derive(Default)]
 pub struct Checked {
-    /// Each call's cost will be known.
+    /// Each call's cost is known, or may be reported. The run stops if it turns out not to be.
     pub has_cost: bool,
     pub warnings: Vec<String>,
 }
@@ -99,8 +99,9 @@ impl Models {
         }
         let plan = self.plan(settings)?;
         let has_price = settings.model.price.is_some() || plan.facts.list_price().is_some();
+        let vendor = plan.target.vendor();
         Ok(Checked {
-            has_cost: has_price || plan.target.vendor().reports_cost,
+            has_cost: has_price || vendor.reports_cost || vendor.is_gateway,
             warnings: plan.warnings,
         })
     }
@@ -109,6 +110,7 @@ impl Models {
     pub fn model(&self, settings: &Settings, recording: &[Vec<Command>]) -> Result<Model, Refusal> {
         let model = &settings.model;
         let mut window = model.context_window.map(u64::from);
+        let mut may_truncate = false;
         let backend: Box<dyn Backend>;
         let throttle;
         if model.name == REPLAY {
@@ -122,12 +124,17 @@ impl Models {
             let server = url.map_or(provider, Url::authority);
             throttle = self.throttles.get(endpoint, server, &model.name);
             window = window.or(plan.facts.window);
+            // Vendors refuse what is too long, and a public gateway's counts differ from one upstream to the next.
+            let vendor = plan.target.vendor();
+            let is_public_gateway = vendor.is_gateway && !vendor.is_self_hosted;
+            may_truncate = plan.target.public_host().is_none() && !is_public_gateway;
             backend = Box::new(self.remote(plan, model)?);
         }
         Ok(Model {
             settings: model.clone(),
             backend,
             window,
+            may_truncate,
             throttle,
             traces_content: self.traces_content,
         })
@@ -166,6 +173,7 @@ pub struct Model {
     settings: ModelSettings,
     backend: Box<dyn Backend>,
     window: Option<u64>,
+    may_truncate: bool,
     throttle: Arc<Throttle>,
     traces_content: bool,
 }
@@ -196,6 +204,10 @@ impl Model {
     /// The context window, in tokens.
     pub fn window(&self) -> Option<u64> {
         self.window
+    }
+
+    pub fn may_truncate(&self) -> bool {
+        self.may_truncate
     }
 
     pub async fn ask(&self, request: &Request<'_>) -> Asked {

@@ -4,8 +4,11 @@ use std::str::FromStr;
 
 use super::provider::{Cloud, Protocol, Provider};
 
-/// LiteLLM's choices among Bedrock's APIs. Deckhand makes that choice by the model.
-const BEDROCK_ROUTES: [&str; 2] = ["converse/", "invoke/"];
+/// Models that LiteLLM's prefixes would claim for OpenAI, which does not host them.
+const OPEN_WEIGHTS: &str = "gpt-oss";
+
+/// The families that Mistral publishes on Vertex AI.
+const MISTRALS: [&str; 3] = ["mistral", "ministral", "codestral"];
 
 #[derive(Debug, thiserror::Error)]
 pub enum NameError {
@@ -24,6 +27,8 @@ pub struct ModelName {
     pub name: String,
     /// The one that the name calls for. The catalog may still prefer Responses to Chat Completions.
     pub protocol: Protocol,
+    /// As in `bedrock/us-east-1/MODEL`.
+    pub region: Option<String>,
 }
 
 impl FromStr for ModelName {
@@ -34,11 +39,18 @@ impl FromStr for ModelName {
         let no_provider = || NameError::NoProvider(text.to_owned());
         let (provider, mut name) = full.split_once('/').ok_or_else(no_provider)?;
         let provider = provider_named(provider)?;
-        if provider.cloud == Some(Cloud::Aws) {
-            let unrouted = BEDROCK_ROUTES
-                .iter()
-                .find_map(|route| name.strip_prefix(route));
-            name = unrouted.unwrap_or(name);
+        let mut prefixes = provider.ignored_prefixes.iter();
+        name = prefixes
+            .find_map(|prefix| name.strip_prefix(prefix))
+            .unwrap_or(name);
+        let mut region = None;
+        if provider.cloud == Some(Cloud::Aws)
+            && let Some((first, rest)) = name.split_once('/')
+            && first.ends_with(|c: char| c.is_ascii_digit())
+            && !first.contains([':', '.'])
+        {
+            region = Some(first.to_owned());
+            name = rest;
         }
         let mut protocol = protocol_of(provider, name);
         if matches!(protocol, Protocol::ChatCompletions | Protocol::Responses)
@@ -63,6 +75,7 @@ impl FromStr for ModelName {
             provider,
             name: format!("{prefix}{name}"),
             protocol,
+            region,
         })
     }
 }
@@ -74,7 +87,9 @@ pub fn full_name(name: &str) -> String {
         prefixes.any(|prefix| name.starts_with(prefix))
     };
     match Provider::all().iter().find(is_its_own) {
-        Some(provider) if !name.contains('/') => format!("{}/{name}", provider.name),
+        Some(provider) if !name.contains('/') && !name.starts_with(OPEN_WEIGHTS) => {
+            format!("{}/{name}", provider.name)
+        }
         _ => name.to_owned(),
     }
 }
@@ -91,9 +106,15 @@ fn protocol_of(provider: &Provider, name: &str) -> Protocol {
             Protocol::Messages
         }
         Some(Cloud::Google) if name.starts_with("claude") => Protocol::Messages,
-        Some(Cloud::Google) if !name.contains('/') => Protocol::GenerateContent,
+        Some(Cloud::Google) if !name.contains('/') && !is_mistrals(name) => {
+            Protocol::GenerateContent
+        }
         _ => provider.protocol,
     }
+}
+
+pub fn is_mistrals(name: &str) -> bool {
+    MISTRALS.iter().any(|family| name.starts_with(family))
 }
 
 fn provider_names() -> String {

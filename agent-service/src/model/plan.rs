@@ -15,7 +15,8 @@ use super::{
     catalog::{Facts, Needs, Sampling},
     effort::{Effort, reasoning_effort},
     endpoints::Target,
-    provider::Protocol,
+    name::ModelName,
+    provider::{Call, Protocol},
 };
 
 /// Messages has no default of its own. This is for a model that the catalog lacks.
@@ -26,9 +27,7 @@ const SAMPLING_FIELDS: [&str; 3] = ["temperature", "top_p", "top_k"];
 
 pub struct Plan {
     pub target: Target,
-    pub protocol: Protocol,
     pub facts: Facts,
-    pub is_listed: bool,
     pub parameters: Parameters,
     /// One for each setting that is not sent as the user gave it.
     pub warnings: Vec<String>,
@@ -36,6 +35,7 @@ pub struct Plan {
 
 #[derive(Clone, Default)]
 pub struct Parameters {
+    pub protocol: Protocol,
     pub stream: bool,
     pub temperature: Option<f64>,
     pub effort: Option<Effort>,
@@ -47,19 +47,33 @@ pub struct Parameters {
     pub max_completion_tokens: bool,
     pub token_ids: bool,
     pub marks_cache: bool,
-    pub sends_signed_reasoning: bool,
+    /// The server has refused a signature among the first so many messages, after so many compactions.
+    pub refused_signatures: Option<(usize, u32)>,
+    pub replies_after_results: bool,
     pub sends_plain_reasoning: bool,
     pub extra_body: Map<String, Value>,
     /// The fields that the server has refused, wherever they stand in a request.
     pub refused_fields: Vec<&'static str>,
 }
 
+impl Parameters {
+    pub fn call(&self) -> Call {
+        Call {
+            protocol: self.protocol,
+            is_streamed: self.stream,
+        }
+    }
+}
+
 impl Plan {
     pub fn new(target: Target, settings: &Settings) -> Self {
-        let listed = Facts::find(target.vendor(), &target.model.name);
+        let ModelName { name, region, .. } = &target.model;
+        let find = |name: &str| Facts::find(target.vendor(), name);
+        let in_region = region
+            .as_ref()
+            .and_then(|region| find(&format!("{region}/{name}")));
+        let listed = in_region.or_else(|| find(name));
         let mut plan = Self {
-            protocol: target.model.protocol,
-            is_listed: listed.is_some(),
             facts: listed.unwrap_or_else(|| Facts::guess(&target.model)),
             target,
             parameters: Parameters::default(),
@@ -67,8 +81,8 @@ impl Plan {
         };
         let model = &settings.model;
         let effort = model.reasoning_effort.as_deref().and_then(reasoning_effort);
-        plan.choose_protocol(settings.dialect, effort);
-        plan.parameters = plan.plain_parameters(model);
+        let protocol = plan.protocol(settings.dialect, effort);
+        plan.parameters = plan.plain_parameters(protocol, model);
         plan.set_effort(model, effort);
         plan.set_sampling(model);
         plan.set_output_limit(model);
@@ -76,10 +90,11 @@ impl Plan {
         plan
     }
 
-    fn choose_protocol(&mut self, dialect: Dialect, effort: Option<Effort>) {
+    fn protocol(&self, dialect: Dialect, effort: Option<Effort>) -> Protocol {
+        let named = self.target.model.protocol;
         // A gateway makes this choice for itself.
-        if self.protocol != Protocol::ChatCompletions || self.target.vendor().is_gateway {
-            return;
+        if named != Protocol::ChatCompletions || self.target.vendor().is_gateway {
+            return named;
         }
         // Another host may lack Responses, so it is sent there only when the user asks for reasoning.
         let reasons = match effort {
@@ -92,11 +107,13 @@ impl Plan {
             None => false,
         };
         if needs_responses {
-            self.protocol = Protocol::Responses;
+            Protocol::Responses
+        } else {
+            named
         }
     }
 
-    fn plain_parameters(&self, model: &ModelSettings) -> Parameters {
+    fn plain_parameters(&self, protocol: Protocol, model: &ModelSettings) -> Parameters {
         let mut extra_body = model.extra_body.clone();
         let stream = extra_body
             .shift_remove("stream")
@@ -107,14 +124,15 @@ impl Plan {
             .public_host()
             .is_some_and(|host| host.name == "openai");
         Parameters {
+            protocol,
             // Servers refuse to stream token ids, or leave some out.
             stream: stream.or(model.stream).unwrap_or(!model.token_ids),
             max_completion_tokens: is_openais
                 || self.facts.max_completion_tokens && !self.target.vendor().is_gateway,
             token_ids: model.token_ids,
             // Other models cache without being asked.
-            marks_cache: is_claude || self.protocol == Protocol::Messages,
-            sends_signed_reasoning: true,
+            marks_cache: is_claude || protocol == Protocol::Messages,
+            replies_after_results: self.target.vendor().requires_reply_after_results,
             sends_plain_reasoning: true,
             extra_body,
             ..Parameters::default()
@@ -125,7 +143,7 @@ impl Plan {
         let (Some(asked), Some(word)) = (asked, &model.reasoning_effort) else {
             return;
         };
-        match asked.for_model(self.protocol, self.target.vendor(), &self.facts) {
+        match asked.for_model(self.parameters.protocol, self.target.vendor(), &self.facts) {
             Ok(told) => {
                 self.parameters.effort = told;
                 self.parameters.shows_reasoning = asked != Effort::OFF;
@@ -175,7 +193,7 @@ impl Plan {
                 Some(own)
             }
             (Some(asked), _) => Some(asked),
-            (None, _) if self.protocol == Protocol::Messages => {
+            (None, _) if self.parameters.protocol == Protocol::Messages => {
                 self.parameters.is_models_own_limit = model.context_window.is_none();
                 Some(own.unwrap_or(DEFAULT_MESSAGES_OUTPUT_TOKENS))
             }

@@ -12,6 +12,31 @@ const TOKENS_PER_PRICE: f64 = 1e6;
 
 const MINUTES_A_DAY: u64 = 24 * 60;
 
+/// The label of a call to one of Vertex AI's regions.
+pub const REGIONAL: &str = "regional";
+
+/// Writing to Claude's cache for an hour costs this many times the input price.
+const HOUR_CACHE_FACTOR: f64 = 2.0;
+
+/// What a response says, besides its tokens, that changes its price.
+#[derive(Debug, Default, PartialEq)]
+pub struct Terms {
+    /// Such as `priority`, `fast` and `us`, in lower case.
+    pub labels: Vec<String>,
+    /// Those of the tokens written to the cache that stay for an hour.
+    pub hour_cache_write: u64,
+}
+
+impl Terms {
+    pub fn labelled(labels: &[&str]) -> Self {
+        let given = labels.iter().filter(|label| !label.is_empty());
+        Self {
+            labels: given.map(|label| label.to_lowercase()).collect(),
+            hour_cache_write: 0,
+        }
+    }
+}
+
 /// A price in the catalog, and when it holds. A model's last rate that holds is the one that is billed.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -28,14 +53,14 @@ pub struct Rate {
 }
 
 impl Rate {
-    fn holds(&self, usage: &Usage, service_tier: &str, at: SystemTime) -> bool {
+    fn holds(&self, usage: &Usage, terms: &Terms, at: SystemTime) -> bool {
         let minute = minute_of_the_week(at);
         let is_within = |&(start, end): &(u64, u64)| (start..end).contains(&minute);
         (self.above == 0 || usage.prompt > self.above)
             && self
                 .service_tier
                 .as_ref()
-                .is_none_or(|own| own == service_tier)
+                .is_none_or(|own| terms.labels.contains(own))
             && (self.minutes.is_empty() || self.minutes.iter().any(is_within))
     }
 
@@ -55,11 +80,17 @@ impl Facts {
         self.rates.first().map(Rate::price)
     }
 
-    /// In US dollars. `service_tier` is the one that the response names.
-    pub fn cost(&self, usage: &Usage, service_tier: &str, at: SystemTime) -> Option<f64> {
+    /// In US dollars.
+    pub fn cost(&self, usage: &Usage, terms: &Terms, at: SystemTime) -> Option<f64> {
         let mut rates = self.rates.iter();
-        let rate = rates.rfind(|rate| rate.holds(usage, service_tier, at))?;
-        Some(cost(rate.price(), usage))
+        let price = rates.rfind(|rate| rate.holds(usage, terms, at))?.price();
+        let hour_surcharge = price.input * HOUR_CACHE_FACTOR - price.cache_write;
+        let surcharge = terms.hour_cache_write as f64 * hour_surcharge / TOKENS_PER_PRICE;
+        let factors = terms
+            .labels
+            .iter()
+            .filter_map(|label| self.factors.get(label));
+        Some((cost(price, usage) + surcharge) * factors.product::<f64>())
     }
 }
 
@@ -101,7 +132,11 @@ mod tests {
                 prompt,
                 ..Usage::default()
             };
-            facts.cost(&usage, tier, humantime::parse_rfc3339(time).unwrap())
+            facts.cost(
+                &usage,
+                &Terms::labelled(&[tier]),
+                humantime::parse_rfc3339(time).unwrap(),
+            )
         };
         let monday = "2026-12-28T00:30:00Z";
         assert_eq!(cost(1_000_000, "default", monday), Some(1.0));

@@ -5,6 +5,17 @@ use std::sync::LazyLock;
 use reqwest::Url;
 use serde::{Deserialize, Serialize};
 
+const AWS_DOMAINS: [&str; 3] = ["amazonaws.com", "amazonaws.com.cn", "api.aws"];
+
+const AZURE_DOMAINS: [&str; 6] = [
+    "openai.azure.com",
+    "openai.azure.us",
+    "openai.azure.cn",
+    "cognitiveservices.azure.com",
+    "services.ai.azure.com",
+    "api.cognitive.microsoft.com",
+];
+
 static PROVIDERS: LazyLock<Vec<Provider>> = LazyLock::new(|| {
     #[derive(Deserialize)]
     struct Table {
@@ -26,6 +37,28 @@ pub enum Protocol {
     GenerateContent,
 }
 
+/// What decides the path of a call.
+#[derive(Clone, Copy)]
+pub struct Call {
+    pub protocol: Protocol,
+    pub is_streamed: bool,
+}
+
+impl Call {
+    /// After the base URL of the protocol's own vendor.
+    pub fn path(self, model: &str) -> String {
+        match self.protocol {
+            Protocol::ChatCompletions => "chat/completions".to_owned(),
+            Protocol::Responses => "responses".to_owned(),
+            Protocol::Messages => "messages".to_owned(),
+            Protocol::GenerateContent if self.is_streamed => {
+                format!("models/{model}:streamGenerateContent")
+            }
+            Protocol::GenerateContent => format!("models/{model}:generateContent"),
+        }
+    }
+}
+
 /// A provider with credentials and paths of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -45,6 +78,8 @@ pub struct Provider {
     pub bare_prefixes: Vec<String>,
     /// Goes before a model's name that has no slash.
     pub name_prefix: String,
+    /// LiteLLM takes these before a model's name as hints, which Deckhand does not need.
+    pub ignored_prefixes: Vec<String>,
     pub protocol: Protocol,
     pub cloud: Option<Cloud>,
 
@@ -77,6 +112,10 @@ pub struct Provider {
     pub has_thinking_switch: bool,
     /// With tools, it refuses an earlier reply that has no `reasoning_content`.
     pub requires_reasoning: bool,
+    /// It refuses a user's message straight after the results of calls.
+    pub requires_reply_after_results: bool,
+    /// Signatures go back to it in `reasoning_details`.
+    pub has_reasoning_details: bool,
     /// It ends each stream with the usage unasked, and refuses to be asked.
     pub refuses_stream_options: bool,
 }
@@ -101,21 +140,20 @@ impl Provider {
         let Some(host) = url.host_str() else {
             return false;
         };
-        let domains: &[&str] = match self.cloud {
-            Some(Cloud::Aws) => &[".amazonaws.com", ".amazonaws.com.cn", ".api.aws"],
-            Some(Cloud::Azure) => &[
-                ".azure.com",
-                ".azure.us",
-                ".azure.cn",
-                ".azure-api.net",
-                ".microsoft.com",
-            ],
-            Some(Cloud::Google) => {
-                return host.contains("aiplatform") && host.ends_with(".googleapis.com");
-            }
-            None => return !self.is_self_hosted && self.host() == Some(host),
+        // Anyone may run a server under a cloud's other names.
+        let is_under = |domain: &str| {
+            host.strip_suffix(domain)
+                .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
         };
-        domains.iter().any(|domain| host.ends_with(domain))
+        match self.cloud {
+            Some(Cloud::Aws) => {
+                host.split('.').any(|label| label.starts_with("bedrock-"))
+                    && AWS_DOMAINS.into_iter().any(is_under)
+            }
+            Some(Cloud::Azure) => AZURE_DOMAINS.into_iter().any(is_under),
+            Some(Cloud::Google) => host.contains("aiplatform") && is_under("googleapis.com"),
+            None => !self.is_self_hosted && self.host().is_some_and(is_under),
+        }
     }
 
     fn host(&self) -> Option<&str> {
@@ -160,6 +198,9 @@ mod tests {
             Some("vertex_ai")
         );
         assert_eq!(at("https://api.openai.com.example.org/v1"), None);
+        assert_eq!(at("https://eu.api.openai.com/v1"), Some("openai"));
+        assert_eq!(at("https://ours.execute-api.us-east-1.amazonaws.com"), None);
+        assert_eq!(at("https://ours.westus.cloudapp.azure.com"), None);
         assert_eq!(at("http://localhost:11434/v1"), None);
     }
 }

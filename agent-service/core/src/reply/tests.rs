@@ -73,6 +73,7 @@ fn the_answer_wins_over_any_draft_among_the_thoughts() {
             format!("{answer}<think>Or {draft}</think>"),
             format!("<think>I must write <response> and <plan>, or {{\"</think>{answer}"),
             format!("<thinking>{draft}</thinking>{answer}"),
+            format!("analysisPerhaps {draft}assistantfinal{answer}"),
             format!("[THINK]{draft}[/THINK]{answer}"),
             format!("<reasoning>{draft}</reasoning>{answer}"),
         ] {
@@ -90,6 +91,7 @@ fn a_draft_is_not_typed_for_want_of_a_usable_answer() {
         for text in [
             format!("<think>{draft}</think>"),
             format!("<think>{draft} No, that would"),
+            format!("Okay.\n<think>{draft} No, that would"),
             format!("<think>{draft}</think> I had better not."),
         ] {
             assert!(read(dialect, &text).error.is_some(), "{text}");

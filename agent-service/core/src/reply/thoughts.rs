@@ -6,17 +6,24 @@
 use std::{borrow::Cow, ops::Range};
 
 /// How each family of models opens and closes its thoughts.
-const TAGS: [(&str, &str); 10] = [
+const TAGS: [(&str, &str); 16] = [
     ("<think>", "</think>"),
     ("<thinking>", "</thinking>"),
     ("<thought>", "</thought>"),
     ("<reasoning>", "</reasoning>"),
     ("<seed:think>", "</seed:think>"),
     ("<mm:think>", "</mm:think>"),
+    ("<longcat_think>", "</longcat_think>"),
+    ("<|START_THINKING|>", "<|END_THINKING|>"),
+    ("<|begin_of_thought|>", "<|end_of_thought|>"),
+    ("Here is my thought process:", "Here is my response:"),
+    ("Here are my reasoning steps:", "[BEGIN FINAL RESPONSE]"),
     ("[THINK]", "[/THINK]"),
     ("◁think▷", "◁/think▷"),
     ("<|channel>thought", "<channel|>"),
     ("<|channel|>analysis", "<|channel|>final<|message|>"),
+    // The same, from a server that removes special tokens.
+    ("assistantanalysis", "assistantfinal"),
 ];
 
 /// Whether `text` may hold thoughts.
@@ -65,10 +72,11 @@ fn remove_between(text: &str, opening: &str, closing: &str, literals: &[Range<us
         }
         read = end + closing.len();
     }
-    let rest = &text[read..];
-    let is_still_thinking = rest.trim_start().starts_with(opening);
-    if !is_still_thinking {
-        answer.push_str(rest);
-    }
+    // Within a line of prose, a tag that is never closed is only being spoken of.
+    let unclosed = find(opening, read..text.len()).filter(|start| {
+        let before = text[read..*start].trim_end_matches(' ');
+        before.is_empty() || before.ends_with('\n')
+    });
+    answer.push_str(&text[read..unclosed.unwrap_or(text.len())]);
     answer
 }

@@ -21,6 +21,9 @@ const MAX_SUMMARY_TOKENS: u64 = 4_000;
 /// What the summary's own instructions take, and the least that is worth summarising.
 const REQUEST_TOKENS: u64 = 250;
 
+/// Servers' windows are multiples of this many tokens.
+const WINDOW_UNIT: u64 = 1024;
+
 const SHORTEST_PART_BYTES: usize = 200;
 
 /// Which steps to summarise, and in how much room.
@@ -41,23 +44,61 @@ impl Run {
         if !was_refused && history.tokens <= limit {
             return Ok(None);
         }
-        let latest = history.turns.last().map_or(0, |turn| turn.tokens);
-        let obstacle = if !self.settings().compaction {
-            "compaction is off"
-        } else if history.turns.len() < 2 || history.opening_tokens() + latest >= window {
-            "the task and the latest step alone fill it"
-        } else if self.streaks.overflows > MAX_OVERFLOWS {
-            "compaction did not make enough room"
-        } else {
+        let Some(obstacle) = self.obstacle_to_compaction(window, self.streaks.overflows) else {
             return Ok(Some(self.plan(limit)));
         };
         if !was_refused && history.tokens <= window {
             return Ok(None);
         }
-        Err(Incomplete::ContextBudget.because(format!(
-            "about {} tokens do not fit the context window, and {obstacle}",
-            history.tokens
-        )))
+        Err(Incomplete::ContextBudget.because(self.does_not_fit(obstacle)))
+    }
+
+    /// What follows from the provider's refusal of a request as too long, for this `cause`.
+    pub fn overflowed(&self, window: Option<u64>, cause: &str) -> Event {
+        match self.obstacle_after_overflow(window) {
+            Some(obstacle) => {
+                let detail = format!("{}; {cause}", self.does_not_fit(obstacle));
+                self.end(Incomplete::ContextBudget.because(detail))
+            }
+            None => Event::Overflowed,
+        }
+    }
+
+    /// The events that discard an answer which the window cut off, if a compaction would make room for it.
+    pub fn discard_if_cramped(&self, answer: &Answer, window: Option<u64>) -> Option<Vec<Event>> {
+        let usage = answer.usage;
+        let total = usage.total_tokens();
+        // Most servers give one reason for both limits. A reply that ends at a round total has met the window.
+        let is_at_window =
+            window.is_some_and(|window| total + 1 >= window) || (total + 1) % WINDOW_UNIT <= 1;
+        let is_cramped =
+            answer.filled_window || answer.is_cut_off && answer.filter.is_none() && is_at_window;
+        let would_help =
+            usage.prompt > usage.completion && self.obstacle_after_overflow(window).is_none();
+        (is_cramped && would_help).then(|| vec![Event::Discarded { usage }, Event::Overflowed])
+    }
+
+    fn obstacle_after_overflow(&self, window: Option<u64>) -> Option<&'static str> {
+        self.obstacle_to_compaction(window.unwrap_or(u64::MAX), self.streaks.overflows + 1)
+    }
+
+    fn obstacle_to_compaction(&self, window: u64, overflows: u32) -> Option<&'static str> {
+        let history = &self.history;
+        let latest = history.turns.last().map_or(0, |turn| turn.tokens);
+        if !self.settings().compaction {
+            Some("compaction is off")
+        } else if history.turns.len() < 2 || history.opening_tokens() + latest >= window {
+            Some("the task and the latest step alone fill it")
+        } else if overflows > MAX_OVERFLOWS {
+            Some("compaction did not make enough room")
+        } else {
+            None
+        }
+    }
+
+    fn does_not_fit(&self, obstacle: &str) -> String {
+        let tokens = self.history.tokens;
+        format!("about {tokens} tokens do not fit the context window, and {obstacle}")
     }
 
     /// The tokens of the window that are kept free for the next reply and its observation.

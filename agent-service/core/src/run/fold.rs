@@ -197,6 +197,7 @@ impl Run {
         if let Some(tokens) = &reply.answer.tokens {
             tokens.extend(&mut self.token_ids);
         }
+        self.last_shortfall = self.shortfall(&reply.answer);
         self.history.reply(reply.clone());
     }
 

@@ -87,6 +87,8 @@ pub struct Run {
     streaks: Streaks,
     /// The window of a server that was seen to truncate the history.
     learnt_window: Option<u64>,
+    /// How far the server's latest count was below the least that it could be.
+    last_shortfall: u64,
     /// Since the latest request.
     warnings: Vec<String>,
 }

@@ -11,39 +11,75 @@ use crate::{
     text::{BYTES_PER_TOKEN, estimate},
 };
 
-/// No window is smaller, so a lower count is some other figure.
+/// No window is smaller, so a lower count is most likely some other figure.
 const MIN_CREDIBLE_TOKENS: u64 = 1024;
 
 /// Servers that only estimate take three or four.
 const MOST_BYTES_PER_TOKEN: usize = 5;
 
+/// The servers behind one gateway may wrap the same history in templates that differ by this much.
+const TEMPLATE_NOISE_TOKENS: u64 = 64;
+
 impl Run {
     /// The tokens that the server does read, if it read less than it was sent for `answer`.
     pub(super) fn truncated_at(&self, answer: &Answer) -> Option<u64> {
-        let history = &self.history;
-        let (latest, earlier) = history.turns.split_last()?;
+        let before = self.history.turns.last()?.reply.answer.usage.prompt;
+        let is_truncated = self.shortfall(answer) > TEMPLATE_NOISE_TOKENS;
+        is_truncated.then_some(before.max(answer.usage.prompt))
+    }
+
+    /// How far the count for `answer` is below the least that it can be. Small shortfalls in a row add up.
+    pub(super) fn shortfall(&self, answer: &Answer) -> u64 {
+        let Some((latest, earlier)) = self.history.turns.split_last() else {
+            return 0;
+        };
         let previous = &latest.reply.answer;
+        let before = previous.usage.prompt;
+        let now = answer.usage.prompt;
         let is_comparable = !latest.predates_compaction
             && latest.reply.asked == self.settings().model.name
             && previous.model == answer.model
             && !previous.is_estimated
             && !answer.is_estimated;
-        let before = previous.usage.prompt;
-        let now = answer.usage.prompt;
-        let most_possible = history.estimated_tokens() * BYTES_PER_TOKEN as u64;
-        let credible = MIN_CREDIBLE_TOKENS..=most_possible;
-        if !is_comparable || !credible.contains(&before) || !credible.contains(&now) {
-            return None;
+        if !is_comparable || before < MIN_CREDIBLE_TOKENS {
+            return 0;
         }
-        let least_expected = before + 1 + least_growth(latest);
-        let explained = cache_tokens(&answer.usage) + droppable_reasoning(latest, earlier);
-        (now + explained < least_expected).then_some(before.max(now))
+        let least = before + self.last_shortfall + least_growth(latest);
+        let explained =
+            uncounted_cache(&previous.usage, &answer.usage) + droppable_reasoning(latest, earlier);
+        let shortfall = least.saturating_sub(now + explained);
+        if shortfall == 0 || before > most_tokens(self.history.estimated_tokens()) {
+            return 0;
+        }
+        let is_credible = now >= MIN_CREDIBLE_TOKENS || self.could_drop_at_once(before - now);
+        if is_credible { shortfall } else { 0 }
+    }
+
+    /// A server that drops whole messages leaves a tiny prompt once a huge one no longer fits. So does one that
+    /// counts only what is not in its cache, but its counts have not been rising all along.
+    fn could_drop_at_once(&self, tokens: u64) -> bool {
+        let turns = &self.history.turns;
+        let counts = turns.iter().filter(|turn| !turn.predates_compaction);
+        let has_risen = counts
+            .map(|turn| turn.reply.answer.usage.prompt)
+            .is_sorted();
+        let is_huge = |turn: &Turn| most_tokens(turn.tokens) >= tokens;
+        has_risen && turns.iter().rev().take(2).any(is_huge)
     }
 }
 
-/// Some servers leave these out of their count.
-fn cache_tokens(usage: &Usage) -> u64 {
-    usage.cached + usage.cache_write
+/// No token is shorter than a byte.
+fn most_tokens(estimated: u64) -> u64 {
+    estimated * BYTES_PER_TOKEN as u64
+}
+
+/// Some servers leave the cache out of their count. A truncated prompt has no long start in common with the last.
+fn uncounted_cache(before: &Usage, now: &Usage) -> u64 {
+    let cache = |usage: &Usage| usage.cached + usage.cache_write;
+    if cache(now) >= before.prompt / 2 {
+        return cache(now);
+    }
+    cache(now).saturating_sub(cache(before))
 }
 
 /// The fewest tokens that a turn can have added to the prompt.

@@ -145,6 +145,10 @@ impl Model for Fake {
         Some(WINDOW_TOKENS)
     }
 
+    fn may_truncate(&self) -> bool {
+        true
+    }
+
     async fn ask(&self, request: &Request<'_>) -> Asked {
         let world = &self.0;
         let steps = world.database.lock().run.steps;

@@ -23,7 +23,12 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Url;
 
 use super::{Clouds, regional_url, setting, unusable};
-use crate::model::{fault::Fault, http, plan::Plan, provider::Protocol};
+use crate::model::{
+    fault::Fault,
+    http,
+    plan::Plan,
+    provider::{Call, Protocol},
+};
 
 const REGION_VARIABLES: [&str; 3] = ["AWS_REGION_NAME", "AWS_REGION", "AWS_DEFAULT_REGION"];
 
@@ -44,12 +49,8 @@ pub struct Signer {
     region: String,
 }
 
-pub async fn url(
-    clouds: &Clouds,
-    plan: &Plan,
-    own_path: &str,
-    is_streamed: bool,
-) -> Result<Url, Fault> {
+pub async fn url(clouds: &Clouds, plan: &Plan, call: Call) -> Result<Url, Fault> {
+    let own_path = call.path(&plan.target.model.name);
     let base = match &plan.target.url {
         Some(base) => base.clone(),
         None => {
@@ -61,16 +62,18 @@ pub async fn url(
         }
     };
     let model = utf8_percent_encode(&plan.target.model.name, RESERVED);
-    let path = match plan.protocol {
-        Protocol::Messages if is_streamed => format!("model/{model}/invoke-with-response-stream"),
+    let path = match call.protocol {
+        Protocol::Messages if call.is_streamed => {
+            format!("model/{model}/invoke-with-response-stream")
+        }
         Protocol::Messages => format!("model/{model}/invoke"),
-        _ if base.path().ends_with("/v1/") => own_path.to_owned(),
+        _ if base.path().ends_with("/v1/") => own_path,
         _ => format!("openai/v1/{own_path}"),
     };
     Ok(http::join(&base, &path))
 }
 
-/// That of the host, of the model's ARN, of the variables, or of the profile.
+/// That of the host, in the model's name, of the variables, or of the profile.
 async fn region(clouds: &Clouds, plan: &Plan) -> String {
     let host = plan
         .target
@@ -86,7 +89,7 @@ async fn region(clouds: &Clouds, plan: &Plan) -> String {
         .filter(|_| plan.target.public_host().is_some());
     let arn = plan.target.model.name.strip_prefix("arn:");
     let of_arn = arn.and_then(|arn| arn.split(':').nth(2));
-    if let Some(region) = of_host.or(of_arn) {
+    if let Some(region) = of_host.or(of_arn).or(plan.target.model.region.as_deref()) {
         return region.to_owned();
     }
     let configured = clouds.aws_region.get_or_init(|| async {

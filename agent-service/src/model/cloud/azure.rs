@@ -11,7 +11,12 @@ use reqwest::Url;
 use tokio::time::timeout;
 
 use super::{Clouds, METADATA_TIMEOUT, setting, unusable};
-use crate::model::{fault::Fault, http, plan::Plan, provider::Protocol};
+use crate::model::{
+    fault::Fault,
+    http,
+    plan::Plan,
+    provider::{Call, Protocol},
+};
 
 const SCOPE: [&str; 1] = ["https://cognitiveservices.azure.com/.default"];
 
@@ -19,7 +24,8 @@ const SCOPE: [&str; 1] = ["https://cognitiveservices.azure.com/.default"];
 const DEFAULT_API_VERSION: &str = "2025-02-01-preview";
 
 /// Takes the resource's address, or any longer one that Azure's portal shows.
-pub fn url(base: &Url, plan: &Plan, own_path: &str) -> Url {
+pub fn url(base: &Url, plan: &Plan, call: Call) -> Url {
+    let own_path = call.path(&plan.target.model.name);
     let in_query = base.query_pairs().find(|(name, _)| name == "api-version");
     let version = in_query
         .map(|(_, version)| version.into_owned())
@@ -36,7 +42,7 @@ pub fn url(base: &Url, plan: &Plan, own_path: &str) -> Url {
     }
 
     let is_undated = matches!(version.as_deref(), Some("v1" | "preview" | "latest"));
-    if plan.protocol == Protocol::Responses || rest.starts_with("v1/") || is_undated {
+    if call.protocol == Protocol::Responses || rest.starts_with("v1/") || is_undated {
         return http::join(&root, &format!("v1/{own_path}"));
     }
     let in_path = rest

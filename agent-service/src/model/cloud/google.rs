@@ -13,8 +13,9 @@ use super::{Clouds, METADATA_TIMEOUT, no_credentials, regional_url, setting, unu
 use crate::model::{
     fault::{Fault, FaultKind},
     http,
+    name::is_mistrals,
     plan::Plan,
-    provider::{Cloud, Protocol},
+    provider::{Call, Cloud, Protocol},
 };
 
 const SCOPE: [&str; 1] = ["https://www.googleapis.com/auth/cloud-platform"];
@@ -42,12 +43,8 @@ pub fn inline_credentials() -> Option<String> {
     setting(&[CREDENTIALS_VARIABLE]).filter(|text| text.starts_with('{'))
 }
 
-pub async fn url(
-    clouds: &Clouds,
-    plan: &Plan,
-    own_path: &str,
-    is_streamed: bool,
-) -> Result<Url, Fault> {
+pub async fn url(clouds: &Clouds, plan: &Plan, call: Call) -> Result<Url, Fault> {
+    let own_path = call.path(&plan.target.model.name);
     let location = location();
     let host = match location.as_str() {
         GLOBAL => "aiplatform.googleapis.com".to_owned(),
@@ -65,12 +62,15 @@ pub async fn url(
         path.push_str(&format!("projects/{project}/locations/{location}/"));
     }
     let name = &plan.target.model.name;
-    path.push_str(&match plan.protocol {
+    let raw_predict = if call.is_streamed {
+        "streamRawPredict"
+    } else {
+        "rawPredict"
+    };
+    path.push_str(&match call.protocol {
         Protocol::GenerateContent => format!("publishers/google/{own_path}"),
-        Protocol::Messages if is_streamed => {
-            format!("publishers/anthropic/models/{name}:streamRawPredict")
-        }
-        Protocol::Messages => format!("publishers/anthropic/models/{name}:rawPredict"),
+        Protocol::Messages => format!("publishers/anthropic/models/{name}:{raw_predict}"),
+        _ if is_mistrals(name) => format!("publishers/mistralai/models/{name}:{raw_predict}"),
         Protocol::ChatCompletions | Protocol::Responses => format!("endpoints/openapi/{own_path}"),
     });
     Ok(http::join(base, &path))
@@ -107,7 +107,7 @@ async fn provider(clouds: &Clouds) -> Result<Option<Arc<dyn TokenProvider>>, Fau
     let mut provider = clouds.google.lock().await;
     if provider.is_none() {
         let found = Box::pin(find(clouds.asks_metadata)).await;
-        *provider = found.map_err(|error| unusable("the Google credentials", &error))?;
+        *provider = found.map_err(|error| unusable("the Google service account's key", &error))?;
     }
     Ok(provider.clone())
 }

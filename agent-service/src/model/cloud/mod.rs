@@ -37,6 +37,8 @@ const EXPIRY_MARGIN: Duration = Duration::from_secs(300);
 pub struct Clouds {
     /// Whether the machine's own identity may be used. It is for the clouds' own hosts alone.
     asks_metadata: bool,
+    /// The clouds whose credentials have worked.
+    proven: parking_lot::Mutex<Vec<Cloud>>,
     aws_region: OnceCell<String>,
     aws: Expiring<aws_credential_types::Credentials>,
     azure: Expiring<String>,
@@ -70,11 +72,24 @@ impl Clouds {
                 FaultKind::Timeout,
                 "the cloud's credentials did not come in a minute",
             )
-        })??;
-        if found.is_none() && self.asks_metadata {
-            return Err(no_credentials(cloud));
+        })?;
+        let mut proven = self.proven.lock();
+        match found {
+            Ok(Some(credential)) => {
+                if !proven.contains(&cloud) {
+                    proven.push(cloud);
+                }
+                Ok(Some(credential))
+            }
+            Ok(None) if !self.asks_metadata => Ok(None),
+            // The crates do not tell a token server's outage from its refusal, and the first is likelier by now.
+            failed if proven.contains(&cloud) => {
+                let fault = failed.err().unwrap_or_else(|| no_credentials(cloud));
+                Err(Fault::new(FaultKind::Unavailable, &fault.message))
+            }
+            Ok(None) => Err(no_credentials(cloud)),
+            Err(fault) => Err(fault),
         }
-        Ok(found)
     }
 }
 

@@ -19,8 +19,11 @@ static TOO_MUCH_IN_FLIGHT: LazyLock<Regex> = LazyLock::new(|| {
     any_of(&[
         "in flight budget",
         "in-flight requests",
-        "too many (concurrent|simultaneous|parallel|requests)",
+        "too many (concurrent|simultaneous|parallel)",
         "concurrency limit",
+        "throttlingexception",
+        // DashScope calls its limit on tokens a minute a quota.
+        "#token-limit",
     ])
 });
 
@@ -28,10 +31,13 @@ static BAD_SAMPLE: LazyLock<Regex> = LazyLock::new(|| {
     any_of(&[
         // Groq and Cerebras
         "(tool use|json validate|output parse) failed",
-        "failed to generate tool call",
+        "failed to generate tool call|model generated a tool call",
         // Ollama and llama.cpp
         "error parsing tool call",
         "failed to parse (tool call|input at pos)",
+        // SambaNova and vLLM
+        "invalid function calling output",
+        "unexpected tokens remaining",
         // Azure and Bedrock
         "model produced invalid",
     ])
@@ -45,7 +51,9 @@ static BAD_ACCOUNT: LazyLock<Regex> = LazyLock::new(|| {
         "organization has been disabled",
         "insufficient (quota|balance|credits)",
         "credit balance is too low",
-        "api usage limit",
+        "(api|weekly|monthly) usage limit|usage limit reached|setlimitexceeded",
+        "perday|per-day",
+        "credits are depleted|余额不足|blocked api access",
         "spend(ing)? (limit|cap)",
         "billing (hard limit|not active)",
         "budget (has been )?exceeded|exceededbudget",
@@ -58,7 +66,8 @@ static BAD_ACCOUNT: LazyLock<Regex> = LazyLock::new(|| {
 static FORBIDDEN_CONTENT: LazyLock<Regex> = LazyLock::new(|| {
     any_of(&[
         "content (filter|policy|management policy)",
-        "(cyber|bio) policy",
+        "(cyber|bio) policy|policy violation",
+        "sensitive content",
         "(was|been) flagged",
         "data inspection failed",
     ])
@@ -69,9 +78,13 @@ static OVERFLOW: LazyLock<Regex> = LazyLock::new(|| {
         "context (length|window|size|limit)",
         "(prompt|input|request|conversation|messages?|string)( is| was| are)? too (long|large)",
         "too (long|large) for (the |this )?model",
-        "max(imum)? (allowed )?(prompt|input|model|allowed|seq|sequence) (len|tokens)",
+        "max(imum)? (allowed |supported )?(prompt|input|model|allowed|seq|sequence) (len|tokens)",
         "(model|input|prompt)('s)? token limit|token limit exceeded",
-        "(input|prompt|total) (length|tokens?|message size).{0,60}(exceed|(should|must) be)",
+        "(input|prompt|total) (length|tokens?|message size).{0,60}(exceed|(should|must) be|only supports)",
+        "(payload size|length limit|tokens, which) exceed",
+        "must have less than [0-9]+ tokens|expected maxlength|too many total text bytes",
+        // vLLM has taken the prompt from the window.
+        "max tokens must be at least 1, got (0|-)",
         "prompt exceeds|prompt 超长",
         "exceeds the maximum number of tokens",
         "too many (input |prompt )?tokens",
@@ -87,7 +100,7 @@ pub fn kind(status: u16, error: &str) -> FaultKind {
         401 => FaultKind::KeyRefused,
         // First, since it quotes what the model wrote, which may say anything.
         _ if says(&BAD_SAMPLE) => FaultKind::BadSample,
-        402 | 403 if says(&TOO_MUCH_IN_FLIGHT) => FaultKind::Busy,
+        _ if says(&TOO_MUCH_IN_FLIGHT) => FaultKind::Busy,
         _ if says(&BAD_ACCOUNT) => FaultKind::KeyRefused,
         _ if says(&FORBIDDEN_CONTENT) => FaultKind::Refused,
         402 | 403 => FaultKind::KeyRefused,
@@ -95,7 +108,6 @@ pub fn kind(status: u16, error: &str) -> FaultKind {
         429 if words.contains("request too large") => FaultKind::Overflow,
         // Otherwise a limit on tokens a minute is not a limit on one request.
         429 | 498 | 503 | 529 => FaultKind::Busy,
-        _ if says(&TOO_MUCH_IN_FLIGHT) => FaultKind::Busy,
         413 => FaultKind::Overflow,
         _ if says(&OVERFLOW) => FaultKind::Overflow,
         408 | 504 => FaultKind::Timeout,
@@ -130,6 +142,11 @@ mod tests {
                 r#"{"code":"1261","message":"Prompt exceeds max length"}"#,
             ),
             (400, "Input is too long for requested model."),
+            (
+                400,
+                "the input token count is 1200000 but model only supports up to 1048576",
+            ),
+            (400, "max_tokens must be at least 1, got -53."),
             (
                 400,
                 "Prompt contains 140000 tokens, too large for model with 131072 maximum context length",
@@ -180,6 +197,10 @@ mod tests {
                 r#"{"message":"Insufficient credits for now","reason":"in_flight_budget_exhausted"}"#,
             ),
             (400, "Too many concurrent requests"),
+            (
+                429,
+                "insufficient_quota: Allocated quota exceeded. See /error-code#token-limit",
+            ),
         ];
         assert_all(FaultKind::Busy, &errors);
     }
@@ -204,6 +225,8 @@ mod tests {
                 429,
                 "Insufficient balance or no resource package. Please recharge.",
             ),
+            (429, "Your prepayment credits are depleted."),
+            (429, "Rate limit exceeded: free-models-per-day"),
             (400, "Incorrect API key provided: xa***bc."),
         ];
         assert_all(FaultKind::KeyRefused, &errors);

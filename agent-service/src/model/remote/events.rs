@@ -13,6 +13,7 @@ use aws_smithy_eventstream::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::{Bytes, BytesMut};
 use futures::{StreamExt, TryStreamExt, future::ready, stream, stream::BoxStream};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use sse_stream::SseByteStream;
 
@@ -21,6 +22,9 @@ use crate::model::{
     http::{self, Chunks, MAX_ANSWER_BYTES},
     wire,
 };
+
+/// Of a stream's end, to look for an error in.
+const TAIL_BYTES: usize = 4 << 10;
 
 pub type Events = BoxStream<'static, Result<String, Fault>>;
 
@@ -31,12 +35,13 @@ pub enum Framing {
 }
 
 impl Framing {
-    /// `None` for a body that is not a stream.
-    pub fn of(content_type: &str) -> Option<Self> {
-        let media_type = content_type.split(';').next()?.trim().to_lowercase();
-        match media_type.as_str() {
-            "text/event-stream" => Some(Self::ServerSent),
-            "application/vnd.amazon.eventstream" => Some(Self::Aws),
+    /// `None` for a body that is not a stream. Its first byte says so better than its content type, which proxies
+    /// lose or get wrong.
+    pub fn of(first_byte: Option<u8>) -> Option<Self> {
+        match first_byte? {
+            // A frame begins with its length, in four bytes.
+            0 => Some(Self::Aws),
+            b':' | b'a'..=b'z' => Some(Self::ServerSent),
             _ => None,
         }
     }
@@ -65,6 +70,9 @@ impl Framing {
 }
 
 fn server_sent(chunks: Chunks) -> Events {
+    let tail = Arc::new(Mutex::new(Vec::new()));
+    let kept = tail.clone();
+    let chunks = chunks.inspect_ok(move |chunk| keep_tail(&mut kept.lock(), chunk));
     // Some servers end their last event with the connection alone.
     let last_blank_line = stream::once(ready(Ok(Bytes::from_static(b"\n\n"))));
     let events = try_stream! {
@@ -83,8 +91,24 @@ fn server_sent(chunks: Chunks) -> Events {
                 _ => yield data,
             }
         }
+        let trailing = trailing_error(&tail.lock());
+        trailing.map_or(Ok(()), Err)?;
     };
     events.boxed()
+}
+
+fn keep_tail(tail: &mut Vec<u8>, chunk: &[u8]) {
+    tail.extend_from_slice(&chunk[chunk.len().saturating_sub(TAIL_BYTES)..]);
+    if tail.len() > 2 * TAIL_BYTES {
+        tail.drain(..tail.len() - TAIL_BYTES);
+    }
+}
+
+/// Gemini ends a failed stream with its error as bare JSON, which is no event.
+fn trailing_error(tail: &[u8]) -> Option<Fault> {
+    let tail = String::from_utf8_lossy(tail);
+    let json = tail[tail.rfind("\n{")?..].trim();
+    Some(wire::stream_error("", json))
 }
 
 fn aws_frames(mut chunks: Chunks) -> Events {

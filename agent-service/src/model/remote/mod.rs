@@ -25,7 +25,7 @@ use parking_lot::Mutex;
 use reqwest::{Client, Url};
 use tokio::time::timeout;
 
-use self::{body::EncodedHistory, route::Route};
+use self::{body::EncodedHistory, response::End, route::Route};
 use super::{
     backend::{Backend, Request},
     catalog::Facts,
@@ -33,10 +33,13 @@ use super::{
     fault::{Fault, FaultKind, one_line},
     http,
     plan::{Parameters, Plan},
-    price,
+    price::{self, REGIONAL, Terms},
     provider::Cloud,
     wire::{self, Finish, Progress, Query, Received},
 };
+
+/// Where other servers send an empty answer that is cut off, OpenAI sends an error that says this.
+const NO_ROOM_FOR_A_TOKEN: &str = "output limit was reached";
 
 pub struct Remote {
     client: Client,
@@ -55,8 +58,8 @@ struct State {
 impl Backend for Remote {
     fn call<'a>(&'a self, request: &'a Request<'a>) -> BoxFuture<'a, Result<Answer, Fault>> {
         async move {
-            let is_streamed = self.state.lock().parameters.stream;
-            let route = Route::find(&self.plan, &self.clouds, is_streamed).await?;
+            let call = self.state.lock().parameters.call();
+            let route = Route::find(&self.plan, &self.clouds, call).await?;
             let result = self.call_along(&route, request).await;
             result.map_err(|fault| route.explain(fault, &self.plan))
         }
@@ -93,7 +96,8 @@ impl Remote {
 
     /// Where a call goes, without any query.
     pub async fn url(&self) -> Result<Url, Fault> {
-        let route = Route::find(&self.plan, &self.clouds, self.plan.parameters.stream).await?;
+        let call = self.state.lock().parameters.call();
+        let route = Route::find(&self.plan, &self.clouds, call).await?;
         Ok(route.public_url())
     }
 
@@ -129,19 +133,25 @@ impl Remote {
             .map_err(|error| http::call_failed(&route.url, &error))?;
 
         let charged = response::cost_in_headers(response.headers());
-        let mut decoder = wire::of(self.plan.protocol).decoder(self.settings.token_ids);
+        let mut decoder = wire::of(route.call.protocol).decoder(self.settings.token_ids);
         let mut progress = Progress::new(request.conversation.map(|_| request.drafts));
         let read = response::read(response, longest_silence, &mut *decoder, &mut progress).await;
         let Received {
             mut answer,
             finish,
-            service_tier,
+            terms,
         } = decoder.finish();
-        let result = read.and_then(|was_streamed| conclude(&mut answer, finish, was_streamed));
+        let (read, finish) = match read {
+            Err(fault) if fault.message.contains(NO_ROOM_FOR_A_TOKEN) => {
+                (Ok(End::Body), Some(Finish::CutOff))
+            }
+            read => (read, finish),
+        };
+        let result = read.and_then(|end| conclude(&mut answer, finish, end));
         if result.is_ok() {
             self.complete(&mut answer, request);
         }
-        answer.usage.cost = self.cost(&answer, answer.usage.cost.or(charged), &service_tier);
+        answer.usage.cost = self.cost(&answer, answer.usage.cost.or(charged), terms);
         match result {
             Ok(()) => Ok(answer),
             Err(fault) => Err(Fault {
@@ -169,7 +179,7 @@ impl Remote {
         }
     }
 
-    fn cost(&self, answer: &Answer, reported: Option<f64>, service_tier: &str) -> Option<f64> {
+    fn cost(&self, answer: &Answer, reported: Option<f64>, mut terms: Terms) -> Option<f64> {
         if let Some(price) = self.settings.price {
             return Some(price::cost(price, &answer.usage));
         }
@@ -178,29 +188,34 @@ impl Remote {
         if let Some(cost) = reported.filter(|cost| *cost > 0.0 || vendor.reports_cost) {
             return Some(cost);
         }
-        let by = |facts: &Facts| facts.cost(&answer.usage, service_tier, SystemTime::now());
-        let facts = &self.plan.facts;
-        match vendor.cloud {
-            // A deployment may have any name, but its answers name its model.
-            Some(Cloud::Azure) if !self.plan.is_listed => by(&Facts::find(vendor, &answer.model)?),
-            Some(Cloud::Google) if cloud::google::is_regional() => {
-                Some(by(facts)? * facts.regional_factor.unwrap_or(1.0))
-            }
-            _ => by(facts),
+        if vendor.cloud == Some(Cloud::Google) && cloud::google::is_regional() {
+            terms.labels.push(REGIONAL.to_owned());
         }
+        // A deployment may have any name, even another model's, but its answers name its model.
+        let is_deployment = vendor.cloud == Some(Cloud::Azure);
+        let deployed = is_deployment
+            .then(|| Facts::find(vendor, &answer.model))
+            .flatten();
+        let facts = deployed.as_ref().unwrap_or(&self.plan.facts);
+        facts.cost(&answer.usage, &terms, SystemTime::now())
     }
 }
 
 /// Fails for each ending that leaves no reply to judge the model by.
-fn conclude(answer: &mut Answer, finish: Option<Finish>, was_streamed: bool) -> Result<(), Fault> {
+fn conclude(answer: &mut Answer, finish: Option<Finish>, end: End) -> Result<(), Fault> {
     let fault = |kind, what: &str, words: &str| Err(Fault::new(kind, &format!("{what}: {words}")));
     match finish {
-        None if was_streamed => {
-            let message = "the model's stream ended before its answer did";
+        // A server that gives the usage and then the stream's last event has finished, though it does not say how.
+        None if end == End::Closed || end == End::LastEvent && answer.usage.completion == 0 => {
+            let message = "the model's stream ended before its answer did; if it always does, pass --stream=false";
             return Err(Fault::new(FaultKind::Unavailable, message));
         }
         None | Some(Finish::Done) => {}
         Some(Finish::CutOff) => answer.is_cut_off = true,
+        Some(Finish::FilledWindow) => {
+            answer.is_cut_off = true;
+            answer.filled_window = true;
+        }
         Some(Finish::Filtered(words)) => {
             answer.is_cut_off = true;
             answer.filter = Some(one_line(&words));

@@ -1,6 +1,6 @@
 //! What to do without, when a server refuses a request for a part of it.
 //!
-//! Each change takes something away that was sent, so the tries that follow a refusal come to an end.
+//! No change is ever undone or made twice, so the tries that follow a refusal come to an end.
 
 use super::body;
 use crate::model::{
@@ -42,7 +42,8 @@ const OPTIONAL_FIELDS: [(&str, &[&str]); 23] = [
         &[
             "reasoning_effort",
             "reasoningeffort",
-            "reasoning effort",
+            "reasoning",
+            "think",
             "thinking",
         ],
     ),
@@ -118,9 +119,14 @@ pub fn adapt(query: &Query, fault: &Fault) -> Option<(Parameters, String)> {
     let mut parameters = query.parameters.clone();
     let change = match fault.kind {
         FaultKind::Overflow => lower_output_limit(query, &words, &mut parameters),
-        FaultKind::BadRequest => drop_unwanted(query, &words, &mut parameters)
+        FaultKind::BadRequest => change_form(&words, &mut parameters)
+            .or_else(|| drop_unwanted(query, &words, &mut parameters))
             .or_else(|| drop_signed_reasoning(query, &words, &mut parameters))
             .or_else(|| lower_output_limit(query, &words, &mut parameters)),
+        // Bedrock refuses caching as a matter of access.
+        FaultKind::KeyRefused if parameters.marks_cache && words.contains("prompt caching") => {
+            Some(stop_caching(&mut parameters))
+        }
         _ => None,
     }?;
     Some((parameters, change))
@@ -140,12 +146,33 @@ fn position(words: &str, name: &str) -> Option<usize> {
     })
 }
 
+/// For a server that wants the same request in another form.
+fn change_form(words: &str, parameters: &mut Parameters) -> Option<String> {
+    if parameters.protocol != Protocol::ChatCompletions {
+        return None;
+    }
+    if words.contains("v1/responses") {
+        parameters.protocol = Protocol::Responses;
+        return Some("it is called with Responses".to_owned());
+    }
+    if !parameters.replies_after_results && words.contains("after role 'tool'") {
+        parameters.replies_after_results = true;
+        return Some("a reply is put between the results of calls and a message".to_owned());
+    }
+    None
+}
+
+fn stop_caching(parameters: &mut Parameters) -> String {
+    parameters.marks_cache = false;
+    "no caching is asked for".to_owned()
+}
+
 fn drop_unwanted(query: &Query, words: &str, parameters: &mut Parameters) -> Option<String> {
     if !says(words, &UNWANTED) {
         return None;
     }
     let names = |name| position(words, name).is_some();
-    let is_chat = query.plan.protocol == Protocol::ChatCompletions;
+    let is_chat = query.parameters.protocol == Protocol::ChatCompletions;
     // OpenAI names both. No request goes back to the older name, so this cannot go round in a circle.
     if is_chat
         && parameters.output_limit.is_some()
@@ -158,8 +185,7 @@ fn drop_unwanted(query: &Query, words: &str, parameters: &mut Parameters) -> Opt
         return Some("the output limit is sent as max_completion_tokens".to_owned());
     }
     if parameters.marks_cache && names("cache_control") {
-        parameters.marks_cache = false;
-        return Some("no caching is asked for".to_owned());
+        return Some(stop_caching(parameters));
     }
     let names_reply = names("reasoning_content") || names("reasoning") && names("messages");
     if is_chat && parameters.sends_plain_reasoning && names_reply {
@@ -200,12 +226,13 @@ fn drop_signed_reasoning(
     words: &str,
     parameters: &mut Parameters,
 ) -> Option<String> {
-    let has_replies = query.request.messages.len() > 1;
-    if !has_replies || !parameters.sends_signed_reasoning || !says(words, &SIGNED_REASONING) {
+    let messages = query.request.messages.len();
+    let has_signatures = (0..messages).any(|index| query.keeps_signatures(index));
+    if !has_signatures || !says(words, &SIGNED_REASONING) {
         return None;
     }
-    parameters.sends_signed_reasoning = false;
-    Some("its signed reasoning is not sent back".to_owned())
+    parameters.refused_signatures = Some((messages, query.request.conversation?.compactions));
+    Some("its signed reasoning so far is not sent back".to_owned())
 }
 
 /// A server may refuse a limit that its model cannot reach, or that leaves no room for the prompt.
@@ -213,8 +240,10 @@ fn lower_output_limit(query: &Query, words: &str, parameters: &mut Parameters) -
     let limit = query.output_limit()?;
     // Where the prompt is the larger of the two, it is the prompt that must give way.
     let is_larger_than_prompt = u64::from(limit) > query.request.tokens;
-    let is_about_window = says(words, &["context", "input"]);
-    let is_at_fault = says(words, &OUTPUT_LIMIT) && says(words, &TOO_LARGE);
+    // A limit on tokens a minute counts the output limit in, and does not name it.
+    let is_about_rate = words.contains("tokens per min");
+    let is_about_window = is_about_rate || says(words, &["context", "input"]);
+    let is_at_fault = (is_about_rate || says(words, &OUTPUT_LIMIT)) && says(words, &TOO_LARGE);
     if !is_at_fault || is_about_window && !is_larger_than_prompt || limit / 2 < MIN_OUTPUT_TOKENS {
         return None;
     }

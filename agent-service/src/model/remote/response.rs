@@ -6,10 +6,7 @@ mod tests;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
-use reqwest::{
-    Response,
-    header::{CONTENT_TYPE, HeaderMap},
-};
+use reqwest::{Response, header::HeaderMap};
 use tokio::time::timeout;
 
 use super::events::{Events, Framing};
@@ -29,29 +26,39 @@ const MAX_STREAM_BYTES: usize = 1 << 30;
 /// How long the end of a body may follow its last event, if the connection is to be used again.
 const DRAIN_TIME: Duration = Duration::from_secs(1);
 
-/// Returns whether the response was a stream.
+/// How a response came to its end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum End {
+    /// It was one body.
+    Body,
+    LastEvent,
+    /// A stream ended with its connection.
+    Closed,
+}
+
 pub async fn read(
     response: Response,
     longest_silence: Duration,
     decoder: &mut dyn Decoder,
     progress: &mut Progress<'_>,
-) -> Result<bool, Fault> {
+) -> Result<End, Fault> {
     let status = response.status();
     let headers = response.headers().clone();
-    let content_type = headers
-        .get(CONTENT_TYPE)
-        .and_then(|value| value.to_str().ok());
     let chunks = http::chunks(response, longest_silence);
     let patience = longest_silence * KEEP_ALIVE_PATIENCE;
+    let timed_out = |_| Fault::timeout(patience);
 
+    let (first_byte, chunks) = timeout(patience, http::peek(chunks))
+        .await
+        .map_err(timed_out)??;
     if status.is_success()
-        && let Some(framing) = content_type.and_then(Framing::of)
+        && let Some(framing) = Framing::of(first_byte)
     {
-        read_events(framing.events(chunks), patience, decoder, progress).await?;
-        return Ok(true);
+        return read_events(framing.events(chunks), patience, decoder, progress).await;
     }
-    let body = timeout(patience, http::read_body(chunks)).await;
-    let body = body.map_err(|_| Fault::timeout(patience))??;
+    let body = timeout(patience, http::read_body(chunks))
+        .await
+        .map_err(timed_out)??;
     if !status.is_success() {
         return Err(Fault::of_response(status.as_u16(), &headers, &body));
     }
@@ -59,7 +66,7 @@ pub async fn read(
     let decoded = decoder.body(&body, progress);
     wire::check_for_error(&body)?;
     decoded.map_err(Fault::unreadable)?;
-    Ok(false)
+    Ok(End::Body)
 }
 
 async fn read_events(
@@ -67,12 +74,12 @@ async fn read_events(
     patience: Duration,
     decoder: &mut dyn Decoder,
     progress: &mut Progress<'_>,
-) -> Result<(), Fault> {
+) -> Result<End, Fault> {
     let mut stream_bytes = 0;
     loop {
         let next = timeout(patience, events.try_next()).await;
         let Some(data) = next.map_err(|_| Fault::timeout(patience))?? else {
-            return Ok(());
+            return Ok(End::Closed);
         };
         if data.trim() == "[DONE]" {
             break;
@@ -89,7 +96,7 @@ async fn read_events(
         }
     }
     tokio::spawn(timeout(DRAIN_TIME, events.count()));
-    Ok(())
+    Ok(End::LastEvent)
 }
 
 /// What a LiteLLM proxy says that a call cost, in US dollars.

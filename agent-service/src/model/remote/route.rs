@@ -11,7 +11,7 @@ use crate::model::{
     fault::{Fault, FaultKind},
     http,
     plan::Plan,
-    provider::{Cloud, Protocol},
+    provider::{Call, Cloud, Protocol},
 };
 use crate::secrets;
 
@@ -22,35 +22,22 @@ const ANTHROPIC_VERSION: &str = "2023-06-01";
 
 pub struct Route {
     pub url: Url,
+    pub call: Call,
     /// A cloud's, if there is no key.
     credential: Option<Credential>,
 }
 
 impl Route {
-    pub async fn find(plan: &Plan, clouds: &Clouds, is_streamed: bool) -> Result<Self, Fault> {
+    pub async fn find(plan: &Plan, clouds: &Clouds, call: Call) -> Result<Self, Fault> {
         let target = &plan.target;
-        let name = &target.model.name;
-        let own_path = match plan.protocol {
-            Protocol::ChatCompletions => "chat/completions".to_owned(),
-            Protocol::Responses => "responses".to_owned(),
-            Protocol::Messages => "messages".to_owned(),
-            Protocol::GenerateContent if is_streamed => {
-                format!("models/{name}:streamGenerateContent")
-            }
-            Protocol::GenerateContent => format!("models/{name}:generateContent"),
-        };
         let mut url = match (target.model.provider.cloud, &target.url) {
-            (Some(Cloud::Aws), _) => {
-                Box::pin(aws::url(clouds, plan, &own_path, is_streamed)).await?
-            }
-            (Some(Cloud::Google), _) => {
-                Box::pin(google::url(clouds, plan, &own_path, is_streamed)).await?
-            }
-            (Some(Cloud::Azure), Some(base)) => azure::url(base, plan, &own_path),
-            (None, Some(base)) => http::join(base, &own_path),
+            (Some(Cloud::Aws), _) => Box::pin(aws::url(clouds, plan, call)).await?,
+            (Some(Cloud::Google), _) => Box::pin(google::url(clouds, plan, call)).await?,
+            (Some(Cloud::Azure), Some(base)) => azure::url(base, plan, call),
+            (None, Some(base)) => http::join(base, &call.path(&target.model.name)),
             (_, None) => return Err(Fault::new(FaultKind::BadRequest, "the model has no URL")),
         };
-        if plan.protocol == Protocol::GenerateContent && is_streamed {
+        if call.protocol == Protocol::GenerateContent && call.is_streamed {
             url.query_pairs_mut().append_pair("alt", "sse");
         }
         let has_own_header = target
@@ -63,7 +50,11 @@ impl Route {
             }
             _ => None,
         };
-        Ok(Self { url, credential })
+        Ok(Self {
+            url,
+            call,
+            credential,
+        })
     }
 
     /// The user's headers come after Deckhand's, and replace any of the same name.
@@ -77,7 +68,7 @@ impl Route {
         let headers = request.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         match &self.credential {
-            None => insert_key(headers, plan)?,
+            None => insert_key(headers, plan, self.call.protocol)?,
             Some(Credential::Token(token)) => {
                 insert(headers, AUTHORIZATION.as_str(), &format!("Bearer {token}"))?
             }
@@ -127,14 +118,23 @@ impl Route {
     }
 }
 
-fn insert_key(headers: &mut HeaderMap, plan: &Plan) -> Result<(), Fault> {
+fn insert_key(headers: &mut HeaderMap, plan: &Plan, protocol: Protocol) -> Result<(), Fault> {
     let key = plan.target.key.as_ref().map_or(NO_KEY, |key| &key.value);
-    match (plan.target.model.provider.cloud, plan.protocol) {
+    let is_bearer_token = plan
+        .target
+        .key
+        .as_ref()
+        .is_some_and(|key| key.variable == "ANTHROPIC_AUTH_TOKEN");
+    match (plan.target.model.provider.cloud, protocol) {
         (Some(Cloud::Azure), _) if plan.target.key.is_none() => Ok(()),
         (Some(Cloud::Azure), _) => insert(headers, "api-key", key),
         (None, Protocol::Messages) => {
             insert(headers, "anthropic-version", ANTHROPIC_VERSION)?;
-            insert(headers, "x-api-key", key)
+            if is_bearer_token {
+                insert(headers, AUTHORIZATION.as_str(), &format!("Bearer {key}"))
+            } else {
+                insert(headers, "x-api-key", key)
+            }
         }
         (None, Protocol::GenerateContent) => insert(headers, "x-goog-api-key", key),
         _ => insert(headers, AUTHORIZATION.as_str(), &format!("Bearer {key}")),

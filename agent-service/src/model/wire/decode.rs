@@ -3,7 +3,7 @@
 use deckhand_core::answer::{Answer, Call};
 use serde_json::Value;
 
-use crate::model::draft::Drafts;
+use crate::model::{draft::Drafts, price::Terms};
 
 /// What an item of an answer is taken to hold besides its text, so that empty ones cannot pile up unbounded.
 const ITEM_BYTES: usize = 256;
@@ -42,15 +42,16 @@ pub struct Received {
     pub answer: Answer,
     /// `None` if the server has not said how it ended.
     pub finish: Option<Finish>,
-    pub service_tier: String,
+    pub terms: Terms,
 }
 
 /// How an answer ended. The texts are the provider's words.
 #[derive(Debug, PartialEq)]
 pub enum Finish {
     Done,
-    /// The output limit or the window ended it.
+    /// The output limit ended it, or a window that the server does not tell from that.
     CutOff,
+    FilledWindow,
     /// A filter on what the model wrote ended it.
     Filtered(String),
     /// The model, or a filter on the prompt, will not do what was asked.
@@ -68,15 +69,12 @@ impl Finish {
             "" => reason.to_owned(),
             _ => format!("{reason}: {details}"),
         };
-        Some(match reason.to_lowercase().as_str() {
+        // Gemini's Chat Completions puts its own reason after another word.
+        let own = reason.rsplit(' ').next().unwrap_or(reason);
+        Some(match own.to_lowercase().as_str() {
+            "model_length" | "model_context_window_exceeded" => Self::FilledWindow,
             "" | "finish_reason_unspecified" => return None,
-            "length"
-            | "model_length"
-            | "max_tokens"
-            | "max_output_tokens"
-            | "continuation"
-            | "model_context_window_exceeded"
-            | "repetition"
+            "length" | "max_tokens" | "max_output_tokens" | "continuation" | "repetition"
             | "incomplete" => Self::CutOff,
             "content_filter"
             | "content_filtered"
@@ -170,9 +168,16 @@ pub fn update(own: &mut String, given: String) {
 
 /// Arguments that are no JSON are kept as they were written, since the model must be told about them.
 pub fn written_call(id: String, name: String, written: String) -> Call {
-    let id = non_empty(id).unwrap_or_else(|| format!("call_{:016x}", fastrand::u64(..)));
+    let id = non_empty(id).unwrap_or_else(new_call_id);
     let arguments = serde_json::from_str(&written).unwrap_or(Value::String(written));
     Call::new(id, name, arguments)
+}
+
+/// Mistral takes only nine letters and digits.
+fn new_call_id() -> String {
+    std::iter::repeat_with(fastrand::alphanumeric)
+        .take(9)
+        .collect()
 }
 
 /// Arguments should be JSON within a string, but some servers give the object itself.

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use deckhand_core::{
-    answer::{Answer, Call, Part},
+    answer::{Answer, Call, Message, Part},
     prompt,
 };
 use serde::Serialize;
@@ -34,14 +34,6 @@ pub struct Query<'a> {
     /// The plan's, less what the server has refused since.
     pub parameters: &'a Parameters,
     pub request: &'a Request<'a>,
-}
-
-/// What goes back of an earlier answer.
-pub struct Reply<'a> {
-    /// There is always a text or a call among them.
-    pub parts: Vec<&'a Part>,
-    /// What the provider signed is still good.
-    pub keeps_signatures: bool,
 }
 
 /// The items of a JSON array, each followed by a comma.
@@ -89,22 +81,50 @@ impl Query<'_> {
         Some(limit.min(room.try_into().unwrap_or(u32::MAX)))
     }
 
-    /// Reasoning goes back only to the model that was `asked` for it, and a signature only behind the history that
-    /// it was made for.
-    pub fn reply<'a>(
+    pub fn message(&self, index: usize) -> &Message<'_> {
+        &self.request.messages[index]
+    }
+
+    /// The message before the one at `index`.
+    pub fn previous(&self, index: usize) -> Option<&Message<'_>> {
+        self.request.messages[..index].last()
+    }
+
+    /// Whether the message at `index` is a reply of this model, behind the history that it was signed for.
+    pub fn keeps_signatures(&self, index: usize) -> bool {
+        let compactions = self
+            .request
+            .conversation
+            .map(|conversation| conversation.compactions);
+        let was_refused = self
+            .parameters
+            .refused_signatures
+            .is_some_and(|(messages, after)| index < messages && Some(after) == compactions);
+        match self.message(index) {
+            Message::Assistant {
+                asked,
+                predates_compaction,
+                ..
+            } => *asked == self.asked && !predates_compaction && !was_refused,
+            _ => false,
+        }
+    }
+
+    /// What goes back of the answer at `index`. Reasoning goes only to the model that was `asked` for it. There is
+    /// always a text or a call among it.
+    pub fn parts_to_send<'a>(
         &self,
+        index: usize,
         asked: &str,
         answer: &'a Answer,
-        predates_compaction: bool,
-    ) -> Reply<'a> {
+    ) -> Vec<&'a Part> {
         let is_own = asked == self.asked;
-        let keeps_signatures =
-            is_own && !predates_compaction && self.parameters.sends_signed_reasoning;
+        let keeps_signatures = self.keeps_signatures(index);
         let is_sent = |part: &&Part| match part {
             Part::Text(text) => !text.trim().is_empty(),
             Part::Call(_) | Part::Phase(_) => true,
-            Part::Reasoning(_) => is_own,
-            Part::Signature(_) | Part::Opaque(_) => keeps_signatures,
+            _ if part.is_signed() => keeps_signatures,
+            _ => is_own,
         };
         let mut parts: Vec<_> = answer.parts.iter().filter(is_sent).collect();
         let has_reply = parts
@@ -113,10 +133,7 @@ impl Query<'_> {
         if !has_reply {
             parts.push(&NO_REPLY);
         }
-        Reply {
-            parts,
-            keeps_signatures,
-        }
+        parts
     }
 }
 

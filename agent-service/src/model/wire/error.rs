@@ -10,7 +10,7 @@ use crate::model::fault::{Fault, FaultKind};
 const BAD_GATEWAY: u16 = 502;
 
 /// The status that goes with a part of an error's type, in lower case and with no underscores.
-const STATUSES: [(&str, u16); 12] = [
+const STATUSES: [(&str, u16); 13] = [
     ("overloaded", 529),
     ("ratelimit", 429),
     ("throttling", 429),
@@ -23,6 +23,7 @@ const STATUSES: [(&str, u16); 12] = [
     ("notfound", 404),
     ("invalid", 400),
     ("validation", 400),
+    ("mismatch", 400),
 ];
 
 /// The places for an error in any protocol.
@@ -32,6 +33,7 @@ struct Response {
     error: Option<Box<RawValue>>,
     choices: List<Holder>,
     response: Lenient<Holder>,
+    x_groq: Lenient<Holder>,
     /// One of these is `error` if the whole is one.
     r#type: Text,
     object: Text,
@@ -71,10 +73,16 @@ pub fn check_for_error(json: &str) -> Result<(), Fault> {
     let failed = response
         .base_resp
         .filter(|status| Labels::of(status.get()).status_code.0 != 0);
-    let found = [response.error, in_choice, response.response.0.error, failed]
-        .into_iter()
-        .flatten()
-        .find(|error| !matches!(error.get(), "\"\"" | "{}" | "false"));
+    let found = [
+        response.error,
+        in_choice,
+        response.response.0.error,
+        response.x_groq.0.error,
+        failed,
+    ]
+    .into_iter()
+    .flatten()
+    .find(|error| !matches!(error.get(), "\"\"" | "{}" | "false"));
     match found {
         Some(error) => Err(fault("", error.get(), &format!(r#"{{"error":{error}}}"#))),
         None if response.r#type.0 == "error" || response.object.0 == "error" => {

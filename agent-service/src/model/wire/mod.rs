@@ -13,7 +13,6 @@ mod messages;
 mod openai;
 mod responses;
 
-use deckhand_core::answer::Message;
 use serde_json::Value;
 
 pub use self::{
@@ -30,11 +29,12 @@ pub trait Wire: Sync {
     /// All the other fields, as an object.
     fn fields(&self, query: &Query) -> serde_json::Result<Value>;
 
-    /// `is_cache_point` asks for the history up to the end of this message to be cached.
+    /// Writes the request's message at `index`, as it follows those before it. `is_cache_point` asks for the history
+    /// up to its end to be cached.
     fn write_message(
         &self,
         query: &Query,
-        message: &Message,
+        index: usize,
         is_cache_point: bool,
         history: &mut Items,
     ) -> serde_json::Result<()>;

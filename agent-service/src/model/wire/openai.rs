@@ -60,6 +60,8 @@ pub struct Counts {
     prompt_cache_hit_tokens: Count,
     /// Moonshot's and Together's.
     cached_tokens: Count,
+    /// Mistral's.
+    num_cached_tokens: Count,
     /// Of gateways to Claude.
     cache_read_input_tokens: Count,
     cache_creation_input_tokens: Count,
@@ -79,6 +81,8 @@ pub struct Counts {
 struct Details {
     cached_tokens: Count,
     cache_write_tokens: Count,
+    /// DashScope's word for that.
+    cache_creation_input_tokens: Count,
     reasoning_tokens: Count,
 }
 
@@ -100,11 +104,13 @@ impl Counts {
             &self.input_tokens_details.0.cached_tokens,
             &self.prompt_cache_hit_tokens,
             &self.cached_tokens,
+            &self.num_cached_tokens,
             &self.cache_read_input_tokens,
         ]);
         let cache_write = any_of([
             &self.prompt_tokens_details.0.cache_write_tokens,
             &self.input_tokens_details.0.cache_write_tokens,
+            &self.prompt_tokens_details.0.cache_creation_input_tokens,
             &self.cache_creation_input_tokens,
         ]);
         let reasoning = any_of([
@@ -145,7 +151,7 @@ impl Counts {
             return (upstream > 0.0).then_some(upstream);
         };
         // Without the flag, a gateway that charges less than it would have to pay is not the one that pays.
-        let is_byok = self.is_byok.0.unwrap_or(false) || cost < upstream / 2.0;
+        let is_byok = self.is_byok.0.unwrap_or(cost < upstream / 2.0);
         Some(if is_byok { cost + upstream } else { cost })
     }
 }

@@ -8,11 +8,15 @@ use serde_json::{Value, json};
 
 use crate::model::{
     effort::{Effort, Level},
+    provider::Provider,
     wire::{
-        encode::{CacheControl, Items, NO_SIGNATURE, Query, Reply},
+        encode::{CacheControl, Items, NO_SIGNATURE, Query},
         openai::{self, Function},
     },
 };
+
+/// Stands in for a reply between the results of calls and a user's message.
+const RESULTS_READ: &str = "(results read)";
 
 const USUAL_REASONING_FIELD: &str = "reasoning_content";
 
@@ -95,7 +99,7 @@ struct SentReply<'a> {
     reasoning: BTreeMap<&'a str, &'a str>,
     /// OpenRouter's.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    reasoning_details: Vec<&'a Value>,
+    reasoning_details: Vec<Cow<'a, Value>>,
     /// LiteLLM's, for Claude.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     thinking_blocks: Vec<&'a Value>,
@@ -158,27 +162,32 @@ impl<'a> Fields<'a> {
 
 pub fn write_message(
     query: &Query,
-    message: &Message,
+    index: usize,
     is_cache_point: bool,
     history: &mut Items,
 ) -> serde_json::Result<()> {
-    match message {
-        Message::User(text) => history.push(&SentMessage::User {
-            content: Content::new(text, is_cache_point),
-        }),
-        Message::Assistant {
-            asked,
-            answer,
-            predates_compaction,
-        } => {
+    match query.message(index) {
+        Message::User(text) => {
+            let follows_results = matches!(query.previous(index), Some(Message::Results(_)));
+            if follows_results && query.parameters.replies_after_results {
+                history.push(&SentMessage::Assistant(SentReply {
+                    content: RESULTS_READ.into(),
+                    ..SentReply::default()
+                }))?;
+            }
+            history.push(&SentMessage::User {
+                content: Content::new(text, is_cache_point),
+            })
+        }
+        Message::Assistant { asked, answer, .. } => {
             let field = answer
                 .reasoning_field
                 .as_deref()
                 .unwrap_or(USUAL_REASONING_FIELD);
-            let reply = query.reply(asked, answer, *predates_compaction);
-            history.push(&SentMessage::Assistant(SentReply::new(
-                query, reply, field,
-            )?))
+            let keeps_signatures = query.keeps_signatures(index);
+            let parts = query.parts_to_send(index, asked, answer);
+            let reply = SentReply::new(query, parts, keeps_signatures, field)?;
+            history.push(&SentMessage::Assistant(reply))
         }
         Message::Results(results) => {
             for (number, (call, text)) in (1..).zip(results) {
@@ -205,33 +214,33 @@ impl<'a> Content<'a> {
 }
 
 impl<'a> SentReply<'a> {
-    fn new(query: &Query, reply: Reply<'a>, reasoning_field: &'a str) -> serde_json::Result<Self> {
+    fn new(
+        query: &Query,
+        parts: Vec<&'a Part>,
+        keeps_signatures: bool,
+        reasoning_field: &'a str,
+    ) -> serde_json::Result<Self> {
         let mut sent = Self::default();
-        for part in reply.parts {
+        for part in parts {
             match part {
                 Part::Text(text) if sent.content.is_empty() => sent.content = text.into(),
                 Part::Text(text) => sent.content.to_mut().extend(["\n\n", text]),
                 Part::Reasoning(text) => {
                     sent.reasoning.insert(reasoning_field, text);
                 }
-                Part::Call(call) => sent
-                    .tool_calls
-                    .push(SentCall::new(call, reply.keeps_signatures)?),
+                Part::Call(call) => sent.tool_calls.push(SentCall::new(call, keeps_signatures)?),
                 Part::Opaque(block) => match block["type"].as_str().unwrap_or_default() {
                     "thinking" | "redacted_thinking" => sent.thinking_blocks.push(block),
-                    name if name.starts_with("reasoning.") => sent.reasoning_details.push(block),
+                    name if name.starts_with("reasoning.") => {
+                        sent.reasoning_details.push(Cow::Borrowed(block))
+                    }
                     _ => {}
                 },
                 Part::Signature(_) | Part::Phase(_) => {}
             }
         }
-        if query.name().contains("gemini")
-            && !reply.keeps_signatures
-            && !query.vendor().is_gateway
-            && let Some(first) = sent.tool_calls.first_mut()
-        {
-            let unsigned = json!({"google": {"thought_signature": NO_SIGNATURE}});
-            first.extra_content = Some(Cow::Owned(unsigned));
+        if query.name().contains("gemini") && !keeps_signatures {
+            sent.excuse_missing_signature(query.vendor());
         }
         if query.request.offers_tools && query.vendor().requires_reasoning {
             sent.reasoning.entry(USUAL_REASONING_FIELD).or_insert(" ");
@@ -240,6 +249,25 @@ impl<'a> SentReply<'a> {
             sent.reasoning.clear();
         }
         Ok(sent)
+    }
+
+    /// Gateways that have no `reasoning_details` do this for themselves.
+    fn excuse_missing_signature(&mut self, vendor: &Provider) {
+        let Some(first) = self.tool_calls.first_mut() else {
+            return;
+        };
+        if vendor.has_reasoning_details {
+            self.reasoning_details = vec![Cow::Owned(json!({
+                "type": "reasoning.encrypted",
+                "format": "google-gemini-v1",
+                "id": first.id,
+                "index": 0,
+                "data": NO_SIGNATURE,
+            }))];
+        } else if !vendor.is_gateway {
+            let unsigned = json!({"google": {"thought_signature": NO_SIGNATURE}});
+            first.extra_content = Some(Cow::Owned(unsigned));
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use deckhand_core::answer::{Answer, Part, TokenIds};
 use serde::Deserialize;
 use serde_json::{Map, Value, value::RawValue};
 
+use crate::model::price::Terms;
 use crate::model::wire::{
     decode::{
         DecodeError, Decoder, Finish, Flow, Progress, Received, arguments_text, non_empty, update,
@@ -192,7 +193,7 @@ impl Decoder for Response {
             } else {
                 self.finish
             },
-            service_tier: self.service_tier,
+            terms: Terms::labelled(&[&self.service_tier]),
         }
     }
 }
@@ -213,7 +214,9 @@ impl Response {
             .find(|choice| choice.index.0 == 0)
             .unwrap_or_default();
         let counts = chunk.usage.0.or(chunk.x_groq.0.usage.0);
-        if let Some(counts) = counts.or(choice.usage.0.take()) {
+        if let Some(counts) = counts.or(choice.usage.0.take())
+            && counts.usage().total_tokens() > 0
+        {
             self.counts = counts;
         }
         if let Some(delta) = choice.delta.0.take().or(choice.message.0.take()) {

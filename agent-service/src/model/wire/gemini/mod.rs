@@ -3,7 +3,6 @@
 mod request;
 mod response;
 
-use deckhand_core::answer::Message;
 use serde_json::Value;
 
 use super::{Decoder, Items, Query, Wire};
@@ -25,11 +24,11 @@ impl Wire for GenerateContent {
     fn write_message(
         &self,
         query: &Query,
-        message: &Message,
+        index: usize,
         _is_cache_point: bool,
         history: &mut Items,
     ) -> serde_json::Result<()> {
-        request::write_message(query, message, history)
+        request::write_message(query, index, history)
     }
 
     fn decoder(&self, _keeps_token_ids: bool) -> Box<dyn Decoder> {

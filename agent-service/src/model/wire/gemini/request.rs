@@ -135,12 +135,8 @@ impl From<Effort> for Amount {
     }
 }
 
-pub fn write_message(
-    query: &Query,
-    message: &Message,
-    history: &mut Items,
-) -> serde_json::Result<()> {
-    let content = match message {
+pub fn write_message(query: &Query, index: usize, history: &mut Items) -> serde_json::Result<()> {
+    let content = match query.message(index) {
         Message::User(text) => user([Data::Text(text)]),
         Message::Results(results) => {
             user(results.iter().map(|(call, text)| Data::FunctionResponse {
@@ -152,16 +148,9 @@ pub fn write_message(
                 },
             }))
         }
-        Message::Assistant {
-            asked,
-            answer,
-            predates_compaction,
-        } => SentContent {
+        Message::Assistant { asked, answer, .. } => SentContent {
             role: "model",
-            parts: reply_parts(
-                query,
-                &query.reply(asked, answer, *predates_compaction).parts,
-            ),
+            parts: reply_parts(query, &query.parts_to_send(index, asked, answer)),
         },
     };
     history.push(&content)

@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use super::OWN_ID_PREFIX;
+use crate::model::price::Terms;
 use crate::model::wire::{
     decode::{DecodeError, Decoder, Finish, Flow, Progress, Received, non_empty, update},
     lenient::{Count, Lenient, List, Text},
@@ -65,9 +66,13 @@ struct Counts {
     prompt_token_count: Count,
     tool_use_prompt_token_count: Count,
     cached_content_token_count: Count,
-    /// Leaves out the thoughts.
+    /// Leaves out the thoughts, unless the total says otherwise.
     candidates_token_count: Count,
     thoughts_token_count: Count,
+    total_token_count: Count,
+    service_tier: Text,
+    /// Vertex AI's word for that, as in `ON_DEMAND_PRIORITY`.
+    traffic_type: Text,
 }
 
 /// What the chunks so far add up to.
@@ -133,16 +138,17 @@ impl Decoder for Response {
     }
 
     fn finish(self: Box<Self>) -> Received {
+        let counts = self.counts.unwrap_or_default();
         Received {
             answer: Answer {
                 model: self.model,
                 parts: self.parts,
                 aside: non_empty(self.thoughts),
-                usage: self.counts.unwrap_or_default().usage(),
+                usage: counts.usage(),
                 ..Answer::default()
             },
             finish: self.finish,
-            service_tier: String::new(),
+            terms: counts.terms(),
         }
     }
 }
@@ -182,12 +188,22 @@ impl From<FunctionCall> for Call {
 
 impl Counts {
     fn usage(&self) -> Usage {
+        let prompt = self.prompt_token_count.tokens() + self.tool_use_prompt_token_count.tokens();
+        let mut completion = self.candidates_token_count.tokens();
+        if prompt + completion != self.total_token_count.tokens() {
+            completion += self.thoughts_token_count.tokens();
+        }
         Usage {
-            prompt: self.prompt_token_count.tokens() + self.tool_use_prompt_token_count.tokens(),
-            completion: self.candidates_token_count.tokens() + self.thoughts_token_count.tokens(),
+            prompt,
+            completion,
             cached: self.cached_content_token_count.tokens(),
             cache_write: 0,
             cost: None,
         }
+    }
+
+    fn terms(&self) -> Terms {
+        let traffic = self.traffic_type.0.trim_start_matches("ON_DEMAND_");
+        Terms::labelled(&[&self.service_tier.0, traffic])
     }
 }

@@ -12,6 +12,8 @@ use crate::model::{
     wire::encode::{CacheControl, Items, Query, arguments},
 };
 
+const GO_ON: &str = "Go on.";
+
 #[serde_with::skip_serializing_none]
 #[derive(Serialize)]
 pub struct Fields<'a> {
@@ -152,25 +154,25 @@ fn thinking(query: &Query) -> Option<Thinking> {
 
 pub fn write_message(
     query: &Query,
-    message: &Message,
+    index: usize,
     is_cache_point: bool,
     history: &mut Items,
 ) -> serde_json::Result<()> {
-    let sent = match message {
+    let sent = match query.message(index) {
         Message::User(text) => user([SentBlock::Text { text }], is_cache_point),
         Message::Results(results) => {
             let blocks = results.iter().map(|(call, text)| SentBlock::ToolResult {
                 tool_use_id: call_id(call),
                 content: text,
             });
-            user(blocks, is_cache_point)
+            // With a budget, a turn of calls must begin with its thinking. A text begins a new turn.
+            let has_budget = matches!(query.parameters.effort, Some(Effort::Tokens(_)));
+            let has_lost_thinking = has_budget && !query.keeps_signatures(index - 1);
+            let new_turn = has_lost_thinking.then_some(SentBlock::Text { text: GO_ON });
+            user(blocks.chain(new_turn), is_cache_point)
         }
-        Message::Assistant {
-            asked,
-            answer,
-            predates_compaction,
-        } => {
-            let blocks = reply_blocks(&query.reply(asked, answer, *predates_compaction).parts);
+        Message::Assistant { asked, answer, .. } => {
+            let blocks = reply_blocks(&query.parts_to_send(index, asked, answer));
             let content = match blocks[..] {
                 [SentBlock::Text { text }] => ReplyContent::Text(text),
                 _ => ReplyContent::Blocks(blocks),

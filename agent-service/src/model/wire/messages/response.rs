@@ -4,6 +4,7 @@ use deckhand_core::answer::{Answer, Call, Part, Usage};
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::model::price::Terms;
 use crate::model::wire::{
     decode::{DecodeError, Decoder, Finish, Flow, Progress, Received, update, written_call},
     lenient::{Count, Lenient, List, Text},
@@ -80,6 +81,17 @@ struct Counts {
     cache_read_input_tokens: Count,
     cache_creation_input_tokens: Count,
     output_tokens: Count,
+    cache_creation: Lenient<CacheWrites>,
+    speed: Text,
+    inference_geo: Text,
+    /// A gateway's, in US dollars.
+    cost: Lenient<Option<f64>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CacheWrites {
+    ephemeral_1h_input_tokens: Count,
 }
 
 struct PartialBlock {
@@ -161,7 +173,7 @@ impl Decoder for Response {
                 ..Answer::default()
             },
             finish: self.finish,
-            service_tier: String::new(),
+            terms: self.counts.terms(),
         }
     }
 }
@@ -265,10 +277,24 @@ impl Counts {
                 later.cache_creation_input_tokens,
             ),
             (&mut self.output_tokens, later.output_tokens),
+            (
+                &mut self.cache_creation.0.ephemeral_1h_input_tokens,
+                later.cache_creation.0.ephemeral_1h_input_tokens,
+            ),
         ] {
             if given.0 > 0 {
                 *own = given;
             }
+        }
+        update(&mut self.speed.0, later.speed.0);
+        update(&mut self.inference_geo.0, later.inference_geo.0);
+        self.cost.0 = later.cost.0.or(self.cost.0);
+    }
+
+    fn terms(&self) -> Terms {
+        Terms {
+            hour_cache_write: self.cache_creation.0.ephemeral_1h_input_tokens.tokens(),
+            ..Terms::labelled(&[&self.speed.0, &self.inference_geo.0])
         }
     }
 
@@ -280,7 +306,7 @@ impl Counts {
             completion: self.output_tokens.tokens(),
             cached,
             cache_write,
-            cost: None,
+            cost: self.cost.0.filter(|cost| *cost >= 0.0),
         }
     }
 }

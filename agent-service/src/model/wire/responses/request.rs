@@ -91,25 +91,16 @@ impl<'a> Fields<'a> {
     }
 }
 
-pub fn write_message(
-    query: &Query,
-    message: &Message,
-    history: &mut Items,
-) -> serde_json::Result<()> {
-    match message {
+pub fn write_message(query: &Query, index: usize, history: &mut Items) -> serde_json::Result<()> {
+    match query.message(index) {
         Message::User(text) => history.push(&Input::Message {
             role: "user",
             content: text,
             phase: None,
         }),
-        Message::Assistant {
-            asked,
-            answer,
-            predates_compaction,
-        } => write_reply(
-            &query.reply(asked, answer, *predates_compaction).parts,
-            history,
-        ),
+        Message::Assistant { asked, answer, .. } => {
+            write_reply(&query.parts_to_send(index, asked, answer), history)
+        }
         Message::Results(results) => {
             for (call, output) in results {
                 history.push(&Input::FunctionCallOutput {

@@ -4,6 +4,7 @@ use deckhand_core::answer::{Answer, Part};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::model::price::Terms;
 use crate::model::wire::{
     decode::{
         DecodeError, Decoder, Finish, Flow, Progress, Received, arguments_text, non_empty,
@@ -93,9 +94,9 @@ impl Decoder for Response {
                 progress.kept_item(data.len());
                 self.items.extend(event.item.0);
             }
-            status @ ("completed" | "incomplete" | "failed" | "cancelled") => {
+            status @ ("completed" | "done" | "incomplete" | "failed" | "cancelled") => {
                 let mut body = event.response.0;
-                if status != "completed" {
+                if !matches!(status, "completed" | "done") {
                     body.status.0 = status.to_owned();
                 }
                 self.body = Some(body);
@@ -170,7 +171,7 @@ impl Decoder for Response {
                 ..Answer::default()
             },
             finish: Some(finish),
-            service_tier: body.service_tier.0,
+            terms: Terms::labelled(&[&body.service_tier.0]),
         }
     }
 }

@@ -34,6 +34,9 @@ FORMATS = {
 # LiteLLM speaks a protocol of their own to these, so their URL is not one for Chat Completions.
 FOREIGN = {"cohere", "sagemaker"}
 
+# How the variables of `--ae` begin that say where a cloud is, and who calls it.
+CLOUD_VARIABLES = {"azure": ("AZURE_",), "bedrock": ("AWS_",), "vertex_ai": ("VERTEX", "GOOGLE_")}
+
 CONNECTION = ModelConnectionSpec(
     supported_api_formats=list(FORMATS), base_url_destination_names={"default": None}
 )
@@ -73,12 +76,19 @@ def connection(
     keys, urls = known.key_variables, known.url_variables
     # Only a server of the user's own borrows OpenAI's variables: no key goes to another vendor.
     is_proxy = known.provider == "litellm_proxy"
-    if known.provider == "hosted_vllm" or (is_proxy and not resolve_env(*urls)):
+    if known.provider == "hosted_vllm" or (is_proxy and not resolve_env(*urls, *keys)):
         keys, urls = [*keys, "OPENAI_API_KEY"], [*urls, "OPENAI_BASE_URL", "OPENAI_API_BASE"]
     spec = replace(CONNECTION, agent_provider_access=ProviderAccess(keys, urls))
     # Harbor takes the proxy's usual name for OpenAI, host and all.
     vendor = "litellm-proxy" if is_proxy else known.provider
-    return resolve_model_connection(model_name, spec, resolve_env, parsed_model=(vendor, known.name), **given)
+    found = resolve_model_connection(
+        model_name, spec, resolve_env, parsed_model=(vendor, known.name), **given
+    )
+    scoped = (given.get("explicit_env") or {}).items()
+    cloud = {
+        name: value for name, value in scoped if name.startswith(CLOUD_VARIABLES.get(known.provider, ()))
+    }
+    return replace(found, env={**cloud, **found.env})
 
 
 @dataclass(frozen=True)
@@ -104,7 +114,9 @@ class Model:
         if url:
             variables[known.url_variables[0]] = url
         if connection.api_key and known.key_variables:
-            variables[known.key_variables[0]] = connection.api_key
+            # A key stays in its own variable, which may say how it is to be sent.
+            own = [name for name in known.key_variables if name == connection.api_key_source_name]
+            variables[(own or known.key_variables)[0]] = connection.api_key
         return cls(name, known.protocol, variables)
 
 
