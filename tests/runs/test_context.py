@@ -6,7 +6,7 @@ from itertools import count
 import pytest
 from scripted_model import DONE
 
-from .protocols import ANTHROPIC, GEMINI, OPENROUTER, RESPONSES, SIGNATURE, Call
+from .protocols import ANTHROPIC, CHAT, GEMINI, OPENROUTER, RESPONSES, SIGNATURE, Call
 from .readings import compactions, exported, go_on
 from .scripts import NOOP, completion, costing, in_order, is_summary_request, tokens, typing
 
@@ -103,6 +103,14 @@ def test_claude_with_a_budget_begins_a_new_turn_where_its_thinking_is_left_out(s
     assert [block["type"] for block in body["messages"][-1]["content"]] == ["tool_result", "text"]
 
 
+def test_claude_goes_on_without_thinking_if_it_misses_what_was_left_out(scratch):
+    words = "When `thinking` is enabled, a final `assistant` message must start with a thinking block"
+    model = scratch.model(in_order(ANTHROPIC.error(400, words), ANTHROPIC.answer(DONE)))
+    result = scratch.run(model, "--reasoning-effort", "low", name="anthropic/claude-haiku-4-5")
+    assert len(result.expect("completed")["warnings"]) == 1
+    assert ["thinking" in request.body for request in model.requests] == [True, False, False]
+
+
 def test_gemini_is_told_that_a_signature_is_left_out_on_purpose(scratch):
     for protocol, name in [(GEMINI, GEMINI.model), (OPENROUTER, "openrouter/google/gemini-3.8-flash")]:
         sent = json.dumps(calls_behind_a_compaction(scratch, protocol, name))
@@ -154,6 +162,15 @@ def test_a_fall_with_an_innocent_cause_is_no_truncation(scratch, turns):
     model = scratch.model(in_order(*turns))
     result = scratch.run(model, "--max-steps", len(turns)).expect("incomplete", "max_steps")
     assert len(model.requests) == len(turns) and not result.get("warnings")
+
+
+def test_a_template_that_keeps_only_the_newest_reasoning_is_no_truncation(scratch):
+    call = Call("one", "bash_command", {"keystrokes": "true\n", "duration": 30})
+    turns = [CHAT.answer("", [call], thought="Hm. " * words) for words in (2000, 10, 10)]
+    for turn, prompt in zip(turns, (1300, 3400, 1500), strict=True):
+        turn["body"]["usage"] = {"prompt_tokens": prompt, "completion_tokens": 50}
+    result = scratch.run(scratch.model(in_order(*turns)), "--dialect", "tools", "--max-steps", 3)
+    assert not result.expect("incomplete", "max_steps").get("warnings")
 
 
 @pytest.mark.parametrize("protocol", [ANTHROPIC, RESPONSES, GEMINI, OPENROUTER], ids=str)

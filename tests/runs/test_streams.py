@@ -191,6 +191,23 @@ def test_an_error_in_a_stream_is_an_error_whatever_follows_it(scratch, protocol,
     assert "Its words." in result["detail"] and scratch.read("never") is None
 
 
+def test_nothing_is_typed_from_a_message_that_a_gateway_closes_early(scratch):
+    closed = [*unfinished(ANTHROPIC), frames(ANTHROPIC.answer(DONE))[-1]]
+    model = scratch.model(in_order({"chunks": closed}, ANTHROPIC.answer(DONE)))
+    assert scratch.run(model, name=ANTHROPIC.model).expect("completed")["steps_used"] == 2
+    assert scratch.read("never") is None
+
+
+def test_geminis_chunks_may_come_as_one_list_with_an_error_among_them(scratch):
+    first = {"candidates": [{"content": {"parts": [{"text": DONE[:9]}]}}]}
+    last = {"candidates": [{"content": {"parts": [{"text": DONE[9:]}]}, "finishReason": "STOP"}]}
+    error = {"error": {"code": 503, "message": "overloaded"}}
+    lists = [{"chunks": [json.dumps(chunks).encode()]} for chunks in ([last, error], [first, last])]
+    model = scratch.model(in_order(*lists))
+    assert scratch.run(model, name=GEMINI.model).expect("completed")["steps_used"] == 2
+    assert len(model.requests) == 3
+
+
 def test_geminis_error_after_its_last_event_is_read(scratch):
     error = json.dumps({"error": {"code": 429, "message": "Over its spending cap."}}, indent=2)
     model = scratch.model({"chunks": [*unfinished(GEMINI), error.encode()]})

@@ -45,8 +45,8 @@ impl Run {
             return 0;
         }
         let least = before + self.last_shortfall + least_growth(latest);
-        let explained =
-            uncounted_cache(&previous.usage, &answer.usage) + droppable_reasoning(latest, earlier);
+        let explained = uncounted_cache(&previous.usage, &answer.usage)
+            + droppable_reasoning(latest, earlier, now < before);
         let shortfall = least.saturating_sub(now + explained);
         if shortfall == 0 || before > most_tokens(self.history.estimated_tokens()) {
             return 0;
@@ -100,14 +100,16 @@ fn least_tokens(text: &str) -> usize {
 }
 
 /// Chat templates drop the reasoning from before the latest user's message, and what providers do with the
-/// reasoning that they signed is not known.
-fn droppable_reasoning(latest: &Turn, earlier: &[Turn]) -> u64 {
+/// reasoning that they signed is not known. A few templates keep only the newest reply's, which may explain a
+/// fall, but is too rare to excuse a stall.
+fn droppable_reasoning(latest: &Turn, earlier: &[Turn], has_fallen: bool) -> u64 {
     let mut tokens = 0;
-    for turn in earlier.iter().rev() {
+    for (age, turn) in earlier.iter().rev().enumerate() {
         let answer = &turn.reply.answer;
+        let may_be_dropped = latest.ends_with_message() || has_fallen && age == 0;
         if answer.parts.iter().any(Part::is_signed) {
             tokens += answer.usage.completion;
-        } else if latest.ends_with_message() && has_plain_reasoning(answer) {
+        } else if may_be_dropped && has_plain_reasoning(answer) {
             tokens += answer.usage.completion.max(estimate(&answer.reasoning()));
         }
         if turn.ends_with_message() {

@@ -148,6 +148,11 @@ fn position(words: &str, name: &str) -> Option<usize> {
 
 /// For a server that wants the same request in another form.
 fn change_form(words: &str, parameters: &mut Parameters) -> Option<String> {
+    let thinks = !parameters.refused_fields.contains(&"thinking");
+    if thinks && words.contains("must start with a thinking block") {
+        parameters.refused_fields.push("thinking");
+        return Some("thinking is not sent".to_owned());
+    }
     if parameters.protocol != Protocol::ChatCompletions {
         return None;
     }

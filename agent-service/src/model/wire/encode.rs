@@ -76,7 +76,7 @@ impl Query<'_> {
             return Some(limit);
         };
         // The newest part of the prompt's size is a guess.
-        let prompt = self.request.tokens + self.request.tokens / 8 + TEMPLATE_TOKENS;
+        let prompt = self.request.tokens + self.request.tokens / 16 + TEMPLATE_TOKENS;
         let room = window.saturating_sub(prompt).max(window.div_ceil(32));
         Some(limit.min(room.try_into().unwrap_or(u32::MAX)))
     }

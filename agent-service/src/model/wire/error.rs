@@ -60,11 +60,24 @@ impl Labels {
     }
 }
 
+/// `json` is one response, or a list of a stream's chunks.
 pub fn check_for_error(json: &str) -> Result<(), Fault> {
-    let Ok(Lenient(response)) = serde_json::from_str::<Lenient<Response>>(json) else {
-        let message = "the model's server did not answer with whole JSON";
-        return Err(Fault::new(FaultKind::Unavailable, message));
-    };
+    if !json.trim_start().starts_with('[') {
+        return check_response(json);
+    }
+    let List::<Box<RawValue>>(chunks) = serde_json::from_str(json).map_err(not_whole)?;
+    chunks
+        .iter()
+        .try_for_each(|chunk| check_response(chunk.get()))
+}
+
+fn not_whole(_: serde_json::Error) -> Fault {
+    let message = "the model's server did not answer with whole JSON";
+    Fault::new(FaultKind::Unavailable, message)
+}
+
+fn check_response(json: &str) -> Result<(), Fault> {
+    let Lenient::<Response>(response) = serde_json::from_str(json).map_err(not_whole)?;
     let in_choice = response
         .choices
         .0

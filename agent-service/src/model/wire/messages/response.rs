@@ -108,6 +108,7 @@ pub struct Response {
     blocks: Vec<PartialBlock>,
     counts: Counts,
     finish: Option<Finish>,
+    has_message_delta: bool,
 }
 
 impl Decoder for Response {
@@ -122,8 +123,13 @@ impl Decoder for Response {
             }
             "content_block_delta" => self.add_delta(event.index.0, event.delta.0, progress)?,
             "message_delta" => {
+                self.has_message_delta = true;
                 self.counts.update(event.usage.0);
                 self.set_finish(&event.delta.0.stop_reason.0, event.delta.0.stop_details.0);
+            }
+            // A gateway may close a message that its provider broke off.
+            "message_stop" if !self.has_message_delta && self.finish.is_none() => {
+                return Err(DecodeError::Missing("reason for its end"));
             }
             "message_stop" => return Ok(Flow::End),
             _ => {}
