@@ -45,6 +45,10 @@ impl Run {
             return 0;
         }
         let least = before + self.last_shortfall + least_growth(latest);
+        // The usual case, which is spared a walk back through the history.
+        if now >= least {
+            return 0;
+        }
         let explained = uncounted_cache(&previous.usage, &answer.usage)
             + droppable_reasoning(latest, earlier, now < before);
         let shortfall = least.saturating_sub(now + explained);
