@@ -3,8 +3,6 @@
 //! What the catalog says that the model refuses is left out here. What only the server knows is left out later,
 //! by `remote::refusals`.
 
-use std::time::SystemTime;
-
 use deckhand_core::{
     event::rfc3339,
     settings::{Dialect, ModelSettings, Settings},
@@ -18,6 +16,7 @@ use super::{
     name::ModelName,
     provider::{Call, Protocol},
 };
+use crate::journal::now_ms;
 
 /// Messages has no default of its own. This is for a model that the catalog lacks.
 const DEFAULT_MESSAGES_OUTPUT_TOKENS: u32 = 64_000;
@@ -203,10 +202,9 @@ impl Plan {
 
     /// Another host may serve the name for as long as it likes.
     fn warn_if_shut_down(&mut self, model: &ModelSettings) {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         if let Some(day) = &self.facts.shutdown
             && self.target.public_host().is_some()
-            && *day <= rfc3339(now.as_millis() as u64)
+            && *day <= rfc3339(now_ms())
         {
             let name = &model.name;
             self.warnings

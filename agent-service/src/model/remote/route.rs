@@ -69,9 +69,7 @@ impl Route {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         match &self.credential {
             None => insert_key(headers, plan, self.call.protocol)?,
-            Some(Credential::Token(token)) => {
-                insert(headers, AUTHORIZATION.as_str(), &format!("Bearer {token}"))?
-            }
+            Some(Credential::Token(token)) => insert_bearer(headers, token)?,
             Some(Credential::Aws(_)) => {}
         }
         if let Some(name) = &plan.target.vendor().cache_header
@@ -131,14 +129,18 @@ fn insert_key(headers: &mut HeaderMap, plan: &Plan, protocol: Protocol) -> Resul
         (None, Protocol::Messages) => {
             insert(headers, "anthropic-version", ANTHROPIC_VERSION)?;
             if is_bearer_token {
-                insert(headers, AUTHORIZATION.as_str(), &format!("Bearer {key}"))
+                insert_bearer(headers, key)
             } else {
                 insert(headers, "x-api-key", key)
             }
         }
         (None, Protocol::GenerateContent) => insert(headers, "x-goog-api-key", key),
-        _ => insert(headers, AUTHORIZATION.as_str(), &format!("Bearer {key}")),
+        _ => insert_bearer(headers, key),
     }
+}
+
+fn insert_bearer(headers: &mut HeaderMap, token: &str) -> Result<(), Fault> {
+    insert(headers, AUTHORIZATION.as_str(), &format!("Bearer {token}"))
 }
 
 fn insert(headers: &mut HeaderMap, name: &str, value: &str) -> Result<(), Fault> {
