@@ -17,11 +17,11 @@ pub struct EncodedHistory {
 }
 
 pub fn write(query: &Query, encoded: &mut EncodedHistory) -> serde_json::Result<Vec<u8>> {
-    let wire = wire::of(query.parameters.protocol);
+    let history_field = wire::history_field(query.parameters.protocol);
     let fields = fields(query)?;
     let mut body = serde_json::to_vec(&fields)?;
     // `--extra-body` has replaced it.
-    if fields.contains_key(wire.history_field()) {
+    if fields.contains_key(history_field) {
         return Ok(body);
     }
     let newest = update(encoded, query)?;
@@ -32,7 +32,7 @@ pub fn write(query: &Query, encoded: &mut EncodedHistory) -> serde_json::Result<
     if !fields.is_empty() {
         body.push(b',');
     }
-    let opening = format!("\"{}\":[", wire.history_field());
+    let opening = format!("\"{history_field}\":[");
     body.reserve_exact(opening.len() + history[0].len() + history[1].len() + 2);
     body.extend_from_slice(opening.as_bytes());
     for items in history {
@@ -45,7 +45,7 @@ pub fn write(query: &Query, encoded: &mut EncodedHistory) -> serde_json::Result<
 
 /// All but the history: the format's own fields and the user's, without those that the server has refused.
 pub fn fields(query: &Query) -> serde_json::Result<Map<String, Value>> {
-    let mut fields = serde_json::from_value(wire::of(query.parameters.protocol).fields(query)?)?;
+    let mut fields = serde_json::from_value(wire::fields(query)?)?;
     merge(&mut fields, &query.parameters.extra_body);
     for name in &query.parameters.refused_fields {
         remove(&mut fields, name);
@@ -104,15 +104,14 @@ fn update(encoded: &mut EncodedHistory, query: &Query) -> serde_json::Result<Ite
         None => 0,
     };
 
-    let wire = wire::of(query.parameters.protocol);
     let mut newest = Items::default();
     for index in encoded.messages..messages.len() {
         if index < final_messages {
-            wire.write_message(query, index, false, &mut encoded.items)?;
+            wire::write_message(query, index, false, &mut encoded.items)?;
             encoded.messages += 1;
         } else {
             let ends_a_request = Some(index) == previous_end || index + 1 == messages.len();
-            wire.write_message(query, index, marks_cache && ends_a_request, &mut newest)?;
+            wire::write_message(query, index, marks_cache && ends_a_request, &mut newest)?;
         }
     }
     Ok(newest)

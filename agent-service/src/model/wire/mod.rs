@@ -13,7 +13,7 @@ mod messages;
 mod openai;
 mod responses;
 
-use serde_json::Value;
+use serde_json::{Value, to_value};
 
 pub use self::{
     decode::{Decoder, Finish, Flow, Progress, Received},
@@ -22,31 +22,46 @@ pub use self::{
 };
 use super::provider::Protocol;
 
-pub trait Wire: Sync {
-    /// The field of a request that holds its history.
-    fn history_field(&self) -> &'static str;
-
-    /// All the other fields, as an object.
-    fn fields(&self, query: &Query) -> serde_json::Result<Value>;
-
-    /// Writes the request's message at `index`, as it follows those before it. `is_cache_point` asks for the history
-    /// up to its end to be cached.
-    fn write_message(
-        &self,
-        query: &Query,
-        index: usize,
-        is_cache_point: bool,
-        history: &mut Items,
-    ) -> serde_json::Result<()>;
-
-    fn decoder(&self, keeps_token_ids: bool) -> Box<dyn Decoder>;
+/// The field of a request that holds its history.
+pub fn history_field(protocol: Protocol) -> &'static str {
+    match protocol {
+        Protocol::ChatCompletions | Protocol::Messages => "messages",
+        Protocol::Responses => "input",
+        Protocol::GenerateContent => "contents",
+    }
 }
 
-pub fn of(protocol: Protocol) -> &'static dyn Wire {
+/// All of a request's other fields, as an object.
+pub fn fields(query: &Query) -> serde_json::Result<Value> {
+    match query.parameters.protocol {
+        Protocol::ChatCompletions => to_value(chat::Fields::new(query)),
+        Protocol::Responses => to_value(responses::Fields::new(query)),
+        Protocol::Messages => to_value(messages::Fields::new(query)),
+        Protocol::GenerateContent => to_value(gemini::Fields::new(query)),
+    }
+}
+
+/// Writes the request's message at `index`, as it follows those before it. `is_cache_point` asks for the history
+/// up to its end to be cached, in the formats that have a mark for that.
+pub fn write_message(
+    query: &Query,
+    index: usize,
+    is_cache_point: bool,
+    history: &mut Items,
+) -> serde_json::Result<()> {
+    match query.parameters.protocol {
+        Protocol::ChatCompletions => chat::write_message(query, index, is_cache_point, history),
+        Protocol::Responses => responses::write_message(query, index, history),
+        Protocol::Messages => messages::write_message(query, index, is_cache_point, history),
+        Protocol::GenerateContent => gemini::write_message(query, index, history),
+    }
+}
+
+pub fn decoder(protocol: Protocol, keeps_token_ids: bool) -> Box<dyn Decoder> {
     match protocol {
-        Protocol::ChatCompletions => &chat::ChatCompletions,
-        Protocol::Responses => &responses::Responses,
-        Protocol::Messages => &messages::Messages,
-        Protocol::GenerateContent => &gemini::GenerateContent,
+        Protocol::ChatCompletions => Box::new(chat::Response::new(keeps_token_ids)),
+        Protocol::Responses => Box::new(responses::Response::default()),
+        Protocol::Messages => Box::new(messages::Response::default()),
+        Protocol::GenerateContent => Box::new(gemini::Response::default()),
     }
 }
