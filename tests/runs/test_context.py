@@ -82,6 +82,13 @@ def test_a_reply_that_the_window_cuts_off_leads_to_a_compaction_and_costs_no_ste
     assert result["steps_used"] == 4 and len(compactions(exported(scratch, result))) == 1
 
 
+def test_a_reply_that_the_window_cuts_off_with_nothing_to_compact_is_told_so(scratch):
+    cut = completion("Half", choice={"finish_reason": "model_context_window_exceeded"})
+    model = scratch.model(in_order(cut, DONE))
+    scratch.run(model).expect("completed")
+    assert "end of the context window" in model.requests[1].body["messages"][-1]["content"]
+
+
 def test_an_overflow_that_cannot_be_cured_keeps_the_providers_words(scratch):
     model = scratch.model({"status": 413, "text": "Limit 8000, Requested 9000"})
     assert "Limit 8000" in scratch.run(model).expect("incomplete", "context_budget")["detail"]

@@ -8,6 +8,8 @@ use super::{MAX_BATCH_BYTES, MAX_COMMANDS};
 pub enum ParseError {
     #[error("It was cut off by the output limit. Write less in one reply.")]
     CutOff,
+    #[error("It was cut off by the end of the context window. Write less in one reply.")]
+    FilledWindow,
     #[error("The provider's filter stopped it ({0}).")]
     Filtered(String),
     #[error("It came wholly as reasoning, with no answer after it.")]

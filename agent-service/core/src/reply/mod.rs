@@ -150,6 +150,9 @@ fn try_parse(answer: &Answer, dialect: Dialect, profile: Profile) -> Result<Pars
     if let Some(words) = &answer.filter {
         return Err(ParseError::Filtered(words.clone()));
     }
+    if answer.filled_window {
+        return Err(ParseError::FilledWindow);
+    }
     if answer.is_cut_off {
         return Err(ParseError::CutOff);
     }
