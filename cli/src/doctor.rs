@@ -209,19 +209,25 @@ fn window(report: &ModelReport) -> Check {
 }
 
 fn price(report: &ModelReport) -> Check {
-    match report.price {
-        Some(price) => {
-            let detail = format!(
-                "${} in and ${} out, for a million tokens",
-                price.input, price.output
-            );
-            Check::ok("price", detail)
+    if let Some(price) = report.price {
+        let detail = format!(
+            "${} in and ${} out, for a million tokens",
+            price.input, price.output
+        );
+        return Check::ok("price", detail);
+    }
+    let cure = "pass --price input=DOLLARS,output=DOLLARS, for a million tokens";
+    if !report.may_report_cost {
+        return Check::warning("price", "it is unknown, so --max-cost is refused", cure);
+    }
+    match &report.answer {
+        Ok(answer) if answer.usage.cost.is_some() => {
+            Check::ok("price", "the server reports each call's cost")
         }
-        None if report.reports_cost => Check::ok("price", "the provider reports each call's cost"),
-        None => Check::warning(
+        _ => Check::warning(
             "price",
-            "it is unknown, so --max-cost is refused",
-            "pass --price input=DOLLARS,output=DOLLARS, for a million tokens",
+            "it is unknown and no cost was reported, so --max-cost would stop a run after one call",
+            cure,
         ),
     }
 }

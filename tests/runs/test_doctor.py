@@ -7,6 +7,7 @@ from harness import BIN
 
 from .protocols import ANTHROPIC, PROTOCOLS
 from .readings import listed
+from .scripts import completion
 
 KEY = "sk-test-0a1b2c3d4e5f60718293"
 
@@ -69,3 +70,18 @@ def test_a_server_that_is_down_is_not_waited_for_and_an_unknown_model_gets_its_f
         )
     assert faults(checks).keys() == {"call"}
     assert "--context-window" in checks["window"]["cure"] and "--price" in checks["price"]["cure"]
+
+
+@pytest.mark.parametrize(
+    ("name", "cost", "status", "words"),
+    [
+        ("litellm_proxy/m", {"cost": 0.5}, "ok", "reports each call's cost"),
+        ("litellm_proxy/m", {}, "warning", "after one call"),
+        ("hosted_vllm/m", {"cost": 0.5}, "warning", "is refused"),
+    ],
+    ids=["a gateway that reports", "a silent gateway", "no gateway"],
+)
+def test_an_unknown_price_is_judged_as_a_run_would_judge_it(scratch, name, cost, status, words):
+    model = scratch.model(completion("OK", {"prompt_tokens": 5, "completion_tokens": 1, **cost}))
+    price = examine(scratch, "--model", name, "--base-url", model.url)["price"]
+    assert price["status"] == status and words in price["detail"]

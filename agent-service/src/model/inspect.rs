@@ -65,7 +65,7 @@ pub struct ModelReport {
     pub url: Option<String>,
     pub window: Option<u64>,
     pub price: Option<Price>,
-    pub reports_cost: bool,
+    pub may_report_cost: bool,
     pub vision: bool,
     /// The day on which its provider stops serving it.
     pub shutdown: Option<String>,
@@ -88,7 +88,7 @@ impl Models {
         let target = &plan.target;
         let key_variable = target.key.as_ref().map(|key| key.variable.clone());
         let is_cloud = target.model.provider.cloud.is_some();
-        let reports_cost = target.vendor().reports_cost;
+        let may_report_cost = target.vendor().may_report_cost();
         let facts = plan.facts.clone();
         let mut warnings = plan.warnings.clone();
 
@@ -123,7 +123,7 @@ impl Models {
             url: url.map(|url| secrets::redact(url.as_str()).into_owned()),
             window: model.context_window.map(u64::from).or(facts.window),
             price: model.price.or(facts.list_price()),
-            reports_cost,
+            may_report_cost,
             vision: facts.vision,
             shutdown: facts.shutdown,
             warnings,

@@ -99,9 +99,8 @@ impl Models {
         }
         let plan = self.plan(settings)?;
         let has_price = settings.model.price.is_some() || plan.facts.list_price().is_some();
-        let vendor = plan.target.vendor();
         Ok(Checked {
-            has_cost: has_price || vendor.reports_cost || vendor.is_gateway,
+            has_cost: has_price || plan.target.vendor().may_report_cost(),
             warnings: plan.warnings,
         })
     }

@@ -131,6 +131,11 @@ impl Provider {
         })
     }
 
+    /// Whether its answers may say what they cost. Only a call shows if a gateway's do.
+    pub fn may_report_cost(&self) -> bool {
+        self.reports_cost || self.is_gateway
+    }
+
     /// The vendor whose public host `url` is at.
     pub fn serving(url: &Url) -> Option<&'static Self> {
         Self::all().iter().find(|provider| provider.serves(url))
