@@ -37,12 +37,17 @@ tools:
 
 packages:
 	@scripts/need cc=build-essential tmux=tmux postgresql openssh-server ssh=openssh-client bwrap=bubblewrap \
-	    chromium=chromium less=less vi=vim-tiny nano=nano gdb=gdb openssl=openssl pkill=procps jq=jq python3=python3 node=nodejs npm=npm
+	    chromium=chromium less=less vi=vim-tiny nano=nano gdb=gdb openssl=openssl pkill=procps jq=jq python3=python3 node=nodejs npm=npm \
+	    sudo=sudo fish=fish zsh=zsh whiptail=whiptail git=git vim=vim
 
 $(VENV)/installed: tests/requirements.txt
 	scripts/venv $(VENV) $<
 	@# Only its checks on tokens are used, and its dependencies conflict with Harbor's.
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps openenv==0.10.0
+	@touch $@
+
+$(TARGET)/repls/installed: tests/runs/repl-requirements.txt
+	scripts/venv $(@D) $< 3.13
 	@touch $@
 
 # Each needs a Python of its own: the oldest Harbor that is supported, and verifiers.
@@ -53,7 +58,7 @@ frameworks:
 clients/typescript/node_modules/.package-lock.json: clients/typescript/package-lock.json | packages
 	$(NPM) ci
 
-setup: packages $(VENV)/installed clients/typescript/node_modules/.package-lock.json
+setup: packages $(VENV)/installed $(TARGET)/repls/installed clients/typescript/node_modules/.package-lock.json
 
 test: test-rust test-python test-typescript ## Every test that needs no cluster and no real model
 
@@ -91,7 +96,7 @@ test-containers: setup frameworks tools ## Harbor and verifiers on Docker and Po
 	    --ignore clients/python/tests/trials/test_rollouts.py
 	$(TARGET)/verifiers/bin/python -m pytest --quiet --numprocesses 2 -m containers clients/python/tests/rollouts
 
-soak: setup tools ## 10,000 random batches, a minute's flood, 200 kills, long outages and 1,000 rollouts
+soak: setup tools ## 10,000 random batches by each route, a minute's flood, 200 kills, long outages and 1,000 rollouts
 	DECKHAND_TEST_SOAK_BATCHES=10000 DECKHAND_TEST_FLOOD_SECONDS=60 \
 	    cargo test --locked --profile $(PROFILE) --workspace --test executor -- soak flood
 	DECKHAND_KILLS=200 $(PYTEST) --timeout 3600 tests/runs/test_kills.py
@@ -105,7 +110,7 @@ catalog: $(VENV)/installed ## Renew the catalog of models from the newest LiteLL
 release:
 	$(MAKE) tools PROFILE=release
 
-bench: $(VENV)/installed release ## Deckhand beside Terminus-2 and SWE-ReX; FIGURES= picks some
+bench: setup release ## Deckhand beside Terminus-2 and SWE-ReX; FIGURES= picks some
 	scripts/venv $(TARGET)/peers tests/bench/peers/requirements.txt
 	DECKHAND_BIN=$(TARGET)/release PEER_PYTHON=$(TARGET)/peers/bin/python PYTHONPATH=tests/support \
 	    $(VENV)/bin/python tests/bench $(FIGURES)

@@ -30,6 +30,7 @@ pub fn decode(row: &Row) -> Result<Summary, Error> {
     let usage = run.usage.unwrap_or_default();
     let pending_commands = run.pending_commands.into_iter().map(|command| Command {
         keystrokes: command.keystrokes,
+        until: Some(command.until).filter(|until| !until.is_empty()),
         duration: command.duration,
     });
     Ok(Summary {
@@ -191,6 +192,7 @@ pub fn usage(usage: Usage) -> v1::Usage {
 pub fn command(command: &Command) -> v1::Command {
     v1::Command {
         keystrokes: command.keystrokes.clone(),
+        until: command.until.clone().unwrap_or_default(),
         duration: command.duration,
     }
 }

@@ -147,6 +147,7 @@ impl ServeArgs {
     pub async fn run(self, executor_command: Vec<OsString>) -> anyhow::Result<()> {
         let telemetry = telemetry::init("deckhand-agent", self.log_format, "info")?;
         listen::raise_descriptor_limit();
+        listen::hide_arguments();
         let shutdown = listen::shutdown_signal()?;
         if self.until_stdin_closes {
             let shutdown = shutdown.clone();

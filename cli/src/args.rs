@@ -160,7 +160,7 @@ Examples:
         /// linear gives a trajectory for each history between compactions, exactly as the model saw it.
         #[arg(long, env = "DECKHAND_FORMAT", default_value = "atif", value_parser = flags::choice(v1::ExportFormat::as_str_name))]
         format: i32,
-        /// A file, or for linear a folder. Default: standard output.
+        /// A file, or for linear and images a folder. A trajectory's images go beside it. Default: standard output.
         #[arg(long, env = "DECKHAND_OUTPUT", value_name = "PATH")]
         output: Option<PathBuf>,
         /// Give each reply as the model wrote it, with no tool calls. Default: as the run was started.

@@ -7,10 +7,17 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use deckhand_proto::v1;
-use tonic::Streaming;
+use deckhand_proto::{
+    dial::AgentClient,
+    v1::{self, ExportFormat},
+};
+use tonic::{Code, Streaming};
 
-use crate::{connection::Connection, draft::Draft, text};
+use crate::{
+    connection::{CallError, Connection},
+    draft::Draft,
+    text,
+};
 
 type Pieces = Streaming<v1::ExportRunResponse>;
 
@@ -20,20 +27,66 @@ pub async fn run(
     request: v1::ExportRunRequest,
     output: Option<PathBuf>,
 ) -> anyhow::Result<()> {
-    let may_have_several_files = request.format() == v1::ExportFormat::Linear;
-    let pieces = connection
-        .call(request, async |mut client, request| {
-            client.export_run(request).await
-        })
-        .await?;
-    match output {
-        Some(folder) if may_have_several_files => write_files(connection, pieces, &folder).await,
-        Some(file) => write_file(connection, pieces, &file).await,
-        None if may_have_several_files || io::stdout().is_terminal() => {
+    let format = request.format();
+    let run_id = request.run_id.clone();
+    ensure!(
+        format != ExportFormat::Images || output.is_some(),
+        "images cannot be printed; pass --output FOLDER"
+    );
+    let pieces = begin(connection, request).await?;
+    match (output, format) {
+        (Some(folder), ExportFormat::Images) => write_files(connection, pieces, &folder).await,
+        (Some(folder), ExportFormat::Linear) => {
+            write_files(connection, pieces, &folder).await?;
+            write_images(connection, &run_id, &folder).await
+        }
+        (Some(file), ExportFormat::Cast | ExportFormat::Html) => {
+            write_file(connection, pieces, &file).await
+        }
+        (Some(file), ExportFormat::Atif | ExportFormat::Unspecified) => {
+            write_file(connection, pieces, &file).await?;
+            write_images_beside(connection, &run_id, &file).await
+        }
+        (None, _) if format == ExportFormat::Linear || io::stdout().is_terminal() => {
             let file = spool_only_file(connection, pieces).await?;
             print_lines(file)
         }
-        None => print_pieces(connection, pieces).await,
+        (None, _) => print_pieces(connection, pieces).await,
+    }
+}
+
+async fn begin(
+    connection: &Connection,
+    request: v1::ExportRunRequest,
+) -> Result<Pieces, CallError> {
+    let export = async |mut client: AgentClient, request| client.export_run(request).await;
+    connection.call(request, export).await
+}
+
+/// Writes the images that the trajectory at `path` names, unless that is a pipe or a device.
+pub async fn write_images_beside(
+    connection: &Connection,
+    run_id: &str,
+    path: &Path,
+) -> anyhow::Result<()> {
+    match path.parent() {
+        Some(folder) if path.is_file() && !path.starts_with("/dev") => {
+            write_images(connection, run_id, folder).await
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn write_images(connection: &Connection, run_id: &str, folder: &Path) -> anyhow::Result<()> {
+    let request = v1::ExportRunRequest {
+        run_id: run_id.to_owned(),
+        format: ExportFormat::Images.into(),
+        raw_content: None,
+    };
+    match begin(connection, request).await {
+        // A service that does not know the format has no images.
+        Err(CallError::Refused(status)) if status.code() == Code::InvalidArgument => Ok(()),
+        pieces => write_files(connection, pieces?, folder).await,
     }
 }
 
@@ -58,7 +111,8 @@ async fn write_files(
     let mut next = connection.next_message(&mut pieces).await?;
     while let Some(first) = &next {
         let name = first.file_name.clone();
-        let is_bare_name = Path::new(&name).file_name() == Some(name.as_ref());
+        let bare_name = name.strip_prefix("images/").unwrap_or(&name);
+        let is_bare_name = Path::new(bare_name).file_name() == Some(bare_name.as_ref());
         ensure!(is_bare_name, "the server named a file badly");
         let mut draft = Draft::create(&folder.join(&name))?;
         while let Some(piece) = next.take_if(|piece| piece.file_name == name) {

@@ -7,13 +7,14 @@
 //! 5. Print the result.
 //!
 //! Before 4, the first Ctrl-C cancels the run and the second leaves at once. During 4, Ctrl-C ends the copying.
+//! SIGTERM may come from the model's own shell if the run is local, so there it leaves the run to be resumed.
 
 use std::{
     cell::{Cell, RefCell},
     convert::Infallible,
     future::pending,
     io::{self, IsTerminal},
-    path::Path,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -68,6 +69,29 @@ pub enum InterruptedTwice {
     },
 }
 
+/// SIGTERM came while this process was driving the run.
+#[derive(Debug, thiserror::Error)]
+#[error("SIGTERM stopped run {run_id}")]
+pub struct Terminated {
+    run_id: String,
+    trajectory: Option<PathBuf>,
+}
+
+impl Terminated {
+    /// Gives the result, once the service that drove the run has closed. Returns the exit code.
+    pub async fn report(&self, connection: &Connection) -> anyhow::Result<i32> {
+        text::warn_once(&format!(
+            "{self}; it was not cancelled, and its command may still be running"
+        ));
+        let run = connection.run(&self.run_id).await?;
+        if let Some(path) = &self.trajectory {
+            trajectory::follow(connection, &self.run_id, path).await?;
+        }
+        result::print(connection, &run)?;
+        Ok(result::exit_code(&run))
+    }
+}
+
 pub struct Follower<'a> {
     connection: &'a Connection,
     pub destinations: Destinations,
@@ -89,7 +113,7 @@ impl<'a> Follower<'a> {
             connection,
             destinations: Destinations::from_args(args)?,
             detaches: args.detach,
-            interrupts: Interrupts::listen()?,
+            interrupts: Interrupts::listen(!connection.is_local())?,
             is_cancel_recorded: Cell::new(false),
             trajectory_error: RefCell::new(None),
         })
@@ -118,6 +142,10 @@ impl<'a> Follower<'a> {
             stopped = self.until_decided(launched) => stopped,
             Err(error) = self.cancel_at_interrupt(&run_id) => Err(error),
             () = self.interrupts.reach(2) => return Err(self.interrupted_twice(&run_id).into()),
+            () = self.interrupts.terminated.cancelled() => {
+                let trajectory = self.destinations.trajectory.clone();
+                return Err(Terminated { run_id, trajectory }.into());
+            }
         };
         let mut run = match stopped {
             Ok(run) => run,
@@ -268,7 +296,7 @@ impl<'a> Follower<'a> {
     /// Tries every output, adds their warnings to the run's, and returns an error for each that is not whole.
     async fn copy_outputs(&self, run: &mut v1::Run) -> Vec<anyhow::Error> {
         // A copy is told to stop instead of being dropped, so that it removes what it had unpacked.
-        let cancelled = CancellationToken::new();
+        let cancelled = self.interrupts.terminated.child_token();
         let next_interrupt = self.interrupts.count() + 1;
         let cancel_at_interrupt = async {
             self.interrupts.reach(next_interrupt).await;

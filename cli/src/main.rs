@@ -30,7 +30,7 @@ use tracing::Instrument;
 use self::{
     args::{ClientCommand, Command, Service},
     connection::{CallError, Connection},
-    follow::InterruptedTwice,
+    follow::{InterruptedTwice, Terminated},
 };
 
 /// The command was valid, but the server, a run's files or a cancel were lost on the way.
@@ -63,7 +63,7 @@ fn is_help(error: &clap::Error) -> bool {
 
 fn exit_code(error: &anyhow::Error) -> i32 {
     let is_server_lost = matches!(error.downcast_ref(), Some(CallError::ServerLost { .. }));
-    if is_server_lost || error.is::<InterruptedTwice>() {
+    if is_server_lost || error.is::<InterruptedTwice>() || error.is::<Terminated>() {
         RUNTIME_ERROR
     } else {
         USAGE_ERROR
@@ -110,8 +110,10 @@ async fn run(command: Command) -> anyhow::Result<i32> {
 async fn run_client(command: ClientCommand) -> anyhow::Result<i32> {
     let telemetry = telemetry::init("deckhand", Default::default(), "warn")?;
     listen::raise_descriptor_limit();
-    let connection = Connection::open(command.client().clone(), executor_command()?).await?;
-    let result = commands::run(&connection, command)
+    listen::hide_arguments();
+    let client = command.client().clone();
+    let connection = Connection::open(client.clone(), executor_command()?).await?;
+    let result = Box::pin(commands::run(&connection, command))
         .instrument(tracing::info_span!("deckhand"))
         .await;
     if matches!(&result, Err(error) if error.is::<InterruptedTwice>()) {
@@ -123,6 +125,15 @@ async fn run_client(command: ClientCommand) -> anyhow::Result<i32> {
         telemetry.flush().await;
     };
     let interrupt = listen::shutdown_signal()?;
-    interrupt.run_until_cancelled(closing).await;
+    let has_closed = interrupt.run_until_cancelled(closing).await.is_some();
+    if has_closed
+        && let Err(error) = &result
+        && let Some(terminated) = error.downcast_ref::<Terminated>()
+    {
+        let connection = Connection::open(client, executor_command()?).await?;
+        let code = terminated.report(&connection).await;
+        connection.close().await;
+        return code;
+    }
     result
 }

@@ -8,7 +8,7 @@ use std::{fs::File, path::Path, time::Duration};
 use anyhow::{Context, ensure};
 use deckhand_proto::v1;
 
-use crate::{connection::Connection, draft::Draft};
+use crate::{connection::Connection, draft::Draft, export};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
@@ -54,7 +54,7 @@ async fn write_versions(connection: &Connection, run_id: &str, path: &Path) -> a
         last_version.is_some() && unfinished.is_none(),
         "the service sent only a part of the trajectory"
     );
-    Ok(())
+    export::write_images_beside(connection, run_id, path).await
 }
 
 fn begin_version(path: &Path, last: Option<&File>, kept_bytes: u64) -> anyhow::Result<Draft> {

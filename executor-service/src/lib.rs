@@ -125,6 +125,7 @@ impl ServeArgs {
     /// Runs an executor as this process's whole work. Await it on the main thread, which alone can reap
     /// orphans if this is process 1.
     pub async fn run(self) -> anyhow::Result<()> {
+        listen::hide_arguments();
         let telemetry = telemetry::init("deckhand-executor", self.log_format, "info")?;
         listen::raise_descriptor_limit();
         let executor = Executor::new(self.options)?;

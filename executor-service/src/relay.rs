@@ -122,6 +122,7 @@ async fn dispatch(
         "SendBatch" => send_batch(SendBatchRequest),
         "Interrupt" => interrupt(InterruptRequest),
         "RunScript" => run_script(RunScriptRequest),
+        "ReadImage" => read_image(ReadImageRequest),
         "CloseSession" => close_session(CloseSessionRequest),
         "GetCapacity" => get_capacity(GetCapacityRequest)
     })

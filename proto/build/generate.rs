@@ -9,10 +9,11 @@ use prost_types::{
 };
 
 /// The heading in `--help` for the fields from each number on.
-const HEADINGS: [(i32, &str); 5] = [
+const HEADINGS: [(i32, &str); 6] = [
     (60, "Output"),
     (40, "Terminal"),
     (30, "Safety"),
+    (26, "Model"),
     (20, "Budgets"),
     (1, "Model"),
 ];

@@ -30,7 +30,7 @@ def test_the_shell_is_unprivileged_and_holds_no_secret(team: Release, pods: list
     result = team.run(look, f"--image={SUPPORT_IMAGE}", "--output-limit=200000")
     seen = " ".join(team.observations(result["run_id"])[0].split())
 
-    assert "--exit-when-idle" in seen and "bytes omitted" not in seen
+    assert "--rcfile" in seen and "bytes omitted" not in seen
     assert "Uid: 10001" in seen and "CapEff: 0000000000000000" in seen and "NoNewPrivs: 1" in seen
     assert "'/var/run/secrets': No such file" in seen and "'/etc/deckhand': No such file" in seen
     secrets = [

@@ -115,7 +115,7 @@ async fn a_shell_is_replaced_when_its_parent_is_killed_or_its_files_are_removed(
 }
 
 #[tokio::test]
-async fn a_session_whose_tmux_dies_is_gone_and_others_go_on() {
+async fn a_session_whose_tmux_dies_gets_another_and_types_nothing_meant_for_the_old() {
     let executor = Executor::start(&[]).await;
     let mut doomed = executor.open().await;
     let server = process::descendants(executor.pid)
@@ -123,8 +123,13 @@ async fn a_session_whose_tmux_dies_is_gone_and_others_go_on() {
         .find(|pid| !process::descendants(*pid).is_empty());
     let mut other = executor.open().await;
     process::signal(server.unwrap(), Signal::KILL);
-    let request = doomed.keys("true\n", LONG);
-    assert_refused(doomed.try_send(request).await, Reason::SESSION_NOT_FOUND);
+    let step = doomed.run("touch typed\n").await;
+    assert!(step.state.tmux_died, "{step:#?}");
+    doomed.run("test -e typed\n").await.is_at_prompt(1);
+    let from_inside = "echo $((9*9)); sleep 0.2; kill $(ps -o ppid= $PPID); sleep 600\n";
+    let step = doomed.run(from_inside).await;
+    assert!(step.shows(&["81"]).state.tmux_died);
+    doomed.run("true\n").await.is_at_prompt(0);
     other.run("true\n").await.is_at_prompt(0);
 }
 

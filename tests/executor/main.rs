@@ -6,8 +6,10 @@
     reason = "a panic is how a test fails"
 )]
 
+mod annotations;
 mod batches;
 mod binding;
+mod emulation;
 mod files;
 mod leaks;
 mod life;
@@ -17,6 +19,8 @@ mod relay;
 mod retries;
 mod scripts;
 mod setup;
+mod shells;
+mod signs;
 mod soak;
 mod typing;
 mod waiting;

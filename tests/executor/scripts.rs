@@ -205,3 +205,24 @@ async fn what_a_script_leaves_running_lasts_as_long_as_the_session() {
         until("the server ends", async || !process::is_alive(server)).await;
     }
 }
+
+#[tokio::test]
+async fn a_script_follows_a_workdir_that_has_moved_and_runs_in_an_empty_folder_if_it_is_gone() {
+    let mut terminal = Terminal::start().await;
+    terminal.write("kept", "");
+    for (command, files) in [("cd ..; mv work moved\n", "kept\n"), ("rm -r moved\n", "")] {
+        terminal.run(command).await.is_at_prompt(0);
+        let request = RunScriptRequest {
+            session_id: terminal.id(),
+            script: "ls".into(),
+            ..Default::default()
+        };
+        let ran = terminal
+            .client
+            .run_script(request)
+            .await
+            .unwrap()
+            .into_inner();
+        assert_eq!((ran.exit_code, ran.output.as_str()), (Some(0), files));
+    }
+}

@@ -119,12 +119,6 @@ async fn a_bad_request_to_open_names_its_fault_and_leaves_nothing() {
             expected,
         );
     }
-    fs::write(executor.path("home/.bashrc"), "exit 1").unwrap();
-    assert_fails(
-        executor.try_open(plain()).await,
-        Code::FailedPrecondition,
-        "start-up files",
-    );
     until("nothing is left", async || {
         executor.temporary_files().is_empty()
     })

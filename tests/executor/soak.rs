@@ -1,20 +1,27 @@
-//! Random batches, each of which must end on proof, no sooner than its work, with every line once.
+//! Random batches, each of which must end early, no sooner than its work, with every line once. They go to the
+//! session's shell, and to one over ssh, under sudo and in a nested tmux.
 //!
 //! `DECKHAND_TEST_SOAK_BATCHES=10000` makes it long and keeps every core busy meanwhile.
 //! `DECKHAND_TEST_SOAK_SEED` chooses other batches.
 
-use std::{
-    cmp::Reverse,
-    env,
-    sync::atomic::{AtomicBool, Ordering},
-    thread,
-};
+use std::{cmp::Reverse, env, hint, process::Command, sync::Once, thread};
 
 use deckhand_proto::v1::{Activity, ReadOutputRequest, SendKeysResponse};
-use deckhand_tests::{Executor, LONG, Terminal};
+use deckhand_tests::{Executor, LONG, Sshd, Terminal};
 use fastrand::Rng;
 
+use crate::is_root;
+
 const DEFAULT_BATCHES: u64 = 200;
+
+/// What lies between the session and the shell that gets the batches.
+#[derive(Clone, Copy, PartialEq)]
+enum Route {
+    Direct,
+    Ssh,
+    Sudo,
+    Tmux,
+}
 
 /// Batches run in this many sessions at once.
 const SESSIONS: u64 = 4;
@@ -129,15 +136,18 @@ impl Batch {
         }
     }
 
-    /// Whether each number was shown once, and the last wait ended on proof with the right exit code.
-    fn is_matched_by(&self, played: &Played) -> bool {
+    /// Whether each number was shown once, and the last wait ended early in the right state.
+    fn is_matched_by(&self, played: &Played, route: Route) -> bool {
         let output = without_echo(&played.shown, &self.lines.concat());
         let numbers = output.lines().filter_map(printed_number);
         let state = played.last_sent.state.as_ref().unwrap();
+        let expected = match route {
+            Route::Direct => (Activity::AtPrompt, Some(self.exit_code)),
+            _ => (Activity::WaitingForInput, None),
+        };
         numbers.eq(1..=self.printed)
             && played.last_sent.waited_seconds < LONG
-            && state.activity() == Activity::AtPrompt
-            && state.exit_code == Some(self.exit_code)
+            && (state.activity(), state.exit_code) == expected
     }
 }
 
@@ -169,39 +179,84 @@ fn printed_number(line: &str) -> Option<u32> {
     number.parse().ok()
 }
 
-/// Keeps every core busy until it is dropped.
-struct Load {
-    stop: &'static AtomicBool,
-}
-
-impl Load {
-    fn start() -> Self {
-        let stop = &*Box::leak(Box::new(AtomicBool::new(false)));
+/// Keeps every core busy from now on. The soaks that run at once share this one load.
+fn start_load() {
+    static STARTED: Once = Once::new();
+    STARTED.call_once(|| {
         for _ in 0..thread::available_parallelism().unwrap().get() {
-            thread::spawn(move || while !stop.load(Ordering::Relaxed) {});
+            thread::spawn(|| {
+                loop {
+                    hint::spin_loop()
+                }
+            });
         }
-        Self { stop }
-    }
+    });
 }
 
-impl Drop for Load {
-    fn drop(&mut self) {
-        self.stop.store(true, Ordering::Relaxed);
-    }
+/// A nested tmux draws only a screen, so its lines come from its own history, which is then emptied. They count
+/// only if the last of them had reached that screen when the wait ended.
+async fn history_of_nested_tmux(terminal: &mut Terminal, socket: &str) -> String {
+    let screen = terminal.read().await.screen.unwrap();
+    let tmux = |arguments: &[&str]| {
+        let output = Command::new("tmux")
+            .args(["-S", socket])
+            .args(arguments)
+            .output();
+        String::from_utf8(output.unwrap().stdout).unwrap()
+    };
+    let history = tmux(&["capture-pane", "-p", "-J", "-S", "-"]);
+    let visible = tmux(&["capture-pane", "-p"]);
+    assert!(
+        screen.starts_with(visible.trim_end()),
+        "{screen}\n---\n{visible}"
+    );
+    terminal.run("clear\n").await;
+    tmux(&["clear-history"]);
+    history
+        .lines()
+        .map(|line| format!("{}\n", line.trim_end()))
+        .collect()
 }
 
-async fn soak(flags: &[&str]) {
-    let batches = setting("BATCHES").unwrap_or(DEFAULT_BATCHES);
+async fn soak(route: Route, flags: &[&str]) {
+    let default_batches = match route {
+        Route::Direct => DEFAULT_BATCHES,
+        _ => DEFAULT_BATCHES / 4,
+    };
+    let batches = setting("BATCHES").unwrap_or(default_batches);
     let first_seed = setting("SEED").unwrap_or(0);
-    let _load = (batches > DEFAULT_BATCHES).then(Load::start);
+    if batches > DEFAULT_BATCHES {
+        start_load();
+    }
     let executor = &Executor::start(flags).await;
+    let sshd = &match route {
+        Route::Ssh => Some(Sshd::start(executor).await),
+        _ => None,
+    };
+    let configuration = "set -g history-limit 20000\nset -g default-command 'exec bash --norc'";
+    std::fs::write(executor.path("home/.tmux.conf"), configuration).unwrap();
     let sessions = (0..SESSIONS).map(|session| async move {
         let mut terminal = executor.open().await;
+        terminal.trusts_signs = route != Route::Direct;
+        let socket = executor
+            .path(&format!("inner-{session}"))
+            .display()
+            .to_string();
+        let enter = match (route, sshd) {
+            (_, Some(sshd)) => sshd.login.clone(),
+            (Route::Sudo, _) => "sudo bash --norc\n".to_owned(),
+            (Route::Tmux, _) => format!("tmux -S {socket} new\n"),
+            _ => "true\n".to_owned(),
+        };
+        terminal.run(&enter).await;
         for seed in (first_seed + session..first_seed + batches).step_by(SESSIONS as usize) {
             let mut batch = Batch::new(seed);
-            let played = batch.play(&mut terminal).await;
+            let mut played = batch.play(&mut terminal).await;
+            if route == Route::Tmux {
+                played.shown = history_of_nested_tmux(&mut terminal, &socket).await;
+            }
             assert!(
-                batch.is_matched_by(&played),
+                batch.is_matched_by(&played, route),
                 "the batch of seed {seed} went wrong: typed {:?}\n{:?}\n{}",
                 batch.lines,
                 played.last_sent,
@@ -221,10 +276,27 @@ fn an_echo_inside_a_printed_line_hides_no_number() {
 
 #[tokio::test]
 async fn with_syscall_evidence() {
-    soak(&[]).await;
+    soak(Route::Direct, &[]).await;
 }
 
 #[tokio::test]
 async fn without_syscall_evidence() {
-    soak(&["--no-syscall-evidence"]).await;
+    soak(Route::Direct, &["--no-syscall-evidence"]).await;
+}
+
+#[tokio::test]
+async fn over_ssh() {
+    soak(Route::Ssh, &[]).await;
+}
+
+#[tokio::test]
+async fn under_sudo() {
+    if is_root() {
+        soak(Route::Sudo, &[]).await;
+    }
+}
+
+#[tokio::test]
+async fn in_a_nested_tmux() {
+    soak(Route::Tmux, &[]).await;
 }

@@ -7,6 +7,7 @@ import unicodedata
 
 import pytest
 from harness import until
+from PIL import Image
 from scripted_model import DONE, reply
 
 from . import picture
@@ -239,3 +240,11 @@ def test_the_readmes_picture_shows_a_real_fix_and_nothing_of_this_machine(scratc
 
     assert "Check passed" in text and "'2.62' != '2.63'" in text and "scripted" in text
     assert str(scratch.root) not in text and f"@{socket.gethostname()}:" not in text.replace("@sandbox:", "")
+
+
+def test_an_image_that_the_model_saw_is_in_the_page(scratch, report):
+    Image.new("RGB", (40, 30)).save(scratch.work / "plot.png")
+    look = json.dumps({"analysis": "", "plan": "", "commands": [{"view": "plot.png"}]})
+    page = report(scratch.run(scratch.model(look, DONE), "--vision", "on").expect("completed"))
+    assert page.locator("#step-1 img").evaluate("image => image.naturalWidth") == 40
+    assert texts(page, "#step-1 .command .text") == ["plot.png"]

@@ -22,7 +22,7 @@ class Call(NamedTuple):
 
 
 class Item(NamedTuple):
-    """A piece of a history: `user`, `assistant`, `call` or `result`."""
+    """A piece of a history: `user`, `assistant`, `call`, `result` or `image`, which is a data URL."""
 
     kind: str
     value: str | Json
@@ -113,9 +113,11 @@ class Chat(Protocol):
         items = []
         for message in request.body["messages"]:
             kind = "result" if message["role"] == "tool" else message["role"]
-            items += [
-                Item(kind, part["text"], message.get("tool_call_id")) for part in blocks(message["content"])
-            ]
+            for part in blocks(message["content"]):
+                if "image_url" in part:
+                    items.append(Item("image", part["image_url"]["url"]))
+                else:
+                    items.append(Item(kind, part["text"], message.get("tool_call_id")))
             for call in message.get("tool_calls", []):
                 items.append(Item("call", json.loads(call["function"]["arguments"]), call["id"]))
         return items
@@ -199,7 +201,11 @@ class Responses(Protocol):
             elif entry.get("type") == "function_call_output":
                 items.append(Item("result", entry["output"], entry["call_id"]))
             elif "role" in entry:
-                items += [Item(entry["role"], part["text"]) for part in blocks(entry["content"])]
+                for part in blocks(entry["content"]):
+                    if "image_url" in part:
+                        items.append(Item("image", part["image_url"]))
+                    else:
+                        items.append(Item(entry["role"], part["text"]))
         return items
 
     def tools(self, request: Request) -> Json:
@@ -248,6 +254,8 @@ class Anthropic(Protocol):
                 if block["type"] == "text":
                     assert block["text"].strip(), "Anthropic refuses a blank text block"
                     items.append(Item(message["role"], block["text"]))
+                elif block["type"] == "image":
+                    items.append(Item("image", "data:{media_type};base64,{data}".format(**block["source"])))
                 elif block["type"] == "tool_use":
                     assert re.fullmatch(r"[\w-]+", block["id"], re.ASCII), "Anthropic refuses such an id"
                     items.append(Item("call", block["input"], block["id"]))
@@ -312,6 +320,9 @@ class Gemini(Protocol):
             for part in content.parts:
                 if call := part.function_call:
                     items.append(Item("call", call.args, call.name))
+                elif image := part.inline_data:
+                    data = base64.b64encode(image.data).decode()
+                    items.append(Item("image", f"data:{image.mime_type};base64,{data}"))
                 elif result := part.function_response:
                     *_, text = result.response.values()
                     items.append(Item("result", text, result.name))

@@ -149,3 +149,11 @@ def test_a_mistake_in_a_policy_is_named(scratch, old, new):
     model = scratch.model(DONE)
     assert_refused(scratch.run(model, *policy(scratch, RULES.replace(old, new))), new.strip('"[]'))
     assert not model.requests
+
+
+def test_an_unattended_run_is_denied_by_the_rules_name_and_goes_on(scratch):
+    (scratch.work / "victim").mkdir()
+    model = scratch.model(typing("touch first", "rm -rf victim"), typing("touch second"), DONE)
+    scratch.run(model, "--confirm", "deny").expect("completed")
+    assert "denies these commands (recursive delete: rm -rf victim)" in told(model, 1)
+    assert sorted(path.name for path in scratch.work.iterdir()) == ["second", "victim"]

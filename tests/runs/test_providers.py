@@ -117,7 +117,7 @@ def test_every_tool_call_gets_its_result(scratch, protocol):
     model, ended = run(scratch, protocol, [protocol.answer("Writing.", calls), *claims(protocol)], *TOOLS)
     ended.expect("completed")
     offered = protocol.tools(model.requests[0])
-    assert offered.keys() == {"bash_command", "mark_task_complete"}
+    assert offered.keys() == {"bash_command", "mark_task_complete", "view_image"}
     assert {"keystrokes", "duration"} <= offered["bash_command"]["properties"].keys()
     history = protocol.history(model.requests[-1])
     assert [item.kind for item in history] == [

@@ -137,8 +137,9 @@ def test_a_resume_from_another_folder_keeps_the_file_up_to_date(scratch):
         "completed"
     )
     trajectory = valid(scratch.work / "t.json")
-    assert [step["source"] for step in trajectory["steps"]] == ["user", "agent", "user", "agent", "agent"]
-    assert "Hurry." in trajectory["steps"][2]["message"]
+    sources = [step["source"] for step in trajectory["steps"]]
+    assert sources == ["user", "agent", "system", "user", "agent", "agent"]
+    assert "Hurry." in trajectory["steps"][3]["message"]
 
 
 def test_export_writes_to_a_file(scratch):

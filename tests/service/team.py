@@ -2,7 +2,6 @@
 
 import contextlib
 import secrets
-import socket
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,11 +17,6 @@ EXECUTOR_TOKEN = secrets.token_hex(16)
 LEASE = "2s"
 # Longer than any test, so that no lease runs out.
 LONG_LEASE = "1h"
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 @dataclass(frozen=True)

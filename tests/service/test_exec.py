@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 from harness import Ended, Scratch, is_alive, until
 from scripted_model import DONE, ScriptedModel, reply
+from sshd import Sshd
 
 from .manual import example
 from .scripts import Gate, Held, note, typing
-from .sshd import Sshd
 from .team import Team
 
 EXECUTOR = "exec:ssh -o BatchMode=yes build-host deckhand-executor stdio"

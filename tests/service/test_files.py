@@ -8,10 +8,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import pytest
-from harness import Ended, Scratch
+from harness import Ended, Scratch, free_port
 
 from .scripts import typing
-from .team import Team, free_port
+from .team import Team
 
 Run = Callable[..., Ended]
 

@@ -4,11 +4,11 @@ import sys
 import urllib.request
 
 import pytest
-from harness import Scratch, is_alive, until
+from harness import Scratch, free_port, is_alive, until
 from scripted_model import DONE, reply
 
 from .scripts import typing
-from .team import Team, free_port
+from .team import Team
 
 NOTE_SHELL = typing("kept=yes; echo $$ > shell")
 

@@ -2,13 +2,12 @@
 
 import json
 
-from harness import Scratch, until
+from harness import Scratch, free_port, until
 from postgres import Postgres
 from scripted_model import DONE
 
 from .manual import example
 from .scripts import typing
-from .team import free_port
 
 
 def test_the_service_starts_and_serves_a_run(scratch: Scratch, postgres: Postgres):

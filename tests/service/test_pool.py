@@ -4,12 +4,12 @@ import collections
 import signal
 
 from deckhand.v1 import agent_pb2
-from harness import until
+from harness import free_port, until
 
 from .api import refused
 from .link import Link
 from .scripts import Gate, note, typing
-from .team import Service, Team, free_port
+from .team import Service, Team
 
 
 def drain(executor: Service) -> None:

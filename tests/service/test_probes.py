@@ -8,9 +8,10 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest, ServerReflectionResponse
+from harness import free_port
 
 from .api import METHODS, SERVICES, methods_of, refused
-from .team import Team, free_port
+from .team import Team
 
 both = pytest.mark.parametrize("service", ["agent", "executor"])
 

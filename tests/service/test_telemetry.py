@@ -6,11 +6,11 @@ import socket
 from collections.abc import Iterator
 
 import pytest
-from harness import until
+from harness import free_port, until
 
 from .collector import Collector, Span
 from .scripts import Gate, typing
-from .team import EXECUTOR_TOKEN, TOKENS, Service, Team, free_port
+from .team import EXECUTOR_TOKEN, TOKENS, Service, Team
 
 TRACE, PARENT = "4bf92f3577b34da6a3ce929d0e0e4737", "00f067aa0ba902b8"
 SEND_KEYS = "deckhand.v1.ExecutorService/SendKeys"

@@ -11,11 +11,13 @@
 
 mod executor;
 pub mod process;
+mod sshd;
 mod terminal;
 
 use std::time::{Duration, Instant};
 
 pub use executor::{Executor, connect, executor_binary};
+pub use sshd::Sshd;
 pub use terminal::{LONG, Step, Terminal};
 
 /// Only a fault makes anything take this long.

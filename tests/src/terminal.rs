@@ -15,6 +15,8 @@ pub struct Terminal {
     pub session: OpenSessionResponse,
     /// Where the next read starts.
     pub cursor: u64,
+    /// Goes into every request to send keys.
+    pub trusts_signs: bool,
     /// The last sequence number that was used.
     sequence: u64,
 }
@@ -23,6 +25,18 @@ impl Terminal {
     /// A terminal in an executor of its own.
     pub async fn start() -> Self {
         Executor::start(&[]).await.open().await
+    }
+
+    /// A terminal as the agent's default profile asks for it, in an executor with these flags.
+    pub async fn for_a_model(flags: &[&str]) -> Self {
+        let request = OpenSessionRequest {
+            annotate_output: true,
+            ..Default::default()
+        };
+        let executor = Executor::start(flags).await;
+        let mut terminal = executor.try_open(request).await.unwrap();
+        terminal.trusts_signs = true;
+        terminal
     }
 
     /// Opens a session, and reads its first prompt.
@@ -37,6 +51,7 @@ impl Terminal {
             client,
             session,
             cursor: 0,
+            trusts_signs: false,
             sequence: 0,
         };
         terminal.read().await;
@@ -55,6 +70,7 @@ impl Terminal {
             sequence: self.sequence,
             keystrokes: keystrokes.to_owned(),
             duration_seconds,
+            trust_signs: self.trusts_signs,
             ..Default::default()
         }
     }
@@ -92,9 +108,26 @@ impl Terminal {
 
     /// Types, waits for at most `duration`, and reads.
     pub async fn step(&mut self, keystrokes: &str, duration: f64) -> Step {
-        let sent = self.send(keystrokes, duration).await;
+        let request = self.keys(keystrokes, duration);
+        self.step_with(request).await
+    }
+
+    /// A step whose wait also ends at a pattern.
+    pub async fn step_until(&mut self, keystrokes: &str, pattern: &str) -> Step {
+        let request = SendKeysRequest {
+            until: pattern.to_owned(),
+            ..self.keys(keystrokes, LONG)
+        };
+        self.step_with(request).await
+    }
+
+    async fn step_with(&mut self, request: SendKeysRequest) -> Step {
+        let duration = request.duration_seconds;
+        let sent = self.try_send(request).await.unwrap();
         let output = self.read().await;
         Step {
+            ended_by: sent.ended_by(),
+            diversions: output.diversions,
             state: sent.state.unwrap(),
             typed: sent.typed,
             ended_early: sent.waited_seconds < duration,
@@ -104,7 +137,7 @@ impl Terminal {
         }
     }
 
-    /// A step whose wait must end on proof.
+    /// A step whose wait must end early.
     pub async fn run(&mut self, keystrokes: &str) -> Step {
         let step = self.step(keystrokes, LONG).await;
         assert!(
@@ -171,6 +204,8 @@ pub struct Step {
     pub state: TerminalState,
     pub typed: bool,
     pub ended_early: bool,
+    pub ended_by: WaitEnd,
+    pub diversions: Vec<Diversion>,
     pub text: String,
     pub screen: Option<String>,
     pub omitted_bytes: u64,
@@ -225,6 +260,12 @@ impl Step {
             "{self:#?}"
         );
         assert_eq!(self.state.program, program, "{self:#?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn ended_at(&self, end: WaitEnd) -> &Self {
+        assert_eq!(self.ended_by, end, "{self:#?}");
         self
     }
 

@@ -54,6 +54,12 @@ def until(condition: Callable[[], T | None], what: str, seconds: float = PATIENC
     return value
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port: int = probe.getsockname()[1]
+        return port
+
+
 def is_alive(pid: int) -> bool:
     """Whether a process exists and is no zombie."""
     try:

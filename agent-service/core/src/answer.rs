@@ -7,6 +7,8 @@ use std::{borrow::Cow, ops::AddAssign};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::image::Image;
+
 /// How deeply a model's JSON may nest and still be journaled. See [`is_storable`].
 pub const MAX_JSON_DEPTH: u32 = 64;
 
@@ -18,7 +20,7 @@ const SIGNATURE_FIELDS: [&str; 3] = ["signature", "data", "encrypted_content"];
 
 /// One turn of the conversation that a model is sent.
 pub enum Message<'a> {
-    User(Cow<'a, str>),
+    User(Cow<'a, str>, &'a [Image]),
     Assistant {
         /// The `PROVIDER/NAME` that gave the answer. Its signed parts mean nothing to any other model.
         asked: &'a str,

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     answer::{Answer, Usage},
     blob::BlobId,
+    image::Image,
     outcome::Stop,
     policy::Verdict,
     reply::{Command, Parsed},
@@ -206,11 +207,14 @@ pub struct Collected {
     pub is_incomplete: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Note {
     pub text: String,
     /// A user's message, which no compaction drops.
     pub is_instruction: bool,
+    /// It tells the model that its budgets have changed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_of_budgets: bool,
     pub read: Option<Read>,
 }
 
@@ -226,6 +230,9 @@ pub struct Reply {
     /// The keys that were taken out of its keystrokes for the journal, and go back in when they are typed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub removed_keys: Vec<RemovedKey>,
+    /// The model was allowed to look at images.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub can_see: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -247,6 +254,9 @@ pub struct Observation {
     /// Input that the shell has not run yet, which the policy reads together with the next batch.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub open_input: String,
+    /// What the model asked to look at, and is shown after the text.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -255,9 +265,19 @@ pub struct Compaction {
     /// How many of the oldest steps still in the history it replaces.
     pub steps: usize,
     pub usage: Usage,
+    /// How many of the latest images from before the remaining steps stay, beside the summary.
+    #[serde(default)]
+    pub kept_images: usize,
 }
 
 impl Entry {
+    pub fn images(&self) -> &[Image] {
+        match &self.event {
+            Event::Observed(observation) => &observation.images,
+            _ => &[],
+        }
+    }
+
     pub fn active(&self) -> Duration {
         Duration::from_millis(self.active_ms)
     }

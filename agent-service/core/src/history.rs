@@ -4,7 +4,8 @@ use std::{borrow::Cow, collections::HashSet, sync::Arc};
 
 use crate::{
     answer::{Call, Message, Part},
-    event::{Compaction, Note, Reply},
+    event::{Compaction, Note, Observation, Reply},
+    image::Image,
     prompt,
     text::{estimate, least_tokens},
 };
@@ -16,6 +17,7 @@ const MAX_NAME_BYTES: usize = 64;
 pub struct Turn {
     pub reply: Arc<Reply>,
     pub observation: String,
+    pub images: Vec<Image>,
     /// What the model was told after the observation.
     remarks: Vec<Remark>,
     /// By its bytes.
@@ -34,7 +36,9 @@ impl Turn {
 
     /// Whether a user's message follows the reply, and not only the results of its calls.
     pub fn ends_with_message(&self) -> bool {
-        !self.remarks.is_empty() || self.reply.answer.calls().next().is_none()
+        !self.remarks.is_empty()
+            || !self.images.is_empty()
+            || self.reply.answer.calls().next().is_none()
     }
 }
 
@@ -50,6 +54,8 @@ pub struct History {
     /// The first prompt, and the user's later instructions from steps that were compacted.
     opening: Vec<String>,
     pub summary: Option<String>,
+    /// The latest images of the steps that the summary replaced.
+    kept_images: Vec<Image>,
     pub turns: Vec<Turn>,
     /// The provider's count at the last reply, plus an estimate of what is newer.
     pub tokens: u64,
@@ -106,6 +112,7 @@ impl History {
         self.turns.push(Turn {
             reply,
             observation: String::new(),
+            images: Vec::new(),
             remarks: Vec::new(),
             tokens,
             reply_tokens,
@@ -143,15 +150,32 @@ impl History {
         id
     }
 
-    pub fn observe(&mut self, text: &str) {
+    pub fn observe(&mut self, observation: &Observation) {
         if let Some(turn) = self.turns.last_mut() {
-            text.clone_into(&mut turn.observation);
-            turn.tokens += estimate(text);
-            self.tokens += estimate(text);
+            let tokens = estimate(&observation.text) + image_tokens(&observation.images);
+            turn.observation.clone_from(&observation.text);
+            turn.images.clone_from(&observation.images);
+            turn.tokens += tokens;
+            self.tokens += tokens;
         }
     }
 
+    /// Those that the model is sent, oldest first.
+    pub fn images(&self) -> impl DoubleEndedIterator<Item = &Image> {
+        self.images_before(self.turns.len())
+    }
+
+    /// Those that come before the turn at `index`.
+    pub fn images_before(&self, index: usize) -> impl DoubleEndedIterator<Item = &Image> {
+        let turns = self.turns.iter().take(index);
+        self.kept_images
+            .iter()
+            .chain(turns.flat_map(|turn| &turn.images))
+    }
+
     pub fn compact(&mut self, compaction: &Compaction) {
+        let mut images: Vec<_> = self.images_before(compaction.steps).cloned().collect();
+        self.kept_images = images.split_off(images.len().saturating_sub(compaction.kept_images));
         let dropped = self.turns.drain(..compaction.steps.min(self.turns.len()));
         for remark in dropped.flat_map(|turn| turn.remarks) {
             if remark.is_instruction {
@@ -169,7 +193,8 @@ impl History {
     /// Its size by its bytes alone, whatever the provider has counted.
     pub fn estimated_tokens(&self) -> u64 {
         let turns: u64 = self.turns.iter().map(|turn| turn.tokens).sum();
-        self.opening_tokens() + self.summary.as_deref().map_or(0, estimate) + turns
+        let summary = self.summary.as_deref().map_or(0, estimate) + image_tokens(&self.kept_images);
+        self.opening_tokens() + summary + turns
     }
 
     /// The fewest tokens that it can have: the server's last count, and the least that it can make of the rest.
@@ -199,9 +224,8 @@ impl History {
     /// Roles alternate, since many chat templates insist on it, and each tool call has its result.
     pub fn messages(&self) -> Vec<Message<'_>> {
         let mut messages = Vec::with_capacity(2 * self.turns.len() + 1);
-        messages.push(Message::User(paragraphs(
-            self.opening.iter().chain(&self.summary),
-        )));
+        let opening = paragraphs(self.opening.iter().chain(&self.summary));
+        messages.push(Message::User(opening, &self.kept_images));
         for turn in &self.turns {
             messages.push(Message::Assistant {
                 asked: &turn.reply.asked,
@@ -218,14 +242,21 @@ impl History {
                 *last = &turn.observation;
                 messages.push(Message::Results(results));
                 if !turn.remarks.is_empty() {
-                    messages.push(Message::User(paragraphs(turn.told().skip(1))));
+                    messages.push(Message::User(paragraphs(turn.told().skip(1)), &turn.images));
+                } else if !turn.images.is_empty() {
+                    // Not every protocol takes an image in the result of a call.
+                    messages.push(Message::User(prompt::IMAGES_FOLLOW.into(), &turn.images));
                 }
             } else {
-                messages.push(Message::User(paragraphs(turn.told())));
+                messages.push(Message::User(paragraphs(turn.told()), &turn.images));
             }
         }
         messages
     }
+}
+
+fn image_tokens(images: &[Image]) -> u64 {
+    images.iter().map(Image::tokens).sum()
 }
 
 fn valid_name(name: &str) -> String {

@@ -5,7 +5,7 @@
 //!
 //! Each module imports only those above it in this list:
 //!
-//! 1. Plain data, which is journaled: [`text`], [`blob`], [`settings`], [`answer`], [`terminal`], [`outcome`].
+//! 1. Plain data, which is journaled: [`text`], [`blob`], [`image`], [`settings`], [`answer`], [`terminal`], [`outcome`].
 //! 2. [`reply`] reads an answer, and [`policy`] judges its commands.
 //! 3. [`event`] is the journal's format.
 //! 4. [`prompt`] and [`history`] make what the model is sent.
@@ -17,6 +17,7 @@ pub mod blob;
 pub mod event;
 pub mod export;
 pub mod history;
+pub mod image;
 pub mod outcome;
 pub mod policy;
 pub mod prompt;

@@ -45,6 +45,9 @@ pub struct ModelSettings {
     /// Whether a reply with no text goes back as it came, if the user has said.
     #[serde(default)]
     pub send_blank_replies: Option<bool>,
+    /// Whether the model can look at images, if the user has said.
+    #[serde(default)]
+    pub vision: Option<bool>,
     pub context_window: Option<u32>,
     pub price: Option<Price>,
     /// Whether answers are streamed, if the user has said.
@@ -68,7 +71,7 @@ pub struct Price {
 }
 
 /// All but `command_time` are totals over the run's life.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Budgets {
     pub steps: u32,
     pub tokens: Option<u64>,
@@ -126,6 +129,8 @@ pub enum Confirm {
     Never,
     Risky,
     Always,
+    /// What is risky is denied, and nobody is asked.
+    Deny,
 }
 
 impl Profile {

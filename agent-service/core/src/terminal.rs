@@ -105,14 +105,48 @@ pub enum Status {
     Waiting {
         program: String,
         unfinished_command: bool,
+        route: Route,
     },
     Running {
         program: String,
         seconds: f64,
+        route: Route,
+        /// Nothing shows that it is not waiting for input.
+        may_be_waiting: bool,
     },
     ShellExited {
         exit_code: Option<i32>,
+        tmux_died: bool,
     },
+}
+
+/// How keys get to whatever is in the foreground.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Route {
+    /// The program that passes them on to it, as `sudo` does. It may be empty.
+    pub relay: String,
+    /// It passes them on in turn, as `ssh` does.
+    pub has_far_side: bool,
+}
+
+/// A program other than a shell read a line of the command with this sequence number.
+#[derive(Clone, Debug)]
+pub struct Diversion {
+    pub sequence: u64,
+    /// Empty if it was not seen.
+    pub program: String,
+    /// It was already reading when the command was typed.
+    pub was_reading: bool,
+}
+
+/// Where a terminal is.
+#[derive(Clone, Debug, Serialize)]
+pub struct Machine {
+    pub system: String,
+    pub user: String,
+    pub folder: String,
+    pub languages: Vec<String>,
+    pub package_managers: Vec<String>,
 }
 
 /// One read of a terminal.
@@ -121,6 +155,10 @@ pub struct Snapshot {
     pub text: String,
     pub screen: Option<String>,
     pub status: Status,
+    /// Set in a terminal's first read, unless its executor is too old.
+    pub machine: Option<Machine>,
+    #[serde(skip)]
+    pub diversions: Vec<Diversion>,
     #[serde(skip)]
     pub read: Read,
 }

@@ -156,11 +156,15 @@ impl AgentService for Service {
         call: Request<v1::ExportRunRequest>,
     ) -> Reply<Self::ExportRunStream> {
         let asked = call.into_inner();
-        let format = requests::format(asked.format)?;
-        let pieces = self
-            .runs
-            .export(&asked.run_id, format, asked.raw_content)
-            .await?;
+        let run_id = &asked.run_id;
+        let pieces = match requests::format(asked.format)? {
+            Some(format) => self
+                .runs
+                .export(run_id, format, asked.raw_content)
+                .await?
+                .left_stream(),
+            None => self.runs.images(run_id).await?.right_stream(),
+        };
         streamed(pieces.map_ok(|piece| v1::ExportRunResponse {
             file_name: piece.file_name,
             data: piece.data,

@@ -36,6 +36,7 @@ pub fn start(by: String, asked: v1::StartRunRequest) -> (Request, Start) {
 fn recorded_step(step: v1::RecordedStep) -> Vec<Command> {
     let command = |command: v1::Command| Command {
         keystrokes: command.keystrokes,
+        until: Some(command.until).filter(|until| !until.is_empty()),
         duration: if command.duration.is_finite() {
             command.duration
         } else {
@@ -89,12 +90,14 @@ pub fn outcome(number: i32) -> Result<Option<String>, Status> {
     Ok(flags::value_name(number, v1::RunOutcome::as_str_name))
 }
 
-pub fn format(number: i32) -> Result<Format, Status> {
+/// `None` for a run's images, which are no document.
+pub fn format(number: i32) -> Result<Option<Format>, Status> {
     match v1::ExportFormat::try_from(number) {
-        Ok(v1::ExportFormat::Unspecified | v1::ExportFormat::Atif) => Ok(Format::Atif),
-        Ok(v1::ExportFormat::Linear) => Ok(Format::Linear),
-        Ok(v1::ExportFormat::Cast) => Ok(Format::Cast),
-        Ok(v1::ExportFormat::Html) => Ok(Format::Html),
+        Ok(v1::ExportFormat::Unspecified | v1::ExportFormat::Atif) => Ok(Some(Format::Atif)),
+        Ok(v1::ExportFormat::Linear) => Ok(Some(Format::Linear)),
+        Ok(v1::ExportFormat::Cast) => Ok(Some(Format::Cast)),
+        Ok(v1::ExportFormat::Html) => Ok(Some(Format::Html)),
+        Ok(v1::ExportFormat::Images) => Ok(None),
         Err(_) => Err(unknown("format")),
     }
 }

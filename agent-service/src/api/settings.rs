@@ -119,6 +119,7 @@ fn overlay_model(own: &mut ModelSettings, new: &mut v1::RunSettings) -> Result<(
     } else {
         outage.or(own.outage)
     };
+    set(&mut own.vision, new.vision.map(vision).transpose()?);
     own.stream = new.stream.or(own.stream);
     own.send_blank_replies = new.send_blank_replies.or(own.send_blank_replies);
     set(&mut own.token_ids, new.token_ids);
@@ -147,6 +148,7 @@ fn change_model(own: &mut ModelSettings, name: String) {
     if name != own.name {
         own.context_window = None;
         own.price = None;
+        own.vision = None;
     }
     if name.split('/').next() != own.name.split('/').next() {
         own.base_url = None;
@@ -294,11 +296,21 @@ fn compaction(number: i32) -> Result<bool, Refusal> {
     }
 }
 
+fn vision(number: i32) -> Result<Option<bool>, Refusal> {
+    match number.try_into() {
+        Ok(v1::Vision::Auto) => Ok(None),
+        Ok(v1::Vision::On) => Ok(Some(true)),
+        Ok(v1::Vision::Off) => Ok(Some(false)),
+        Ok(v1::Vision::Unspecified) | Err(_) => Err(unknown("vision", number)),
+    }
+}
+
 fn confirm(number: i32) -> Result<Confirm, Refusal> {
     match number.try_into() {
         Ok(v1::Confirm::Never) => Ok(Confirm::Never),
         Ok(v1::Confirm::Risky) => Ok(Confirm::Risky),
         Ok(v1::Confirm::Always) => Ok(Confirm::Always),
+        Ok(v1::Confirm::Deny) => Ok(Confirm::Deny),
         Ok(v1::Confirm::Unspecified) | Err(_) => Err(unknown("confirm", number)),
     }
 }

@@ -51,6 +51,12 @@ impl Blobs {
         Ok(hash.map(BlobId))
     }
 
+    pub async fn names(&self, run_id: &str, prefix: &str) -> Result<Vec<String>, Error> {
+        let sql = "SELECT name FROM blob_uses WHERE run_id = $1 AND substr(name, 1, length($2)) = $2 ORDER BY name";
+        let select = || sqlx::query_scalar(sql).bind(run_id).bind(prefix);
+        Ok(self.database.read(|pool| select().fetch_all(pool)).await?)
+    }
+
     pub async fn used_by(&self, run_id: &str) -> Result<Vec<BlobId>, Error> {
         let sql = "SELECT DISTINCT hash FROM blob_uses WHERE run_id = $1";
         let hashes: Vec<String> = self

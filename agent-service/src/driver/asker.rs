@@ -7,14 +7,14 @@ use deckhand_core::{
     event::Event,
     outcome::{Failure, Incomplete, Stop},
     policy::Policy,
+    prompt,
     run::{Run, context::Plan},
-    settings::Dialect,
     text::estimate,
 };
 use tokio::{sync::watch, time::Instant};
 
 use super::ports::{Model, Models};
-use crate::model::{Asked, Conversation, Draft, Drafts, Fault, FaultKind, Request};
+use crate::model::{Asked, Conversation, Draft, Drafts, Fault, FaultKind, ImageData, Request};
 
 pub struct Asker<M: Models> {
     models: Arc<M>,
@@ -45,14 +45,21 @@ impl<M: Models> Asker<M> {
         self.prepared(run).ok()?.model.window()
     }
 
-    pub async fn ask(&self, run: &Run) -> Vec<Event> {
+    pub fn can_see(&self, run: &Run) -> bool {
+        self.prepared(run)
+            .is_ok_and(|prepared| prepared.model.can_see())
+    }
+
+    pub async fn ask(&self, run: &Run, images: &ImageData) -> Vec<Event> {
         let Prepared { model, policy } = match self.prepared(run) {
             Ok(prepared) => prepared,
             Err(stop) => return vec![run.end(stop)],
         };
         let messages = run.history.messages();
+        let can_see = model.can_see();
         let request = Request {
-            offers_tools: run.settings().dialect == Dialect::Tools,
+            tools: prompt::tools(run.settings(), can_see),
+            images: can_see.then_some(images),
             conversation: Some(Conversation {
                 cache_key: &self.run_id,
                 compactions: run.history.compactions,
@@ -68,7 +75,7 @@ impl<M: Models> Asker<M> {
             truncated
                 .flatten()
                 .or_else(|| run.discard_if_cramped(&answer, request.window))
-                .unwrap_or_else(|| vec![run.replied(answer, began.elapsed(), policy)])
+                .unwrap_or_else(|| vec![run.replied(answer, began.elapsed(), policy, can_see)])
         })
     }
 
@@ -78,7 +85,7 @@ impl<M: Models> Asker<M> {
             Err(stop) => return vec![run.end(stop)],
         };
         let text = run.summary_request(plan);
-        let messages = [Message::User(text.as_str().into())];
+        let messages = [Message::User(text.as_str().into(), &[])];
         let request = self.request(run, &messages, estimate(&text));
         let asked = model.ask(&request).await;
         events(run, &request, asked, |answer| {
@@ -104,7 +111,8 @@ impl<M: Models> Asker<M> {
         let budget = run.settings().budgets.cost;
         Request {
             messages,
-            offers_tools: false,
+            tools: &[],
+            images: None,
             conversation: None,
             tokens,
             window: run.window(self.window(run)),

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use deckhand_core::{
     event::Event,
+    outcome::Incomplete,
     run::{Effect, Interrupted, Run},
     terminal::{Position, ScriptResult},
 };
@@ -12,6 +13,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::{
     asker::Asker,
     connection::Connection,
+    images::Images,
     ports::{Models, Store},
     transfer::Transfers,
     typing::type_batch,
@@ -29,6 +31,7 @@ const SETUP_ID: &str = "setup";
 pub struct Performer<S, T: Terminals, M: Models> {
     connection: Connection<T>,
     asker: Asker<M>,
+    images: Images<S>,
     transfers: Transfers<S>,
     run_id: String,
 }
@@ -38,6 +41,7 @@ impl<S: Store, T: Terminals, M: Models> Performer<S, T, M> {
         Self {
             connection: Connection::new(terminals, claim.epoch),
             asker,
+            images: Images::new(store.clone(), claim.run_id.clone()),
             transfers: Transfers::new(store, claim.run_id.clone()),
             run_id: claim.run_id.clone(),
         }
@@ -74,10 +78,15 @@ impl<S: Store, T: Terminals, M: Models> Performer<S, T, M> {
                 run.set_up(Box::pin(self.run_script(run, SETUP_ID, &script)).await)
             }
             Effect::Greet => match self.connection.terminal(run) {
-                Ok(terminal) => return Box::pin(greet(run, terminal)).await,
+                Ok(terminal) => {
+                    return Box::pin(greet(run, terminal, self.asker.can_see(run))).await;
+                }
                 Err(error) => run.lost(&error),
             },
-            Effect::Ask => return self.asker.ask(run).await,
+            Effect::Ask => match self.images.load(&run.history).await {
+                Ok(images) => return self.asker.ask(run, images).await,
+                Err(error) => run.end(Incomplete::ConnectionLost.because(error.to_string())),
+            },
             Effect::Compact(plan) => return Box::pin(self.asker.compact(run, plan)).await,
             Effect::Type {
                 reply,
@@ -85,7 +94,7 @@ impl<S: Store, T: Terminals, M: Models> Performer<S, T, M> {
             } => {
                 let typing = async {
                     let terminal = self.connection.terminal(run)?;
-                    type_batch(run, terminal, &reply, first_sequence).await
+                    type_batch(run, terminal, &self.images, &reply, first_sequence).await
                 };
                 typing.await.unwrap_or_else(|error| run.lost(&error))
             }
@@ -127,7 +136,7 @@ impl<S: Store, T: Terminals, M: Models> Performer<S, T, M> {
         };
         match run.opened(terminal.session(), marks) {
             Some(preparing) => vec![preparing],
-            None => greet(run, terminal).await,
+            None => greet(run, terminal, self.asker.can_see(run)).await,
         }
     }
 
@@ -191,10 +200,12 @@ impl<S: Store, T: Terminals, M: Models> Performer<S, T, M> {
     }
 }
 
-async fn greet(run: &Run, terminal: &mut impl Terminal) -> Vec<Event> {
+async fn greet(run: &Run, terminal: &mut impl Terminal, can_see: bool) -> Vec<Event> {
     let limit = run.settings().terminal.output_limit;
     match terminal.read(Position::default(), limit).await {
-        Ok(snapshot) => run.greeted(terminal.session().clone(), snapshot).into(),
+        Ok(snapshot) => run
+            .greeted(terminal.session().clone(), snapshot, can_see)
+            .into(),
         // The executor did open a terminal, so it may well do so again.
         Err(error) => vec![run.lost(&error)],
     }

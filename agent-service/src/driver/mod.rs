@@ -15,6 +15,7 @@
 mod asker;
 mod connection;
 mod effects;
+mod images;
 mod ports;
 #[cfg(test)]
 mod simulation;

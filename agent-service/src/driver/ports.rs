@@ -47,6 +47,9 @@ pub trait Model {
     /// In tokens.
     fn window(&self) -> Option<u64>;
 
+    /// Whether it may look at images.
+    fn can_see(&self) -> bool;
+
     /// Whether its server might drop the start of a long history in silence.
     fn may_truncate(&self) -> bool;
 
@@ -93,6 +96,10 @@ impl Models for model::Models {
 impl Model for model::Model {
     fn window(&self) -> Option<u64> {
         model::Model::window(self)
+    }
+
+    fn can_see(&self) -> bool {
+        model::Model::can_see(self)
     }
 
     fn may_truncate(&self) -> bool {

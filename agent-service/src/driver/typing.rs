@@ -1,12 +1,15 @@
-//! Typing a reply's commands in order until one is cut short, and then reading once.
+//! Typing a reply's commands in order until one is cut short, with its looks at images between them, and then
+//! reading once.
 
 use deckhand_core::{
     event::{Event, Reply},
-    reply::Command,
-    run::{Run, step::Typing},
+    reply::{Command, View},
+    run::{Run, typing::Typing},
     terminal::Snapshot,
 };
+use tokio::time::Instant;
 
+use super::{Store, images::Images};
 use crate::{
     secrets,
     terminal::{Error, Patience, Terminal},
@@ -26,9 +29,12 @@ struct Typist<'a, T> {
 pub async fn type_batch(
     run: &Run,
     terminal: &mut impl Terminal,
+    images: &Images<impl Store>,
     reply: &Reply,
     first_sequence: u64,
 ) -> Result<Event, Error> {
+    let began = Instant::now();
+    let views = &reply.parsed.views;
     let settings = run.settings();
     let stored = &reply.parsed.commands;
     let commands = typable_commands(reply);
@@ -39,11 +45,11 @@ pub async fn type_batch(
         first_sequence,
         typing: Typing::default(),
     };
-    let snapshot = if settings.terminal.send_batches {
+    let snapshot = if settings.terminal.send_batches && views.is_empty() {
         // Boxed, so that the future of a run without it stays small.
         Box::pin(typist.send_together(&commands)).await?
     } else {
-        typist.send_each(&commands).await?;
+        typist.send_each(&commands, views, images).await?;
         None
     };
     let Typist { mut typing, .. } = typist;
@@ -60,6 +66,7 @@ pub async fn type_batch(
         }
     };
     let snapshot = typing.count_read(read, &settings.budgets)?;
+    typing.took = began.elapsed();
     Ok(run.observed(reply, typing, snapshot))
 }
 
@@ -70,15 +77,28 @@ fn typable_commands(reply: &Reply) -> Vec<Command> {
         Some(Command {
             keystrokes: secrets::restore_keystrokes(reply, index)?,
             duration: command.duration,
+            until: command.until.clone(),
         })
     });
     restored.collect()
 }
 
 impl<T: Terminal> Typist<'_, T> {
-    async fn send_each(&mut self, commands: &[Command]) -> Result<(), Error> {
+    async fn send_each(
+        &mut self,
+        commands: &[Command],
+        views: &[View],
+        images: &Images<impl Store>,
+    ) -> Result<(), Error> {
         let settings = self.run.settings();
-        for (index, command) in commands.iter().enumerate() {
+        for index in 0..=commands.len() {
+            for view in views.iter().filter(|view| view.after == index) {
+                let seen = Box::pin(images.view(self.terminal, &view.path)).await;
+                self.typing.count_view(&view.path, seen)?;
+            }
+            let Some(command) = commands.get(index) else {
+                break;
+            };
             let sequence = self.first_sequence + index as u64;
             let sent = self.terminal.send(sequence, command, settings).await;
             let keystrokes = &self.stored[index].keystrokes;

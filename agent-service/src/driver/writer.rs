@@ -198,6 +198,12 @@ fn archives(entry: &Entry) -> Vec<(String, BlobId)> {
             })
             .collect(),
         Event::Collected(copy) => vec![(Journal::output_name(&copy.path), copy.blob.clone())],
+        Event::Observed(observation) => {
+            let images = observation.images.iter();
+            images
+                .map(|image| (image.name(), image.blob.clone()))
+                .collect()
+        }
         _ => Vec::new(),
     }
 }

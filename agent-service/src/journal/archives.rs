@@ -105,6 +105,11 @@ impl Journal {
         self.blobs.used_as(run_id, name).await
     }
 
+    /// The names, beginning with `prefix`, that a run keeps blobs under.
+    pub async fn archive_names(&self, run_id: &str, prefix: &str) -> Result<Vec<String>, Error> {
+        self.blobs.names(run_id, prefix).await
+    }
+
     pub async fn has_archive(&self, run_id: &str, name: &str) -> Result<bool, Error> {
         if self.blobs.used_as(run_id, name).await?.is_some() {
             return Ok(true);

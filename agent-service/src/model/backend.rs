@@ -1,13 +1,24 @@
 //! What a model is asked, and the interface of whatever answers it.
 
-use deckhand_core::answer::{Answer, Message};
+use std::collections::HashMap;
+
+use deckhand_core::{
+    answer::{Answer, Message},
+    blob::BlobId,
+    prompt::Tool,
+};
 use futures::future::BoxFuture;
 
 use super::{draft::Drafts, fault::Fault};
 
+/// The bytes of images, in base64.
+pub type ImageData = HashMap<BlobId, String>;
+
 pub struct Request<'a> {
     pub messages: &'a [Message<'a>],
-    pub offers_tools: bool,
+    pub tools: &'static [Tool],
+    /// `None` if the messages' images are not to be sent.
+    pub images: Option<&'a ImageData>,
     /// `None` for a request that no later one will continue, such as that for a summary.
     pub conversation: Option<Conversation<'a>>,
     /// The messages' tokens, as far as they are known.

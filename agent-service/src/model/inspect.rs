@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use deckhand_core::{
     answer::{Answer, Message},
-    settings::{Dialect, Price, Settings},
+    prompt,
+    settings::{Price, Settings},
 };
 use serde::Serialize;
 use tokio::sync::watch;
@@ -94,8 +95,9 @@ impl Models {
 
         let remote = self.remote(plan, &model)?;
         let request = Request {
-            messages: &[Message::User("Say OK.".into())],
-            offers_tools: settings.dialect == Dialect::Tools,
+            messages: &[Message::User("Say OK.".into(), &[])],
+            tools: prompt::tools(settings, false),
+            images: None,
             conversation: None,
             tokens: 0,
             window: None,

@@ -33,7 +33,7 @@ use std::sync::Arc;
 use deckhand_core::{
     answer::{Answer, Usage},
     reply::Command,
-    settings::{ModelSettings, REPLAY, Settings},
+    settings::{ModelSettings, Profile, REPLAY, Settings},
 };
 use reqwest::Url;
 use tokio::time::{Instant, sleep};
@@ -51,7 +51,7 @@ use self::{
     throttle::{Throttle, Throttles},
 };
 pub use self::{
-    backend::{Conversation, Request},
+    backend::{Conversation, ImageData, Request},
     draft::{Draft, Drafts, Retry},
     effort::reasoning_effort,
     endpoints::{Endpoint, Endpoints},
@@ -110,6 +110,7 @@ impl Models {
         let model = &settings.model;
         let mut window = model.context_window.map(u64::from);
         let mut may_truncate = false;
+        let mut can_see = false;
         let backend: Box<dyn Backend>;
         let throttle;
         if model.name == REPLAY {
@@ -123,6 +124,8 @@ impl Models {
             let server = url.map_or(provider, Url::authority);
             throttle = self.throttles.get(endpoint, server, &model.name);
             window = window.or(plan.facts.window);
+            can_see =
+                settings.profile == Profile::Default && model.vision.unwrap_or(plan.facts.vision);
             // Vendors refuse what is too long, and a public gateway's counts differ from one upstream to the next.
             let vendor = plan.target.vendor();
             let is_public_gateway = vendor.is_gateway && !vendor.is_self_hosted;
@@ -134,6 +137,7 @@ impl Models {
             backend,
             window,
             may_truncate,
+            can_see,
             throttle,
             traces_content: self.traces_content,
         })
@@ -173,6 +177,7 @@ pub struct Model {
     backend: Box<dyn Backend>,
     window: Option<u64>,
     may_truncate: bool,
+    can_see: bool,
     throttle: Arc<Throttle>,
     traces_content: bool,
 }
@@ -203,6 +208,10 @@ impl Model {
     /// The context window, in tokens.
     pub fn window(&self) -> Option<u64> {
         self.window
+    }
+
+    pub fn can_see(&self) -> bool {
+        self.can_see
     }
 
     pub fn may_truncate(&self) -> bool {

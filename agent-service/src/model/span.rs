@@ -74,7 +74,7 @@ impl ChatSpan {
 /// The rest of the history is in the spans before this one.
 fn last_message(request: &Request) -> Option<String> {
     match request.messages.last()? {
-        Message::User(text) => Some(messages("user", text)),
+        Message::User(text, _) => Some(messages("user", text)),
         Message::Results(results) => results.last().map(|(_, text)| messages("tool", text)),
         Message::Assistant { .. } => None,
     }

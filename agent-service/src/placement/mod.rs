@@ -8,11 +8,11 @@ mod pod_status;
 mod pods;
 mod pool;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use deckhand_core::{
     run::Run,
-    settings::{Profile, TerminalSettings},
+    settings::{Profile, Settings, TerminalSettings},
     terminal::{FolderMark, Place, Session},
 };
 use deckhand_proto::{
@@ -36,6 +36,18 @@ use crate::{
         with_deadline,
     },
 };
+
+/// Many programs look at their own before `PAGER`, and a user's start-up files may have set any of them.
+const PAGER_VARIABLES: [&str; 8] = [
+    "PAGER",
+    "AWS_PAGER",
+    "BAT_PAGER",
+    "GH_PAGER",
+    "GIT_PAGER",
+    "MANPAGER",
+    "PSQL_PAGER",
+    "SYSTEMD_PAGER",
+];
 
 /// Start-up files can be slow, and so can a machine that opens hundreds of sessions at once.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(60);
@@ -164,6 +176,8 @@ impl Executors {
             grace_seconds: settings.grace.map(|grace| grace.as_secs_f64()),
             login: settings.login || is_terminus_2,
             keep_heredoc_echo: is_terminus_2,
+            annotate_output: !is_terminus_2,
+            final_env: pagers(run.settings()),
             mark_folders: run.folders_to_mark(),
         };
         let opening = executor.open_session(with_deadline(request, OPEN_TIMEOUT));
@@ -272,4 +286,18 @@ impl Terminals for Executors {
         }
         self.release(&terminal.session().place).await;
     }
+}
+
+/// The variables that turn pagers off, unless the user has chosen one for the run.
+fn pagers(settings: &Settings) -> BTreeMap<String, String> {
+    let given = &settings.terminal.env;
+    if settings.profile == Profile::Terminus2 || given.contains_key("PAGER") {
+        return BTreeMap::new();
+    }
+    let unset = PAGER_VARIABLES
+        .iter()
+        .filter(|name| !given.contains_key(**name));
+    unset
+        .map(|name| ((*name).to_owned(), "cat".to_owned()))
+        .collect()
 }

@@ -154,8 +154,12 @@ mod tests {
             .map(|keys| json!({"keystrokes": keys, "duration": 1}));
         let answer = json!({"analysis": "", "plan": "", "commands": commands});
         let policy = Policy::new(Confirm::Never, None).unwrap();
-        let event =
-            Run::default().replied(Answer::of(&answer.to_string()), Duration::ZERO, &policy);
+        let event = Run::default().replied(
+            Answer::of(&answer.to_string()),
+            Duration::ZERO,
+            &policy,
+            false,
+        );
 
         let Event::Replied(mut reply) = redacted(event) else {
             panic!("it is no longer a reply");

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use deckhand_core::{
+    image,
     reply::Command,
-    run::step::Sent,
+    run::typing::Sent,
     settings::{Profile, Settings},
     terminal::{Place, Position, Read, ScriptResult, Session, Snapshot},
 };
@@ -24,13 +25,17 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Request, Response, Status};
 
 use super::{
-    Error, Frame, Patience, Piece, RECONNECT_PAUSE, RECONNECT_TIME, SentBatch, Terminal, convert,
+    Error, Frame, ImageFile, Patience, Piece, RECONNECT_PAUSE, RECONNECT_TIME, SentBatch, Terminal,
+    convert,
 };
 
 /// The executor's deadline comes just after ours, so that a timeout is always seen as one.
 const DEADLINE_SLACK: Duration = Duration::from_millis(200);
 
 const SCRIPT_TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// For decoding and scaling a large image, behind those of other sessions.
+const IMAGE_TIME: Duration = Duration::from_secs(60);
 
 pub struct Client {
     executor: ExecutorClient,
@@ -211,6 +216,8 @@ impl Client {
             keystrokes: command.keystrokes.clone(),
             duration_seconds: command.duration.max(shortest_wait),
             wait_in_full: settings.profile == Profile::Terminus2,
+            trust_signs: settings.profile == Profile::Default,
+            until: command.until.clone().unwrap_or_default(),
             max_command_seconds: command_time.map(|limit| limit.as_secs_f64()),
         }
     }
@@ -221,6 +228,7 @@ impl Client {
             cursor: from.cursor,
             max_bytes,
             recording_offset: Some(from.recording),
+            describe_machine: from.cursor == 0,
         }
     }
 
@@ -243,6 +251,12 @@ impl Client {
             text: output.text,
             screen: output.screen,
             status: convert::status(output.state),
+            machine: output.machine.map(convert::machine),
+            diversions: output
+                .diversions
+                .into_iter()
+                .map(convert::diversion)
+                .collect(),
             read,
         }
     }
@@ -344,6 +358,27 @@ impl Terminal for Client {
         }
         let snapshot = self.snapshot(from, response.output.unwrap_or_default());
         Ok(SentBatch { results, snapshot })
+    }
+
+    async fn read_image(&mut self, path: &str) -> Result<ImageFile, Error> {
+        let request = v1::ReadImageRequest {
+            session_id: self.session.id.clone(),
+            path: path.to_owned(),
+            max_side: image::MAX_SIDE,
+            max_bytes: image::MAX_BYTES,
+        };
+        let rpc = |mut to: ExecutorClient, request| async move {
+            // The run can go on without the image.
+            to.read_image(request)
+                .await
+                .map_err(|status| match status.code() {
+                    Code::Unimplemented => {
+                        Status::failed_precondition("the executor is too old to read images")
+                    }
+                    _ => status,
+                })
+        };
+        convert::image(self.call(request, IMAGE_TIME, Patience::Full, rpc).await?)
     }
 
     async fn interrupt(&mut self) -> Result<bool, Error> {

@@ -1,13 +1,14 @@
 //! An executor's answers as the run's own types.
 
 use deckhand_core::{
-    run::step::Sent,
-    terminal::{Error, Status},
+    image::MediaType,
+    run::typing::Sent,
+    terminal::{Diversion, Error, Machine, Route, Status},
 };
 use deckhand_proto::{dial, reason::Reason, v1};
 use tonic::Code;
 
-use super::is_unreachable;
+use super::{ImageFile, is_unreachable};
 
 pub fn error(status: &tonic::Status, address: &str) -> Error {
     let cause = dial::explain(status);
@@ -36,6 +37,7 @@ pub fn error(status: &tonic::Status, address: &str) -> Error {
 pub fn sent(response: v1::SendKeysResponse) -> Sent {
     Sent {
         was_typed: response.typed,
+        has_matched: response.ended_by() == v1::WaitEnd::Matched,
         status: status(response.state),
     }
 }
@@ -43,16 +45,57 @@ pub fn sent(response: v1::SendKeysResponse) -> Sent {
 pub fn status(state: Option<v1::TerminalState>) -> Status {
     let state = state.unwrap_or_default();
     let exit_code = state.exit_code;
+    let route = Route {
+        relay: state.relay.clone(),
+        has_far_side: state.far_side,
+    };
     match state.activity() {
         v1::Activity::AtPrompt => Status::AtPrompt { exit_code },
-        v1::Activity::ShellExited => Status::ShellExited { exit_code },
+        v1::Activity::ShellExited => Status::ShellExited {
+            exit_code,
+            tmux_died: state.tmux_died,
+        },
         v1::Activity::WaitingForInput => Status::Waiting {
             program: state.program,
             unfinished_command: state.unfinished_command,
+            route,
         },
         v1::Activity::Running | v1::Activity::Unspecified => Status::Running {
             program: state.program,
             seconds: state.running_seconds,
+            route,
+            may_be_waiting: state.may_be_waiting,
         },
     }
+}
+
+pub fn diversion(diversion: v1::Diversion) -> Diversion {
+    Diversion {
+        sequence: diversion.sequence,
+        program: diversion.program,
+        was_reading: diversion.was_reading,
+    }
+}
+
+pub fn machine(machine: v1::Machine) -> Machine {
+    Machine {
+        system: machine.system,
+        user: machine.user,
+        folder: machine.folder,
+        languages: machine.languages,
+        package_managers: machine.package_managers,
+    }
+}
+
+pub fn image(response: v1::ReadImageResponse) -> Result<ImageFile, Error> {
+    let mut known = MediaType::ALL.into_iter();
+    let media_type = known.find(|known| known.as_str() == response.media_type);
+    Ok(ImageFile {
+        media_type: media_type.ok_or(Error::Refused(
+            "the executor sent no PNG or JPEG".to_owned(),
+        ))?,
+        data: response.data,
+        size: (response.width, response.height),
+        original_size: (response.original_width, response.original_height),
+    })
 }

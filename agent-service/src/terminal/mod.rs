@@ -8,8 +8,9 @@ use std::{fmt::Display, time::Duration};
 use bytes::Bytes;
 pub use deckhand_core::terminal::Error;
 use deckhand_core::{
+    image::MediaType,
     reply::Command,
-    run::{Run, step::Sent},
+    run::{Run, typing::Sent},
     settings::{Settings, TerminalSettings},
     terminal::{FolderMark, Position, ScriptResult, Session, Snapshot},
 };
@@ -49,6 +50,14 @@ pub struct Piece {
     pub is_incomplete: bool,
 }
 
+/// An image that is small enough for a model.
+pub struct ImageFile {
+    pub media_type: MediaType,
+    pub data: Bytes,
+    pub size: (u32, u32),
+    pub original_size: (u32, u32),
+}
+
 /// What came of a batch that was sent in one call.
 pub struct SentBatch {
     /// Of each command, up to the one that ended the batch.
@@ -84,6 +93,9 @@ pub trait Terminal {
         settings: &Settings,
         from: Position,
     ) -> Result<SentBatch, Error>;
+
+    /// `path` is relative to the shell's folder.
+    async fn read_image(&mut self, path: &str) -> Result<ImageFile, Error>;
 
     /// Presses Ctrl-C. Returns whether the executor has also stopped the session's scripts.
     async fn interrupt(&mut self) -> Result<bool, Error>;

@@ -4,6 +4,8 @@ use std::{
     collections::HashSet,
     fs::{self, File},
     io::{self, Read},
+    os::unix::fs::MetadataExt,
+    path::PathBuf,
     time::Duration,
 };
 
@@ -11,6 +13,8 @@ use rustix::{
     process::{Pid, Signal, kill_process},
     time::{ClockId, clock_gettime},
 };
+
+const SHELLS: [&str; 7] = ["bash", "sh", "dash", "zsh", "ksh", "ash", "fish"];
 
 /// Reads a small file of `/proc`, without the calls that `fs::read` spends on learning its size.
 pub(super) fn read_proc_file(path: &str) -> io::Result<String> {
@@ -27,7 +31,7 @@ fn ids_in(folder: &str) -> impl Iterator<Item = i32> + use<> {
 }
 
 /// A process as it was when its `/proc/PID/stat` was read.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Process {
     pub pid: i32,
     pub name: String,
@@ -36,6 +40,10 @@ pub struct Process {
     pub parent: i32,
     pub group: i32,
     pub session: i32,
+    /// The device number of its terminal, or zero.
+    pub terminal: u64,
+    /// The processor time that it has used, in clock ticks.
+    pub used_ticks: u64,
     /// The process group in the foreground of its terminal.
     foreground_group: i32,
     thread_count: u32,
@@ -51,6 +59,7 @@ impl Process {
         let (name, fields) = rest.rsplit_once(") ")?;
         let fields: Vec<&str> = fields.split(' ').take(20).collect();
         let number = |index: usize| fields.get(index)?.parse::<i32>().ok();
+        let count = |index: usize| fields.get(index)?.parse::<u64>().ok();
         Some(Self {
             pid,
             name: name.to_owned(),
@@ -58,9 +67,11 @@ impl Process {
             parent: number(1)?,
             group: number(2)?,
             session: number(3)?,
+            terminal: number(4)?.cast_unsigned().into(),
+            used_ticks: count(11)? + count(12)?,
             foreground_group: number(5)?,
             thread_count: number(17)?.cast_unsigned(),
-            start_ticks: fields.get(19)?.parse().ok()?,
+            start_ticks: count(19)?,
         })
     }
 
@@ -86,6 +97,31 @@ impl Process {
         Ok(children)
     }
 
+    /// Its links in `/proc/PID/fd`.
+    pub(super) fn descriptors(&self) -> impl Iterator<Item = PathBuf> + use<> {
+        let entries = fs::read_dir(format!("/proc/{}/fd", self.pid));
+        let entries = entries.into_iter().flatten().flatten();
+        entries.map(|entry| entry.path())
+    }
+
+    pub(super) fn has_open(&self, device: u64) -> bool {
+        self.descriptors()
+            .any(|link| fs::metadata(link).is_ok_and(|file| file.rdev() == device))
+    }
+
+    pub fn folder(&self) -> io::Result<PathBuf> {
+        fs::read_link(format!("/proc/{}/cwd", self.pid))
+    }
+
+    /// Its name without the role that some programs add, as in `tmux: client`.
+    pub fn program(&self) -> &str {
+        self.name.split(": ").next().unwrap_or_default()
+    }
+
+    pub fn is_shell(&self) -> bool {
+        SHELLS.contains(&self.name.as_str())
+    }
+
     /// Running, ready to run, or in a wait that cannot be interrupted, as for a disk.
     pub fn is_busy(&self) -> bool {
         matches!(self.state, 'R' | 'D')
@@ -106,13 +142,12 @@ impl Process {
         matches!(self.state, 'Z' | 'X') && self.thread_count <= 1
     }
 
-    /// Whether it is known to have been started without this environment variable.
-    pub fn lacks_variable(&self, name: &str) -> bool {
-        let Ok(environment) = read_proc_file(&format!("/proc/{}/environ", self.pid)) else {
-            return false;
-        };
+    /// Whether it is known to have been started with this environment variable.
+    pub fn has_variable(&self, name: &str) -> bool {
+        let environment =
+            read_proc_file(&format!("/proc/{}/environ", self.pid)).unwrap_or_default();
         let mut variables = environment.split('\0');
-        !variables.any(|variable| variable.split('=').next() == Some(name))
+        variables.any(|variable| variable.split('=').next() == Some(name))
     }
 
     pub fn age(&self) -> Duration {
@@ -188,7 +223,7 @@ impl Tree {
     }
 
     /// A process, its parent, and so on up the tree.
-    fn lineage<'a>(&'a self, process: &'a Process) -> impl Iterator<Item = &'a Process> {
+    pub fn lineage<'a>(&'a self, process: &'a Process) -> impl Iterator<Item = &'a Process> {
         std::iter::successors(Some(process), |child| self.get(child.parent))
     }
 
@@ -201,20 +236,34 @@ impl Tree {
             .collect()
     }
 
+    /// The leaders of the sessions that `host` has given terminals of their own, but not those further in.
+    pub(super) fn hosted_sessions(&self, host: &Process) -> Vec<&Process> {
+        let mut leaders = Vec::new();
+        let mut pending: Vec<_> = self.children(host.pid).collect();
+        while let Some(process) = pending.pop() {
+            if process.terminal == 0 || process.terminal == host.terminal {
+                pending.extend(self.children(process.pid));
+            } else {
+                leaders.push(process);
+            }
+        }
+        leaders
+    }
+
     pub fn pids(&self) -> HashSet<i32> {
         self.processes.iter().map(|process| process.pid).collect()
     }
 
-    /// Whether a job or daemon that is not among the `known` runs beside the foreground. A process that an
-    /// older job has started does not count.
-    pub fn has_new_background(&self, leader: i32, known: &HashSet<i32>) -> bool {
-        let foreground_and_ancestors: HashSet<i32> = self
-            .foreground(leader)
-            .into_iter()
+    /// The jobs and daemons that run beside the processes in the `foreground`, and are not among the `known`.
+    /// A process that an older job has started does not count.
+    pub fn new_jobs(&self, foreground: &[i32], known: &HashSet<i32>) -> Vec<&Process> {
+        let foreground_and_ancestors: HashSet<i32> = foreground
+            .iter()
+            .filter_map(|pid| self.get(*pid))
             .flat_map(|process| self.lineage(process))
             .map(|process| process.pid)
             .collect();
-        self.processes.iter().any(|process| {
+        let is_new_job = |process: &&Process| {
             // A job is a child of one of those. A daemon has been adopted by the root, which is not listed.
             let is_job_or_daemon = foreground_and_ancestors.contains(&process.parent)
                 || self.get(process.parent).is_none();
@@ -222,6 +271,7 @@ impl Tree {
                 && !process.is_stopped()
                 && !foreground_and_ancestors.contains(&process.pid)
                 && !known.contains(&process.pid)
-        })
+        };
+        self.processes.iter().filter(is_new_job).collect()
     }
 }

@@ -40,14 +40,18 @@ pub enum Blocked {
     /// On a child or another thread, with no timer.
     OnAnother,
     OnSignal,
-    /// Not at all, or on something else, such as a timer.
+    /// On something else, such as a timer.
     Otherwise,
+    /// It is running.
+    No,
 }
 
 /// What is behind a descriptor.
 #[derive(PartialEq, Eq)]
 pub enum Source {
     Terminal,
+    /// The side of another terminal that its keys are written to, and its output read from.
+    Master,
     Pipe {
         inode: u64,
     },
@@ -60,7 +64,7 @@ pub enum Source {
 pub fn blocked(pid: i32, thread: i32) -> io::Result<Blocked> {
     let line = read_proc_file(&format!("/proc/{pid}/task/{thread}/syscall"))?;
     let Some((number, args)) = parse_syscall(&line) else {
-        return Ok(Blocked::Otherwise);
+        return Ok(Blocked::No);
     };
     let memory = Memory { pid };
     Ok(match number {
@@ -143,6 +147,10 @@ pub fn source(pid: i32, descriptor: u64, terminal: u64) -> io::Result<Source> {
     let dev_tty = rustix::fs::makedev(5, 0);
     if file.file_type().is_char_device() && [terminal, dev_tty].contains(&file.rdev()) {
         return Ok(Source::Terminal);
+    }
+    let dev_ptmx = rustix::fs::makedev(5, 2);
+    if file.file_type().is_char_device() && file.rdev() == dev_ptmx {
+        return Ok(Source::Master);
     }
     if file.file_type().is_fifo() {
         return Ok(Source::Pipe { inode: file.ino() });

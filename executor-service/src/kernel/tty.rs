@@ -1,13 +1,18 @@
-//! The pane's side of its pseudo-terminal. It is opened to learn its modes and its queue, and never read.
+//! The programs' side of a pseudo-terminal. It is opened to learn its modes and its queue, and never read.
 
-use std::{io, os::fd::OwnedFd};
+use std::{
+    fs, io,
+    os::{fd::OwnedFd, unix::fs::MetadataExt},
+};
 
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     fs::{Mode, OFlags},
-    termios::{InputModes, LocalModes, SpecialCodeIndex, tcgetattr},
+    termios::{InputModes, LocalModes, OutputModes, SpecialCodeIndex, tcgetattr},
 };
 use tokio::io::{Interest, unix::AsyncFd};
+
+use super::process::Process;
 
 pub struct Tty {
     fd: AsyncFd<OwnedFd>,
@@ -18,12 +23,16 @@ pub struct Tty {
 }
 
 /// How the tty treats input just now.
+#[derive(Clone, Copy)]
 pub struct Modes {
     /// The tty gathers whole lines itself, instead of passing each byte to the program.
     pub canonical: bool,
     /// The tty passes on each byte, and does not turn a carriage return into a newline. Readline sets it up
     /// like this, and `read -n 1` does not.
     pub line_editor: bool,
+    /// The tty changes nothing in either direction, as a program wants that passes both on to another terminal.
+    pub raw: bool,
+    pub echoes: bool,
     /// A read returns after a while even if nothing was typed.
     pub timed_reads: bool,
     /// The key that hands over a line with no newline.
@@ -46,6 +55,17 @@ impl Tty {
             device,
             is_hung_up: false,
         })
+    }
+
+    /// Opens the terminal that a process belongs to.
+    pub(super) fn of(process: &Process) -> io::Result<Self> {
+        let number = rustix::fs::minor(process.terminal);
+        let path = format!("/proc/{}/root/dev/pts/{number}", process.pid);
+        // The process may have mounted anything there.
+        if fs::metadata(&path)?.rdev() != process.terminal {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        Self::open(&path)
     }
 
     /// Returns once tmux has closed the other side, as it does when the pane's first process ends.
@@ -71,6 +91,8 @@ impl Tty {
             return Modes {
                 canonical: true,
                 line_editor: false,
+                raw: false,
+                echoes: true,
                 timed_reads: false,
                 end_of_file: '\x04',
                 kill: '\x15',
@@ -81,6 +103,8 @@ impl Tty {
         Modes {
             canonical,
             line_editor: !canonical && !termios.input_modes.contains(InputModes::ICRNL),
+            raw: !canonical && !termios.output_modes.contains(OutputModes::OPOST),
+            echoes: termios.local_modes.contains(LocalModes::ECHO),
             timed_reads: !canonical && code(SpecialCodeIndex::VMIN) == 0,
             end_of_file: code(SpecialCodeIndex::VEOF).into(),
             kill: code(SpecialCodeIndex::VKILL).into(),

@@ -208,6 +208,36 @@ impl Grid {
         self.set_scroll_region(0, usize::MAX);
     }
 
+    /// What is on the screen now is no longer new to a wait's pattern.
+    pub fn mark_stale(&mut self) {
+        for row in &mut self.rows {
+            row.is_fresh = false;
+        }
+    }
+
+    /// Whether a line on the screen that is fresh matches the wait's pattern.
+    pub fn shows_match(&self) -> bool {
+        let mut line = self.transcript.partial_line().to_owned();
+        let mut scan = self.transcript.pattern.scan();
+        let mut is_fresh = false;
+        let mut has_cursor = false;
+        for (index, row) in self.rows.iter().enumerate() {
+            row.write_to(&mut line);
+            is_fresh |= row.is_fresh;
+            has_cursor |= index == self.row;
+            if row.wraps {
+                continue;
+            }
+            if is_fresh && scan.matches(&line, has_cursor) {
+                return true;
+            }
+            line.clear();
+            is_fresh = false;
+            has_cursor = false;
+        }
+        false
+    }
+
     /// Keeps the rows that are new out of the transcript.
     pub fn mark_seen(&mut self) {
         for row in &mut self.rows {
@@ -233,5 +263,6 @@ impl Grid {
             }
         }
         self.transcript.seal();
+        self.mark_stale();
     }
 }

@@ -31,6 +31,8 @@ enum Expected {
     Opener(String),
     Body {
         digest: u64,
+        /// The least white space that its echo has, if its tabs arrived as text.
+        least_spaces: usize,
     },
     Terminator {
         digest: u64,
@@ -46,10 +48,14 @@ impl Expected {
         matches!(self, Self::Terminator { .. })
     }
 
-    fn has_digest(&self, wanted: u64) -> bool {
-        match self {
+    fn is_echoed_as(&self, echoed_digest: u64, spaces: usize) -> bool {
+        match *self {
             Self::Opener(_) => false,
-            Self::Body { digest } | Self::Terminator { digest } => *digest == wanted,
+            Self::Body {
+                digest,
+                least_spaces,
+            } => digest == echoed_digest && spaces >= least_spaces,
+            Self::Terminator { digest } => digest == echoed_digest,
         }
     }
 }
@@ -100,7 +106,11 @@ impl EchoFilter {
             self.terminators.pop_front();
             self.expected.push_back(Expected::Terminator { digest });
         } else {
-            self.expected.push_back(Expected::Body { digest });
+            let least_spaces = if line.contains('\t') { spaces(line) } else { 0 };
+            self.expected.push_back(Expected::Body {
+                digest,
+                least_spaces,
+            });
         }
     }
 
@@ -117,27 +127,29 @@ impl EchoFilter {
         self.expected = VecDeque::new();
     }
 
-    /// Writes a line of output to `out`, unless it is folded.
-    pub fn filter(&mut self, line: &str, out: &mut Excerpt) {
+    /// Says whether a line of output is folded. If not, the caller writes it to `out` next.
+    pub fn fold(&mut self, line: &str, out: &mut Excerpt) -> bool {
         if let Some(next) = self.expected.front() {
             let is_in_heredoc = !next.is_opener();
             if is_in_heredoc && let Some(index) = self.position_of_echo(line) {
                 self.fold_through(index, out);
-                return;
+                return true;
             }
             if line.contains("<<") {
                 self.skip_past_opener(line);
             }
         }
         self.flush(out);
-        out.push(line);
+        false
     }
 
     /// Which of the next few expected lines this one is the echo of.
     fn position_of_echo(&self, line: &str) -> Option<usize> {
-        let echoed = digest(line.strip_prefix('>')?);
+        let echo = line.strip_prefix('>')?;
+        let echo = echo.strip_prefix(' ').unwrap_or(echo);
+        let echoed = digest(echo);
         let mut candidates = self.expected.iter().take(LOOKAHEAD_LINES);
-        candidates.position(|expected| expected.has_digest(echoed))
+        candidates.position(|expected| expected.is_echoed_as(echoed, spaces(echo)))
     }
 
     /// Folds the echo of the expected line at `index`, and gives up on those before it.
@@ -183,6 +195,10 @@ fn visible(line: &str) -> impl Iterator<Item = char> {
     line.chars().filter(|character| !character.is_whitespace())
 }
 
+fn spaces(line: &str) -> usize {
+    line.matches([' ', '\t']).count()
+}
+
 fn digest(line: &str) -> u64 {
     let mut hasher = DefaultHasher::new();
     for character in visible(line) {
@@ -200,10 +216,12 @@ mod tests {
         let mut out = Excerpt::default();
         echoes.note_typed(typed);
         for line in printed.split_inclusive('\n') {
-            echoes.filter(line, &mut out);
+            if !echoes.fold(line, &mut out) {
+                out.push(line);
+            }
         }
         echoes.flush(&mut out);
-        let (text, _omitted_bytes) = out.cut(10_000);
+        let (text, _omitted_bytes) = out.cut(10_000, None);
         text
     }
 
@@ -215,6 +233,12 @@ mod tests {
             shown(typed, printed),
             "$ sed 's/^/> /' <<-'E F'\n> [heredoc: 3 lines as typed]\n> a\n> b\n"
         );
+    }
+
+    #[test]
+    fn a_line_that_lost_its_tab_is_not_said_to_be_as_typed() {
+        let shown = shown("cat <<E\n\tcc x\nE\n", "$ cat <<E\n> cc x\n> E\n");
+        assert_eq!(shown, "$ cat <<E\n> cc x\n> [heredoc: 1 line as typed]\n");
     }
 
     #[test]

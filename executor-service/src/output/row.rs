@@ -26,6 +26,12 @@ pub struct Row {
     /// Its line goes on in the next row.
     pub wraps: bool,
     pub age: Age,
+    /// It has been printed on since keys were last typed, and since the last read.
+    pub is_fresh: bool,
+    /// Its line ended in a carriage return of its own, besides that of the tty.
+    pub has_return: bool,
+    /// It holds the prompt that followed a command which failed with this code.
+    pub failure: Option<i32>,
 }
 
 impl Row {
@@ -50,6 +56,7 @@ impl Row {
             self.cells[column..column + width].fill(FILLER);
             self.cells[column] = character;
         }
+        self.is_fresh = true;
         self.age = Age::New;
     }
 
@@ -93,6 +100,11 @@ impl Row {
             let spaces = std::iter::repeat_n(' ', count.min(row_width));
             self.cells.splice(column..column, spaces);
             self.cells.truncate(row_width);
+            for (accent_column, _) in &mut self.accents {
+                if *accent_column >= column {
+                    *accent_column += count;
+                }
+            }
             self.age = Age::New;
         }
     }
@@ -101,6 +113,13 @@ impl Row {
         if column < self.cells.len() {
             let end = self.cells.len().min(column + count);
             self.cells.drain(column..end);
+            self.accents
+                .retain(|(accent_column, _)| !(column..end).contains(accent_column));
+            for (accent_column, _) in &mut self.accents {
+                if *accent_column >= end {
+                    *accent_column -= end - column;
+                }
+            }
             self.age = Age::New;
         }
     }
@@ -108,6 +127,9 @@ impl Row {
     pub fn clear(&mut self) {
         self.cells.clear();
         self.accents.clear();
+        self.is_fresh = false;
+        self.has_return = false;
+        self.failure = None;
         self.wraps = false;
         self.age = Age::Blank;
     }

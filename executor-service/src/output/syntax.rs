@@ -21,6 +21,11 @@ pub struct Nesting {
 }
 
 impl Nesting {
+    /// Whether a quote or a bracket is open.
+    pub fn is_open(&self) -> bool {
+        !self.open.is_empty()
+    }
+
     /// Takes the next line, and returns the words that will end the heredocs which it opens.
     pub fn terminators(&mut self, line: &str) -> Vec<String> {
         let mut terminators = Vec::new();

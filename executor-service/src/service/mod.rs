@@ -45,6 +45,11 @@ async fn read(
         Some(offset) => session.recording.borrow().since(offset),
         None => Vec::new(),
     };
+    let machine = if request.describe_machine {
+        Some(session.describe_machine().await?.into())
+    } else {
+        None
+    };
     Ok(v1::ReadOutputResponse {
         text: output.text,
         omitted_bytes: output.omitted_bytes,
@@ -53,6 +58,8 @@ async fn read(
         state: Some(output.state.into()),
         recording: frames.into_iter().map(Into::into).collect(),
         session_seconds: session.began().elapsed().as_secs_f64(),
+        diversions: output.diversions.into_iter().map(Into::into).collect(),
+        machine,
     })
 }
 
@@ -238,6 +245,17 @@ impl ExecutorService for Service {
         let home = entry.session.opened().await?;
         let pieces = files::download(home, request.path)?;
         Ok(Response::new(pieces.map_ok(Into::into).err_into().boxed()))
+    }
+
+    async fn read_image(
+        &self,
+        request: Request<v1::ReadImageRequest>,
+    ) -> Reply<v1::ReadImageResponse> {
+        let (peer, request) = split(request)?;
+        let entry = self.sessions.attached(&request.session_id, &peer)?;
+        let limits = requests::image_limits(&request)?;
+        let image = entry.session.read_image(request.path, limits).await?;
+        Ok(Response::new(image.into()))
     }
 
     async fn get_capacity(

@@ -2,11 +2,14 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
-use deckhand_proto::{MAX_KEYSTROKE_BYTES, MAX_READ_BYTES, reason::within_limit, v1};
+use deckhand_proto::{
+    MAX_KEYSTROKE_BYTES, MAX_PATTERN_BYTES, MAX_READ_BYTES, reason::within_limit, v1,
+};
+use regex::Regex;
 use tonic::Status;
 
 use super::batch::Batch;
-use crate::session::{Script, SendKeys, Spec};
+use crate::session::{Script, SendKeys, Spec, image};
 
 const COLUMNS: RangeInclusive<usize> = 20..=1000;
 const DEFAULT_COLUMNS: usize = 160;
@@ -14,6 +17,10 @@ const ROWS: RangeInclusive<usize> = 5..=500;
 const DEFAULT_ROWS: usize = 40;
 const READ_BYTES: RangeInclusive<usize> = 100..=MAX_READ_BYTES;
 const DEFAULT_READ_BYTES: usize = 10_000;
+const IMAGE_SIDE: RangeInclusive<usize> = 16..=8000;
+const DEFAULT_IMAGE_SIDE: usize = 1568;
+const IMAGE_BYTES: RangeInclusive<usize> = 10_000..=8 << 20;
+const DEFAULT_IMAGE_BYTES: usize = 1 << 20;
 const MAX_MARKED_FOLDERS: usize = 100;
 /// Fewer than a session keeps the results of, so that a whole batch can be repeated.
 const MAX_BATCH_COMMANDS: usize = 1000;
@@ -35,6 +42,12 @@ pub fn spec(request: &v1::OpenSessionRequest) -> Result<Spec, Status> {
             return Err(Status::invalid_argument(message));
         }
     }
+    for (name, value) in &request.final_env {
+        if !is_shell_name(name) || value.contains('\0') {
+            let message = format!("{name:?} cannot be a variable of the shell");
+            return Err(Status::invalid_argument(message));
+        }
+    }
     within_limit(
         "mark_folders",
         request.mark_folders.len(),
@@ -48,8 +61,15 @@ pub fn spec(request: &v1::OpenSessionRequest) -> Result<Spec, Status> {
         rows: size("rows", request.rows, DEFAULT_ROWS, ROWS)?,
         login: request.login,
         folds_heredocs: !request.keep_heredoc_echo,
+        annotates: request.annotate_output,
+        final_environment: request.final_env.clone(),
         mark_folders: request.mark_folders.clone(),
     })
+}
+
+fn is_shell_name(name: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
+    name.starts_with(|first: char| !first.is_ascii_digit()) && name.bytes().all(is_allowed)
 }
 
 pub fn grace(request: &v1::OpenSessionRequest) -> Result<Option<Duration>, Status> {
@@ -72,8 +92,34 @@ pub fn keys(request: v1::SendKeysRequest) -> Result<SendKeys, Status> {
         keystrokes: request.keystrokes,
         duration: duration("duration_seconds", request.duration_seconds, MAX_WAIT)?,
         wait_in_full: request.wait_in_full,
+        trusts_signs: request.trust_signs,
+        until: pattern(&request.until)?,
         max_command_time: optional_duration("max_command_seconds", request.max_command_seconds)?,
         type_by: None,
+    })
+}
+
+fn pattern(until: &str) -> Result<Option<Regex>, Status> {
+    if until.is_empty() {
+        return Ok(None);
+    }
+    within_limit("bytes of until", until.len(), MAX_PATTERN_BYTES)?;
+    let regex = Regex::new(until).map_err(|error| {
+        Status::invalid_argument(format!("until is not a regular expression: {error}"))
+    })?;
+    Ok(Some(regex))
+}
+
+pub fn image_limits(request: &v1::ReadImageRequest) -> Result<image::Limits, Status> {
+    let side = size("max_side", request.max_side, DEFAULT_IMAGE_SIDE, IMAGE_SIDE)?;
+    Ok(image::Limits {
+        side: side as u32,
+        bytes: size(
+            "max_bytes",
+            request.max_bytes,
+            DEFAULT_IMAGE_BYTES,
+            IMAGE_BYTES,
+        )?,
     })
 }
 

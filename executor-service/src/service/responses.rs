@@ -6,8 +6,10 @@ use deckhand_proto::{reason::Reason, v1};
 use tonic::Status;
 
 use crate::{
-    output::Frame,
-    session::{Error, FolderMark, Sent, State, files::Piece},
+    output::{Diversion, Frame},
+    session::{
+        Error, FolderMark, Machine, Program, Sent, State, WaitEnd, files::Piece, image::Image,
+    },
 };
 
 impl From<Error> for Status {
@@ -34,6 +36,20 @@ impl From<Sent> for v1::SendKeysResponse {
             state: Some(sent.state.into()),
             typed: sent.typed,
             waited_seconds: sent.waited.as_secs_f64(),
+            ended_by: v1::WaitEnd::from(sent.ended_by).into(),
+        }
+    }
+}
+
+impl From<WaitEnd> for v1::WaitEnd {
+    fn from(end: WaitEnd) -> Self {
+        match end {
+            WaitEnd::Time => Self::Time,
+            WaitEnd::Proof => Self::Proof,
+            WaitEnd::Signalled => Self::Signalled,
+            WaitEnd::Settled => Self::Settled,
+            WaitEnd::Matched => Self::Matched,
+            WaitEnd::CutShort => Self::CutShort,
         }
     }
 }
@@ -44,28 +60,76 @@ impl From<State> for v1::TerminalState {
             activity: activity.into(),
             ..Self::default()
         };
+        let with_program = |activity, program: Program| Self {
+            program: program.name,
+            relay: program.relay.unwrap_or_default(),
+            far_side: program.has_far_side,
+            ..with_activity(activity)
+        };
         match state {
             State::AtPrompt { exit_code } => Self {
                 exit_code,
                 ..with_activity(v1::Activity::AtPrompt)
             },
-            State::ShellExited { exit_code } => Self {
+            State::ShellExited {
                 exit_code,
+                has_tmux_died,
+            } => Self {
+                exit_code,
+                tmux_died: has_tmux_died,
                 ..with_activity(v1::Activity::ShellExited)
             },
             State::WaitingForInput {
                 program,
                 unfinished_command,
             } => Self {
-                program,
                 unfinished_command,
-                ..with_activity(v1::Activity::WaitingForInput)
+                ..with_program(v1::Activity::WaitingForInput, program)
             },
-            State::Running { program, elapsed } => Self {
+            State::Running {
                 program,
+                elapsed,
+                may_be_waiting,
+            } => Self {
                 running_seconds: elapsed.as_secs_f64(),
-                ..with_activity(v1::Activity::Running)
+                may_be_waiting,
+                ..with_program(v1::Activity::Running, program)
             },
+        }
+    }
+}
+
+impl From<Diversion> for v1::Diversion {
+    fn from(diversion: Diversion) -> Self {
+        Self {
+            sequence: diversion.sequence,
+            program: diversion.program,
+            was_reading: diversion.was_reading,
+        }
+    }
+}
+
+impl From<Machine> for v1::Machine {
+    fn from(machine: Machine) -> Self {
+        Self {
+            system: machine.system,
+            user: machine.user,
+            folder: machine.folder.display().to_string(),
+            languages: machine.languages,
+            package_managers: machine.package_managers,
+        }
+    }
+}
+
+impl From<Image> for v1::ReadImageResponse {
+    fn from(image: Image) -> Self {
+        Self {
+            media_type: image.media_type.to_owned(),
+            data: image.data.into(),
+            width: image.size.0,
+            height: image.size.1,
+            original_width: image.original_size.0,
+            original_height: image.original_size.1,
         }
     }
 }

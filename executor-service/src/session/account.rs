@@ -77,6 +77,17 @@ impl Account {
     }
 }
 
+/// The name of the calling thread's user, or its number if it has none.
+pub fn own_name() -> String {
+    let number = geteuid().as_raw().to_string();
+    let passwd = fs::read_to_string("/etc/passwd").unwrap_or_default();
+    let mut lines = passwd.lines();
+    match lines.find_map(|line| PasswdEntry::parse_if_for(&number, line)) {
+        Some(entry) => entry.name.to_owned(),
+        None => number,
+    }
+}
+
 struct PasswdEntry<'a> {
     name: &'a str,
     uid: u32,

@@ -4,10 +4,13 @@
 use std::{
     collections::BTreeMap,
     env,
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     fs::{self, DirBuilder, File, Permissions},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
+    },
     path::{Path, PathBuf},
     sync::Arc,
     thread,
@@ -16,6 +19,7 @@ use std::{
 
 use deckhand_proto::{daemon::short_temp_dir, is_private_variable};
 use parking_lot::Mutex;
+use rustix::fs::{Mode, OFlags};
 use tempfile::TempDir;
 use tokio::{process::Command, task::spawn_blocking};
 
@@ -35,6 +39,35 @@ const START_UP_FILES: [(&str, &str); 4] = [
 /// A folder is locked just after it is made, so a younger one that is not locked may not be abandoned.
 const MIN_ABANDONED_AGE: Duration = Duration::from_secs(2);
 
+/// How the shell reads the user's start-up files.
+#[derive(Clone, Copy, PartialEq)]
+pub enum StartUp {
+    Usual,
+    /// So that a shell that they start, or a question that they ask, ends at once.
+    WithoutInput,
+    Skipped,
+}
+
+impl StartUp {
+    /// What to try if the files have taken the terminal away.
+    pub fn next(self) -> Option<Self> {
+        match self {
+            Self::Usual => Some(Self::WithoutInput),
+            Self::WithoutInput => Some(Self::Skipped),
+            Self::Skipped => None,
+        }
+    }
+
+    /// As `shell/bashrc` knows it.
+    fn name(self) -> &'static str {
+        match self {
+            Self::Usual => "usual",
+            Self::WithoutInput => "without-input",
+            Self::Skipped => "skipped",
+        }
+    }
+}
+
 pub struct Home {
     folder: PathBuf,
     /// `None` once the folder is removed. Only threads that may block lock this.
@@ -42,12 +75,16 @@ pub struct Home {
     pub programs: Arc<Programs>,
     account: Option<Account>,
     pub workdir: PathBuf,
+    /// Leads to the workdir if that is moved.
+    workdir_handle: OwnedFd,
     /// One for each of [`Spec::mark_folders`], from before the shell started.
     pub folder_marks: Vec<FolderMark>,
     environment: BTreeMap<OsString, OsString>,
     /// Tells the marks that the shell prints at its prompts from those that a program may print.
     pub mark_secret: String,
     login: bool,
+    /// The lines of `shell/bashrc` that export [`Spec::final_environment`].
+    exports: String,
 }
 
 /// A temporary folder that is locked against [`remove_abandoned_folders`], and removed when dropped.
@@ -76,6 +113,8 @@ impl Home {
     pub fn new(spec: &Spec, programs: Arc<Programs>) -> io::Result<Self> {
         let account = Account::find(&spec.user)?;
         let workdir = find_workdir(&spec.workdir)?;
+        let workdir_handle =
+            rustix::fs::open(&workdir, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         let owned_folder = LockedFolder::new()?;
         let folder = owned_folder.folder.path().to_owned();
         if let Some(account) = &account {
@@ -88,10 +127,12 @@ impl Home {
             programs,
             account,
             workdir,
+            workdir_handle,
             folder_marks: Vec::new(),
             environment: BTreeMap::new(),
             mark_secret: format!("{random:016x}"),
             login: spec.login,
+            exports: exports(&spec.final_environment),
         };
         home.environment = home.build_environment(spec);
         home.folder_marks = home.as_user(|| {
@@ -112,7 +153,6 @@ impl Home {
         for (name, value) in &spec.environment {
             set(name, value.into());
         }
-        set("PWD", self.workdir.clone().into());
         set("SHELL", self.programs.bash.clone().into());
         set("INPUTRC", self.path("inputrc").into());
         // A tmux that the model starts is then neither this session's server nor the user's own.
@@ -171,7 +211,8 @@ impl Home {
             };
             let text = text
                 .replace("@SECRET@", &self.mark_secret)
-                .replace("@LOGIN@", &self.login.to_string());
+                .replace("@LOGIN@", &self.login.to_string())
+                .replace("@EXPORTS@", &self.exports);
             file.write_all(text.as_bytes())?;
         }
         Ok(())
@@ -206,13 +247,47 @@ impl Home {
         self.path("tmux")
     }
 
+    pub fn variable(&self, name: &str) -> Option<&OsString> {
+        self.environment.get(OsStr::new(name))
+    }
+
+    pub fn users_home(&self) -> PathBuf {
+        self.variable("HOME").map_or("/".into(), PathBuf::from)
+    }
+
+    /// Where a new process starts: the workdir, or where that has been moved to. If it has been removed, this
+    /// is an empty folder, in which a script that was meant for the workdir can do no harm.
+    pub async fn starting_folder(self: &Arc<Self>) -> io::Result<PathBuf> {
+        let home = self.clone();
+        // If the workdir's mount is stalled, this thread waits, and not the one that starts every process.
+        spawn_blocking(move || {
+            if home.workdir.is_dir() {
+                return Ok(home.workdir.clone());
+            }
+            let link = format!("/proc/self/fd/{}", home.workdir_handle.as_raw_fd());
+            if let Ok(moved) = fs::read_link(link)
+                && moved.is_dir()
+            {
+                return Ok(moved);
+            }
+            let empty = home.path("no-workdir");
+            home.as_user(|| {
+                home.write_missing_files()?;
+                fs::create_dir_all(&empty)
+            })?;
+            Ok(empty)
+        })
+        .await?
+    }
+
     /// What the pane runs.
-    pub fn pane_program(&self) -> Vec<String> {
-        let arguments = [
+    pub fn pane_program(&self, start_up: StartUp) -> Vec<String> {
+        let arguments: [&Path; 5] = [
             &self.programs.sh,
             &self.path("keeper"),
             &self.programs.bash,
             &self.path("bashrc"),
+            Path::new(start_up.name()),
         ];
         arguments
             .iter()
@@ -220,13 +295,14 @@ impl Home {
             .collect()
     }
 
-    /// A command for the session's user, folder and environment, which dies with its handle.
-    pub fn command(&self, program: &Path) -> Command {
+    /// A command for the session's user and environment, which dies with its handle.
+    pub fn command(&self, program: &Path, folder: &Path) -> Command {
         let mut command = Command::new(program);
         command
             .env_clear()
             .envs(&self.environment)
-            .current_dir(&self.workdir);
+            .env("PWD", folder)
+            .current_dir(folder);
         command.process_group(0).kill_on_drop(true);
         // Only where it is needed: with a hook, std copies this whole process to start the program.
         if let Some(account) = self.account.clone() {
@@ -241,6 +317,14 @@ impl Home {
         }
         command
     }
+}
+
+fn exports(variables: &BTreeMap<String, String>) -> String {
+    let lines = variables.iter().map(|(name, value)| {
+        let quoted = value.replace('\'', r"'\''");
+        format!("export {name}='{quoted}'\n")
+    });
+    lines.collect()
 }
 
 fn find_workdir(name: &str) -> io::Result<PathBuf> {

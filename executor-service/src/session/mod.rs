@@ -6,11 +6,17 @@ mod account;
 mod closing;
 pub mod files;
 mod home;
+pub mod image;
+mod jobs;
+mod machine;
 mod marks;
 mod pace;
 mod pane;
 mod proof;
+mod readers;
+mod saved;
 mod script;
+mod signs;
 mod task;
 mod terminal;
 mod typist;
@@ -19,10 +25,12 @@ mod wait;
 use std::{
     collections::BTreeMap,
     io,
+    path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use regex::Regex;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use self::{
@@ -31,11 +39,16 @@ use self::{
     terminal::Request,
 };
 pub use self::{
-    home::remove_abandoned_folders, marks::FolderMark, proof::State, script::Script,
+    home::remove_abandoned_folders,
+    machine::Machine,
+    marks::FolderMark,
+    proof::{Program, State},
+    script::Script,
     task::SessionTask,
+    wait::WaitEnd,
 };
 use crate::{
-    output::{Recording, UnknownCursor},
+    output::{Diversion, Recording, UnknownCursor},
     programs::Programs,
 };
 
@@ -81,14 +94,20 @@ pub struct Spec {
     pub rows: usize,
     pub login: bool,
     pub folds_heredocs: bool,
+    pub annotates: bool,
+    /// Exported after the start-up files. The names are valid in a shell.
+    pub final_environment: BTreeMap<String, String>,
     pub mark_folders: Vec<String>,
 }
 
+#[derive(Clone)]
 pub struct SendKeys {
     pub sequence: u64,
     pub keystrokes: String,
     pub duration: Duration,
     pub wait_in_full: bool,
+    pub trusts_signs: bool,
+    pub until: Option<Regex>,
     pub max_command_time: Option<Duration>,
     /// If these keys continue a batch, the deadline of the command before them.
     pub type_by: Option<Instant>,
@@ -99,6 +118,7 @@ pub struct Sent {
     pub state: State,
     pub typed: bool,
     pub waited: Duration,
+    pub ended_by: WaitEnd,
 }
 
 pub struct Output {
@@ -107,6 +127,7 @@ pub struct Output {
     pub next_cursor: u64,
     pub screen: Option<String>,
     pub state: State,
+    pub diversions: Vec<Diversion>,
 }
 
 /// `None` while the session is opening.
@@ -166,7 +187,7 @@ impl Session {
     }
 
     pub async fn send_keys(&self, keys: SendKeys) -> Result<Sent, Error> {
-        self.ask(|answer| Request::Send(keys, answer)).await
+        self.ask(|answer| Request::Send(keys.clone(), answer)).await
     }
 
     pub async fn read(&self, cursor: u64, max_bytes: usize) -> Result<Output, Error> {
@@ -182,6 +203,30 @@ impl Session {
         self.ask(Request::Interrupt).await
     }
 
+    /// The folder of the shell that is in front.
+    async fn folder(&self) -> Result<PathBuf, Error> {
+        self.ask(Request::Folder).await
+    }
+
+    pub async fn describe_machine(&self) -> Result<Machine, Error> {
+        let home = self.opened().await?;
+        let folder = self.folder().await?;
+        Ok(Machine::describe(home, folder).await?)
+    }
+
+    pub async fn read_image(
+        &self,
+        path: String,
+        limits: image::Limits,
+    ) -> Result<image::Image, Error> {
+        let home = self.opened().await?;
+        let path = match path.strip_prefix("~/") {
+            Some(rest) => home.users_home().join(rest),
+            None => self.folder().await?.join(path),
+        };
+        image::read(home, path, limits).await
+    }
+
     /// Where the session's clock, which frames are timed by, begins.
     pub fn began(&self) -> Instant {
         self.recording.borrow().began
@@ -191,15 +236,20 @@ impl Session {
         self.ask(Request::LastSequence).await
     }
 
+    /// A request that was under way when tmux died is dropped, and so is made again. Each is safe to repeat.
     async fn ask<T>(
         &self,
-        request: impl FnOnce(oneshot::Sender<Result<T, Error>>) -> Request,
+        request: impl Fn(oneshot::Sender<Result<T, Error>>) -> Request,
     ) -> Result<T, Error> {
-        let (answer, answered) = oneshot::channel();
-        self.requests
-            .send(request(answer))
-            .await
-            .map_err(|_| Error::Closed)?;
-        answered.await.unwrap_or(Err(Error::Closed))
+        loop {
+            let (answer, answered) = oneshot::channel();
+            self.requests
+                .send(request(answer))
+                .await
+                .map_err(|_| Error::Closed)?;
+            if let Ok(result) = answered.await {
+                return result;
+            }
+        }
     }
 }

@@ -69,6 +69,11 @@ impl Pace {
         self.next_probe = self.last_activity + MIN_INTERVAL;
     }
 
+    /// How long there has been neither output nor typing.
+    pub fn quiet_for(&self) -> Duration {
+        self.last_activity.elapsed()
+    }
+
     pub fn probe_now(&mut self) {
         self.next_probe = Instant::now();
     }

@@ -1,11 +1,15 @@
 //! The one pane of a session's tmux. Commands go in, and its output goes to the emulator and the recording.
 
-use std::{collections::VecDeque, io, sync::Arc};
+use std::{collections::VecDeque, io, path::Path, sync::Arc};
 
 use rustix::process::Pid;
 use tokio::sync::watch;
 
-use super::{Spec, home::Home};
+use super::{
+    Spec,
+    home::{Home, StartUp},
+    signs::Signs,
+};
 use crate::{
     kernel::{Tree, Tty},
     output::{Emulator, Mark, Recording, ShellExit, Transcript},
@@ -85,20 +89,22 @@ impl Link {
         Ok(())
     }
 
-    /// tmux reads a control client's input even before it has run the command that the client was started
-    /// with. This returns once that command has made the first pane.
-    async fn await_first_pane(&mut self) -> io::Result<()> {
+    /// Follows the pane that the client was started to make, and ties the server's life to the client's.
+    async fn follow_first_pane(&mut self, spec: &Spec) -> io::Result<(i32, Tty)> {
+        // tmux reads a control client's input even before it has run the client's own command.
         loop {
             let pid = self.call(&[commands::print("#{pane_pid}")]).await?;
             if !pid.trim().is_empty() {
-                return Ok(());
+                break;
             }
         }
+        self.call(&[commands::exit_when_detached()]).await?;
+        self.follow_new_pane(spec).await
     }
 
     /// Follows the pane that was just made, and returns the pid of its first process, and its tty.
-    async fn follow_new_pane(&mut self, columns: usize, rows: usize) -> io::Result<(i32, Tty)> {
-        let resize = commands::fix_size(columns, rows);
+    async fn follow_new_pane(&mut self, spec: &Spec) -> io::Result<(i32, Tty)> {
+        let resize = commands::fix_size(spec.columns, spec.rows);
         let describe = commands::print("#{pane_id} #{pane_pid} #{pane_tty}");
         let description = self.call(&[resize, describe]).await?;
         let description = description.trim_start_matches('%');
@@ -118,44 +124,79 @@ pub struct Pane {
     pub link: Link,
     /// The tmux server. All the session's processes are its descendants.
     server: Pid,
-    columns: usize,
-    rows: usize,
+    spec: Arc<Spec>,
+    /// How the latest shell was started, and the next will be.
+    pub start_up: StartUp,
     /// The pid of the pane's first process, `shell/keeper`. It leads the tty's session, and outlives
     /// the shell.
     pub keeper: i32,
     pub tty: Tty,
+    pub signs: Signs,
+}
+
+/// Starts a client of the session's tmux server, which makes the pane in `folder`.
+async fn start_client(
+    home: &Home,
+    spec: &Spec,
+    folder: &Path,
+    start_up: StartUp,
+) -> io::Result<Client> {
+    let new_session = commands::new_session(spec.columns, spec.rows, home.pane_program(start_up));
+    let tmux = home.command(&home.programs.tmux, folder);
+    Client::start(tmux, &home.socket(), &new_session).await
 }
 
 impl Pane {
     pub async fn open(
         home: &Home,
-        spec: &Spec,
+        spec: Arc<Spec>,
         server: Pid,
         recording: watch::Sender<Recording>,
     ) -> io::Result<Self> {
-        let new_session = commands::new_session(spec.columns, spec.rows, home.pane_program());
-        let tmux = home.command(&home.programs.tmux);
-        let client = Client::start(tmux, &home.socket(), &new_session).await?;
+        let start_up = StartUp::Usual;
+        let client = start_client(home, &spec, &home.workdir, start_up).await?;
         let mut link = Link {
             client,
             replies: VecDeque::new(),
             recording,
             pane_id: 0,
             awaits_pane_id: true,
-            emulator: Emulator::new(spec.columns, spec.rows, &home.mark_secret),
+            emulator: Emulator::new(spec.columns, spec.rows, &home.mark_secret, spec.annotates),
             bytes_seen: 0,
         };
-        link.await_first_pane().await?;
-        link.call(&[commands::exit_when_detached()]).await?;
-        let (keeper, tty) = link.follow_new_pane(spec.columns, spec.rows).await?;
+        let (keeper, tty) = link.follow_first_pane(&spec).await?;
         Ok(Self {
             link,
             server,
-            columns: spec.columns,
-            rows: spec.rows,
+            spec,
+            start_up,
             keeper,
             tty,
+            signs: Signs::default(),
         })
+    }
+
+    /// Moves to a new tmux server, and starts a shell there. Unread output is kept.
+    pub async fn reopen(&mut self, home: &Home, folder: &Path, server: Pid) -> io::Result<()> {
+        self.link.client = start_client(home, &self.spec, folder, self.start_up).await?;
+        self.link.replies.clear();
+        self.server = server;
+        self.expect_new_pane();
+        (self.keeper, self.tty) = self.link.follow_first_pane(&self.spec).await?;
+        Ok(())
+    }
+
+    fn expect_new_pane(&mut self) {
+        self.link.emulator.reset();
+        self.link.awaits_pane_id = true;
+        self.signs.forget_lines();
+    }
+
+    /// Forgets all that has been printed. No read may have been made yet.
+    pub fn discard_output(&mut self, home: &Home) {
+        let spec = &self.spec;
+        self.link.emulator =
+            Emulator::new(spec.columns, spec.rows, &home.mark_secret, spec.annotates);
     }
 
     /// Waits for tmux to send something, or for the pane to die. Cancelling this loses nothing.
@@ -186,25 +227,26 @@ impl Pane {
 
     /// How the shell exited, if it has.
     pub fn shell_exit(&self) -> Option<ShellExit> {
-        match self.mark() {
-            Some(Mark::Exited(code)) => Some(ShellExit { code }),
+        let code = match self.mark() {
+            Some(Mark::Exited(code)) => code,
             // The keeper was killed, and took the shell with it.
-            _ if self.tty.is_hung_up => Some(ShellExit { code: None }),
-            _ => None,
-        }
+            _ if self.tty.is_hung_up => None,
+            _ => return None,
+        };
+        Some(ShellExit {
+            code,
+            has_tmux_died: false,
+        })
     }
 
     /// Starts a new shell on a new tty, so that nothing typed for the old one reaches it.
     pub async fn replace_shell(&mut self, home: &Arc<Home>) -> io::Result<()> {
         home.restore_files().await?;
         self.link.round_trip().await?;
-        self.link.emulator.reset();
-        self.link.awaits_pane_id = true;
-        let replace = commands::replace_window(home.pane_program());
+        self.expect_new_pane();
+        let replace = commands::replace_window(home.pane_program(self.start_up));
         self.link.call(&[replace]).await?;
-        let (keeper, tty) = self.link.follow_new_pane(self.columns, self.rows).await?;
-        self.keeper = keeper;
-        self.tty = tty;
+        (self.keeper, self.tty) = self.link.follow_new_pane(&self.spec).await?;
         Ok(())
     }
 }

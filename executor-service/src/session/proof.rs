@@ -2,8 +2,8 @@
 //!
 //! The terminal provably wants input when all of these hold, in this order:
 //!
-//! 1. The tty holds no unread input.
-//! 2. The kernel shows the foreground blocked reading the tty. Where the kernel will not say, the shell's
+//! 1. No tty on the way to the foreground holds unread input.
+//! 2. The kernel shows the foreground blocked reading its tty. Where the kernel will not say, the shell's
 //!    own marked prompt stands in for that, and nothing else does.
 //! 3. After the output that was on its way has been taken in, a second probe finds the same, and the
 //!    foreground has printed nothing between the two.
@@ -12,12 +12,12 @@ use std::{io, time::Duration};
 
 use super::pane::Pane;
 use crate::{
-    kernel::{Evidence, Process, Tree, examine},
+    kernel::{Besides, Evidence, Foreground, Inspector, Process, Tree},
     output::{Mark, ShellExit},
 };
 
 /// More than a pty holds. Once this much output has come, all that was in the pty before it has come too.
-const PTY_BYTES: u64 = 64 << 10;
+pub const PTY_BYTES: u64 = 64 << 10;
 
 /// What a terminal is doing.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,22 +27,39 @@ pub enum State {
         exit_code: Option<i32>,
     },
     WaitingForInput {
-        program: String,
+        program: Program,
         /// The session's shell wants the rest of a command, as after an open quote.
         unfinished_command: bool,
     },
     Running {
-        program: String,
+        program: Program,
         elapsed: Duration,
+        /// Nothing shows that it is not waiting for input.
+        may_be_waiting: bool,
     },
     ShellExited {
         exit_code: Option<i32>,
+        has_tmux_died: bool,
     },
+}
+
+/// Whoever runs or waits.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Program {
+    pub name: String,
+    /// The program that passes keys on to it, as `sudo` does.
+    pub relay: Option<String>,
+    /// It passes keys on to a far side that cannot be seen, as `ssh` does.
+    pub has_far_side: bool,
 }
 
 impl State {
     pub(super) fn is_at_prompt(&self) -> bool {
         matches!(self, Self::AtPrompt { .. })
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        matches!(self, Self::Running { .. })
     }
 }
 
@@ -50,6 +67,7 @@ impl From<ShellExit> for State {
     fn from(exit: ShellExit) -> Self {
         Self::ShellExited {
             exit_code: exit.code,
+            has_tmux_died: exit.has_tmux_died,
         }
     }
 }
@@ -57,11 +75,7 @@ impl From<ShellExit> for State {
 /// The session's processes at one moment.
 pub struct Probe {
     pub tree: Tree,
-    pub evidence: Evidence,
-    /// The leader of the foreground's process group or, if that has gone, the member with the lowest pid.
-    pub leader: Option<Process>,
-    /// No process of the foreground is on a processor or waiting for one.
-    pub is_asleep: bool,
+    pub foreground: Foreground,
 }
 
 /// The result of an attempt at proof.
@@ -82,68 +96,58 @@ pub struct Prober {
 impl Prober {
     /// A reader of the terminal whose timer is longer than `horizon` counts as having none.
     pub fn probe(self, pane: &Pane, horizon: Duration) -> Probe {
-        // The tty is checked before the processes. A program that is found blocked after it took the last
-        // input has finished with that input.
         let has_unread_input = pane.tty.unread_bytes() > 0;
         let tree = pane.processes();
-        let foreground = tree.foreground(pane.keeper);
-        let is_asleep = foreground.iter().all(|process| process.is_asleep());
-        let leader = foreground
-            .iter()
-            .min_by_key(|process| (process.pid != process.group, process.pid))
-            .map(|leader| (*leader).clone());
-
-        let mut evidence = if has_unread_input {
-            Evidence::Busy
-        } else if self.use_syscalls {
-            examine(&tree, &foreground, &pane.tty, horizon)
-        } else {
-            Evidence::Withheld
+        let inspector = Inspector {
+            tree: &tree,
+            horizon,
+            use_syscalls: self.use_syscalls,
         };
+        let mut foreground = inspector.inspect(pane.keeper, &pane.tty, has_unread_input);
         // The stand-in: the shell is alone and asleep after its own prompt, with its line editor up.
-        if evidence == Evidence::Withheld
-            && let [shell] = foreground[..]
-            && is_asleep
+        if foreground.evidence == Evidence::Withheld
+            && foreground.pids.len() == 1
+            && foreground.is_asleep
+            && !foreground.modes.canonical
+            && let Some(shell) = &foreground.leader
             && is_prompting(pane, shell)
-            && !pane.tty.modes().canonical
         {
-            evidence = Evidence::Reading {
-                program: shell.name.clone(),
-                schedstats: Vec::new(),
+            foreground.evidence = Evidence::Reading {
+                reader: shell.clone(),
+                besides: Besides::Nothing,
             };
+            foreground.schedstats.clear();
         }
-        Probe {
-            tree,
-            evidence,
-            leader,
-            is_asleep,
-        }
+        Probe { tree, foreground }
     }
 
     /// Tries to prove that the terminal wants input.
     pub async fn prove(self, pane: &mut Pane, horizon: Duration) -> io::Result<Finding> {
-        let first = self.probe(pane, horizon);
-        let Evidence::Reading { schedstats, .. } = &first.evidence else {
+        let probe = self.probe(pane, horizon);
+        let first = &probe.foreground;
+        if !first.evidence.is_proof() {
             return Ok(Finding {
-                probe: first,
+                probe,
                 is_proved: false,
             });
-        };
+        }
         let bytes_before = pane.link.bytes_seen;
         pane.link.drain(PTY_BYTES).await?;
-        let second = self.probe(pane, horizon);
+        let probe = self.probe(pane, horizon);
+        let second = &probe.foreground;
         // Equal schedstats show that the foreground never ran between the probes, and so printed nothing.
         // Where there are any, output from a job in the background does not spoil the proof.
-        let is_quiet = pane.link.bytes_seen == bytes_before || !schedstats.is_empty();
+        let is_quiet = pane.link.bytes_seen == bytes_before || !first.schedstats.is_empty();
+        let is_same = second.evidence == first.evidence && second.schedstats == first.schedstats;
         Ok(Finding {
-            is_proved: is_quiet && second.evidence == first.evidence,
-            probe: second,
+            is_proved: is_quiet && is_same,
+            probe,
         })
     }
 }
 
 /// Whether the last mark is a prompt that `process` drew.
-fn is_prompting(pane: &Pane, process: &Process) -> bool {
+pub fn is_prompting(pane: &Pane, process: &Process) -> bool {
     match pane.mark() {
         Some(Mark::Prompt { shell, .. } | Mark::Continuation { shell }) => shell == process.pid,
         _ => false,
@@ -151,19 +155,63 @@ fn is_prompting(pane: &Pane, process: &Process) -> bool {
 }
 
 impl Probe {
-    /// The state that this probe shows. See [`Probe::running`] for `busy_for`.
-    pub fn state(&self, pane: &Pane, busy_for: Duration) -> State {
-        let Evidence::Reading { program, .. } = &self.evidence else {
-            return self.running(pane, busy_for);
+    /// Whether the reader passes keys on over a socket.
+    pub fn has_far_side(&self) -> bool {
+        let foreground = &self.foreground;
+        foreground.modes.raw && foreground.evidence.besides() >= Some(Besides::Events)
+    }
+
+    /// The process that is reading keys for itself.
+    pub fn local_reader(&self) -> Option<&Process> {
+        let reader = self.foreground.evidence.reader();
+        reader.filter(|_| !self.has_far_side())
+    }
+
+    /// zsh's leaves the tty's modes as `read -n 1` does, and is told from that by its bracketed paste.
+    pub fn has_line_editor(&self, pane: &Pane) -> bool {
+        let modes = self.foreground.modes;
+        modes.line_editor || (!modes.canonical && pane.link.emulator.paste().is_on)
+    }
+
+    /// The shells from the foreground's leader up to the session's own.
+    pub fn shells(&self) -> impl Iterator<Item = &Process> {
+        let leader = self.foreground.leader.iter();
+        let lineage = leader.flat_map(|leader| self.tree.lineage(leader));
+        lineage.filter(|process| process.is_shell())
+    }
+
+    /// Whether the foreground was started at the prompt of a shell other than the session's, or is such a shell.
+    pub fn has_nested_shell(&self, pane: &Pane) -> bool {
+        let Some(leader) = &self.foreground.leader else {
+            return false;
         };
-        let leader = self.leader.as_ref();
+        // Only an interactive shell reads with a line editor, or gives a command a process group of its own.
+        let is_interactive =
+            |shell: &Process| shell.group != leader.group || self.has_line_editor(pane);
+        let own = pane.link.emulator.shell();
+        let mut nested = self.shells().take_while(|shell| Some(shell.pid) != own);
+        nested.any(|shell| shell.pid == shell.group && is_interactive(shell))
+    }
+
+    fn program(&self, process: Option<&Process>) -> Program {
+        Program {
+            // For a moment after a command ends, the foreground is empty.
+            name: process.map_or("bash", Process::program).to_owned(),
+            relay: self.foreground.relay.clone(),
+            has_far_side: self.has_far_side(),
+        }
+    }
+
+    /// The state of a terminal that is known to want input.
+    pub fn waiting(&self, pane: &Pane) -> State {
+        let leader = self.foreground.leader.as_ref();
         let is_shell_prompting = leader.is_some_and(|leader| is_prompting(pane, leader));
         match pane.mark() {
             Some(Mark::Prompt { exit_code, .. }) if is_shell_prompting => State::AtPrompt {
                 exit_code: Some(exit_code),
             },
             _ => State::WaitingForInput {
-                program: program.clone(),
+                program: self.program(self.foreground.evidence.reader().or(leader)),
                 unfinished_command: is_shell_prompting,
             },
         }
@@ -172,18 +220,16 @@ impl Probe {
     /// The foreground as a running command. Its age is at most `busy_for`, the time since the terminal was
     /// given work: in a REPL or a nested shell, no mark says when the present command began.
     pub fn running(&self, pane: &Pane, busy_for: Duration) -> State {
-        let program = match &self.leader {
-            Some(leader) => leader.name.clone(),
-            // For a moment after a command ends, the foreground is empty.
-            None => "bash".to_owned(),
-        };
+        let foreground = &self.foreground;
+        let leader = foreground.leader.as_ref();
         let age = match pane.mark() {
             Some(Mark::CommandBegan(at)) => at.elapsed(),
-            _ => self.leader.as_ref().map_or(Duration::ZERO, Process::age),
+            _ => leader.map_or(Duration::ZERO, Process::age),
         };
         State::Running {
-            program,
+            program: self.program(leader),
             elapsed: age.min(busy_for),
+            may_be_waiting: foreground.is_asleep && foreground.evidence != Evidence::Busy,
         }
     }
 }

@@ -9,9 +9,10 @@
 
 use std::{
     collections::HashMap,
-    fs::{self, File},
+    fs::File,
     io,
     os::unix::fs::FileExt,
+    path::{Path, PathBuf},
     process::Stdio,
     sync::Arc,
     time::Duration,
@@ -157,15 +158,15 @@ impl Scripts {
 
     async fn execute(
         &self,
-        home: &Home,
+        home: &Arc<Home>,
         script: &Script,
         stop: &CancellationToken,
     ) -> io::Result<Finished> {
-        let Some(log) = stop.run_until_cancelled(prepare(home)).await else {
+        let Some(prepared) = stop.run_until_cancelled(prepare(home)).await else {
             return Ok(Finished::default());
         };
-        let log = log?;
-        let mut wrapper = start_wrapper(home, &script.text, &log).await?;
+        let (folder, log) = prepared?;
+        let mut wrapper = start_wrapper(home, &folder, &script.text, &log).await?;
         let pid = spawning::pid_of(&wrapper)?;
         let stdout = wrapper.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
 
@@ -196,23 +197,17 @@ fn forget_old_results(jobs: &mut Vec<Job>) {
     }
 }
 
-/// Makes the script's log. It is a file, not a pipe: a server that the script starts may go on writing to it.
-async fn prepare(home: &Home) -> io::Result<File> {
-    let workdir = home.workdir.clone();
-    spawn_blocking(move || {
-        // If the workdir's mount is stalled, this thread waits, and not the one that starts every process.
-        if let Err(error) = fs::metadata(&workdir) {
-            let message = format!("cannot use the workdir {}: {error}", workdir.display());
-            return Err(io::Error::new(error.kind(), message));
-        }
-        tempfile::tempfile()
-    })
-    .await?
+/// Finds the script's folder, and makes its log. That is a file, not a pipe: a server that the script starts may
+/// go on writing to it.
+async fn prepare(home: &Arc<Home>) -> io::Result<(PathBuf, File)> {
+    let folder = home.starting_folder().await?;
+    let log = spawn_blocking(tempfile::tempfile).await??;
+    Ok((folder, log))
 }
 
-async fn start_wrapper(home: &Home, script: &str, log: &File) -> io::Result<Child> {
+async fn start_wrapper(home: &Home, folder: &Path, script: &str, log: &File) -> io::Result<Child> {
     let bash = &home.programs.bash;
-    let mut command = home.command(bash);
+    let mut command = home.command(bash, folder);
     command.args(["-c", WRAPPER]).arg(bash).arg(script);
     command
         .stdin(Stdio::piped())

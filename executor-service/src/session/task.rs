@@ -2,10 +2,10 @@
 //!
 //! 1. Make the [`Home`], on a thread that may block.
 //! 2. Start tmux and the shell, and report the session as open.
-//! 3. Serve the [`Session`](super::Session)'s requests, until told to end or until tmux fails.
+//! 3. Serve the [`Session`](super::Session)'s requests, until told to end. If tmux dies, start another.
 //! 4. Kill the scripts that still run, restore the folder marks, hang up, stop tmux, and remove the home's folder.
 
-use std::{io, sync::Arc};
+use std::{io, path::Path, sync::Arc};
 
 use tokio::{
     sync::{Semaphore, mpsc, watch},
@@ -45,7 +45,7 @@ struct Started {
 }
 
 impl SessionTask {
-    /// Runs the session until `end` or a failure of tmux, and leaves nothing of it but its daemons; with
+    /// Runs the session until `end`, or until no terminal can be started, and leaves nothing of it but its daemons; with
     /// `--reap`, not those either.
     pub async fn run(mut self, options: &Options, end: impl Future<Output = ()>) {
         let prober = Prober {
@@ -73,17 +73,27 @@ impl SessionTask {
         let home = started.home.insert(Arc::new(home));
 
         let permit = START_PERMITS.acquire().await;
-        let tmux = home.command(&home.programs.tmux);
-        let server = Server::start(tmux, &home.socket(), &home.path("tmux.conf")).await?;
-        let server = started.server.insert(server);
-        let pane = Pane::open(home, &self.spec, server.pid, self.recording.clone()).await?;
+        let server = started
+            .server
+            .insert(start_server(home, &home.workdir).await?);
+        let pane = Pane::open(home, self.spec.clone(), server.pid, self.recording.clone()).await?;
         drop(permit);
 
         let terminal =
             Terminal::start(pane, home.clone(), prober, self.spec.folds_heredocs).await?;
         let terminal = started.terminal.insert(terminal);
         self.opened.send_replace(Some(Ok(home.clone())));
-        terminal.run(&mut self.requests).await
+        loop {
+            let Err(error) = terminal.run(&mut self.requests).await;
+            tracing::warn!(%error, "a session's tmux failed, and is replaced");
+            if let Some(dead) = started.server.take() {
+                dead.stop().await;
+            }
+            home.restore_files().await?;
+            let folder = home.starting_folder().await?;
+            let server = started.server.insert(start_server(home, &folder).await?);
+            terminal.move_to(server.pid, &folder).await?;
+        }
     }
 
     async fn close(&self, started: Started, kills_daemons: bool) {
@@ -107,4 +117,9 @@ impl SessionTask {
             home.remove_folder().await;
         }
     }
+}
+
+async fn start_server(home: &Home, folder: &Path) -> io::Result<Server> {
+    let tmux = home.command(&home.programs.tmux, folder);
+    Server::start(tmux, &home.socket(), &home.path("tmux.conf")).await
 }

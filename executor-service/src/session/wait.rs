@@ -13,8 +13,22 @@ const MAX_TYPING_EXTENSION: Duration = Duration::from_secs(7);
 /// after each.
 const TYPING_PAUSE: Duration = Duration::from_millis(250);
 
+/// A pattern is often in the last line that a command prints, and its exit code is worth waiting this long for.
+const TIME_AFTER_MATCH: Duration = Duration::from_millis(50);
+
 /// Where the answer to a request goes. Sending fails only if the caller has gone, and needs no answer.
 pub type Responder<T> = oneshot::Sender<Result<T, Error>>;
+
+/// What ended a wait.
+#[derive(Clone, Copy, PartialEq)]
+pub enum WaitEnd {
+    Time,
+    Proof,
+    Signalled,
+    Settled,
+    Matched,
+    CutShort,
+}
 
 /// The longest that the foreground command may run.
 struct CommandLimit {
@@ -27,8 +41,17 @@ pub struct Wait {
     pub sequence: u64,
     /// False if the keys were dropped, because the shell that they were meant for had exited.
     pub typed: bool,
-    /// Whether proof that the terminal wants input ends it.
-    pub may_end_early: bool,
+    /// Whether it ends once the terminal wants input.
+    pub awaits_input: bool,
+    /// Whether the signs of that are enough, and new jobs need only settle.
+    pub trusts_signs: bool,
+    /// Since when every probe has found such a sign.
+    pub signalled_since: Option<Instant>,
+    /// Whether it ends at a pattern, which the transcript holds.
+    pub has_pattern: bool,
+    pub has_matched: bool,
+    /// The lines of the alternate screen when it began, which that pattern passes over.
+    pub old_screen: Vec<String>,
     pub deadline: Instant,
     /// The first caller, and those that repeated its sequence number.
     callers: Vec<Responder<Sent>>,
@@ -50,7 +73,12 @@ impl Wait {
         Self {
             sequence: keys.sequence,
             typed: true,
-            may_end_early: !keys.wait_in_full,
+            awaits_input: !keys.wait_in_full,
+            trusts_signs: keys.trusts_signs,
+            signalled_since: None,
+            has_pattern: keys.until.is_some() && !keys.wait_in_full,
+            has_matched: false,
+            old_screen: Vec::new(),
             deadline,
             callers: vec![caller],
             began,
@@ -76,6 +104,11 @@ impl Wait {
         self.deadline.saturating_duration_since(Instant::now())
     }
 
+    pub fn end_soon_for_match(&mut self) {
+        self.has_matched = true;
+        self.deadline = self.deadline.min(Instant::now() + TIME_AFTER_MATCH);
+    }
+
     /// Makes time for the next piece of a long text.
     pub fn extend_for_typing(&mut self) {
         let wanted = self.deadline.max(Instant::now() + TYPING_PAUSE);
@@ -96,11 +129,12 @@ impl Wait {
     }
 
     /// Answers every caller, and returns what they were told.
-    pub fn answer(self, state: State) -> Sent {
+    pub fn answer(self, state: State, ended_by: WaitEnd) -> Sent {
         let sent = Sent {
             state,
             typed: self.typed,
             waited: self.began.elapsed(),
+            ended_by,
         };
         for caller in self.callers {
             let _ = caller.send(Ok(sent.clone()));

@@ -3,7 +3,7 @@
 //! 1. [`Sessions::open`] reserves a slot and starts the session's task. All file I/O is that task's,
 //!    so a stalled disk holds up one session, and never the lock that every call takes.
 //! 2. Calls find their session with [`Sessions::attached`] or [`Sessions::with_secret`].
-//! 3. The task ends when the session is closed or abandoned, or its tmux dies. It then frees the slot.
+//! 3. The task ends when the session is closed or abandoned, or can start no terminal. It then frees the slot.
 
 mod entry;
 

@@ -65,6 +65,24 @@ pub fn capture_screen(pane_id: u32) -> Command {
         .build()
 }
 
+/// As [`capture_screen`], with the escape sequences for its colours.
+pub fn capture_styled_screen(pane_id: u32) -> Command {
+    CapturePane::new()
+        .target_pane(target(pane_id))
+        .escape_sequences()
+        .stdout()
+        .build()
+}
+
+/// Replies with `COLUMN ROW`, or with nothing if the cursor is hidden.
+pub fn locate_cursor(pane_id: u32) -> Command {
+    DisplayMessage::new()
+        .target_pane(target(pane_id))
+        .print()
+        .message("#{?cursor_flag,#{cursor_x} #{cursor_y},}")
+        .build()
+}
+
 /// Presses a key by its name in tmux, such as `Up`.
 pub fn press(pane_id: u32, key: &str) -> Command {
     let command = SendKeys::new().target_pane(target(pane_id)).build();

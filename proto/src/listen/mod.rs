@@ -31,7 +31,7 @@ pub(crate) use self::peer::Io;
 pub use self::{
     args::ListenArgs,
     peer::Peer,
-    process::{raise_descriptor_limit, shutdown_signal},
+    process::{hide_arguments, raise_descriptor_limit, shutdown_signal},
 };
 use crate::{address::Address, auth::Gate, telemetry};
 

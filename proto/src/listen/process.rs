@@ -1,6 +1,12 @@
-//! What a process that serves sets up once: its signals and its limit of open files.
+//! What a process that serves sets up once: its signals, its limit of open files and its title.
 
-use std::io;
+use std::{
+    env,
+    fs::{self, OpenOptions},
+    io,
+    os::unix::fs::FileExt,
+    path::PathBuf,
+};
 
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
@@ -8,6 +14,9 @@ use tokio_util::sync::CancellationToken;
 
 /// A thousand runs need several thousand descriptors, and the usual soft limit is 1,024.
 const WANTED_DESCRIPTORS: u64 = 65_536;
+
+/// Where `/proc/PID/stat`, after the name, has the addresses of the start and the end of the arguments.
+const ARGUMENTS_FIELD: usize = 45;
 
 /// A token that SIGTERM or SIGINT cancels.
 pub fn shutdown_signal() -> io::Result<CancellationToken> {
@@ -32,4 +41,31 @@ pub fn raise_descriptor_limit() {
     limit.current = limit.current.map(|current| current.max(allowed));
     // If this is refused, the limit that stands is reported by whichever call meets it.
     let _ = setrlimit(Resource::Nofile, limit);
+}
+
+/// Leaves only the program's name in the command line that other processes see. Otherwise a model's `pkill -f`, with a
+/// word of its task or with `serve`, would hit this process too. The arguments cannot be read afterwards.
+pub fn hide_arguments() {
+    let program = PathBuf::from(env::args_os().next().unwrap_or_default());
+    let name = program.file_name().unwrap_or_default();
+    if let Err(error) = overwrite_arguments(&name.to_string_lossy()) {
+        tracing::debug!(%error, "cannot change the process's title");
+    }
+}
+
+fn overwrite_arguments(title: &str) -> io::Result<()> {
+    let stat = fs::read_to_string("/proc/self/stat")?;
+    let (_, fields) = stat.rsplit_once(") ").ok_or(io::ErrorKind::InvalidData)?;
+    let mut addresses = fields
+        .split(' ')
+        .skip(ARGUMENTS_FIELD)
+        .map(str::parse::<u64>);
+    let (Some(Ok(start)), Some(Ok(end))) = (addresses.next(), addresses.next()) else {
+        return Err(io::ErrorKind::Unsupported.into());
+    };
+    // The last byte stays zero, or the kernel would read on into the environment.
+    let mut bytes = title.as_bytes().to_vec();
+    bytes.resize(end.saturating_sub(start + 1) as usize, 0);
+    let memory = OpenOptions::new().write(true).open("/proc/self/mem")?;
+    memory.write_all_at(&bytes, start)
 }

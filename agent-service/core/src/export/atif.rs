@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, mem::take};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use super::content::Content;
 use crate::{
     answer::{TokenIds, Usage},
     event::{Entry, Reply},
@@ -32,7 +33,7 @@ pub struct Step {
     pub source: Source,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model_name: Option<String>,
-    pub message: String,
+    pub message: Content,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub reasoning_content: String,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -87,7 +88,7 @@ pub struct Observation {
 pub struct ObservationResult {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source_call_id: Option<String>,
-    pub content: String,
+    pub content: Content,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -244,11 +245,11 @@ impl Document {
     pub fn step(&self, step_id: usize, is_raw: bool) -> Step {
         let Some(step) = self.steps.get(step_id - 1) else {
             // ATIF needs a step, and a run that never had a terminal has no prompt.
-            return Step::user(&self.summary.extra.task);
+            return Step::user(self.summary.extra.task.clone().into());
         };
         let mut step = step.clone();
         if is_raw && let Some(raw_message) = step.raw_message.take() {
-            step.message = raw_message;
+            step.message = raw_message.into();
             step.tool_calls.clear();
         }
         step
@@ -256,10 +257,10 @@ impl Document {
 }
 
 impl Step {
-    pub fn user(message: &str) -> Self {
+    pub fn user(message: Content) -> Self {
         Self {
             source: Source::User,
-            message: message.to_owned(),
+            message,
             ..Self::default()
         }
     }
@@ -283,7 +284,7 @@ impl Step {
             timestamp: Some(entry.time()),
             source: Source::Agent,
             model_name: Some(answer.model.clone()),
-            message: answer.text(),
+            message: answer.text().into(),
             reasoning_content: answer.reasoning(),
             extra: Some(StepExtra::Reply(extra)),
             usage: Some(answer.usage),
@@ -294,10 +295,10 @@ impl Step {
 }
 
 impl Observation {
-    pub fn of(text: &str) -> Self {
+    pub fn of(content: Content) -> Self {
         let result = ObservationResult {
             source_call_id: None,
-            content: text.to_owned(),
+            content,
         };
         Self {
             results: vec![result],
@@ -355,10 +356,12 @@ impl Summary {
 impl Agent {
     fn new(run: &Run) -> Self {
         let settings = run.settings();
-        let tools = match settings.dialect {
-            Dialect::Tools => prompt::TOOLS.as_slice(),
-            Dialect::Json | Dialect::Xml => &[],
-        };
+        let can_see = run
+            .history
+            .turns
+            .last()
+            .is_some_and(|turn| turn.reply.can_see);
+        let tools = prompt::tools(settings, can_see);
         let tool_definitions = tools.iter().map(|function| ToolDefinition {
             r#type: "function",
             function,

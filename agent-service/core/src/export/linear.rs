@@ -2,7 +2,10 @@
 
 use std::mem;
 
-use super::atif::{Arguments, Document, Observation, ObservationResult, Source, Step, ToolCall};
+use super::{
+    atif::{Arguments, Document, Observation, ObservationResult, Source, Step, ToolCall},
+    content::Content,
+};
 use crate::{
     answer::{Answer, Call, Message, TokenIds, Usage},
     event::{Entry, Event},
@@ -84,9 +87,13 @@ fn steps(history: &History, replies: Vec<Step>) -> Vec<Step> {
             .last_mut()
             .filter(|step| step.source == Source::Agent && step.observation.is_none());
         match (message, unanswered) {
-            (Message::User(text), _) if text.is_empty() => {}
-            (Message::User(text), Some(step)) => step.observation = Some(Observation::of(&text)),
-            (Message::User(text), None) => steps.push(Step::user(&text)),
+            (Message::User(text, _), _) if text.is_empty() => {}
+            (Message::User(text, images), Some(step)) => {
+                step.observation = Some(Observation::of(Content::new(&text, images)));
+            }
+            (Message::User(text, images), None) => {
+                steps.push(Step::user(Content::new(&text, images)))
+            }
             (Message::Assistant { answer, .. }, _) => {
                 let mut step = replies.next().flatten().unwrap_or_else(|| copied(answer));
                 step.tool_calls = answer.calls().map(tool_call).collect();
@@ -102,7 +109,7 @@ fn steps(history: &History, replies: Vec<Step>) -> Vec<Step> {
 fn copied(answer: &Answer) -> Step {
     Step {
         source: Source::Agent,
-        message: answer.text(),
+        message: answer.text().into(),
         is_copied_context: true,
         ..Step::default()
     }
@@ -120,7 +127,7 @@ fn tool_call(call: &Call) -> ToolCall {
 fn observed(results: &[(&Call, &str)]) -> Observation {
     let results = results.iter().map(|(call, text)| ObservationResult {
         source_call_id: Some(call.id.clone()),
-        content: (*text).to_owned(),
+        content: Content::new(text, &[]),
     });
     Observation {
         results: results.collect(),

@@ -5,6 +5,7 @@
 
 mod atif;
 mod cast;
+mod content;
 mod linear;
 mod pieces;
 pub mod recorded;
@@ -15,7 +16,10 @@ mod trajectory;
 mod versions;
 mod writer;
 
-use std::{collections::VecDeque, iter};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    iter,
+};
 
 use bytes::Bytes;
 
@@ -72,12 +76,13 @@ impl File {
 }
 
 impl Export {
-    /// `raw_content` overrides the run's own setting.
+    /// `raw_content` overrides the run's own setting. A report shows the images that are in `data_urls`, by name.
     pub fn new(
         run_id: &str,
         entries: Vec<Entry>,
         format: Format,
         raw_content: Option<bool>,
+        data_urls: &BTreeMap<String, String>,
     ) -> Result<Self, Error> {
         let files = match format {
             Format::Atif => {
@@ -95,7 +100,7 @@ impl Export {
                 parts: Box::new(cast::asciicast(entries).map(Ok)),
             }],
             Format::Html => {
-                let page = report::page(&Trajectory::of(run_id, &entries).document)?;
+                let page = report::page(&Trajectory::of(run_id, &entries).document, data_urls)?;
                 vec![File {
                     name: "report.html".to_owned(),
                     parts: Box::new(iter::once(Ok(page))),

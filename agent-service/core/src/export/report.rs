@@ -1,5 +1,7 @@
 //! A run as one self-contained HTML page.
 
+use std::collections::BTreeMap;
+
 use minijinja::{Environment, context};
 use serde::Serialize;
 
@@ -26,7 +28,7 @@ struct ShownStep {
     metrics: Option<Metrics>,
 }
 
-pub fn page(document: &Document) -> Result<String, Error> {
+pub fn page(document: &Document, data_urls: &BTreeMap<String, String>) -> Result<String, Error> {
     let steps = (1..=document.step_count()).map(|step_id| {
         let step = document.step(step_id, false);
         let metrics = step.usage.map(Metrics::from);
@@ -37,5 +39,9 @@ pub fn page(document: &Document) -> Result<String, Error> {
         summary: &document.summary,
     };
     // The name's ending turns escaping on.
-    Ok(Environment::new().render_named_str("report.html", TEMPLATE, context! { trajectory })?)
+    Ok(Environment::new().render_named_str(
+        "report.html",
+        TEMPLATE,
+        context! { trajectory, data_urls },
+    )?)
 }

@@ -69,7 +69,8 @@ fn journal(steps: usize) -> Vec<Entry> {
 }
 
 fn files(entries: &[Entry], format: Format) -> Vec<(String, Vec<u8>)> {
-    let mut export = Export::new("run", entries.to_vec(), format, None).unwrap();
+    let mut export =
+        Export::new("run", entries.to_vec(), format, None, &Default::default()).unwrap();
     let mut files: Vec<(String, Vec<u8>)> = Vec::new();
     while let Some(piece) = export.next_piece().unwrap() {
         assert!(piece.data.len() <= MAX_PIECE_BYTES);

@@ -6,6 +6,7 @@ use super::atif::{
     Arguments, CompactionExtra, Decision, Document, Observation, Source, Step, StepExtra, Summary,
     ToolCall, seconds,
 };
+use super::content::Content;
 use crate::{
     event::{Entry, Event, Reply},
     reply::{Parsed, tools},
@@ -62,7 +63,7 @@ impl Trajectory {
                     } else {
                         Source::System
                     },
-                    message: note.text.clone(),
+                    message: note.text.clone().into(),
                     ..Step::default()
                 })
             }
@@ -72,7 +73,7 @@ impl Trajectory {
                 Some(Step {
                     timestamp: Some(entry.time()),
                     source: Source::System,
-                    message: compaction.summary.clone(),
+                    message: compaction.summary.clone().into(),
                     extra: Some(StepExtra::Compaction(extra)),
                     ..Step::default()
                 })
@@ -88,9 +89,9 @@ impl Trajectory {
             return step;
         }
         Step {
-            message: message(&reply.parsed, self.run.settings().dialect),
+            message: message(&reply.parsed, self.run.settings().dialect).into(),
             tool_calls: tool_calls(&reply.parsed, self.run.steps - 1),
-            raw_message: Some(step.message),
+            raw_message: Some(step.message.text),
             ..step
         }
     }
@@ -111,7 +112,8 @@ impl Trajectory {
             }
             Event::Observed(observation) => {
                 let terminal_ms = entry.active_ms.saturating_sub(self.replied_ms);
-                step.observation = Some(Observation::of(&observation.text));
+                let content = Content::new(&observation.text, &observation.images);
+                step.observation = Some(Observation::of(content));
                 extra.terminal_seconds = Some(seconds(terminal_ms));
                 extra.cut = observation.interruption.as_ref().and_then(stored_name);
             }
@@ -142,6 +144,15 @@ fn tool_calls(parsed: &Parsed, episode: u32) -> Vec<ToolCall> {
             arguments: Arguments::Command(command.clone()),
         })
         .collect();
+    for (index, view) in parsed.views.iter().enumerate() {
+        let arguments = Map::from_iter([("path".to_owned(), view.path.clone().into())]);
+        let call = ToolCall {
+            tool_call_id: format!("call_{episode}_view_{}", index + 1),
+            function_name: tools::VIEW.to_owned(),
+            arguments: Arguments::Object(arguments),
+        };
+        calls.insert(view.after + index, call);
+    }
     if parsed.task_complete {
         calls.push(ToolCall {
             tool_call_id: format!("call_{episode}_task_complete"),

@@ -2,10 +2,12 @@
 //!
 //! 1. `typing` works out what scripts the batch's keys would give a shell.
 //! 2. `shell` finds the programs that each script would start, and `wrappers` those that they start in turn.
-//! 3. For each program, the first of the `rules` that matches it decides.
+//! 3. For each program, the first of the `rules` that matches it decides. A variable that holds a `scratch`
+//!    folder is read as such a folder.
 //! 4. The strictest decision holds for the batch, and the run's `confirm` setting may then change it.
 
 mod rules;
+mod scratch;
 mod shell;
 #[cfg(test)]
 mod tests;
@@ -17,6 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{rules::InvalidPolicy, typing::open_input};
 use self::{
     rules::{Action, Rules},
+    scratch::Scratch,
     shell::Invocation,
 };
 use crate::{reply::Command, settings::Confirm, text::clip};
@@ -32,6 +35,8 @@ const MAX_QUOTED_BYTES: usize = 200;
 pub enum Verdict {
     Allow,
     Confirm(String),
+    /// Nothing is typed, and the run goes on.
+    Deny(String),
     Abort(String),
 }
 
@@ -47,19 +52,36 @@ impl Policy {
         Ok(Self { confirm, rules })
     }
 
-    /// Decides on a batch. `open_input` is what earlier batches typed and the shell has not run yet.
-    pub fn judge(&self, open_input: &str, commands: &[Command]) -> Verdict {
+    /// Decides on a batch. `open_input` is what the `earlier` commands typed and the shell has not run yet.
+    pub fn judge<'a>(
+        &self,
+        earlier: impl Iterator<Item = &'a Command>,
+        open_input: &str,
+        commands: &'a [Command],
+    ) -> Verdict {
         if commands.iter().all(|command| command.keystrokes.is_empty()) {
             return Verdict::Allow;
         }
-        if self.confirm == Confirm::Never && !self.rules.can_abort() {
+        if self.confirm == Confirm::Never && self.rules.strictest_action() <= Action::Confirm {
             // No rule could stop the batch, so it need not be parsed.
             return Verdict::Allow;
         }
         let scripts = typing::scripts(open_input, commands);
-        let verdict = strictest(scripts.iter().map(|script| self.judge_script(script)));
+        let judge_with = |scratch: &Scratch| {
+            strictest(
+                scripts
+                    .iter()
+                    .map(|script| self.judge_script(script, scratch)),
+            )
+        };
+        let mut verdict = judge_with(&Scratch::default());
+        if verdict != Verdict::Allow {
+            // Only now is the whole history worth reading.
+            verdict = judge_with(&Scratch::in_commands(earlier.chain(commands)));
+        }
         match (self.confirm, verdict) {
             (Confirm::Never, Verdict::Confirm(_)) => Verdict::Allow,
+            (Confirm::Deny, Verdict::Confirm(rule)) => Verdict::Deny(rule),
             (Confirm::Always, Verdict::Allow) => {
                 Verdict::Confirm("every batch needs approval".to_owned())
             }
@@ -67,12 +89,14 @@ impl Policy {
         }
     }
 
-    fn judge_script(&self, script: &str) -> Verdict {
+    fn judge_script(&self, script: &str, scratch: &Scratch) -> Verdict {
         match shell::invocations(script) {
-            Ok(found) => strictest(found.iter().map(|one| self.judge_invocation(one))),
+            Ok(found) => {
+                let found = found.into_iter().map(|one| scratch.expand(one));
+                strictest(found.map(|one| self.judge_invocation(&one)))
+            }
             // A script that cannot be checked could hold anything, so it gets the worst that a rule gives.
-            Err(error) if self.rules.can_abort() => Verdict::Abort(error.to_string()),
-            Err(error) => Verdict::Confirm(error.to_string()),
+            Err(error) => verdict(self.rules.strictest_action(), error.to_string()),
         }
     }
 
@@ -82,11 +106,16 @@ impl Policy {
         };
         let command = invocation.words.join(" ");
         let message = format!("{}: {}", rule.name, clip(&command, MAX_QUOTED_BYTES));
-        match rule.action {
-            Action::Allow => Verdict::Allow,
-            Action::Confirm => Verdict::Confirm(message),
-            Action::Abort => Verdict::Abort(message),
-        }
+        verdict(rule.action, message)
+    }
+}
+
+fn verdict(action: Action, message: String) -> Verdict {
+    match action {
+        Action::Allow => Verdict::Allow,
+        Action::Confirm => Verdict::Confirm(message),
+        Action::Deny => Verdict::Deny(message),
+        Action::Abort => Verdict::Abort(message),
     }
 }
 

@@ -3,7 +3,10 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
-use serde::{Deserialize, Deserializer, de::Error};
+use serde::{
+    Deserialize, Deserializer,
+    de::{Error, IntoDeserializer},
+};
 use wildmatch::WildMatch;
 
 use super::shell::Invocation;
@@ -29,11 +32,13 @@ pub struct Rules {
     own: Vec<Rule>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+/// From the most lenient to the strictest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Action {
     Allow,
     Confirm,
+    Deny,
     Abort,
 }
 
@@ -42,6 +47,7 @@ pub enum Action {
 #[serde(deny_unknown_fields)]
 pub struct Rule {
     pub name: String,
+    #[serde(deserialize_with = "action_in_any_case")]
     pub action: Action,
     /// One of these is the program's name.
     #[serde(default, deserialize_with = "globs")]
@@ -49,12 +55,26 @@ pub struct Rule {
     /// Each of these matches some argument.
     #[serde(default, deserialize_with = "regexes")]
     arguments: Vec<Regex>,
+    /// It has arguments that are not options, and each of those matches one of these.
+    #[serde(default, deserialize_with = "regexes")]
+    operands: Vec<Regex>,
+    /// Each of these matches its words, with a space between each two.
+    #[serde(default, deserialize_with = "regexes")]
+    line: Vec<Regex>,
+    /// None of these matches any argument.
+    #[serde(default, deserialize_with = "regexes")]
+    unless: Vec<Regex>,
     /// One of these names a program whose output it takes.
     #[serde(default, deserialize_with = "globs")]
     fed_by: Vec<WildMatch>,
     /// One of these matches a file that it writes to with `>`.
     #[serde(default, deserialize_with = "regexes")]
     redirect: Vec<Regex>,
+}
+
+fn action_in_any_case<'de, D: Deserializer<'de>>(from: D) -> Result<Action, D::Error> {
+    let name = String::deserialize(from)?.trim().to_lowercase();
+    Action::deserialize(name.into_deserializer())
 }
 
 /// A field may be one string, or a list of them.
@@ -97,9 +117,10 @@ impl Rules {
         })
     }
 
-    /// Whether any rule aborts. No built-in rule does.
-    pub fn can_abort(&self) -> bool {
-        self.own.iter().any(|rule| rule.action == Action::Abort)
+    /// At least `Confirm`, which is the strictest of the built-in rules.
+    pub fn strictest_action(&self) -> Action {
+        let actions = self.own.iter().map(|rule| rule.action);
+        actions.fold(Action::Confirm, Action::max)
     }
 
     /// The file's own rules are tried first.
@@ -117,6 +138,11 @@ impl Rule {
     fn matches(&self, invocation: &Invocation) -> bool {
         self.matches_program(invocation)
             && self.matches_arguments(invocation)
+            && self.matches_operands(invocation)
+            && self
+                .line
+                .iter()
+                .all(|regex| regex.is_match(&invocation.words.join(" ")))
             && self.matches_fed_by(invocation)
             && self.matches_redirect(invocation)
     }
@@ -127,7 +153,14 @@ impl Rule {
 
     fn matches_arguments(&self, invocation: &Invocation) -> bool {
         let is_found = |regex| matches_any(regex, invocation.arguments());
-        self.arguments.iter().all(is_found)
+        self.arguments.iter().all(is_found) && !self.unless.iter().any(is_found)
+    }
+
+    fn matches_operands(&self, invocation: &Invocation) -> bool {
+        let arguments = invocation.arguments().iter();
+        let mut operands = arguments.filter(|word| !word.starts_with('-')).peekable();
+        let is_listed = |word: &String| self.operands.iter().any(|regex| regex.is_match(word));
+        self.operands.is_empty() || (operands.peek().is_some() && operands.all(is_listed))
     }
 
     fn matches_fed_by(&self, invocation: &Invocation) -> bool {

@@ -129,8 +129,19 @@ impl<'a> Visitor<'a> {
             "pipeline" => self.visit_pipeline(node, depth),
             "redirected_statement" => self.visit_redirected(node, depth),
             "list" => self.visit_list(node, depth),
+            "subshell" if self.follows_a_word(node) => Ok(()),
             _ => self.visit_each(&children(node), depth + 1),
         }
+    }
+
+    /// Brackets just after a name are a call in some other language, as in `print(reboot)`, and no bash.
+    fn follows_a_word(&self, node: Node) -> bool {
+        let before = &self.script[..node.start_byte()];
+        let is_in_name = |character: char| character.is_alphanumeric() || character == '_';
+        let word = before.rsplit(|character| !is_in_name(character)).next();
+        let is_keyword =
+            |word| ["if", "then", "elif", "else", "while", "until", "do", "time"].contains(&word);
+        word.is_some_and(|word| !word.is_empty() && !is_keyword(word))
     }
 
     fn visit_each(&mut self, nodes: &[Node], depth: usize) -> Result<(), TooComplex> {

@@ -79,6 +79,10 @@ pub fn inner(invocation: &Invocation) -> Vec<Inner> {
             [] => Vec::new(),
             // These two join the words, and hand them to a shell.
             words if matches!(program, "ssh" | "watch") => vec![Inner::Script(words.join(" "))],
+            // Its input adds operands that cannot be known.
+            words if program == "xargs" => {
+                vec![Inner::Command([words, &["{}".to_owned()]].concat())]
+            }
             words => vec![Inner::Command(words.to_vec())],
         },
     }
@@ -95,12 +99,26 @@ fn script_if_any(script: Option<&String>) -> Vec<Inner> {
 fn find_commands(arguments: &[String]) -> Vec<Inner> {
     let is_action =
         |word: &String| matches!(word.as_str(), "-exec" | "-execdir" | "-ok" | "-okdir");
+    let mut parts = arguments.split(is_action);
+    let found = parts.next().and_then(only_name);
     let mut commands = Vec::new();
-    for after_action in arguments.split(is_action).skip(1) {
-        let words = after_action.iter().take_while(|word| *word != ";");
+    for after_action in parts {
+        let words = after_action
+            .iter()
+            .take_while(|word| *word != ";" && *word != "+");
+        let words = words.map(|word| found.filter(|_| word == "{}").unwrap_or(word));
         commands.push(Inner::Command(words.cloned().collect()));
     }
     commands
+}
+
+/// The pattern that the name of all that these tests of `find` pass must match, if there is one.
+fn only_name(tests: &[String]) -> Option<&String> {
+    let widens = |word: &String| matches!(word.as_str(), "-o" | "-or" | "," | "!" | "-not");
+    if tests.iter().any(widens) {
+        return None;
+    }
+    tests.iter().skip_while(|word| *word != "-name").nth(1)
 }
 
 /// The script that a shell or `su` is given with `--command` or `-c`, which may be one of a group: `-lc`.

@@ -2,7 +2,7 @@
 
 use deckhand_proto::MAX_KEYSTROKE_BYTES;
 
-use super::{MAX_BATCH_BYTES, MAX_COMMANDS};
+use super::{MAX_BATCH_BYTES, MAX_COMMANDS, MAX_VIEWS};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ParseError {
@@ -36,6 +36,10 @@ pub enum ParseError {
     #[error("There is no tool named {name:.40?}.")]
     UnknownTool { name: String },
 
+    #[error("An image to view must be given as the path of one file.")]
+    NoPath,
+    #[error("It views more than {MAX_VIEWS} images. Spread them over several replies.")]
+    TooManyViews,
     #[error("It has {count} commands, and the limit is {MAX_COMMANDS}.")]
     TooManyCommands { count: usize },
     #[error("Command {number} is over the limit of {MAX_KEYSTROKE_BYTES} bytes.")]

@@ -142,11 +142,12 @@ pub fn parse(text: &str, profile: Profile) -> Result<Parsed, ParseError> {
             parsed.warn(format!("The field \"{name}\" was missing."));
         }
     }
-    match push_commands(&mut parsed, object.commands()?) {
+    match push_commands(&mut parsed, object.commands()?, profile) {
         Ok(()) => {}
         // A bad command spoils the batch, but not a claim.
         Err(error) if parsed.task_complete => {
             parsed.commands.clear();
+            parsed.views.clear();
             parsed.warn(format!("{error} No command was typed."));
         }
         Err(error) => return Err(error),
@@ -154,27 +155,49 @@ pub fn parse(text: &str, profile: Profile) -> Result<Parsed, ParseError> {
     Ok(parsed)
 }
 
-fn push_commands(parsed: &mut Parsed, commands: &[Value]) -> Result<(), ParseError> {
+fn push_commands(
+    parsed: &mut Parsed,
+    commands: &[Value],
+    profile: Profile,
+) -> Result<(), ParseError> {
     for command in commands {
-        push_command(parsed, command)?;
+        let view = command.get("view");
+        let view = view.filter(|view| !view.is_null() && profile == Profile::Default);
+        if view.is_none() || command["keystrokes"].is_string() {
+            push_command(parsed, command, profile)?;
+        }
+        if let Some(view) = view {
+            parsed.push_view(view.as_str().unwrap_or_default())?;
+        }
     }
     Ok(())
 }
 
-/// Adds a command that is given as an object with `keystrokes` and `duration`.
-pub fn push_command(parsed: &mut Parsed, command: &Value) -> Result<(), ParseError> {
+/// Adds a command that is given as an object with `keystrokes`, `duration` and perhaps `until`.
+pub fn push_command(
+    parsed: &mut Parsed,
+    command: &Value,
+    profile: Profile,
+) -> Result<(), ParseError> {
     let number = parsed.next_number();
     let Some(keystrokes) = command["keystrokes"].as_str() else {
         return Err(ParseError::NoKeystrokes { number });
     };
+    let known: &[&str] = match profile {
+        Profile::Default => &["keystrokes", "duration", "until", "view"],
+        Profile::Terminus2 => &["keystrokes", "duration"],
+    };
     for name in command.as_object().into_iter().flat_map(Map::keys) {
-        if !matches!(name.as_str(), "keystrokes" | "duration") {
+        if !known.contains(&name.as_str()) {
             parsed.warn(format!(
                 "Command {number} has the unknown field {name:.40?}."
             ));
         }
     }
-    parsed.push(keystrokes, seconds(&command["duration"]));
+    let until = command["until"]
+        .as_str()
+        .filter(|_| profile == Profile::Default);
+    parsed.push(keystrokes, seconds(&command["duration"]), until);
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! Reads a model's answer as commands, and perhaps a claim that the task is complete.
+//! Reads a model's answer as commands, looks at images, and perhaps a claim that the task is complete.
 //!
 //! 1. The model's [`thoughts`] are left out, with any draft among them. The `terminus-2` profile keeps them.
 //! 2. The run's dialect picks the parser: `json`, `xml` or [`tools`].
@@ -16,7 +16,8 @@ pub mod thoughts;
 pub mod tools;
 mod xml;
 
-use deckhand_proto::{MAX_KEYSTROKE_BYTES, keys::Keys};
+use deckhand_proto::{MAX_KEYSTROKE_BYTES, MAX_PATTERN_BYTES, keys::Keys};
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 pub use self::error::ParseError;
@@ -27,24 +28,39 @@ use crate::{
 
 const DEFAULT_DURATION_SECONDS: f64 = 1.0;
 const MAX_COMMANDS: usize = 1000;
+const MAX_VIEWS: usize = 8;
+
+/// As Linux has it.
+const MAX_PATH_BYTES: usize = 4096;
 
 /// The most keystrokes in one reply, so that a batch that awaits approval fits in a gRPC message.
 const MAX_BATCH_BYTES: usize = 2 << 20;
 
 /// Warnings past this many are dropped.
-const MAX_WARNINGS: usize = 10;
+pub const MAX_WARNINGS: usize = 10;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Command {
     /// Text to type, or the name of one key.
     pub keystrokes: String,
     /// The longest to wait after typing, in seconds.
     pub duration: f64,
+    /// A regular expression at which the wait ends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<String>,
+}
+
+/// A look at an image file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct View {
+    /// How many of the batch's commands come before it.
+    pub after: usize,
+    pub path: String,
 }
 
 impl Command {
     /// Whether it types text with no newline at its end.
-    fn leaves_line_open(&self) -> bool {
+    pub fn leaves_line_open(&self) -> bool {
         match Keys::parse(&self.keystrokes) {
             Keys::Text(text) => !text.is_empty() && !text.ends_with('\n'),
             _ => false,
@@ -58,6 +74,8 @@ pub struct Parsed {
     pub analysis: String,
     pub plan: String,
     pub commands: Vec<Command>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub views: Vec<View>,
     /// The model claims that the task is complete.
     pub task_complete: bool,
     /// Faults that left the reply usable. The model is told of them.
@@ -76,6 +94,14 @@ impl Parsed {
         }
     }
 
+    /// For a model that cannot see.
+    pub fn refuse_views(&mut self) {
+        if !self.views.is_empty() {
+            self.views.clear();
+            self.warn("You cannot be shown images. Examine the file with a program instead.");
+        }
+    }
+
     fn warn(&mut self, warning: impl Into<String>) {
         self.warnings.push(warning.into());
     }
@@ -86,7 +112,7 @@ impl Parsed {
     }
 
     /// Adds a command. `duration` is `None` if it was missing, or was not a number.
-    fn push(&mut self, keystrokes: &str, duration: Option<f64>) {
+    fn push(&mut self, keystrokes: &str, duration: Option<f64>, until: Option<&str>) {
         let duration = duration.filter(|seconds| !seconds.is_nan());
         if duration.is_none() {
             let number = self.next_number();
@@ -94,10 +120,46 @@ impl Parsed {
                 "Command {number} has no usable duration, so it got 1 second."
             ));
         }
+        let until = until.and_then(|pattern| self.usable_pattern(pattern));
         self.commands.push(Command {
             keystrokes: keystrokes.to_owned(),
             duration: duration.unwrap_or(DEFAULT_DURATION_SECONDS),
+            until,
         });
+    }
+
+    fn usable_pattern(&mut self, pattern: &str) -> Option<String> {
+        let fault = if pattern.is_empty() {
+            return None;
+        } else if pattern.len() > MAX_PATTERN_BYTES {
+            format!("is over the limit of {MAX_PATTERN_BYTES} bytes")
+        } else if let Err(error) = Regex::new(pattern) {
+            let error = error.to_string();
+            let cause = error.lines().last().unwrap_or_default();
+            format!("is no regular expression ({cause})")
+        } else {
+            return Some(pattern.to_owned());
+        };
+        let number = self.next_number();
+        self.warn(format!(
+            "The \"until\" of command {number} {fault}, and was ignored."
+        ));
+        None
+    }
+
+    fn push_view(&mut self, path: &str) -> Result<(), ParseError> {
+        let path = path.trim();
+        if path.is_empty() || path.len() > MAX_PATH_BYTES {
+            return Err(ParseError::NoPath);
+        }
+        if self.views.len() == MAX_VIEWS {
+            return Err(ParseError::TooManyViews);
+        }
+        self.views.push(View {
+            after: self.commands.len(),
+            path: path.to_owned(),
+        });
+        Ok(())
     }
 
     fn check_limits(&self) -> Result<(), ParseError> {
@@ -132,13 +194,16 @@ impl Parsed {
                     "The duration of command {number} was clamped to {clamped} seconds."
                 ));
             }
-            if command.leaves_line_open() && number < count {
-                self.warnings.push(format!(
-                    "Command {number} has no newline at its end, so the next one joins its line."
-                ));
+            // The default profile warns only once the keys are seen to have gone to the shell's prompt.
+            if command.leaves_line_open() && number < count && profile == Profile::Terminus2 {
+                self.warnings.push(open_line_warning(number));
             }
         }
     }
+}
+
+pub fn open_line_warning(number: usize) -> String {
+    format!("Command {number} has no newline at its end, so the next one joins its line.")
 }
 
 /// Reads an answer. If it is unusable, the result's `error` says why.
@@ -172,7 +237,7 @@ fn try_parse(answer: &Answer, dialect: Dialect, profile: Profile) -> Result<Pars
     let mut parsed = match dialect {
         Dialect::Json => json::parse(&text, profile)?,
         Dialect::Xml => xml::parse(&text, profile)?,
-        Dialect::Tools => tools::parse(answer)?,
+        Dialect::Tools => tools::parse(answer, profile)?,
     };
     parsed.check_limits()?;
     parsed.review_commands(profile);

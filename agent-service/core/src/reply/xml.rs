@@ -16,6 +16,13 @@ fn pattern(text: &str) -> Regex {
 
 static KEYSTROKES: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?s)<keystrokes([^>]*)>(.*?)</keystrokes>"));
+/// Keystrokes whose quoted attributes may hold a `>`, or a view.
+static ACTION: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r#"(?s)<keystrokes((?:\s+\w+\s*=\s*(?:"[^"\n]*"|'[^'\n]*'))*\s*|[^>]*)>(.*?)</keystrokes>|<view>(?<path>[^<]*)</view>"#,
+    )
+});
+static UNTIL: LazyLock<Regex> = LazyLock::new(|| pattern(r#"until\s*=\s*(?:"([^"]*)"|'([^']*)')"#));
 static RAW_TEXT_END: LazyLock<Regex> = LazyLock::new(|| pattern("</(keystrokes|analysis|plan)>"));
 static DURATION: LazyLock<Regex> = LazyLock::new(|| pattern(r#"duration\s*=\s*["']([^"']*)["']"#));
 static NO_COMMANDS: LazyLock<Regex> = LazyLock::new(|| pattern(r"<commands\s*/>"));
@@ -66,20 +73,29 @@ fn parse_response(text: &str, profile: Profile) -> Result<Parsed, ParseError> {
         parsed.warn("There was text outside <response>.");
     }
     match section(body, "commands") {
-        Some(commands) => push_commands(&mut parsed, commands),
+        Some(commands) => push_commands(&mut parsed, commands, profile)?,
         None if parsed.task_complete || NO_COMMANDS.is_match(body) => {}
         None => return Err(ParseError::NoCommandsTag),
     }
     Ok(parsed)
 }
 
-/// Adds each `<keystrokes>` in the text of `<commands>`.
-fn push_commands(parsed: &mut Parsed, commands: &str) {
+/// Adds each `<keystrokes>` and `<view>` in the text of `<commands>`.
+fn push_commands(parsed: &mut Parsed, commands: &str, profile: Profile) -> Result<(), ParseError> {
+    let elements = match profile {
+        Profile::Default => &ACTION,
+        Profile::Terminus2 => &KEYSTROKES,
+    };
     let mut unread = commands;
-    for found in KEYSTROKES.captures_iter(commands) {
-        let (_, [attributes, keystrokes]) = found.extract();
-        parsed.push(keystrokes, duration(attributes));
+    for found in elements.captures_iter(commands) {
         unread = &commands[found.get_match().end()..];
+        if let Some(path) = found.name("path") {
+            parsed.push_view(path.as_str())?;
+            continue;
+        }
+        let attributes = &found[1];
+        let until = until(attributes).filter(|_| profile == Profile::Default);
+        parsed.push(&found[2], duration(attributes), until);
     }
     if unread.contains("<keystrokes") {
         parsed.warn("The last <keystrokes> was not closed, and was not typed.");
@@ -87,6 +103,12 @@ fn push_commands(parsed: &mut Parsed, commands: &str) {
     if ENTITIES.iter().any(|entity| commands.contains(entity)) {
         parsed.warn("Entities such as &amp; were typed as they stand: keystrokes are raw text.");
     }
+    Ok(())
+}
+
+fn until(attributes: &str) -> Option<&str> {
+    let (_, [pattern]) = UNTIL.captures(attributes)?.extract();
+    Some(pattern)
 }
 
 fn duration(attributes: &str) -> Option<f64> {

@@ -44,12 +44,12 @@ impl Budgets {
     pub fn overrun(&self, status: &Status) -> Option<Interruption> {
         let limit = self.command_time?.as_secs_f64();
         match status {
-            Status::Running { program, seconds } if *seconds >= limit => {
-                Some(Interruption::Overran {
-                    program: program.clone(),
-                    seconds: *seconds as u64,
-                })
-            }
+            Status::Running {
+                program, seconds, ..
+            } if *seconds >= limit => Some(Interruption::Overran {
+                program: program.clone(),
+                seconds: *seconds as u64,
+            }),
             _ => None,
         }
     }

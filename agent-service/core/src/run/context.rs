@@ -6,6 +6,7 @@ use super::Run;
 use crate::{
     answer::Answer,
     event::{Compaction, Event},
+    image::Image,
     outcome::{Incomplete, Stop},
     prompt,
     reply::thoughts,
@@ -26,12 +27,27 @@ const WINDOW_UNIT: u64 = 1024;
 
 const SHORTEST_PART_BYTES: usize = 200;
 
+/// Providers refuse a request with over 50 images, or of over 20 MB once those are in base64.
+const MAX_IMAGES: usize = 48;
+const MAX_IMAGE_BYTES: u64 = 12 << 20;
+
+/// How many images of the steps that it replaces may stay beside a summary.
+const MAX_KEPT_IMAGES: usize = 3;
+
 /// Which steps to summarise, and in how much room.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Plan {
     steps: usize,
     request_tokens: u64,
     summary_tokens: u64,
+    kept_images: usize,
+}
+
+/// The share of what one request may hold that these images take.
+fn share_of_limit<'a>(images: impl Iterator<Item = &'a Image>) -> f64 {
+    let sizes: Vec<u64> = images.map(|image| image.bytes).collect();
+    let by_count = sizes.len() as f64 / MAX_IMAGES as f64;
+    by_count.max(sizes.iter().sum::<u64>() as f64 / MAX_IMAGE_BYTES as f64)
 }
 
 impl Run {
@@ -41,7 +57,8 @@ impl Run {
         let reserve = self.reserve(window);
         let limit = window - reserve;
         let is_full = self.streaks.must_compact || self.is_past(window);
-        let is_nearly_full = reserve > 0 && self.history.tokens > limit;
+        let is_nearly_full = (reserve > 0 && self.history.tokens > limit)
+            || share_of_limit(self.history.images()) > 1.0;
         if !is_full && !is_nearly_full {
             return Ok(None);
         }
@@ -133,9 +150,11 @@ impl Run {
         let room = limit.saturating_sub(history.opening_tokens());
         let mut kept = 0;
         let mut kept_tokens = 0;
+        let mut image_share = 0.0;
         for turn in history.turns.iter().rev() {
             kept_tokens += turn.tokens;
-            if kept_tokens > room / 3 {
+            image_share += share_of_limit(turn.images.iter());
+            if kept_tokens > room / 3 || image_share > 0.5 {
                 break;
             }
             kept += 1;
@@ -145,8 +164,16 @@ impl Run {
         let request_tokens = limit
             .saturating_sub(summary_tokens + REQUEST_TOKENS)
             .max(REQUEST_TOKENS);
+        let steps = history.turns.len() - kept;
+        let mut image_tokens = 0;
+        let latest_images = history.images_before(steps).rev().take(MAX_KEPT_IMAGES);
+        let fitting = latest_images.take_while(|image| {
+            image_tokens += image.tokens();
+            image_tokens <= room / 5
+        });
         Plan {
-            steps: history.turns.len() - kept,
+            steps,
+            kept_images: fitting.count(),
             request_tokens,
             summary_tokens,
         }
@@ -154,7 +181,8 @@ impl Run {
 
     /// One message that asks for the summary. If the steps do not fit, the longest texts are cut most.
     pub fn summary_request(&self, plan: Plan) -> String {
-        let room = plan.request_tokens as usize * BYTES_PER_TOKEN;
+        // With no known window, there is no limit.
+        let room = (plan.request_tokens as usize).saturating_mul(BYTES_PER_TOKEN);
         let task = clip(&self.started.task, room / 4);
         let earlier = clip(
             self.history.summary.as_deref().unwrap_or_default(),
@@ -199,18 +227,20 @@ impl Run {
         let text = text.trim();
         let room = plan
             .summary_tokens
-            .saturating_sub(estimate(&prompt::summary(""))) as usize;
+            .saturating_sub(estimate(&prompt::summary("", plan.kept_images)))
+            as usize;
         // A model may spend its whole reply on thinking. An excerpt is then better than nothing.
         let text = if text.is_empty() {
             self.excerpt(plan)
         } else {
             text.to_owned()
         };
-        let summary = prompt::summary(&clip(&text, room * BYTES_PER_TOKEN));
+        let summary = prompt::summary(&clip(&text, room * BYTES_PER_TOKEN), plan.kept_images);
         Event::Compacted(Compaction {
             summary,
             steps: plan.steps,
             usage: answer.usage,
+            kept_images: plan.kept_images,
         })
     }
 }

@@ -8,7 +8,7 @@ use std::{collections::VecDeque, mem};
 use super::{
     Run,
     phase::{Ending, OpenCheck, Phase, Stopped, Work},
-    step::Typing,
+    typing::Typing,
 };
 use crate::{
     event::Event,

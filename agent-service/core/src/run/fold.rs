@@ -182,6 +182,9 @@ impl Run {
             self.messages.pop_front();
             self.streaks.withdraw_claims();
         }
+        if note.is_of_budgets || self.history.is_empty() {
+            self.known_budgets = self.settings().budgets.clone();
+        }
         self.advance_position(note.read.as_ref());
         self.history.note(note);
     }
@@ -222,7 +225,7 @@ impl Run {
             terminal.open_input = observation.open_input.clone();
         }
         self.advance_position(observation.read.as_ref());
-        self.history.observe(&observation.text);
+        self.history.observe(observation);
     }
 
     fn advance_position(&mut self, read: Option<&Read>) {

@@ -19,12 +19,14 @@ mod ending;
 mod fold;
 pub mod fork;
 mod next;
+mod notices;
 mod opening;
 mod phase;
 pub mod step;
 mod streaks;
 mod summary;
 mod truncation;
+pub mod typing;
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -47,7 +49,7 @@ use crate::{
     history::History,
     outcome::Stop,
     reply::Command,
-    settings::Settings,
+    settings::{Budgets, Settings},
     terminal::{Position, Session},
 };
 
@@ -84,6 +86,8 @@ pub struct Run {
     workspace: Workspace,
     /// The user's messages that the model has not been given yet.
     messages: VecDeque<String>,
+    /// Those that the model was last told of.
+    known_budgets: Budgets,
     streaks: Streaks,
     /// The window of a server that was seen to truncate the history.
     learnt_window: Option<u64>,

@@ -125,11 +125,15 @@ impl Run {
     }
 
     fn next_between_steps(&self, facts: Facts) -> Result<Effect, Stop> {
+        let goes_on = !self.streaks.is_complete() || !self.messages.is_empty();
+        if goes_on && let Some(note) = self.budget_note() {
+            return Ok(Effect::Record(note));
+        }
         if let Some(message) = self.messages.front() {
             return Ok(Effect::Record(Event::Noted(Note {
                 text: prompt::message(message),
                 is_instruction: true,
-                read: None,
+                ..Note::default()
             })));
         }
         let budgets = &self.settings().budgets;
@@ -160,12 +164,14 @@ impl Run {
     fn next_in_step(&self, terminal: &Terminal, step: &Step, facts: Facts) -> Result<Effect, Stop> {
         match &step.clearance {
             Clearance::Withheld(interruption) => {
-                let event = self.untyped(terminal, &step.reply, interruption.clone());
+                let event = self.untyped(terminal, &step.reply, interruption.clone(), facts.active);
                 Ok(Effect::Record(event))
             }
             Clearance::Held => {
                 let rule = match &step.reply.verdict {
-                    Verdict::Confirm(rule) | Verdict::Abort(rule) => rule.as_str(),
+                    Verdict::Confirm(rule) | Verdict::Deny(rule) | Verdict::Abort(rule) => {
+                        rule.as_str()
+                    }
                     Verdict::Allow => "",
                 };
                 Err(Outcome::AwaitingConfirm.because(rule))

@@ -161,11 +161,11 @@ impl Run {
     }
 
     /// Shows the model a new terminal. A batch meant for the old one is never typed into it.
-    pub fn greeted(&self, session: Session, snapshot: Snapshot) -> [Event; 2] {
+    pub fn greeted(&self, session: Session, snapshot: Snapshot, can_see: bool) -> [Event; 2] {
         let step = self.work().step();
         let dropped = step.filter(|step| !matches!(step.clearance, Clearance::Withheld(_)));
         let text = if self.history.is_empty() {
-            prompt::first(self.settings(), &self.started.task, &snapshot)
+            prompt::first(self.settings(), &self.started.task, &snapshot, can_see)
         } else {
             let is_fork = self.last_session_id.is_none();
             let commands = dropped.map_or(&[][..], |step| &step.reply.parsed.commands);
@@ -178,12 +178,12 @@ impl Run {
                 text,
                 read,
                 interruption: Some(Interruption::TerminalLost),
-                open_input: String::new(),
+                ..Observation::default()
             }),
             None => Event::Noted(Note {
                 text,
-                is_instruction: false,
                 read,
+                ..Note::default()
             }),
         };
         [Event::TerminalOpened(Box::new(session)), greeting]

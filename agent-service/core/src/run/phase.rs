@@ -239,6 +239,7 @@ impl Step {
             _ if reply.parsed.error.is_some() => Clearance::Withheld(None),
             Verdict::Allow => Clearance::Released,
             Verdict::Confirm(_) => Clearance::Held,
+            Verdict::Deny(_) => Clearance::Withheld(Some(Interruption::Denied)),
             Verdict::Abort(rule) => {
                 Clearance::Withheld(Some(Interruption::Forbidden { rule: rule.clone() }))
             }

@@ -2,125 +2,21 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Run, phase::Terminal, truncation};
+use deckhand_proto::keys::Keys;
+
+use super::{Run, phase::Terminal, truncation, typing::Typing};
 use crate::{
     answer::Answer,
     event::{Event, Observation, Reply},
     policy::{self, Policy},
-    prompt, reply,
-    settings::Budgets,
-    terminal::{Error, Interruption, Snapshot, Status},
+    prompt,
+    reply::{self, Command, MAX_WARNINGS},
+    settings::Profile,
+    terminal::{Interruption, Snapshot, Status},
 };
 
-/// How the typing of a batch is going, and whether it must stop.
-#[derive(Debug, Default)]
-pub struct Typing {
-    /// How many commands were sent.
-    sent: usize,
-    /// What the last of them left the terminal doing.
-    status: Option<Status>,
-    interruption: Option<Interruption>,
-}
-
-/// The terminal's answer to one command.
-#[derive(Debug)]
-pub struct Sent {
-    /// False if the shell had exited unseen.
-    pub was_typed: bool,
-    pub status: Status,
-}
-
-impl Typing {
-    pub(super) fn cut_short(sent: usize, interruption: Interruption) -> Self {
-        Self {
-            sent,
-            status: None,
-            interruption: Some(interruption),
-        }
-    }
-
-    /// Whether the rest of the batch must be dropped.
-    pub fn is_interrupted(&self) -> bool {
-        self.interruption.is_some()
-    }
-
-    /// Counts the result of sending `keystrokes`. The error is returned if the terminal is lost.
-    pub fn count_command(
-        &mut self,
-        keystrokes: &str,
-        result: Result<Sent, Error>,
-        budgets: &Budgets,
-    ) -> Result<(), Error> {
-        match result {
-            Ok(Sent { was_typed, status }) => {
-                self.sent += usize::from(was_typed);
-                self.interruption = match status {
-                    Status::ShellExited { .. } => Some(Interruption::ShellExited),
-                    _ => budgets.overrun(&status),
-                };
-                self.status = Some(status);
-            }
-            Err(error) => {
-                self.sent += 1;
-                self.interruption = Some(interruption(error, Some(keystrokes))?);
-            }
-        }
-        Ok(())
-    }
-
-    /// Counts commands that the terminal took, though its answers were lost.
-    pub fn count_unanswered(&mut self, commands: usize) {
-        self.sent += commands;
-    }
-
-    /// Drops the next command and the rest, unsent.
-    pub fn refuse(&mut self, cause: String) {
-        self.interruption = Some(Interruption::Refused { cause });
-    }
-
-    /// Counts the read that ends the batch. The error is returned if the terminal is lost.
-    pub fn count_read(
-        &mut self,
-        result: Result<Snapshot, Error>,
-        budgets: &Budgets,
-    ) -> Result<Option<Snapshot>, Error> {
-        let (found, snapshot) = match result {
-            Ok(snapshot) => (budgets.overrun(&snapshot.status), Some(snapshot)),
-            Err(error) => (Some(interruption(error, None)?), None),
-        };
-        if self.interruption.is_none() {
-            self.interruption = found;
-        }
-        Ok(snapshot)
-    }
-
-    /// A read gives the last exit code there is. Only a send knows whether that is this batch's.
-    fn reconcile(&mut self, read: &mut Status) {
-        match (read, self.status.take()) {
-            (Status::AtPrompt { exit_code }, None) => *exit_code = None,
-            (
-                read @ Status::AtPrompt { .. },
-                Some(sent @ (Status::AtPrompt { .. } | Status::ShellExited { .. })),
-            ) => *read = sent,
-            (Status::ShellExited { .. }, _) if self.interruption.is_none() => {
-                self.interruption = Some(Interruption::ShellExited);
-            }
-            _ => {}
-        }
-    }
-}
-
-/// What the model is told of a failed call.
-fn interruption(error: Error, keystrokes: Option<&str>) -> Result<Interruption, Error> {
-    match error {
-        Error::TimedOut(after) => Ok(Interruption::TimedOut {
-            command: keystrokes.map(str::to_owned),
-            seconds: after.as_secs_f64(),
-        }),
-        Error::Refused(cause) | Error::PathNotFound(cause) => Ok(Interruption::Refused { cause }),
-        Error::Unreachable(_) | Error::Gone(_) | Error::Denied(_) => Err(error),
-    }
-}
+/// How many commands that did not go to a shell the model is told of in one step.
+const MAX_DIVERTED: usize = 5;
 
 impl Run {
     /// The events that discard an answer, if its server did not read the whole history.
@@ -139,10 +35,24 @@ impl Run {
         Some(events)
     }
 
-    pub fn replied(&self, mut answer: Answer, took: Duration, policy: &Policy) -> Event {
+    pub fn replied(
+        &self,
+        mut answer: Answer,
+        took: Duration,
+        policy: &Policy,
+        can_see: bool,
+    ) -> Event {
         let settings = self.settings();
-        let parsed = reply::parse(&answer, settings.dialect, settings.profile);
-        let verdict = policy.judge(self.open_input(), &parsed.commands);
+        let mut parsed = reply::parse(&answer, settings.dialect, settings.profile);
+        if !can_see {
+            parsed.refuse_views();
+        }
+        let earlier = self
+            .history
+            .turns
+            .iter()
+            .flat_map(|turn| &turn.reply.parsed.commands);
+        let verdict = policy.judge(earlier, self.open_input(), &parsed.commands);
         if let Some(tokens) = &mut answer.tokens {
             tokens.drop_shared_prefix(&self.token_ids);
         }
@@ -153,6 +63,7 @@ impl Run {
             parsed,
             verdict,
             removed_keys: Vec::new(),
+            can_see,
         }))
     }
 
@@ -165,8 +76,12 @@ impl Run {
     ) -> Event {
         if let Some(snapshot) = &mut snapshot {
             typing.reconcile(&mut snapshot.status);
+            if self.has_no_use_for_screen(reply) {
+                snapshot.screen = None;
+            }
         }
         let (sent, unsent) = reply.parsed.commands.split_at(typing.sent);
+        let warnings = self.warnings_about(reply, &typing);
         let interruption = typing.interruption;
         let open_input = if interruption == Some(Interruption::ShellExited) {
             String::new()
@@ -177,18 +92,78 @@ impl Run {
         let claims_completion = reply.parsed.task_complete && interruption.is_none();
         let text = prompt::observation(&prompt::Step {
             settings: self.settings(),
-            parsed: &reply.parsed,
+            warnings: &warnings,
+            diverted: &self.diverted(sent, snapshot.as_ref()),
+            has_matched: typing.has_matched,
+            looks: &typing.looks,
             unsent: unsent.len(),
             interruption: interruption.as_ref(),
             snapshot: snapshot.as_ref(),
             asks_again: claims_completion && !self.streaks.would_complete_with_another_claim(),
         });
         Event::Observed(Observation {
-            text,
+            text: self.with_notices(text, reply, self.active + typing.took),
             read: snapshot.map(|snapshot| snapshot.read),
             interruption,
             open_input,
+            images: typing.images,
         })
+    }
+
+    /// A bare claim, or a look at an image, asks nothing of the terminal.
+    fn has_no_use_for_screen(&self, reply: &Reply) -> bool {
+        let parsed = &reply.parsed;
+        self.settings().profile == Profile::Default
+            && parsed.commands.is_empty()
+            && (parsed.task_complete || !parsed.views.is_empty())
+    }
+
+    fn warnings_about(&self, reply: &Reply, typing: &Typing) -> Vec<String> {
+        let mut warnings = reply.parsed.warnings.clone();
+        if self.settings().profile == Profile::Terminus2 {
+            return warnings;
+        }
+        for &index in &typing.still_at_prompt {
+            // A key after it, such as Enter or Tab, was meant for that line.
+            if let [command, next, ..] = &reply.parsed.commands[index..]
+                && command.leaves_line_open()
+                && matches!(Keys::parse(&next.keystrokes), Keys::Text(text) if !text.trim().is_empty())
+            {
+                warnings.push(reply::open_line_warning(index + 1));
+            }
+        }
+        warnings.truncate(MAX_WARNINGS);
+        warnings
+    }
+
+    /// Each of the `sent` commands that did not go to a shell, after the program that read it.
+    fn diverted<'a>(
+        &self,
+        sent: &'a [Command],
+        snapshot: Option<&'a Snapshot>,
+    ) -> Vec<(&'a str, &'a str)> {
+        let (Some(step), Some(snapshot)) = (self.work().step(), snapshot) else {
+            return Vec::new();
+        };
+        // It is no news if the program was waiting for the batch, and the status says that it still is.
+        let is_expected = |program: &str| {
+            let is_waiting = matches!(&snapshot.status, Status::Waiting { program: waiting, .. } if waiting == program);
+            let first = snapshot.diversions.first();
+            is_waiting
+                && first.is_some_and(|first| {
+                    first.was_reading
+                        && first.sequence == step.first_sequence
+                        && first.program == program
+                })
+        };
+        let diversions = snapshot.diversions.iter();
+        let news = diversions.filter(|diversion| !is_expected(&diversion.program));
+        let diverted = news.filter_map(|diversion| {
+            let index = diversion.sequence.checked_sub(step.first_sequence)?;
+            let command = sent.get(index as usize)?;
+            Some((diversion.program.as_str(), command.keystrokes.as_str()))
+        });
+        diverted.take(MAX_DIVERTED).collect()
     }
 
     /// Ends a step in which nothing was typed.
@@ -197,13 +172,14 @@ impl Run {
         terminal: &Terminal,
         reply: &Reply,
         interruption: Option<Interruption>,
+        active: Duration,
     ) -> Event {
-        let dialect = self.settings().dialect;
+        let text = prompt::untyped(self.settings().dialect, &reply.parsed, &reply.verdict);
         Event::Observed(Observation {
-            text: prompt::untyped(dialect, &reply.parsed, interruption.as_ref()),
-            read: None,
+            text: self.with_notices(text, reply, active),
             interruption,
             open_input: terminal.open_input.clone(),
+            ..Observation::default()
         })
     }
 

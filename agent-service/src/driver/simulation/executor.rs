@@ -7,7 +7,7 @@ use bytes::Bytes;
 use deckhand_core::{
     event::Event,
     reply::Command,
-    run::{Run, step::Sent},
+    run::{Run, typing::Sent},
     settings::{Settings, TerminalSettings},
     terminal::{FolderMark, Position, Read, ScriptResult, Session, Snapshot, Status},
 };
@@ -18,7 +18,7 @@ use tokio::{
 };
 
 use super::{Fake, Fault, store::INPUT};
-use crate::terminal::{Error, Patience, Piece, SentBatch, Terminal, Terminals};
+use crate::terminal::{Error, ImageFile, Patience, Piece, SentBatch, Terminal, Terminals};
 
 const SCRIPT_TIME: Duration = Duration::from_secs(5);
 const AT_PROMPT: Status = Status::AtPrompt { exit_code: Some(0) };
@@ -266,8 +266,13 @@ impl Terminal for FakeTerminal {
         .await?;
         Ok(Sent {
             was_typed: true,
+            has_matched: false,
             status: AT_PROMPT,
         })
+    }
+
+    async fn read_image(&mut self, path: &str) -> Result<ImageFile, Error> {
+        Err(Error::PathNotFound(format!("there is no file {path}")))
     }
 
     async fn send_batch(
@@ -296,6 +301,8 @@ impl Terminal for FakeTerminal {
             Snapshot {
                 text: unread.map(|keystrokes| keystrokes.repeat(50)).collect(),
                 screen: None,
+                machine: None,
+                diversions: Vec::new(),
                 status: AT_PROMPT,
                 read: Read {
                     position,

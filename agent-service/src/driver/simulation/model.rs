@@ -118,7 +118,7 @@ fn checked(messages: &[Message]) -> String {
         let mut answered = Vec::new();
         let mut asked = Vec::new();
         match message {
-            Message::User(said) => text += said,
+            Message::User(said, _) => text += said,
             Message::Results(results) => {
                 answered.extend(results.iter().map(|(call, _)| &call.id));
                 text += &json!(results).to_string();
@@ -146,6 +146,10 @@ impl Models for Fake {
 impl Model for Fake {
     fn window(&self) -> Option<u64> {
         Some(WINDOW_TOKENS)
+    }
+
+    fn can_see(&self) -> bool {
+        false
     }
 
     fn may_truncate(&self) -> bool {

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use deckhand_core::{
     answer::{Answer, Call, Message, Part},
+    image::Image,
     prompt,
 };
 use serde::Serialize;
@@ -58,11 +59,15 @@ impl Query<'_> {
     }
 
     pub fn tools(&self) -> &'static [prompt::Tool] {
-        if self.request.offers_tools {
-            &prompt::TOOLS
-        } else {
-            &[]
-        }
+        self.request.tools
+    }
+
+    /// Those of a message's `images` that are sent, each with its bytes in base64.
+    pub fn images<'a>(&'a self, images: &'a [Image]) -> impl Iterator<Item = (&'a Image, &'a str)> {
+        images.iter().filter_map(|image| {
+            let base64 = self.request.images?.get(&image.blob)?;
+            Some((image, base64.as_str()))
+        })
     }
 
     /// No more than the window has room for, since servers refuse a request whose reply might not fit.

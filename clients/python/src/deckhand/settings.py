@@ -55,6 +55,8 @@ class Settings(TypedDict, total=False):
     send_blank_replies: bool | None
     """In Chat Completions, send a reply with no text back as it came, and not as a placeholder. Default: true
     for a server of your own, or if token ids are asked for."""
+    vision: Literal['auto', 'on', 'off'] | None
+    """Whether the model may look at images. With auto the catalog decides. Default: auto."""
     max_steps: int | None
     """The most replies over the run's life. Default: 500."""
     max_total_tokens: int | None
@@ -67,8 +69,8 @@ class Settings(TypedDict, total=False):
     """The longest one foreground command may run."""
     max_unusable_replies: int | None
     """How many unusable replies in a row fail the run; 0 is no limit. Default: 5."""
-    confirm: Literal['never', 'risky', 'always'] | None
-    """Which batches wait for a person's word. Default: risky."""
+    confirm: Literal['never', 'risky', 'always', 'deny'] | None
+    """Which batches wait for a person's word; deny refuses the risky ones and goes on. Default: risky."""
     policy: str | None
     """Safety rules in TOML."""
     executor: str | None

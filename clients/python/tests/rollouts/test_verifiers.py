@@ -18,6 +18,10 @@ SOLVE = reply(("echo $((6 * 7)) > /tmp/answer\n", 30))
 OVERFLOW = {"status": 400, "text": "This model's maximum context length is 2000 tokens."}
 
 
+# Its title, and not the path that a relay is started by.
+EXECUTOR = "^deckhand-executo[r]"
+
+
 def kill(pattern: str) -> str:
     return f"kill -9 $(grep -lE '{pattern}' /proc/[0-9]*/cmdline 2> /dev/null | cut -d/ -f3)"
 
@@ -97,7 +101,7 @@ async def test_a_limit_is_a_truncation_and_is_scored(scratch, roll_out, turn, ag
     ("turn", "error"),
     [
         ({"status": 503, "text": "Down"}, "ProviderError"),
-        (reply((f"{kill('serv[e]')}\n", 30)), "SandboxError"),
+        (reply((f"{kill(EXECUTOR)}\n", 30)), "SandboxError"),
     ],
 )
 async def test_a_fault_is_an_error_and_is_not_scored(scratch, roll_out, turn, error):

@@ -200,7 +200,7 @@ async def test_a_step_that_the_terminal_left_unanswered_is_not_graded(scratch, t
 
 @each_transport
 async def test_a_lost_terminal_is_not_graded(scratch, trials, environment):
-    model = scratch.model(reply(("pkill -KILL -f 'deckhand-executor serv[e]'\n", 30)), DONE)
+    model = scratch.model(reply(("pkill -KILL -f '^deckhand-executor *$'\n", 30)), DONE)
     trial = await trials.run(model, environment)
     assert trial.verdict == (None, "RuntimeRequestError")
     assert trial.metadata["incomplete_reason"] == "connection_lost"

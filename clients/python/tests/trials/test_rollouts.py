@@ -29,7 +29,7 @@ FAULTS = {
     "a dropped pipe": None,
     "a killed executor": "RuntimeRequestError",
 }
-VICTIMS = {"a dropped pipe": "(stdio|call)", "a killed executor": "serve"}
+VICTIMS = {"a dropped pipe": "(stdio|call)", "a killed executor": "*$"}
 ENVIRONMENTS = ("bubblewrap:Piped", "bubblewrap:Bubblewrap")
 
 UNUSABLE = ("", " \n", "Let me think.", '{"analysis": "é\u2028', "<think>\n\n</think>\n")

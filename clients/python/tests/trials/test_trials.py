@@ -140,7 +140,8 @@ async def test_a_later_step_continues_the_conversation_in_the_same_shell(scratch
         assert (context.n_input_tokens, context.metadata["run_outcome"]) == (3000, "completed")
         assert len(context.rollout_details[0]["logprobs"]) == 3
     lengths = [len(trial.trajectory(f"steps/{name}/agent/trajectory.json").steps) for name in ("one", "two")]
-    assert lengths == [4, 8]
+    # The second step also begins with a note of its budget.
+    assert lengths == [4, 9]
 
 
 async def test_unless_harbor_resumes_each_step_starts_afresh(scratch, trials):

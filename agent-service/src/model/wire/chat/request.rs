@@ -79,14 +79,27 @@ enum SentMessage<'a> {
 #[serde(untagged)]
 enum Content<'a> {
     Text(&'a str),
-    Marked([MarkedText<'a>; 1]),
+    Parts(Vec<ContentPart<'a>>),
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Serialize)]
+struct ContentPart<'a> {
+    #[serde(flatten)]
+    data: PartData<'a>,
+    cache_control: Option<CacheControl>,
 }
 
 #[derive(Serialize)]
-#[serde(tag = "type", rename = "text")]
-struct MarkedText<'a> {
-    text: &'a str,
-    cache_control: CacheControl,
+#[serde(tag = "type", rename_all = "snake_case")]
+enum PartData<'a> {
+    Text { text: &'a str },
+    ImageUrl { image_url: ImageUrl },
+}
+
+#[derive(Serialize)]
+struct ImageUrl {
+    url: String,
 }
 
 #[derive(Default, Serialize)]
@@ -167,7 +180,7 @@ pub fn write_message(
     history: &mut Items,
 ) -> serde_json::Result<()> {
     match query.message(index) {
-        Message::User(text) => {
+        Message::User(text, images) => {
             let follows_results = matches!(query.previous(index), Some(Message::Results(_)));
             if follows_results && query.parameters.replies_after_results {
                 history.push(&SentMessage::Assistant(SentReply {
@@ -175,8 +188,11 @@ pub fn write_message(
                     ..SentReply::default()
                 }))?;
             }
+            let urls = query
+                .images(images)
+                .map(|(image, base64)| image.data_url(base64));
             history.push(&SentMessage::User {
-                content: Content::new(text, is_cache_point),
+                content: Content::new(text, urls.collect(), is_cache_point),
             })
         }
         Message::Assistant { asked, answer, .. } => {
@@ -192,7 +208,11 @@ pub fn write_message(
         Message::Results(results) => {
             for (number, (call, text)) in (1..).zip(results) {
                 history.push(&SentMessage::Tool {
-                    content: Content::new(text, is_cache_point && number == results.len()),
+                    content: Content::new(
+                        text,
+                        Vec::new(),
+                        is_cache_point && number == results.len(),
+                    ),
                     tool_call_id: &call.id,
                 })?;
             }
@@ -202,14 +222,23 @@ pub fn write_message(
 }
 
 impl<'a> Content<'a> {
-    fn new(text: &'a str, is_cache_point: bool) -> Self {
-        if !is_cache_point {
+    fn new(text: &'a str, image_urls: Vec<String>, is_cache_point: bool) -> Self {
+        if image_urls.is_empty() && !is_cache_point {
             return Self::Text(text);
         }
-        Self::Marked([MarkedText {
-            text,
-            cache_control: CacheControl::Ephemeral,
-        }])
+        let images = image_urls.into_iter().map(|url| PartData::ImageUrl {
+            image_url: ImageUrl { url },
+        });
+        let data = [PartData::Text { text }].into_iter().chain(images);
+        let unmarked = data.map(|data| ContentPart {
+            data,
+            cache_control: None,
+        });
+        let mut parts: Vec<_> = unmarked.collect();
+        if is_cache_point && let Some(last) = parts.last_mut() {
+            last.cache_control = Some(CacheControl::Ephemeral);
+        }
+        Self::Parts(parts)
     }
 }
 
@@ -242,7 +271,7 @@ impl<'a> SentReply<'a> {
         if query.name().contains("gemini") && !keeps_signatures {
             sent.excuse_missing_signature(query.vendor());
         }
-        if query.request.offers_tools && query.vendor().requires_reasoning {
+        if !query.tools().is_empty() && query.vendor().requires_reasoning {
             sent.reasoning.entry(USUAL_REASONING_FIELD).or_insert(" ");
         }
         if !query.parameters.sends_plain_reasoning {

@@ -1,6 +1,9 @@
 //! A request to generate content.
 
-use deckhand_core::answer::{Call, Message, Part};
+use deckhand_core::{
+    answer::{Call, Message, Part},
+    image::MediaType,
+};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -76,6 +79,11 @@ struct SentPart<'a> {
 #[serde(rename_all = "camelCase")]
 enum Data<'a> {
     Text(&'a str),
+    #[serde(rename = "inlineData", rename_all = "camelCase")]
+    Inline {
+        mime_type: MediaType,
+        data: &'a str,
+    },
     FunctionCall {
         #[serde(skip_serializing_if = "Option::is_none")]
         id: Option<&'a str>,
@@ -116,7 +124,7 @@ impl Fields {
             }),
         };
         Self {
-            tools: query.request.offers_tools.then_some([tool]),
+            tools: (!query.tools().is_empty()).then_some([tool]),
             generation_config: (config != GenerationConfig::default()).then_some(config),
         }
     }
@@ -137,7 +145,13 @@ impl From<Effort> for Amount {
 
 pub fn write_message(query: &Query, index: usize, history: &mut Items) -> serde_json::Result<()> {
     let content = match query.message(index) {
-        Message::User(text) => user([Data::Text(text)]),
+        Message::User(text, images) => {
+            let images = query.images(images).map(|(image, data)| Data::Inline {
+                mime_type: image.media_type,
+                data,
+            });
+            user([Data::Text(text)].into_iter().chain(images))
+        }
         Message::Results(results) => {
             user(results.iter().map(|(call, text)| Data::FunctionResponse {
                 id: given_id(call),

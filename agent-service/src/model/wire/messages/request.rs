@@ -2,7 +2,10 @@
 
 use std::borrow::Cow;
 
-use deckhand_core::answer::{Call, Message, Part};
+use deckhand_core::{
+    answer::{Call, Message, Part},
+    image::MediaType,
+};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -84,6 +87,9 @@ enum SentBlock<'a> {
     Text {
         text: &'a str,
     },
+    Image {
+        source: ImageSource<'a>,
+    },
     Thinking {
         thinking: &'a str,
         signature: &'a str,
@@ -99,6 +105,13 @@ enum SentBlock<'a> {
     },
     #[serde(untagged)]
     Opaque(&'a Value),
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "base64")]
+struct ImageSource<'a> {
+    media_type: MediaType,
+    data: &'a str,
 }
 
 impl<'a> Fields<'a> {
@@ -159,7 +172,18 @@ pub fn write_message(
     history: &mut Items,
 ) -> serde_json::Result<()> {
     let sent = match query.message(index) {
-        Message::User(text) => user([SentBlock::Text { text }], is_cache_point),
+        Message::User(text, images) => {
+            let images = query.images(images).map(|(image, data)| SentBlock::Image {
+                source: ImageSource {
+                    media_type: image.media_type,
+                    data,
+                },
+            });
+            user(
+                [SentBlock::Text { text }].into_iter().chain(images),
+                is_cache_point,
+            )
+        }
         Message::Results(results) => {
             let blocks = results.iter().map(|(call, text)| SentBlock::ToolResult {
                 tool_use_id: call_id(call),

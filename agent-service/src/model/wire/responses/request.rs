@@ -46,7 +46,7 @@ struct Reasoning {
 enum Input<'a> {
     Message {
         role: &'static str,
-        content: &'a str,
+        content: Content<'a>,
         #[serde(skip_serializing_if = "Option::is_none")]
         phase: Option<&'a str>,
     },
@@ -66,6 +66,25 @@ enum Input<'a> {
     },
     #[serde(untagged)]
     Opaque(&'a Value),
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Content<'a> {
+    Text(&'a str),
+    Parts(Vec<ContentPart<'a>>),
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum ContentPart<'a> {
+    InputText {
+        text: &'a str,
+    },
+    InputImage {
+        image_url: String,
+        detail: &'static str,
+    },
 }
 
 impl<'a> Fields<'a> {
@@ -93,11 +112,27 @@ impl<'a> Fields<'a> {
 
 pub fn write_message(query: &Query, index: usize, history: &mut Items) -> serde_json::Result<()> {
     match query.message(index) {
-        Message::User(text) => history.push(&Input::Message {
-            role: "user",
-            content: text,
-            phase: None,
-        }),
+        Message::User(text, images) => {
+            let images = query
+                .images(images)
+                .map(|(image, base64)| ContentPart::InputImage {
+                    image_url: image.data_url(base64),
+                    detail: "auto",
+                });
+            let parts: Vec<_> = [ContentPart::InputText { text }]
+                .into_iter()
+                .chain(images)
+                .collect();
+            let content = match parts.len() {
+                1 => Content::Text(text),
+                _ => Content::Parts(parts),
+            };
+            history.push(&Input::Message {
+                role: "user",
+                content,
+                phase: None,
+            })
+        }
         Message::Assistant { asked, answer, .. } => {
             write_reply(&query.parts_to_send(index, asked, answer), history)
         }
@@ -118,9 +153,9 @@ fn write_reply(parts: &[&Part], history: &mut Items) -> serde_json::Result<()> {
     for part in parts {
         match part {
             Part::Phase(name) => phase = Some(name.as_str()),
-            Part::Text(content) => history.push(&Input::Message {
+            Part::Text(text) => history.push(&Input::Message {
                 role: "assistant",
-                content,
+                content: Content::Text(text),
                 phase: phase.take(),
             })?,
             Part::Call(call) => history.push(&Input::FunctionCall {

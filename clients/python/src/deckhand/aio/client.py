@@ -270,7 +270,7 @@ class AsyncRun:
         return cast("dict[str, Any]", json.loads(data))
 
     async def export(
-        self, format: Literal["atif", "linear", "cast", "html"], *, raw_content: bool | None = None
+        self, format: Literal["atif", "linear", "cast", "html", "images"], *, raw_content: bool | None = None
     ) -> dict[str, bytes]:
         """The run's files in a format, by name and in order."""
         wanted = requests.number(pb.ExportFormat, "format", format)

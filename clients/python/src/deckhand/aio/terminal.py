@@ -45,6 +45,7 @@ class AsyncTerminal:
         rows: int = 40,
         login: bool = False,
         keep_heredoc_echo: bool = False,
+        annotate_output: bool = False,
         grace_seconds: float | None = None,
         patience: float = 60,
     ) -> None:
@@ -59,6 +60,7 @@ class AsyncTerminal:
             rows=rows,
             login=login,
             keep_heredoc_echo=keep_heredoc_echo,
+            annotate_output=annotate_output,
             grace_seconds=grace_seconds,
         )
         self._opened: pb.OpenSessionResponse | None = None
@@ -107,11 +109,18 @@ class AsyncTerminal:
         return dataclasses.replace(output, state=state) if state.exit_code is not None else output
 
     async def send(
-        self, keystrokes: str, duration: float = 1, *, wait_in_full: bool = False
+        self,
+        keystrokes: str,
+        duration: float = 1,
+        *,
+        wait_in_full: bool = False,
+        trust_signs: bool = False,
+        until: str = "",
     ) -> TerminalState:
         """Types text, or one key such as `C-c`, and waits up to `duration` seconds for it to want input.
 
         If the shell had exited unseen, nothing is typed into the new one and the state is `shell_exited`.
+        executor.proto's `SendKeysRequest` describes the other arguments.
         """
         request = pb.SendKeysRequest(
             session_id=self.session_id,
@@ -119,6 +128,8 @@ class AsyncTerminal:
             keystrokes=keystrokes,
             duration_seconds=duration,
             wait_in_full=wait_in_full,
+            trust_signs=trust_signs,
+            until=until,
         )
         sent = await self._attached(lambda: self._connection.call(self._stub.SendKeys, request, duration))
         return TerminalState.from_proto(sent.state)

@@ -222,6 +222,7 @@ class Deckhand(BaseAgent):
         named = files.trajectories(histories, self._session_id, self.options.agent_extra())
         for name, content in {**summaries, **named}.items():
             files.write(self.logs_dir / name, content)
+        files.write_images(self.logs_dir, await run.export("images"))
 
 
 def _call_in(options: Mapping[str, Any]) -> Call:

@@ -65,3 +65,12 @@ def write(path: Path, content: Json | bytes) -> None:
     with draft.open("xb") as file:
         file.write(data)
     draft.replace(path)
+
+
+def write_images(folder: Path, images: dict[str, bytes]) -> None:
+    """Puts images where the trajectories in `folder` name them."""
+    for name, data in images.items():
+        path = folder / "images" / Path(name).name
+        if path.parent.is_symlink():
+            path.parent.unlink()
+        write(path, data)

@@ -74,16 +74,21 @@ def _rollout(replies: list[Json]) -> RolloutDetail:
 
 
 def messages(linear: Json, *, with_reasoning: bool) -> list[Json]:
-    """The conversation in a linear trajectory, up to its last reply."""
+    """The conversation in a linear trajectory, up to its last reply and without its images."""
     chat = []
     end = 0
     for step in linear["steps"]:
-        message = {"role": "assistant" if step["source"] == "agent" else "user", "content": step["message"]}
+        role = "assistant" if step["source"] == "agent" else "user"
+        message = {"role": role, "content": _text(step["message"])}
         if with_reasoning and "reasoning_content" in step:
             message["reasoning_content"] = step["reasoning_content"]
         chat.append(message)
         if step["source"] == "agent":
             end = len(chat)
         results = (step.get("observation") or {}).get("results", [])
-        chat += [{"role": "user", "content": result["content"]} for result in results]
+        chat += [{"role": "user", "content": _text(result["content"])} for result in results]
     return chat[:end]
+
+
+def _text(content: str | list[Json]) -> str:
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)

@@ -48,6 +48,7 @@ class Terminal:
         rows: int = 40,
         login: bool = False,
         keep_heredoc_echo: bool = False,
+        annotate_output: bool = False,
         grace_seconds: float | None = None,
         patience: float = 60,
     ) -> None:
@@ -62,6 +63,7 @@ class Terminal:
             rows=rows,
             login=login,
             keep_heredoc_echo=keep_heredoc_echo,
+            annotate_output=annotate_output,
             grace_seconds=grace_seconds,
         )
         self._opened: pb.OpenSessionResponse | None = None
@@ -110,11 +112,18 @@ class Terminal:
         return dataclasses.replace(output, state=state) if state.exit_code is not None else output
 
     def send(
-        self, keystrokes: str, duration: float = 1, *, wait_in_full: bool = False
+        self,
+        keystrokes: str,
+        duration: float = 1,
+        *,
+        wait_in_full: bool = False,
+        trust_signs: bool = False,
+        until: str = "",
     ) -> TerminalState:
         """Types text, or one key such as `C-c`, and waits up to `duration` seconds for it to want input.
 
         If the shell had exited unseen, nothing is typed into the new one and the state is `shell_exited`.
+        executor.proto's `SendKeysRequest` describes the other arguments.
         """
         request = pb.SendKeysRequest(
             session_id=self.session_id,
@@ -122,6 +131,8 @@ class Terminal:
             keystrokes=keystrokes,
             duration_seconds=duration,
             wait_in_full=wait_in_full,
+            trust_signs=trust_signs,
+            until=until,
         )
         sent = self._attached(lambda: self._connection.call(self._stub.SendKeys, request, duration))
         return TerminalState.from_proto(sent.state)

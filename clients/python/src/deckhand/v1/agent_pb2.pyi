@@ -110,6 +110,8 @@ class _ConfirmEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTy
     """Those that match a rule of the policy."""
     CONFIRM_ALWAYS: _Confirm.ValueType  # 3
     """All that type something."""
+    CONFIRM_DENY: _Confirm.ValueType  # 4
+    """None: those that would are denied, and the run goes on."""
 
 class Confirm(_Confirm, metaclass=_ConfirmEnumTypeWrapper):
     """Which batches wait for a person's word."""
@@ -122,7 +124,37 @@ CONFIRM_RISKY: Confirm.ValueType  # 2
 """Those that match a rule of the policy."""
 CONFIRM_ALWAYS: Confirm.ValueType  # 3
 """All that type something."""
+CONFIRM_DENY: Confirm.ValueType  # 4
+"""None: those that would are denied, and the run goes on."""
 global___Confirm = Confirm
+
+class _Vision:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _VisionEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Vision.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    VISION_UNSPECIFIED: _Vision.ValueType  # 0
+    """Not a choice."""
+    VISION_AUTO: _Vision.ValueType  # 1
+    """If the catalog says that it can."""
+    VISION_ON: _Vision.ValueType  # 2
+    """It may."""
+    VISION_OFF: _Vision.ValueType  # 3
+    """It is not told that it could."""
+
+class Vision(_Vision, metaclass=_VisionEnumTypeWrapper):
+    """Whether the model may look at images."""
+
+VISION_UNSPECIFIED: Vision.ValueType  # 0
+"""Not a choice."""
+VISION_AUTO: Vision.ValueType  # 1
+"""If the catalog says that it can."""
+VISION_ON: Vision.ValueType  # 2
+"""It may."""
+VISION_OFF: Vision.ValueType  # 3
+"""It is not told that it could."""
+global___Vision = Vision
 
 class _RunState:
     ValueType = typing.NewType("ValueType", builtins.int)
@@ -320,6 +352,8 @@ class _ExportFormatEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._E
     """An asciicast v2 recording, with a marker for each step."""
     EXPORT_FORMAT_HTML: _ExportFormat.ValueType  # 4
     """One self-contained page."""
+    EXPORT_FORMAT_IMAGES: _ExportFormat.ValueType  # 5
+    """The images that the model saw, if any, under the paths that its trajectories give: images/NAME."""
 
 class ExportFormat(_ExportFormat, metaclass=_ExportFormatEnumTypeWrapper):
     """What a run can be exported as."""
@@ -334,6 +368,8 @@ EXPORT_FORMAT_CAST: ExportFormat.ValueType  # 3
 """An asciicast v2 recording, with a marker for each step."""
 EXPORT_FORMAT_HTML: ExportFormat.ValueType  # 4
 """One self-contained page."""
+EXPORT_FORMAT_IMAGES: ExportFormat.ValueType  # 5
+"""The images that the model saw, if any, under the paths that its trajectories give: images/NAME."""
 global___ExportFormat = ExportFormat
 
 @typing.final
@@ -367,6 +403,7 @@ class RunSettings(google.protobuf.message.Message):
     STREAM_FIELD_NUMBER: builtins.int
     INTERLEAVED_THINKING_FIELD_NUMBER: builtins.int
     SEND_BLANK_REPLIES_FIELD_NUMBER: builtins.int
+    VISION_FIELD_NUMBER: builtins.int
     MAX_STEPS_FIELD_NUMBER: builtins.int
     MAX_TOTAL_TOKENS_FIELD_NUMBER: builtins.int
     MAX_COST_FIELD_NUMBER: builtins.int
@@ -441,6 +478,8 @@ class RunSettings(google.protobuf.message.Message):
     """In Chat Completions, send a reply with no text back as it came, and not as a placeholder. Default: true
     for a server of your own, or if token ids are asked for.
     """
+    vision: global___Vision.ValueType
+    """Whether the model may look at images. With auto the catalog decides. Default: auto."""
     max_steps: builtins.int
     """The most replies over the run's life. Default: 500."""
     max_total_tokens: builtins.int
@@ -454,7 +493,7 @@ class RunSettings(google.protobuf.message.Message):
     max_unusable_replies: builtins.int
     """How many unusable replies in a row fail the run; 0 is no limit. Default: 5."""
     confirm: global___Confirm.ValueType
-    """Which batches wait for a person's word. Default: risky."""
+    """Which batches wait for a person's word; deny refuses the risky ones and goes on. Default: risky."""
     policy: builtins.str
     """Safety rules in TOML."""
     executor: builtins.str
@@ -527,6 +566,7 @@ class RunSettings(google.protobuf.message.Message):
         stream: builtins.bool | None = ...,
         interleaved_thinking: builtins.bool | None = ...,
         send_blank_replies: builtins.bool | None = ...,
+        vision: global___Vision.ValueType | None = ...,
         max_steps: builtins.int | None = ...,
         max_total_tokens: builtins.int | None = ...,
         max_cost: builtins.float | None = ...,
@@ -556,8 +596,8 @@ class RunSettings(google.protobuf.message.Message):
         leave_running: builtins.bool | None = ...,
         raw_content: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_base_url", b"_base_url", "_call_timeout_seconds", b"_call_timeout_seconds", "_check", b"_check", "_columns", b"_columns", "_compaction", b"_compaction", "_compaction_reserve", b"_compaction_reserve", "_confirm", b"_confirm", "_context_window", b"_context_window", "_cpu", b"_cpu", "_dialect", b"_dialect", "_executor", b"_executor", "_extra_body", b"_extra_body", "_grace_seconds", b"_grace_seconds", "_image", b"_image", "_interleaved_thinking", b"_interleaved_thinking", "_keep", b"_keep", "_leave_running", b"_leave_running", "_llm_outage_seconds", b"_llm_outage_seconds", "_llm_retries", b"_llm_retries", "_llm_timeout_seconds", b"_llm_timeout_seconds", "_login", b"_login", "_max_command_time_seconds", b"_max_command_time_seconds", "_max_cost", b"_max_cost", "_max_output_tokens", b"_max_output_tokens", "_max_steps", b"_max_steps", "_max_time_seconds", b"_max_time_seconds", "_max_total_tokens", b"_max_total_tokens", "_max_unusable_replies", b"_max_unusable_replies", "_memory", b"_memory", "_model", b"_model", "_output_limit", b"_output_limit", "_policy", b"_policy", "_price", b"_price", "_profile", b"_profile", "_prompt_template", b"_prompt_template", "_raw_content", b"_raw_content", "_reasoning_effort", b"_reasoning_effort", "_release_terminal", b"_release_terminal", "_rows", b"_rows", "_send_batches", b"_send_batches", "_send_blank_replies", b"_send_blank_replies", "_setup", b"_setup", "_stream", b"_stream", "_temperature", b"_temperature", "_token_ids", b"_token_ids", "_user", b"_user", "_workdir", b"_workdir", "base_url", b"base_url", "call_timeout_seconds", b"call_timeout_seconds", "check", b"check", "columns", b"columns", "compaction", b"compaction", "compaction_reserve", b"compaction_reserve", "confirm", b"confirm", "context_window", b"context_window", "cpu", b"cpu", "dialect", b"dialect", "executor", b"executor", "extra_body", b"extra_body", "grace_seconds", b"grace_seconds", "image", b"image", "interleaved_thinking", b"interleaved_thinking", "keep", b"keep", "leave_running", b"leave_running", "llm_outage_seconds", b"llm_outage_seconds", "llm_retries", b"llm_retries", "llm_timeout_seconds", b"llm_timeout_seconds", "login", b"login", "max_command_time_seconds", b"max_command_time_seconds", "max_cost", b"max_cost", "max_output_tokens", b"max_output_tokens", "max_steps", b"max_steps", "max_time_seconds", b"max_time_seconds", "max_total_tokens", b"max_total_tokens", "max_unusable_replies", b"max_unusable_replies", "memory", b"memory", "model", b"model", "output_limit", b"output_limit", "policy", b"policy", "price", b"price", "profile", b"profile", "prompt_template", b"prompt_template", "raw_content", b"raw_content", "reasoning_effort", b"reasoning_effort", "release_terminal", b"release_terminal", "rows", b"rows", "send_batches", b"send_batches", "send_blank_replies", b"send_blank_replies", "setup", b"setup", "stream", b"stream", "temperature", b"temperature", "token_ids", b"token_ids", "user", b"user", "workdir", b"workdir"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_base_url", b"_base_url", "_call_timeout_seconds", b"_call_timeout_seconds", "_check", b"_check", "_columns", b"_columns", "_compaction", b"_compaction", "_compaction_reserve", b"_compaction_reserve", "_confirm", b"_confirm", "_context_window", b"_context_window", "_cpu", b"_cpu", "_dialect", b"_dialect", "_executor", b"_executor", "_extra_body", b"_extra_body", "_grace_seconds", b"_grace_seconds", "_image", b"_image", "_interleaved_thinking", b"_interleaved_thinking", "_keep", b"_keep", "_leave_running", b"_leave_running", "_llm_outage_seconds", b"_llm_outage_seconds", "_llm_retries", b"_llm_retries", "_llm_timeout_seconds", b"_llm_timeout_seconds", "_login", b"_login", "_max_command_time_seconds", b"_max_command_time_seconds", "_max_cost", b"_max_cost", "_max_output_tokens", b"_max_output_tokens", "_max_steps", b"_max_steps", "_max_time_seconds", b"_max_time_seconds", "_max_total_tokens", b"_max_total_tokens", "_max_unusable_replies", b"_max_unusable_replies", "_memory", b"_memory", "_model", b"_model", "_output_limit", b"_output_limit", "_policy", b"_policy", "_price", b"_price", "_profile", b"_profile", "_prompt_template", b"_prompt_template", "_raw_content", b"_raw_content", "_reasoning_effort", b"_reasoning_effort", "_release_terminal", b"_release_terminal", "_rows", b"_rows", "_send_batches", b"_send_batches", "_send_blank_replies", b"_send_blank_replies", "_setup", b"_setup", "_stream", b"_stream", "_temperature", b"_temperature", "_token_ids", b"_token_ids", "_user", b"_user", "_workdir", b"_workdir", "base_url", b"base_url", "call_timeout_seconds", b"call_timeout_seconds", "check", b"check", "columns", b"columns", "compaction", b"compaction", "compaction_reserve", b"compaction_reserve", "confirm", b"confirm", "context_window", b"context_window", "cpu", b"cpu", "dialect", b"dialect", "env", b"env", "executor", b"executor", "extra_body", b"extra_body", "grace_seconds", b"grace_seconds", "header", b"header", "image", b"image", "interleaved_thinking", b"interleaved_thinking", "keep", b"keep", "leave_running", b"leave_running", "llm_outage_seconds", b"llm_outage_seconds", "llm_retries", b"llm_retries", "llm_timeout_seconds", b"llm_timeout_seconds", "login", b"login", "max_command_time_seconds", b"max_command_time_seconds", "max_cost", b"max_cost", "max_output_tokens", b"max_output_tokens", "max_steps", b"max_steps", "max_time_seconds", b"max_time_seconds", "max_total_tokens", b"max_total_tokens", "max_unusable_replies", b"max_unusable_replies", "memory", b"memory", "model", b"model", "output_limit", b"output_limit", "policy", b"policy", "price", b"price", "profile", b"profile", "prompt_template", b"prompt_template", "raw_content", b"raw_content", "reasoning_effort", b"reasoning_effort", "release_terminal", b"release_terminal", "rows", b"rows", "send_batches", b"send_batches", "send_blank_replies", b"send_blank_replies", "setup", b"setup", "stream", b"stream", "temperature", b"temperature", "token_ids", b"token_ids", "user", b"user", "workdir", b"workdir"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_base_url", b"_base_url", "_call_timeout_seconds", b"_call_timeout_seconds", "_check", b"_check", "_columns", b"_columns", "_compaction", b"_compaction", "_compaction_reserve", b"_compaction_reserve", "_confirm", b"_confirm", "_context_window", b"_context_window", "_cpu", b"_cpu", "_dialect", b"_dialect", "_executor", b"_executor", "_extra_body", b"_extra_body", "_grace_seconds", b"_grace_seconds", "_image", b"_image", "_interleaved_thinking", b"_interleaved_thinking", "_keep", b"_keep", "_leave_running", b"_leave_running", "_llm_outage_seconds", b"_llm_outage_seconds", "_llm_retries", b"_llm_retries", "_llm_timeout_seconds", b"_llm_timeout_seconds", "_login", b"_login", "_max_command_time_seconds", b"_max_command_time_seconds", "_max_cost", b"_max_cost", "_max_output_tokens", b"_max_output_tokens", "_max_steps", b"_max_steps", "_max_time_seconds", b"_max_time_seconds", "_max_total_tokens", b"_max_total_tokens", "_max_unusable_replies", b"_max_unusable_replies", "_memory", b"_memory", "_model", b"_model", "_output_limit", b"_output_limit", "_policy", b"_policy", "_price", b"_price", "_profile", b"_profile", "_prompt_template", b"_prompt_template", "_raw_content", b"_raw_content", "_reasoning_effort", b"_reasoning_effort", "_release_terminal", b"_release_terminal", "_rows", b"_rows", "_send_batches", b"_send_batches", "_send_blank_replies", b"_send_blank_replies", "_setup", b"_setup", "_stream", b"_stream", "_temperature", b"_temperature", "_token_ids", b"_token_ids", "_user", b"_user", "_vision", b"_vision", "_workdir", b"_workdir", "base_url", b"base_url", "call_timeout_seconds", b"call_timeout_seconds", "check", b"check", "columns", b"columns", "compaction", b"compaction", "compaction_reserve", b"compaction_reserve", "confirm", b"confirm", "context_window", b"context_window", "cpu", b"cpu", "dialect", b"dialect", "executor", b"executor", "extra_body", b"extra_body", "grace_seconds", b"grace_seconds", "image", b"image", "interleaved_thinking", b"interleaved_thinking", "keep", b"keep", "leave_running", b"leave_running", "llm_outage_seconds", b"llm_outage_seconds", "llm_retries", b"llm_retries", "llm_timeout_seconds", b"llm_timeout_seconds", "login", b"login", "max_command_time_seconds", b"max_command_time_seconds", "max_cost", b"max_cost", "max_output_tokens", b"max_output_tokens", "max_steps", b"max_steps", "max_time_seconds", b"max_time_seconds", "max_total_tokens", b"max_total_tokens", "max_unusable_replies", b"max_unusable_replies", "memory", b"memory", "model", b"model", "output_limit", b"output_limit", "policy", b"policy", "price", b"price", "profile", b"profile", "prompt_template", b"prompt_template", "raw_content", b"raw_content", "reasoning_effort", b"reasoning_effort", "release_terminal", b"release_terminal", "rows", b"rows", "send_batches", b"send_batches", "send_blank_replies", b"send_blank_replies", "setup", b"setup", "stream", b"stream", "temperature", b"temperature", "token_ids", b"token_ids", "user", b"user", "vision", b"vision", "workdir", b"workdir"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_base_url", b"_base_url", "_call_timeout_seconds", b"_call_timeout_seconds", "_check", b"_check", "_columns", b"_columns", "_compaction", b"_compaction", "_compaction_reserve", b"_compaction_reserve", "_confirm", b"_confirm", "_context_window", b"_context_window", "_cpu", b"_cpu", "_dialect", b"_dialect", "_executor", b"_executor", "_extra_body", b"_extra_body", "_grace_seconds", b"_grace_seconds", "_image", b"_image", "_interleaved_thinking", b"_interleaved_thinking", "_keep", b"_keep", "_leave_running", b"_leave_running", "_llm_outage_seconds", b"_llm_outage_seconds", "_llm_retries", b"_llm_retries", "_llm_timeout_seconds", b"_llm_timeout_seconds", "_login", b"_login", "_max_command_time_seconds", b"_max_command_time_seconds", "_max_cost", b"_max_cost", "_max_output_tokens", b"_max_output_tokens", "_max_steps", b"_max_steps", "_max_time_seconds", b"_max_time_seconds", "_max_total_tokens", b"_max_total_tokens", "_max_unusable_replies", b"_max_unusable_replies", "_memory", b"_memory", "_model", b"_model", "_output_limit", b"_output_limit", "_policy", b"_policy", "_price", b"_price", "_profile", b"_profile", "_prompt_template", b"_prompt_template", "_raw_content", b"_raw_content", "_reasoning_effort", b"_reasoning_effort", "_release_terminal", b"_release_terminal", "_rows", b"_rows", "_send_batches", b"_send_batches", "_send_blank_replies", b"_send_blank_replies", "_setup", b"_setup", "_stream", b"_stream", "_temperature", b"_temperature", "_token_ids", b"_token_ids", "_user", b"_user", "_vision", b"_vision", "_workdir", b"_workdir", "base_url", b"base_url", "call_timeout_seconds", b"call_timeout_seconds", "check", b"check", "columns", b"columns", "compaction", b"compaction", "compaction_reserve", b"compaction_reserve", "confirm", b"confirm", "context_window", b"context_window", "cpu", b"cpu", "dialect", b"dialect", "env", b"env", "executor", b"executor", "extra_body", b"extra_body", "grace_seconds", b"grace_seconds", "header", b"header", "image", b"image", "interleaved_thinking", b"interleaved_thinking", "keep", b"keep", "leave_running", b"leave_running", "llm_outage_seconds", b"llm_outage_seconds", "llm_retries", b"llm_retries", "llm_timeout_seconds", b"llm_timeout_seconds", "login", b"login", "max_command_time_seconds", b"max_command_time_seconds", "max_cost", b"max_cost", "max_output_tokens", b"max_output_tokens", "max_steps", b"max_steps", "max_time_seconds", b"max_time_seconds", "max_total_tokens", b"max_total_tokens", "max_unusable_replies", b"max_unusable_replies", "memory", b"memory", "model", b"model", "output_limit", b"output_limit", "policy", b"policy", "price", b"price", "profile", b"profile", "prompt_template", b"prompt_template", "raw_content", b"raw_content", "reasoning_effort", b"reasoning_effort", "release_terminal", b"release_terminal", "rows", b"rows", "send_batches", b"send_batches", "send_blank_replies", b"send_blank_replies", "setup", b"setup", "stream", b"stream", "temperature", b"temperature", "token_ids", b"token_ids", "user", b"user", "vision", b"vision", "workdir", b"workdir"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_base_url", b"_base_url"]) -> typing.Literal["base_url"] | None: ...
     @typing.overload
@@ -651,6 +691,8 @@ class RunSettings(google.protobuf.message.Message):
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_user", b"_user"]) -> typing.Literal["user"] | None: ...
     @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_vision", b"_vision"]) -> typing.Literal["vision"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_workdir", b"_workdir"]) -> typing.Literal["workdir"] | None: ...
 
 global___RunSettings = RunSettings
@@ -663,17 +705,21 @@ class Command(google.protobuf.message.Message):
 
     KEYSTROKES_FIELD_NUMBER: builtins.int
     DURATION_FIELD_NUMBER: builtins.int
+    UNTIL_FIELD_NUMBER: builtins.int
     keystrokes: builtins.str
     """Text, or one tmux key name."""
     duration: builtins.float
     """In seconds."""
+    until: builtins.str
+    """A regular expression at which the wait ends, if the model gave one."""
     def __init__(
         self,
         *,
         keystrokes: builtins.str = ...,
         duration: builtins.float = ...,
+        until: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["duration", b"duration", "keystrokes", b"keystrokes"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["duration", b"duration", "keystrokes", b"keystrokes", "until", b"until"]) -> None: ...
 
 global___Command = Command
 

@@ -19,6 +19,46 @@ else:
 
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
+class _WaitEnd:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _WaitEndEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_WaitEnd.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    WAIT_END_UNSPECIFIED: _WaitEnd.ValueType  # 0
+    """The executor is too old to say."""
+    WAIT_END_TIME: _WaitEnd.ValueType  # 1
+    """The duration ran out, or the command reached max_command_seconds."""
+    WAIT_END_PROOF: _WaitEnd.ValueType  # 2
+    """The kernel showed that the terminal wants input."""
+    WAIT_END_SIGNALLED: _WaitEnd.ValueType  # 3
+    """The program's own signals said so, and it was quiet."""
+    WAIT_END_SETTLED: _WaitEnd.ValueType  # 4
+    """The terminal wants input, and each new job listens on a port or has been asleep and silent for 2 s."""
+    WAIT_END_MATCHED: _WaitEnd.ValueType  # 5
+    """`until` matched."""
+    WAIT_END_CUT_SHORT: _WaitEnd.ValueType  # 6
+    """The shell exited, or an Interrupt or later keys came."""
+
+class WaitEnd(_WaitEnd, metaclass=_WaitEndEnumTypeWrapper):
+    """What ended a wait."""
+
+WAIT_END_UNSPECIFIED: WaitEnd.ValueType  # 0
+"""The executor is too old to say."""
+WAIT_END_TIME: WaitEnd.ValueType  # 1
+"""The duration ran out, or the command reached max_command_seconds."""
+WAIT_END_PROOF: WaitEnd.ValueType  # 2
+"""The kernel showed that the terminal wants input."""
+WAIT_END_SIGNALLED: WaitEnd.ValueType  # 3
+"""The program's own signals said so, and it was quiet."""
+WAIT_END_SETTLED: WaitEnd.ValueType  # 4
+"""The terminal wants input, and each new job listens on a port or has been asleep and silent for 2 s."""
+WAIT_END_MATCHED: WaitEnd.ValueType  # 5
+"""`until` matched."""
+WAIT_END_CUT_SHORT: WaitEnd.ValueType  # 6
+"""The shell exited, or an Interrupt or later keys came."""
+global___WaitEnd = WaitEnd
+
 class _Activity:
     ValueType = typing.NewType("ValueType", builtins.int)
     V: typing_extensions.TypeAlias = ValueType
@@ -73,6 +113,22 @@ class OpenSessionRequest(google.protobuf.message.Message):
         ) -> None: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
+    @typing.final
+    class FinalEnvEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     REQUEST_ID_FIELD_NUMBER: builtins.int
     EPOCH_FIELD_NUMBER: builtins.int
     WORKDIR_FIELD_NUMBER: builtins.int
@@ -84,6 +140,8 @@ class OpenSessionRequest(google.protobuf.message.Message):
     LOGIN_FIELD_NUMBER: builtins.int
     KEEP_HEREDOC_ECHO_FIELD_NUMBER: builtins.int
     MARK_FOLDERS_FIELD_NUMBER: builtins.int
+    ANNOTATE_OUTPUT_FIELD_NUMBER: builtins.int
+    FINAL_ENV_FIELD_NUMBER: builtins.int
     request_id: builtins.str
     """Makes the call idempotent: the same id returns the same session, and its secret. Make it random."""
     epoch: builtins.int
@@ -102,6 +160,10 @@ class OpenSessionRequest(google.protobuf.message.Message):
     """Reads the login files (/etc/profile, ~/.bash_profile) instead of ~/.bashrc."""
     keep_heredoc_echo: builtins.bool
     """Leaves the echo of a heredoc in the output instead of folding it into one line."""
+    annotate_output: builtins.bool
+    """Reads show what plain text would hide: the exit code of each failed command, white space at the end of
+    a diff's lines, stray bytes, and a screen's cursor and highlights. What a read omits is saved in a file.
+    """
     @property
     def env(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Laid over the executor's environment, from which DECKHAND_*, OTEL_* and *_API_KEY are removed."""
@@ -109,6 +171,10 @@ class OpenSessionRequest(google.protobuf.message.Message):
     @property
     def mark_folders(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Up to 100 folders, relative to the workdir, to identify; see FolderMark."""
+
+    @property
+    def final_env(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """Exported after the shell's start-up files, so that those cannot change them."""
 
     def __init__(
         self,
@@ -124,9 +190,11 @@ class OpenSessionRequest(google.protobuf.message.Message):
         login: builtins.bool = ...,
         keep_heredoc_echo: builtins.bool = ...,
         mark_folders: collections.abc.Iterable[builtins.str] | None = ...,
+        annotate_output: builtins.bool = ...,
+        final_env: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_grace_seconds", b"_grace_seconds", "grace_seconds", b"grace_seconds"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_grace_seconds", b"_grace_seconds", "columns", b"columns", "env", b"env", "epoch", b"epoch", "grace_seconds", b"grace_seconds", "keep_heredoc_echo", b"keep_heredoc_echo", "login", b"login", "mark_folders", b"mark_folders", "request_id", b"request_id", "rows", b"rows", "user", b"user", "workdir", b"workdir"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_grace_seconds", b"_grace_seconds", "annotate_output", b"annotate_output", "columns", b"columns", "env", b"env", "epoch", b"epoch", "final_env", b"final_env", "grace_seconds", b"grace_seconds", "keep_heredoc_echo", b"keep_heredoc_echo", "login", b"login", "mark_folders", b"mark_folders", "request_id", b"request_id", "rows", b"rows", "user", b"user", "workdir", b"workdir"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_grace_seconds", b"_grace_seconds"]) -> typing.Literal["grace_seconds"] | None: ...
 
 global___OpenSessionRequest = OpenSessionRequest
@@ -255,6 +323,8 @@ class SendKeysRequest(google.protobuf.message.Message):
     DURATION_SECONDS_FIELD_NUMBER: builtins.int
     WAIT_IN_FULL_FIELD_NUMBER: builtins.int
     MAX_COMMAND_SECONDS_FIELD_NUMBER: builtins.int
+    TRUST_SIGNS_FIELD_NUMBER: builtins.int
+    UNTIL_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """The session."""
     sequence: builtins.int
@@ -264,11 +334,19 @@ class SendKeysRequest(google.protobuf.message.Message):
     keystrokes: builtins.str
     """Up to 1 MiB of text, typed byte for byte, or exactly one tmux key name, such as "C-c" or "Up"."""
     duration_seconds: builtins.float
-    """The longest wait, up to an hour. It ends earlier only on proof that the terminal wants input."""
+    """The longest wait, up to an hour. Unless the fields below say more, it ends earlier only on proof that
+    the terminal wants input.
+    """
     wait_in_full: builtins.bool
     """Waits the whole duration whatever happens, unless the shell exits."""
     max_command_seconds: builtins.float
     """Also ends the wait once the foreground command has run this long in all."""
+    trust_signs: builtins.bool
+    """Also ends the wait where there is no proof, as WAIT_END_SIGNALLED and WAIT_END_SETTLED describe."""
+    until: builtins.str
+    """Also ends the wait once this regular expression, of up to 1,000 bytes, matches a line of new output
+    that is not the echo of keys. A new job or a timer then keeps the wait going.
+    """
     def __init__(
         self,
         *,
@@ -278,9 +356,11 @@ class SendKeysRequest(google.protobuf.message.Message):
         duration_seconds: builtins.float = ...,
         wait_in_full: builtins.bool = ...,
         max_command_seconds: builtins.float | None = ...,
+        trust_signs: builtins.bool = ...,
+        until: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_max_command_seconds", b"_max_command_seconds", "max_command_seconds", b"max_command_seconds"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_max_command_seconds", b"_max_command_seconds", "duration_seconds", b"duration_seconds", "keystrokes", b"keystrokes", "max_command_seconds", b"max_command_seconds", "sequence", b"sequence", "session_id", b"session_id", "wait_in_full", b"wait_in_full"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_max_command_seconds", b"_max_command_seconds", "duration_seconds", b"duration_seconds", "keystrokes", b"keystrokes", "max_command_seconds", b"max_command_seconds", "sequence", b"sequence", "session_id", b"session_id", "trust_signs", b"trust_signs", "until", b"until", "wait_in_full", b"wait_in_full"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_max_command_seconds", b"_max_command_seconds"]) -> typing.Literal["max_command_seconds"] | None: ...
 
 global___SendKeysRequest = SendKeysRequest
@@ -294,10 +374,13 @@ class SendKeysResponse(google.protobuf.message.Message):
     STATE_FIELD_NUMBER: builtins.int
     TYPED_FIELD_NUMBER: builtins.int
     WAITED_SECONDS_FIELD_NUMBER: builtins.int
+    ENDED_BY_FIELD_NUMBER: builtins.int
     typed: builtins.bool
     """False if the shell had exited unseen, in which case the keys were not typed into its successor."""
     waited_seconds: builtins.float
     """How long the wait lasted."""
+    ended_by: global___WaitEnd.ValueType
+    """What ended it."""
     @property
     def state(self) -> global___TerminalState:
         """What the terminal was doing."""
@@ -308,9 +391,10 @@ class SendKeysResponse(google.protobuf.message.Message):
         state: global___TerminalState | None = ...,
         typed: builtins.bool = ...,
         waited_seconds: builtins.float = ...,
+        ended_by: global___WaitEnd.ValueType = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["state", b"state"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["state", b"state", "typed", b"typed", "waited_seconds", b"waited_seconds"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["ended_by", b"ended_by", "state", b"state", "typed", b"typed", "waited_seconds", b"waited_seconds"]) -> None: ...
 
 global___SendKeysResponse = SendKeysResponse
 
@@ -325,6 +409,10 @@ class TerminalState(google.protobuf.message.Message):
     PROGRAM_FIELD_NUMBER: builtins.int
     RUNNING_SECONDS_FIELD_NUMBER: builtins.int
     UNFINISHED_COMMAND_FIELD_NUMBER: builtins.int
+    RELAY_FIELD_NUMBER: builtins.int
+    FAR_SIDE_FIELD_NUMBER: builtins.int
+    MAY_BE_WAITING_FIELD_NUMBER: builtins.int
+    TMUX_DIED_FIELD_NUMBER: builtins.int
     activity: global___Activity.ValueType
     """What it is doing."""
     exit_code: builtins.int
@@ -335,6 +423,14 @@ class TerminalState(google.protobuf.message.Message):
     """How long the running command has run."""
     unfinished_command: builtins.bool
     """The shell waits for the rest of a command: a quote, a block or a heredoc is open."""
+    relay: builtins.str
+    """The program that passes keys on to `program`, which has a terminal of its own: sudo, script or tmux, say."""
+    far_side: builtins.bool
+    """`program`, such as ssh, passes keys on to a far side that cannot be seen. It is that side that waits or runs."""
+    may_be_waiting: builtins.bool
+    """The running program may be waiting for input: nothing shows whether it is."""
+    tmux_died: builtins.bool
+    """The shell exited because its tmux died. The new one is in a new tmux, on the same socket."""
     def __init__(
         self,
         *,
@@ -343,9 +439,13 @@ class TerminalState(google.protobuf.message.Message):
         program: builtins.str = ...,
         running_seconds: builtins.float = ...,
         unfinished_command: builtins.bool = ...,
+        relay: builtins.str = ...,
+        far_side: builtins.bool = ...,
+        may_be_waiting: builtins.bool = ...,
+        tmux_died: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "activity", b"activity", "exit_code", b"exit_code", "program", b"program", "running_seconds", b"running_seconds", "unfinished_command", b"unfinished_command"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "activity", b"activity", "exit_code", b"exit_code", "far_side", b"far_side", "may_be_waiting", b"may_be_waiting", "program", b"program", "relay", b"relay", "running_seconds", b"running_seconds", "tmux_died", b"tmux_died", "unfinished_command", b"unfinished_command"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_exit_code", b"_exit_code"]) -> typing.Literal["exit_code"] | None: ...
 
 global___TerminalState = TerminalState
@@ -360,6 +460,7 @@ class ReadOutputRequest(google.protobuf.message.Message):
     CURSOR_FIELD_NUMBER: builtins.int
     MAX_BYTES_FIELD_NUMBER: builtins.int
     RECORDING_OFFSET_FIELD_NUMBER: builtins.int
+    DESCRIBE_MACHINE_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """The session."""
     cursor: builtins.int
@@ -368,6 +469,8 @@ class ReadOutputRequest(google.protobuf.message.Message):
     """Keeps head and tail within this many bytes, from 100 to 1 MiB. Zero means 10,000."""
     recording_offset: builtins.int
     """If set, the raw output from this offset on is returned too."""
+    describe_machine: builtins.bool
+    """Also says what the terminal's machine is."""
     def __init__(
         self,
         *,
@@ -375,9 +478,10 @@ class ReadOutputRequest(google.protobuf.message.Message):
         cursor: builtins.int = ...,
         max_bytes: builtins.int = ...,
         recording_offset: builtins.int | None = ...,
+        describe_machine: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_recording_offset", b"_recording_offset", "recording_offset", b"recording_offset"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_recording_offset", b"_recording_offset", "cursor", b"cursor", "max_bytes", b"max_bytes", "recording_offset", b"recording_offset", "session_id", b"session_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_recording_offset", b"_recording_offset", "cursor", b"cursor", "describe_machine", b"describe_machine", "max_bytes", b"max_bytes", "recording_offset", b"recording_offset", "session_id", b"session_id"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_recording_offset", b"_recording_offset"]) -> typing.Literal["recording_offset"] | None: ...
 
 global___ReadOutputRequest = ReadOutputRequest
@@ -395,6 +499,8 @@ class ReadOutputResponse(google.protobuf.message.Message):
     STATE_FIELD_NUMBER: builtins.int
     RECORDING_FIELD_NUMBER: builtins.int
     SESSION_SECONDS_FIELD_NUMBER: builtins.int
+    DIVERSIONS_FIELD_NUMBER: builtins.int
+    MACHINE_FIELD_NUMBER: builtins.int
     text: builtins.str
     """Logical lines with no escape sequences. A cut is marked by a line that holds "N bytes omitted"."""
     omitted_bytes: builtins.int
@@ -413,6 +519,14 @@ class ReadOutputResponse(google.protobuf.message.Message):
     def recording(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Frame]:
         """Raw output, of which the session keeps the latest 128 KiB."""
 
+    @property
+    def diversions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Diversion]:
+        """The keys since the cursor of which a line did not reach a shell's prompt. A far side is not followed."""
+
+    @property
+    def machine(self) -> global___Machine:
+        """If describe_machine was set."""
+
     def __init__(
         self,
         *,
@@ -423,12 +537,148 @@ class ReadOutputResponse(google.protobuf.message.Message):
         state: global___TerminalState | None = ...,
         recording: collections.abc.Iterable[global___Frame] | None = ...,
         session_seconds: builtins.float = ...,
+        diversions: collections.abc.Iterable[global___Diversion] | None = ...,
+        machine: global___Machine | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_screen", b"_screen", "screen", b"screen", "state", b"state"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_screen", b"_screen", "next_cursor", b"next_cursor", "omitted_bytes", b"omitted_bytes", "recording", b"recording", "screen", b"screen", "session_seconds", b"session_seconds", "state", b"state", "text", b"text"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_screen", b"_screen", "machine", b"machine", "screen", b"screen", "state", b"state"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_screen", b"_screen", "diversions", b"diversions", "machine", b"machine", "next_cursor", b"next_cursor", "omitted_bytes", b"omitted_bytes", "recording", b"recording", "screen", b"screen", "session_seconds", b"session_seconds", "state", b"state", "text", b"text"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_screen", b"_screen"]) -> typing.Literal["screen"] | None: ...
 
 global___ReadOutputResponse = ReadOutputResponse
+
+@typing.final
+class Diversion(google.protobuf.message.Message):
+    """A line that did not go to a shell."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SEQUENCE_FIELD_NUMBER: builtins.int
+    PROGRAM_FIELD_NUMBER: builtins.int
+    WAS_READING_FIELD_NUMBER: builtins.int
+    sequence: builtins.int
+    """Of the keys that held it."""
+    program: builtins.str
+    """The program that read it. Empty if that had ended before it was seen."""
+    was_reading: builtins.bool
+    """The program was already reading when the keys were typed."""
+    def __init__(
+        self,
+        *,
+        sequence: builtins.int = ...,
+        program: builtins.str = ...,
+        was_reading: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["program", b"program", "sequence", b"sequence", "was_reading", b"was_reading"]) -> None: ...
+
+global___Diversion = Diversion
+
+@typing.final
+class Machine(google.protobuf.message.Message):
+    """Where a terminal is."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SYSTEM_FIELD_NUMBER: builtins.int
+    USER_FIELD_NUMBER: builtins.int
+    FOLDER_FIELD_NUMBER: builtins.int
+    LANGUAGES_FIELD_NUMBER: builtins.int
+    PACKAGE_MANAGERS_FIELD_NUMBER: builtins.int
+    system: builtins.str
+    """The kernel, its release and the processor, as `uname -srm` gives them."""
+    user: builtins.str
+    """The shell's user."""
+    folder: builtins.str
+    """The shell's folder."""
+    @property
+    def languages(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The well-known compilers and interpreters on the shell's PATH."""
+
+    @property
+    def package_managers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The well-known package managers there."""
+
+    def __init__(
+        self,
+        *,
+        system: builtins.str = ...,
+        user: builtins.str = ...,
+        folder: builtins.str = ...,
+        languages: collections.abc.Iterable[builtins.str] | None = ...,
+        package_managers: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["folder", b"folder", "languages", b"languages", "package_managers", b"package_managers", "system", b"system", "user", b"user"]) -> None: ...
+
+global___Machine = Machine
+
+@typing.final
+class ReadImageRequest(google.protobuf.message.Message):
+    """Asks for an image."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    PATH_FIELD_NUMBER: builtins.int
+    MAX_SIDE_FIELD_NUMBER: builtins.int
+    MAX_BYTES_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    """The session."""
+    path: builtins.str
+    """A PNG, JPEG, GIF or WebP file of up to 64 MiB, whose pixels take up to 256 MiB. It is relative to the
+    folder that the terminal is in, and may begin with `~/`.
+    """
+    max_side: builtins.int
+    """The most pixels on a side, from 16 to 8,000. Zero means 1,568."""
+    max_bytes: builtins.int
+    """The most bytes, from 10,000 to 8 MiB. Zero means 1 MiB."""
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str = ...,
+        path: builtins.str = ...,
+        max_side: builtins.int = ...,
+        max_bytes: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["max_bytes", b"max_bytes", "max_side", b"max_side", "path", b"path", "session_id", b"session_id"]) -> None: ...
+
+global___ReadImageRequest = ReadImageRequest
+
+@typing.final
+class ReadImageResponse(google.protobuf.message.Message):
+    """An image within the limits. Of an animation it is the first frame."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MEDIA_TYPE_FIELD_NUMBER: builtins.int
+    DATA_FIELD_NUMBER: builtins.int
+    WIDTH_FIELD_NUMBER: builtins.int
+    HEIGHT_FIELD_NUMBER: builtins.int
+    ORIGINAL_WIDTH_FIELD_NUMBER: builtins.int
+    ORIGINAL_HEIGHT_FIELD_NUMBER: builtins.int
+    media_type: builtins.str
+    """image/png or image/jpeg."""
+    data: builtins.bytes
+    """The encoded image."""
+    width: builtins.int
+    """Its width in pixels."""
+    height: builtins.int
+    """Its height."""
+    original_width: builtins.int
+    """The width in the file."""
+    original_height: builtins.int
+    """The height in the file."""
+    def __init__(
+        self,
+        *,
+        media_type: builtins.str = ...,
+        data: builtins.bytes = ...,
+        width: builtins.int = ...,
+        height: builtins.int = ...,
+        original_width: builtins.int = ...,
+        original_height: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["data", b"data", "height", b"height", "media_type", b"media_type", "original_height", b"original_height", "original_width", b"original_width", "width", b"width"]) -> None: ...
+
+global___ReadImageResponse = ReadImageResponse
 
 @typing.final
 class SendBatchRequest(google.protobuf.message.Message):

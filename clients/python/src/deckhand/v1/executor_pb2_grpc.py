@@ -75,6 +75,11 @@ class ExecutorServiceStub(object):
                 request_serializer=deckhand_dot_v1_dot_executor__pb2.DownloadRequest.SerializeToString,
                 response_deserializer=deckhand_dot_v1_dot_executor__pb2.DownloadResponse.FromString,
                 )
+        self.ReadImage = channel.unary_unary(
+                '/deckhand.v1.ExecutorService/ReadImage',
+                request_serializer=deckhand_dot_v1_dot_executor__pb2.ReadImageRequest.SerializeToString,
+                response_deserializer=deckhand_dot_v1_dot_executor__pb2.ReadImageResponse.FromString,
+                )
         self.GetCapacity = channel.unary_unary(
                 '/deckhand.v1.ExecutorService/GetCapacity',
                 request_serializer=deckhand_dot_v1_dot_executor__pb2.GetCapacityRequest.SerializeToString,
@@ -168,6 +173,13 @@ class ExecutorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadImage(self, request, context):
+        """Reads an image file as the session's user, and makes it small enough for a model.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetCapacity(self, request, context):
         """Says how much room there is.
         """
@@ -232,6 +244,11 @@ def add_ExecutorServiceServicer_to_server(servicer, server):
                     servicer.Download,
                     request_deserializer=deckhand_dot_v1_dot_executor__pb2.DownloadRequest.FromString,
                     response_serializer=deckhand_dot_v1_dot_executor__pb2.DownloadResponse.SerializeToString,
+            ),
+            'ReadImage': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadImage,
+                    request_deserializer=deckhand_dot_v1_dot_executor__pb2.ReadImageRequest.FromString,
+                    response_serializer=deckhand_dot_v1_dot_executor__pb2.ReadImageResponse.SerializeToString,
             ),
             'GetCapacity': grpc.unary_unary_rpc_method_handler(
                     servicer.GetCapacity,
@@ -438,6 +455,23 @@ class ExecutorService(object):
         return grpc.experimental.unary_stream(request, target, '/deckhand.v1.ExecutorService/Download',
             deckhand_dot_v1_dot_executor__pb2.DownloadRequest.SerializeToString,
             deckhand_dot_v1_dot_executor__pb2.DownloadResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ReadImage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/deckhand.v1.ExecutorService/ReadImage',
+            deckhand_dot_v1_dot_executor__pb2.ReadImageRequest.SerializeToString,
+            deckhand_dot_v1_dot_executor__pb2.ReadImageResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

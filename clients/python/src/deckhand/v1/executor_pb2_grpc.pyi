@@ -93,6 +93,12 @@ class ExecutorServiceStub:
     ]
     """Streams a file or folder as a tar archive, read as the session's user."""
 
+    ReadImage: grpc.UnaryUnaryMultiCallable[
+        deckhand.v1.executor_pb2.ReadImageRequest,
+        deckhand.v1.executor_pb2.ReadImageResponse,
+    ]
+    """Reads an image file as the session's user, and makes it small enough for a model."""
+
     GetCapacity: grpc.UnaryUnaryMultiCallable[
         deckhand.v1.executor_pb2.GetCapacityRequest,
         deckhand.v1.executor_pb2.GetCapacityResponse,
@@ -173,6 +179,12 @@ class ExecutorServiceAsyncStub:
         deckhand.v1.executor_pb2.DownloadResponse,
     ]
     """Streams a file or folder as a tar archive, read as the session's user."""
+
+    ReadImage: grpc.aio.UnaryUnaryMultiCallable[
+        deckhand.v1.executor_pb2.ReadImageRequest,
+        deckhand.v1.executor_pb2.ReadImageResponse,
+    ]
+    """Reads an image file as the session's user, and makes it small enough for a model."""
 
     GetCapacity: grpc.aio.UnaryUnaryMultiCallable[
         deckhand.v1.executor_pb2.GetCapacityRequest,
@@ -276,6 +288,14 @@ class ExecutorServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[deckhand.v1.executor_pb2.DownloadResponse], collections.abc.AsyncIterator[deckhand.v1.executor_pb2.DownloadResponse]]:
         """Streams a file or folder as a tar archive, read as the session's user."""
+
+    @abc.abstractmethod
+    def ReadImage(
+        self,
+        request: deckhand.v1.executor_pb2.ReadImageRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[deckhand.v1.executor_pb2.ReadImageResponse, collections.abc.Awaitable[deckhand.v1.executor_pb2.ReadImageResponse]]:
+        """Reads an image file as the session's user, and makes it small enough for a model."""
 
     @abc.abstractmethod
     def GetCapacity(

@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file deckhand/v1/executor.proto.
  */
 export const file_deckhand_v1_executor: GenFile = /*@__PURE__*/
-  fileDesc("ChpkZWNraGFuZC92MS9leGVjdXRvci5wcm90bxILZGVja2hhbmQudjEixgIKEk9wZW5TZXNzaW9uUmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJEg0KBWVwb2NoGAIgASgEEg8KB3dvcmtkaXIYAyABKAkSNQoDZW52GAQgAygLMiguZGVja2hhbmQudjEuT3BlblNlc3Npb25SZXF1ZXN0LkVudkVudHJ5EgwKBHVzZXIYBSABKAkSDwoHY29sdW1ucxgGIAEoDRIMCgRyb3dzGAcgASgNEhoKDWdyYWNlX3NlY29uZHMYCCABKAFIAIgBARINCgVsb2dpbhgJIAEoCBIZChFrZWVwX2hlcmVkb2NfZWNobxgKIAEoCBIUCgxtYXJrX2ZvbGRlcnMYCyADKAkaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIQCg5fZ3JhY2Vfc2Vjb25kcyKcAQoTT3BlblNlc3Npb25SZXNwb25zZRISCgpzZXNzaW9uX2lkGAEgASgJEg4KBnNlY3JldBgCIAEoCRIPCgdjb2x1bW5zGAMgASgNEgwKBHJvd3MYBCABKA0SEwoLdG11eF9zb2NrZXQYBSABKAkSLQoMZm9sZGVyX21hcmtzGAYgAygLMhcuZGVja2hhbmQudjEuRm9sZGVyTWFyayIqCgpGb2xkZXJNYXJrEgoKAmlkGAEgASgJEhAKCGlzX2VtcHR5GAIgASgIIkQKD1JlYXR0YWNoUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEg4KBnNlY3JldBgCIAEoCRINCgVlcG9jaBgDIAEoBCJCChBSZWF0dGFjaFJlc3BvbnNlEhUKDWxhc3Rfc2VxdWVuY2UYASABKAQSFwoPc2Vzc2lvbl9zZWNvbmRzGAIgASgBIrUBCg9TZW5kS2V5c1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIQCghzZXF1ZW5jZRgCIAEoBBISCgprZXlzdHJva2VzGAMgASgJEhgKEGR1cmF0aW9uX3NlY29uZHMYBCABKAESFAoMd2FpdF9pbl9mdWxsGAUgASgIEiAKE21heF9jb21tYW5kX3NlY29uZHMYBiABKAFIAIgBAUIWChRfbWF4X2NvbW1hbmRfc2Vjb25kcyJkChBTZW5kS2V5c1Jlc3BvbnNlEikKBXN0YXRlGAEgASgLMhouZGVja2hhbmQudjEuVGVybWluYWxTdGF0ZRINCgV0eXBlZBgCIAEoCBIWCg53YWl0ZWRfc2Vjb25kcxgDIAEoASKkAQoNVGVybWluYWxTdGF0ZRInCghhY3Rpdml0eRgBIAEoDjIVLmRlY2toYW5kLnYxLkFjdGl2aXR5EhYKCWV4aXRfY29kZRgCIAEoBUgAiAEBEg8KB3Byb2dyYW0YAyABKAkSFwoPcnVubmluZ19zZWNvbmRzGAQgASgBEhoKEnVuZmluaXNoZWRfY29tbWFuZBgFIAEoCEIMCgpfZXhpdF9jb2RlIn4KEVJlYWRPdXRwdXRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDgoGY3Vyc29yGAIgASgEEhEKCW1heF9ieXRlcxgDIAEoDRIdChByZWNvcmRpbmdfb2Zmc2V0GAQgASgESACIAQFCEwoRX3JlY29yZGluZ19vZmZzZXQi2QEKElJlYWRPdXRwdXRSZXNwb25zZRIMCgR0ZXh0GAEgASgJEhUKDW9taXR0ZWRfYnl0ZXMYAiABKAQSEwoLbmV4dF9jdXJzb3IYAyABKAQSEwoGc2NyZWVuGAQgASgJSACIAQESKQoFc3RhdGUYBSABKAsyGi5kZWNraGFuZC52MS5UZXJtaW5hbFN0YXRlEiUKCXJlY29yZGluZxgGIAMoCzISLmRlY2toYW5kLnYxLkZyYW1lEhcKD3Nlc3Npb25fc2Vjb25kcxgHIAEoAUIJCgdfc2NyZWVuIs0BChBTZW5kQmF0Y2hSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSLgoIY29tbWFuZHMYAiADKAsyHC5kZWNraGFuZC52MS5TZW5kS2V5c1JlcXVlc3QSLAoEcmVhZBgDIAEoCzIeLmRlY2toYW5kLnYxLlJlYWRPdXRwdXRSZXF1ZXN0EhUKDXNsYWNrX3NlY29uZHMYBCABKAESHAoPc2VudF9hdF9zZWNvbmRzGAUgASgBSACIAQFCEgoQX3NlbnRfYXRfc2Vjb25kcyKTAQoRU2VuZEJhdGNoUmVzcG9uc2USKwoEc2VudBgBIAMoCzIdLmRlY2toYW5kLnYxLlNlbmRLZXlzUmVzcG9uc2USDwoHZHJvcHBlZBgCIAEoCBIPCgdyZWZ1c2FsGAMgASgJEi8KBm91dHB1dBgEIAEoCzIfLmRlY2toYW5kLnYxLlJlYWRPdXRwdXRSZXNwb25zZSI2CgVGcmFtZRIOCgZvZmZzZXQYASABKAQSDwoHc2Vjb25kcxgCIAEoARIMCgRkYXRhGAMgASgMIjwKEEludGVycnVwdFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIUCgxzdG9wX3NjcmlwdHMYAiABKAgiRQoRSW50ZXJydXB0UmVzcG9uc2USHAoPc2NyaXB0c19zdG9wcGVkGAEgASgNSACIAQFCEgoQX3NjcmlwdHNfc3RvcHBlZCJjChBSdW5TY3JpcHRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEgoKcmVxdWVzdF9pZBgCIAEoCRIOCgZzY3JpcHQYAyABKAkSFwoPdGltZW91dF9zZWNvbmRzGAQgASgBIkkKEVJ1blNjcmlwdFJlc3BvbnNlEhYKCWV4aXRfY29kZRgBIAEoBUgAiAEBEg4KBm91dHB1dBgCIAEoCUIMCgpfZXhpdF9jb2RlIikKE0Nsb3NlU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSIWChRDbG9zZVNlc3Npb25SZXNwb25zZSJIChJXYXRjaE91dHB1dFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIOCgZzZWNyZXQYAiABKAkSDgoGb2Zmc2V0GAMgASgEIjgKE1dhdGNoT3V0cHV0UmVzcG9uc2USIQoFZnJhbWUYASABKAsyEi5kZWNraGFuZC52MS5GcmFtZSJBCg1VcGxvYWRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDgoGZm9sZGVyGAIgASgJEgwKBGRhdGEYAyABKAwiEAoOVXBsb2FkUmVzcG9uc2UiMwoPRG93bmxvYWRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDAoEcGF0aBgCIAEoCSJGChBEb3dubG9hZFJlc3BvbnNlEgwKBGRhdGEYASABKAwSEAoId2FybmluZ3MYAiADKAkSEgoKaW5jb21wbGV0ZRgDIAEoCCIUChJHZXRDYXBhY2l0eVJlcXVlc3QiVAoTR2V0Q2FwYWNpdHlSZXNwb25zZRIVCg1vcGVuX3Nlc3Npb25zGAEgASgNEhQKDG1heF9zZXNzaW9ucxgCIAEoDRIQCghkcmFpbmluZxgDIAEoCCqNAQoIQWN0aXZpdHkSGAoUQUNUSVZJVFlfVU5TUEVDSUZJRUQQABIWChJBQ1RJVklUWV9BVF9QUk9NUFQQARIeChpBQ1RJVklUWV9XQUlUSU5HX0ZPUl9JTlBVVBACEhQKEEFDVElWSVRZX1JVTk5JTkcQAxIZChVBQ1RJVklUWV9TSEVMTF9FWElURUQQBDKzBwoPRXhlY3V0b3JTZXJ2aWNlElAKC09wZW5TZXNzaW9uEh8uZGVja2hhbmQudjEuT3BlblNlc3Npb25SZXF1ZXN0GiAuZGVja2hhbmQudjEuT3BlblNlc3Npb25SZXNwb25zZRJHCghSZWF0dGFjaBIcLmRlY2toYW5kLnYxLlJlYXR0YWNoUmVxdWVzdBodLmRlY2toYW5kLnYxLlJlYXR0YWNoUmVzcG9uc2USRwoIU2VuZEtleXMSHC5kZWNraGFuZC52MS5TZW5kS2V5c1JlcXVlc3QaHS5kZWNraGFuZC52MS5TZW5kS2V5c1Jlc3BvbnNlEk0KClJlYWRPdXRwdXQSHi5kZWNraGFuZC52MS5SZWFkT3V0cHV0UmVxdWVzdBofLmRlY2toYW5kLnYxLlJlYWRPdXRwdXRSZXNwb25zZRJKCglTZW5kQmF0Y2gSHS5kZWNraGFuZC52MS5TZW5kQmF0Y2hSZXF1ZXN0Gh4uZGVja2hhbmQudjEuU2VuZEJhdGNoUmVzcG9uc2USSgoJSW50ZXJydXB0Eh0uZGVja2hhbmQudjEuSW50ZXJydXB0UmVxdWVzdBoeLmRlY2toYW5kLnYxLkludGVycnVwdFJlc3BvbnNlEkoKCVJ1blNjcmlwdBIdLmRlY2toYW5kLnYxLlJ1blNjcmlwdFJlcXVlc3QaHi5kZWNraGFuZC52MS5SdW5TY3JpcHRSZXNwb25zZRJTCgxDbG9zZVNlc3Npb24SIC5kZWNraGFuZC52MS5DbG9zZVNlc3Npb25SZXF1ZXN0GiEuZGVja2hhbmQudjEuQ2xvc2VTZXNzaW9uUmVzcG9uc2USUgoLV2F0Y2hPdXRwdXQSHy5kZWNraGFuZC52MS5XYXRjaE91dHB1dFJlcXVlc3QaIC5kZWNraGFuZC52MS5XYXRjaE91dHB1dFJlc3BvbnNlMAESQwoGVXBsb2FkEhouZGVja2hhbmQudjEuVXBsb2FkUmVxdWVzdBobLmRlY2toYW5kLnYxLlVwbG9hZFJlc3BvbnNlKAESSQoIRG93bmxvYWQSHC5kZWNraGFuZC52MS5Eb3dubG9hZFJlcXVlc3QaHS5kZWNraGFuZC52MS5Eb3dubG9hZFJlc3BvbnNlMAESUAoLR2V0Q2FwYWNpdHkSHy5kZWNraGFuZC52MS5HZXRDYXBhY2l0eVJlcXVlc3QaIC5kZWNraGFuZC52MS5HZXRDYXBhY2l0eVJlc3BvbnNlYgZwcm90bzM");
+  fileDesc("ChpkZWNraGFuZC92MS9leGVjdXRvci5wcm90bxILZGVja2hhbmQudjEi0gMKEk9wZW5TZXNzaW9uUmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJEg0KBWVwb2NoGAIgASgEEg8KB3dvcmtkaXIYAyABKAkSNQoDZW52GAQgAygLMiguZGVja2hhbmQudjEuT3BlblNlc3Npb25SZXF1ZXN0LkVudkVudHJ5EgwKBHVzZXIYBSABKAkSDwoHY29sdW1ucxgGIAEoDRIMCgRyb3dzGAcgASgNEhoKDWdyYWNlX3NlY29uZHMYCCABKAFIAIgBARINCgVsb2dpbhgJIAEoCBIZChFrZWVwX2hlcmVkb2NfZWNobxgKIAEoCBIUCgxtYXJrX2ZvbGRlcnMYCyADKAkSFwoPYW5ub3RhdGVfb3V0cHV0GAwgASgIEkAKCWZpbmFsX2VudhgNIAMoCzItLmRlY2toYW5kLnYxLk9wZW5TZXNzaW9uUmVxdWVzdC5GaW5hbEVudkVudHJ5GioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLwoNRmluYWxFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQhAKDl9ncmFjZV9zZWNvbmRzIpwBChNPcGVuU2Vzc2lvblJlc3BvbnNlEhIKCnNlc3Npb25faWQYASABKAkSDgoGc2VjcmV0GAIgASgJEg8KB2NvbHVtbnMYAyABKA0SDAoEcm93cxgEIAEoDRITCgt0bXV4X3NvY2tldBgFIAEoCRItCgxmb2xkZXJfbWFya3MYBiADKAsyFy5kZWNraGFuZC52MS5Gb2xkZXJNYXJrIioKCkZvbGRlck1hcmsSCgoCaWQYASABKAkSEAoIaXNfZW1wdHkYAiABKAgiRAoPUmVhdHRhY2hSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDgoGc2VjcmV0GAIgASgJEg0KBWVwb2NoGAMgASgEIkIKEFJlYXR0YWNoUmVzcG9uc2USFQoNbGFzdF9zZXF1ZW5jZRgBIAEoBBIXCg9zZXNzaW9uX3NlY29uZHMYAiABKAEi2QEKD1NlbmRLZXlzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhAKCHNlcXVlbmNlGAIgASgEEhIKCmtleXN0cm9rZXMYAyABKAkSGAoQZHVyYXRpb25fc2Vjb25kcxgEIAEoARIUCgx3YWl0X2luX2Z1bGwYBSABKAgSIAoTbWF4X2NvbW1hbmRfc2Vjb25kcxgGIAEoAUgAiAEBEhMKC3RydXN0X3NpZ25zGAcgASgIEg0KBXVudGlsGAggASgJQhYKFF9tYXhfY29tbWFuZF9zZWNvbmRzIowBChBTZW5kS2V5c1Jlc3BvbnNlEikKBXN0YXRlGAEgASgLMhouZGVja2hhbmQudjEuVGVybWluYWxTdGF0ZRINCgV0eXBlZBgCIAEoCBIWCg53YWl0ZWRfc2Vjb25kcxgDIAEoARImCghlbmRlZF9ieRgEIAEoDjIULmRlY2toYW5kLnYxLldhaXRFbmQi8AEKDVRlcm1pbmFsU3RhdGUSJwoIYWN0aXZpdHkYASABKA4yFS5kZWNraGFuZC52MS5BY3Rpdml0eRIWCglleGl0X2NvZGUYAiABKAVIAIgBARIPCgdwcm9ncmFtGAMgASgJEhcKD3J1bm5pbmdfc2Vjb25kcxgEIAEoARIaChJ1bmZpbmlzaGVkX2NvbW1hbmQYBSABKAgSDQoFcmVsYXkYBiABKAkSEAoIZmFyX3NpZGUYByABKAgSFgoObWF5X2JlX3dhaXRpbmcYCCABKAgSEQoJdG11eF9kaWVkGAkgASgIQgwKCl9leGl0X2NvZGUimAEKEVJlYWRPdXRwdXRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDgoGY3Vyc29yGAIgASgEEhEKCW1heF9ieXRlcxgDIAEoDRIdChByZWNvcmRpbmdfb2Zmc2V0GAQgASgESACIAQESGAoQZGVzY3JpYmVfbWFjaGluZRgFIAEoCEITChFfcmVjb3JkaW5nX29mZnNldCKsAgoSUmVhZE91dHB1dFJlc3BvbnNlEgwKBHRleHQYASABKAkSFQoNb21pdHRlZF9ieXRlcxgCIAEoBBITCgtuZXh0X2N1cnNvchgDIAEoBBITCgZzY3JlZW4YBCABKAlIAIgBARIpCgVzdGF0ZRgFIAEoCzIaLmRlY2toYW5kLnYxLlRlcm1pbmFsU3RhdGUSJQoJcmVjb3JkaW5nGAYgAygLMhIuZGVja2hhbmQudjEuRnJhbWUSFwoPc2Vzc2lvbl9zZWNvbmRzGAcgASgBEioKCmRpdmVyc2lvbnMYCCADKAsyFi5kZWNraGFuZC52MS5EaXZlcnNpb24SJQoHbWFjaGluZRgJIAEoCzIULmRlY2toYW5kLnYxLk1hY2hpbmVCCQoHX3NjcmVlbiJDCglEaXZlcnNpb24SEAoIc2VxdWVuY2UYASABKAQSDwoHcHJvZ3JhbRgCIAEoCRITCgt3YXNfcmVhZGluZxgDIAEoCCJkCgdNYWNoaW5lEg4KBnN5c3RlbRgBIAEoCRIMCgR1c2VyGAIgASgJEg4KBmZvbGRlchgDIAEoCRIRCglsYW5ndWFnZXMYBCADKAkSGAoQcGFja2FnZV9tYW5hZ2VycxgFIAMoCSJZChBSZWFkSW1hZ2VSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDAoEcGF0aBgCIAEoCRIQCghtYXhfc2lkZRgDIAEoDRIRCgltYXhfYnl0ZXMYBCABKA0ihQEKEVJlYWRJbWFnZVJlc3BvbnNlEhIKCm1lZGlhX3R5cGUYASABKAkSDAoEZGF0YRgCIAEoDBINCgV3aWR0aBgDIAEoDRIOCgZoZWlnaHQYBCABKA0SFgoOb3JpZ2luYWxfd2lkdGgYBSABKA0SFwoPb3JpZ2luYWxfaGVpZ2h0GAYgASgNIs0BChBTZW5kQmF0Y2hSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSLgoIY29tbWFuZHMYAiADKAsyHC5kZWNraGFuZC52MS5TZW5kS2V5c1JlcXVlc3QSLAoEcmVhZBgDIAEoCzIeLmRlY2toYW5kLnYxLlJlYWRPdXRwdXRSZXF1ZXN0EhUKDXNsYWNrX3NlY29uZHMYBCABKAESHAoPc2VudF9hdF9zZWNvbmRzGAUgASgBSACIAQFCEgoQX3NlbnRfYXRfc2Vjb25kcyKTAQoRU2VuZEJhdGNoUmVzcG9uc2USKwoEc2VudBgBIAMoCzIdLmRlY2toYW5kLnYxLlNlbmRLZXlzUmVzcG9uc2USDwoHZHJvcHBlZBgCIAEoCBIPCgdyZWZ1c2FsGAMgASgJEi8KBm91dHB1dBgEIAEoCzIfLmRlY2toYW5kLnYxLlJlYWRPdXRwdXRSZXNwb25zZSI2CgVGcmFtZRIOCgZvZmZzZXQYASABKAQSDwoHc2Vjb25kcxgCIAEoARIMCgRkYXRhGAMgASgMIjwKEEludGVycnVwdFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIUCgxzdG9wX3NjcmlwdHMYAiABKAgiRQoRSW50ZXJydXB0UmVzcG9uc2USHAoPc2NyaXB0c19zdG9wcGVkGAEgASgNSACIAQFCEgoQX3NjcmlwdHNfc3RvcHBlZCJjChBSdW5TY3JpcHRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEgoKcmVxdWVzdF9pZBgCIAEoCRIOCgZzY3JpcHQYAyABKAkSFwoPdGltZW91dF9zZWNvbmRzGAQgASgBIkkKEVJ1blNjcmlwdFJlc3BvbnNlEhYKCWV4aXRfY29kZRgBIAEoBUgAiAEBEg4KBm91dHB1dBgCIAEoCUIMCgpfZXhpdF9jb2RlIikKE0Nsb3NlU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSIWChRDbG9zZVNlc3Npb25SZXNwb25zZSJIChJXYXRjaE91dHB1dFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIOCgZzZWNyZXQYAiABKAkSDgoGb2Zmc2V0GAMgASgEIjgKE1dhdGNoT3V0cHV0UmVzcG9uc2USIQoFZnJhbWUYASABKAsyEi5kZWNraGFuZC52MS5GcmFtZSJBCg1VcGxvYWRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDgoGZm9sZGVyGAIgASgJEgwKBGRhdGEYAyABKAwiEAoOVXBsb2FkUmVzcG9uc2UiMwoPRG93bmxvYWRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDAoEcGF0aBgCIAEoCSJGChBEb3dubG9hZFJlc3BvbnNlEgwKBGRhdGEYASABKAwSEAoId2FybmluZ3MYAiADKAkSEgoKaW5jb21wbGV0ZRgDIAEoCCIUChJHZXRDYXBhY2l0eVJlcXVlc3QiVAoTR2V0Q2FwYWNpdHlSZXNwb25zZRIVCg1vcGVuX3Nlc3Npb25zGAEgASgNEhQKDG1heF9zZXNzaW9ucxgCIAEoDRIQCghkcmFpbmluZxgDIAEoCCqmAQoHV2FpdEVuZBIYChRXQUlUX0VORF9VTlNQRUNJRklFRBAAEhEKDVdBSVRfRU5EX1RJTUUQARISCg5XQUlUX0VORF9QUk9PRhACEhYKEldBSVRfRU5EX1NJR05BTExFRBADEhQKEFdBSVRfRU5EX1NFVFRMRUQQBBIUChBXQUlUX0VORF9NQVRDSEVEEAUSFgoSV0FJVF9FTkRfQ1VUX1NIT1JUEAYqjQEKCEFjdGl2aXR5EhgKFEFDVElWSVRZX1VOU1BFQ0lGSUVEEAASFgoSQUNUSVZJVFlfQVRfUFJPTVBUEAESHgoaQUNUSVZJVFlfV0FJVElOR19GT1JfSU5QVVQQAhIUChBBQ1RJVklUWV9SVU5OSU5HEAMSGQoVQUNUSVZJVFlfU0hFTExfRVhJVEVEEAQy/wcKD0V4ZWN1dG9yU2VydmljZRJQCgtPcGVuU2Vzc2lvbhIfLmRlY2toYW5kLnYxLk9wZW5TZXNzaW9uUmVxdWVzdBogLmRlY2toYW5kLnYxLk9wZW5TZXNzaW9uUmVzcG9uc2USRwoIUmVhdHRhY2gSHC5kZWNraGFuZC52MS5SZWF0dGFjaFJlcXVlc3QaHS5kZWNraGFuZC52MS5SZWF0dGFjaFJlc3BvbnNlEkcKCFNlbmRLZXlzEhwuZGVja2hhbmQudjEuU2VuZEtleXNSZXF1ZXN0Gh0uZGVja2hhbmQudjEuU2VuZEtleXNSZXNwb25zZRJNCgpSZWFkT3V0cHV0Eh4uZGVja2hhbmQudjEuUmVhZE91dHB1dFJlcXVlc3QaHy5kZWNraGFuZC52MS5SZWFkT3V0cHV0UmVzcG9uc2USSgoJU2VuZEJhdGNoEh0uZGVja2hhbmQudjEuU2VuZEJhdGNoUmVxdWVzdBoeLmRlY2toYW5kLnYxLlNlbmRCYXRjaFJlc3BvbnNlEkoKCUludGVycnVwdBIdLmRlY2toYW5kLnYxLkludGVycnVwdFJlcXVlc3QaHi5kZWNraGFuZC52MS5JbnRlcnJ1cHRSZXNwb25zZRJKCglSdW5TY3JpcHQSHS5kZWNraGFuZC52MS5SdW5TY3JpcHRSZXF1ZXN0Gh4uZGVja2hhbmQudjEuUnVuU2NyaXB0UmVzcG9uc2USUwoMQ2xvc2VTZXNzaW9uEiAuZGVja2hhbmQudjEuQ2xvc2VTZXNzaW9uUmVxdWVzdBohLmRlY2toYW5kLnYxLkNsb3NlU2Vzc2lvblJlc3BvbnNlElIKC1dhdGNoT3V0cHV0Eh8uZGVja2hhbmQudjEuV2F0Y2hPdXRwdXRSZXF1ZXN0GiAuZGVja2hhbmQudjEuV2F0Y2hPdXRwdXRSZXNwb25zZTABEkMKBlVwbG9hZBIaLmRlY2toYW5kLnYxLlVwbG9hZFJlcXVlc3QaGy5kZWNraGFuZC52MS5VcGxvYWRSZXNwb25zZSgBEkkKCERvd25sb2FkEhwuZGVja2hhbmQudjEuRG93bmxvYWRSZXF1ZXN0Gh0uZGVja2hhbmQudjEuRG93bmxvYWRSZXNwb25zZTABEkoKCVJlYWRJbWFnZRIdLmRlY2toYW5kLnYxLlJlYWRJbWFnZVJlcXVlc3QaHi5kZWNraGFuZC52MS5SZWFkSW1hZ2VSZXNwb25zZRJQCgtHZXRDYXBhY2l0eRIfLmRlY2toYW5kLnYxLkdldENhcGFjaXR5UmVxdWVzdBogLmRlY2toYW5kLnYxLkdldENhcGFjaXR5UmVzcG9uc2ViBnByb3RvMw");
 
 /**
  * Asks for a terminal.
@@ -94,6 +94,21 @@ export type OpenSessionRequest = Message<"deckhand.v1.OpenSessionRequest"> & {
    * @generated from field: repeated string mark_folders = 11;
    */
   markFolders: string[];
+
+  /**
+   * Reads show what plain text would hide: the exit code of each failed command, white space at the end of
+   * a diff's lines, stray bytes, and a screen's cursor and highlights. What a read omits is saved in a file.
+   *
+   * @generated from field: bool annotate_output = 12;
+   */
+  annotateOutput: boolean;
+
+  /**
+   * Exported after the shell's start-up files, so that those cannot change them.
+   *
+   * @generated from field: map<string, string> final_env = 13;
+   */
+  finalEnv: { [key: string]: string };
 };
 
 /**
@@ -280,7 +295,8 @@ export type SendKeysRequest = Message<"deckhand.v1.SendKeysRequest"> & {
   keystrokes: string;
 
   /**
-   * The longest wait, up to an hour. It ends earlier only on proof that the terminal wants input.
+   * The longest wait, up to an hour. Unless the fields below say more, it ends earlier only on proof that
+   * the terminal wants input.
    *
    * @generated from field: double duration_seconds = 4;
    */
@@ -299,6 +315,21 @@ export type SendKeysRequest = Message<"deckhand.v1.SendKeysRequest"> & {
    * @generated from field: optional double max_command_seconds = 6;
    */
   maxCommandSeconds?: number | undefined;
+
+  /**
+   * Also ends the wait where there is no proof, as WAIT_END_SIGNALLED and WAIT_END_SETTLED describe.
+   *
+   * @generated from field: bool trust_signs = 7;
+   */
+  trustSigns: boolean;
+
+  /**
+   * Also ends the wait once this regular expression, of up to 1,000 bytes, matches a line of new output
+   * that is not the echo of keys. A new job or a timer then keeps the wait going.
+   *
+   * @generated from field: string until = 8;
+   */
+  until: string;
 };
 
 /**
@@ -334,6 +365,13 @@ export type SendKeysResponse = Message<"deckhand.v1.SendKeysResponse"> & {
    * @generated from field: double waited_seconds = 3;
    */
   waitedSeconds: number;
+
+  /**
+   * What ended it.
+   *
+   * @generated from field: deckhand.v1.WaitEnd ended_by = 4;
+   */
+  endedBy: WaitEnd;
 };
 
 /**
@@ -383,6 +421,34 @@ export type TerminalState = Message<"deckhand.v1.TerminalState"> & {
    * @generated from field: bool unfinished_command = 5;
    */
   unfinishedCommand: boolean;
+
+  /**
+   * The program that passes keys on to `program`, which has a terminal of its own: sudo, script or tmux, say.
+   *
+   * @generated from field: string relay = 6;
+   */
+  relay: string;
+
+  /**
+   * `program`, such as ssh, passes keys on to a far side that cannot be seen. It is that side that waits or runs.
+   *
+   * @generated from field: bool far_side = 7;
+   */
+  farSide: boolean;
+
+  /**
+   * The running program may be waiting for input: nothing shows whether it is.
+   *
+   * @generated from field: bool may_be_waiting = 8;
+   */
+  mayBeWaiting: boolean;
+
+  /**
+   * The shell exited because its tmux died. The new one is in a new tmux, on the same socket.
+   *
+   * @generated from field: bool tmux_died = 9;
+   */
+  tmuxDied: boolean;
 };
 
 /**
@@ -425,6 +491,13 @@ export type ReadOutputRequest = Message<"deckhand.v1.ReadOutputRequest"> & {
    * @generated from field: optional uint64 recording_offset = 4;
    */
   recordingOffset?: bigint | undefined;
+
+  /**
+   * Also says what the terminal's machine is.
+   *
+   * @generated from field: bool describe_machine = 5;
+   */
+  describeMachine: boolean;
 };
 
 /**
@@ -488,6 +561,20 @@ export type ReadOutputResponse = Message<"deckhand.v1.ReadOutputResponse"> & {
    * @generated from field: double session_seconds = 7;
    */
   sessionSeconds: number;
+
+  /**
+   * The keys since the cursor of which a line did not reach a shell's prompt. A far side is not followed.
+   *
+   * @generated from field: repeated deckhand.v1.Diversion diversions = 8;
+   */
+  diversions: Diversion[];
+
+  /**
+   * If describe_machine was set.
+   *
+   * @generated from field: deckhand.v1.Machine machine = 9;
+   */
+  machine?: Machine | undefined;
 };
 
 /**
@@ -496,6 +583,189 @@ export type ReadOutputResponse = Message<"deckhand.v1.ReadOutputResponse"> & {
  */
 export const ReadOutputResponseSchema: GenMessage<ReadOutputResponse> = /*@__PURE__*/
   messageDesc(file_deckhand_v1_executor, 9);
+
+/**
+ * A line that did not go to a shell.
+ *
+ * @generated from message deckhand.v1.Diversion
+ */
+export type Diversion = Message<"deckhand.v1.Diversion"> & {
+  /**
+   * Of the keys that held it.
+   *
+   * @generated from field: uint64 sequence = 1;
+   */
+  sequence: bigint;
+
+  /**
+   * The program that read it. Empty if that had ended before it was seen.
+   *
+   * @generated from field: string program = 2;
+   */
+  program: string;
+
+  /**
+   * The program was already reading when the keys were typed.
+   *
+   * @generated from field: bool was_reading = 3;
+   */
+  wasReading: boolean;
+};
+
+/**
+ * Describes the message deckhand.v1.Diversion.
+ * Use `create(DiversionSchema)` to create a new message.
+ */
+export const DiversionSchema: GenMessage<Diversion> = /*@__PURE__*/
+  messageDesc(file_deckhand_v1_executor, 10);
+
+/**
+ * Where a terminal is.
+ *
+ * @generated from message deckhand.v1.Machine
+ */
+export type Machine = Message<"deckhand.v1.Machine"> & {
+  /**
+   * The kernel, its release and the processor, as `uname -srm` gives them.
+   *
+   * @generated from field: string system = 1;
+   */
+  system: string;
+
+  /**
+   * The shell's user.
+   *
+   * @generated from field: string user = 2;
+   */
+  user: string;
+
+  /**
+   * The shell's folder.
+   *
+   * @generated from field: string folder = 3;
+   */
+  folder: string;
+
+  /**
+   * The well-known compilers and interpreters on the shell's PATH.
+   *
+   * @generated from field: repeated string languages = 4;
+   */
+  languages: string[];
+
+  /**
+   * The well-known package managers there.
+   *
+   * @generated from field: repeated string package_managers = 5;
+   */
+  packageManagers: string[];
+};
+
+/**
+ * Describes the message deckhand.v1.Machine.
+ * Use `create(MachineSchema)` to create a new message.
+ */
+export const MachineSchema: GenMessage<Machine> = /*@__PURE__*/
+  messageDesc(file_deckhand_v1_executor, 11);
+
+/**
+ * Asks for an image.
+ *
+ * @generated from message deckhand.v1.ReadImageRequest
+ */
+export type ReadImageRequest = Message<"deckhand.v1.ReadImageRequest"> & {
+  /**
+   * The session.
+   *
+   * @generated from field: string session_id = 1;
+   */
+  sessionId: string;
+
+  /**
+   * A PNG, JPEG, GIF or WebP file of up to 64 MiB, whose pixels take up to 256 MiB. It is relative to the
+   * folder that the terminal is in, and may begin with `~/`.
+   *
+   * @generated from field: string path = 2;
+   */
+  path: string;
+
+  /**
+   * The most pixels on a side, from 16 to 8,000. Zero means 1,568.
+   *
+   * @generated from field: uint32 max_side = 3;
+   */
+  maxSide: number;
+
+  /**
+   * The most bytes, from 10,000 to 8 MiB. Zero means 1 MiB.
+   *
+   * @generated from field: uint32 max_bytes = 4;
+   */
+  maxBytes: number;
+};
+
+/**
+ * Describes the message deckhand.v1.ReadImageRequest.
+ * Use `create(ReadImageRequestSchema)` to create a new message.
+ */
+export const ReadImageRequestSchema: GenMessage<ReadImageRequest> = /*@__PURE__*/
+  messageDesc(file_deckhand_v1_executor, 12);
+
+/**
+ * An image within the limits. Of an animation it is the first frame.
+ *
+ * @generated from message deckhand.v1.ReadImageResponse
+ */
+export type ReadImageResponse = Message<"deckhand.v1.ReadImageResponse"> & {
+  /**
+   * image/png or image/jpeg.
+   *
+   * @generated from field: string media_type = 1;
+   */
+  mediaType: string;
+
+  /**
+   * The encoded image.
+   *
+   * @generated from field: bytes data = 2;
+   */
+  data: Uint8Array;
+
+  /**
+   * Its width in pixels.
+   *
+   * @generated from field: uint32 width = 3;
+   */
+  width: number;
+
+  /**
+   * Its height.
+   *
+   * @generated from field: uint32 height = 4;
+   */
+  height: number;
+
+  /**
+   * The width in the file.
+   *
+   * @generated from field: uint32 original_width = 5;
+   */
+  originalWidth: number;
+
+  /**
+   * The height in the file.
+   *
+   * @generated from field: uint32 original_height = 6;
+   */
+  originalHeight: number;
+};
+
+/**
+ * Describes the message deckhand.v1.ReadImageResponse.
+ * Use `create(ReadImageResponseSchema)` to create a new message.
+ */
+export const ReadImageResponseSchema: GenMessage<ReadImageResponse> = /*@__PURE__*/
+  messageDesc(file_deckhand_v1_executor, 13);
 
 /**
  * Commands to type in turn, and a read.
@@ -550,7 +820,7 @@ export type SendBatchRequest = Message<"deckhand.v1.SendBatchRequest"> & {
  * Use `create(SendBatchRequestSchema)` to create a new message.
  */
 export const SendBatchRequestSchema: GenMessage<SendBatchRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 10);
+  messageDesc(file_deckhand_v1_executor, 14);
 
 /**
  * What came of a batch.
@@ -592,7 +862,7 @@ export type SendBatchResponse = Message<"deckhand.v1.SendBatchResponse"> & {
  * Use `create(SendBatchResponseSchema)` to create a new message.
  */
 export const SendBatchResponseSchema: GenMessage<SendBatchResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 11);
+  messageDesc(file_deckhand_v1_executor, 15);
 
 /**
  * Bytes that the terminal received at one moment.
@@ -627,7 +897,7 @@ export type Frame = Message<"deckhand.v1.Frame"> & {
  * Use `create(FrameSchema)` to create a new message.
  */
 export const FrameSchema: GenMessage<Frame> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 12);
+  messageDesc(file_deckhand_v1_executor, 16);
 
 /**
  * Asks to stop the foreground command.
@@ -655,7 +925,7 @@ export type InterruptRequest = Message<"deckhand.v1.InterruptRequest"> & {
  * Use `create(InterruptRequestSchema)` to create a new message.
  */
 export const InterruptRequestSchema: GenMessage<InterruptRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 13);
+  messageDesc(file_deckhand_v1_executor, 17);
 
 /**
  * Ctrl-C was pressed, unless the shell was idle.
@@ -676,7 +946,7 @@ export type InterruptResponse = Message<"deckhand.v1.InterruptResponse"> & {
  * Use `create(InterruptResponseSchema)` to create a new message.
  */
 export const InterruptResponseSchema: GenMessage<InterruptResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 14);
+  messageDesc(file_deckhand_v1_executor, 18);
 
 /**
  * A script for `bash -c`.
@@ -718,7 +988,7 @@ export type RunScriptRequest = Message<"deckhand.v1.RunScriptRequest"> & {
  * Use `create(RunScriptRequestSchema)` to create a new message.
  */
 export const RunScriptRequestSchema: GenMessage<RunScriptRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 15);
+  messageDesc(file_deckhand_v1_executor, 19);
 
 /**
  * How a script ended.
@@ -746,7 +1016,7 @@ export type RunScriptResponse = Message<"deckhand.v1.RunScriptResponse"> & {
  * Use `create(RunScriptResponseSchema)` to create a new message.
  */
 export const RunScriptResponseSchema: GenMessage<RunScriptResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 16);
+  messageDesc(file_deckhand_v1_executor, 20);
 
 /**
  * Asks to close a session.
@@ -767,7 +1037,7 @@ export type CloseSessionRequest = Message<"deckhand.v1.CloseSessionRequest"> & {
  * Use `create(CloseSessionRequestSchema)` to create a new message.
  */
 export const CloseSessionRequestSchema: GenMessage<CloseSessionRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 17);
+  messageDesc(file_deckhand_v1_executor, 21);
 
 /**
  * The session is gone.
@@ -782,7 +1052,7 @@ export type CloseSessionResponse = Message<"deckhand.v1.CloseSessionResponse"> &
  * Use `create(CloseSessionResponseSchema)` to create a new message.
  */
 export const CloseSessionResponseSchema: GenMessage<CloseSessionResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 18);
+  messageDesc(file_deckhand_v1_executor, 22);
 
 /**
  * Asks for the raw output.
@@ -817,7 +1087,7 @@ export type WatchOutputRequest = Message<"deckhand.v1.WatchOutputRequest"> & {
  * Use `create(WatchOutputRequestSchema)` to create a new message.
  */
 export const WatchOutputRequestSchema: GenMessage<WatchOutputRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 19);
+  messageDesc(file_deckhand_v1_executor, 23);
 
 /**
  * More raw output.
@@ -838,7 +1108,7 @@ export type WatchOutputResponse = Message<"deckhand.v1.WatchOutputResponse"> & {
  * Use `create(WatchOutputResponseSchema)` to create a new message.
  */
 export const WatchOutputResponseSchema: GenMessage<WatchOutputResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 20);
+  messageDesc(file_deckhand_v1_executor, 24);
 
 /**
  * A piece of a tar archive.
@@ -873,7 +1143,7 @@ export type UploadRequest = Message<"deckhand.v1.UploadRequest"> & {
  * Use `create(UploadRequestSchema)` to create a new message.
  */
 export const UploadRequestSchema: GenMessage<UploadRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 21);
+  messageDesc(file_deckhand_v1_executor, 25);
 
 /**
  * The archive is unpacked.
@@ -888,7 +1158,7 @@ export type UploadResponse = Message<"deckhand.v1.UploadResponse"> & {
  * Use `create(UploadResponseSchema)` to create a new message.
  */
 export const UploadResponseSchema: GenMessage<UploadResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 22);
+  messageDesc(file_deckhand_v1_executor, 26);
 
 /**
  * Asks for a file or folder.
@@ -916,7 +1186,7 @@ export type DownloadRequest = Message<"deckhand.v1.DownloadRequest"> & {
  * Use `create(DownloadRequestSchema)` to create a new message.
  */
 export const DownloadRequestSchema: GenMessage<DownloadRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 23);
+  messageDesc(file_deckhand_v1_executor, 27);
 
 /**
  * A piece of a tar archive.
@@ -951,7 +1221,7 @@ export type DownloadResponse = Message<"deckhand.v1.DownloadResponse"> & {
  * Use `create(DownloadResponseSchema)` to create a new message.
  */
 export const DownloadResponseSchema: GenMessage<DownloadResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 24);
+  messageDesc(file_deckhand_v1_executor, 28);
 
 /**
  * Asks how much room there is.
@@ -966,7 +1236,7 @@ export type GetCapacityRequest = Message<"deckhand.v1.GetCapacityRequest"> & {
  * Use `create(GetCapacityRequestSchema)` to create a new message.
  */
 export const GetCapacityRequestSchema: GenMessage<GetCapacityRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 25);
+  messageDesc(file_deckhand_v1_executor, 29);
 
 /**
  * How much room there is.
@@ -1001,7 +1271,69 @@ export type GetCapacityResponse = Message<"deckhand.v1.GetCapacityResponse"> & {
  * Use `create(GetCapacityResponseSchema)` to create a new message.
  */
 export const GetCapacityResponseSchema: GenMessage<GetCapacityResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 26);
+  messageDesc(file_deckhand_v1_executor, 30);
+
+/**
+ * What ended a wait.
+ *
+ * @generated from enum deckhand.v1.WaitEnd
+ */
+export enum WaitEnd {
+  /**
+   * The executor is too old to say.
+   *
+   * @generated from enum value: WAIT_END_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * The duration ran out, or the command reached max_command_seconds.
+   *
+   * @generated from enum value: WAIT_END_TIME = 1;
+   */
+  TIME = 1,
+
+  /**
+   * The kernel showed that the terminal wants input.
+   *
+   * @generated from enum value: WAIT_END_PROOF = 2;
+   */
+  PROOF = 2,
+
+  /**
+   * The program's own signals said so, and it was quiet.
+   *
+   * @generated from enum value: WAIT_END_SIGNALLED = 3;
+   */
+  SIGNALLED = 3,
+
+  /**
+   * The terminal wants input, and each new job listens on a port or has been asleep and silent for 2 s.
+   *
+   * @generated from enum value: WAIT_END_SETTLED = 4;
+   */
+  SETTLED = 4,
+
+  /**
+   * `until` matched.
+   *
+   * @generated from enum value: WAIT_END_MATCHED = 5;
+   */
+  MATCHED = 5,
+
+  /**
+   * The shell exited, or an Interrupt or later keys came.
+   *
+   * @generated from enum value: WAIT_END_CUT_SHORT = 6;
+   */
+  CUT_SHORT = 6,
+}
+
+/**
+ * Describes the enum deckhand.v1.WaitEnd.
+ */
+export const WaitEndSchema: GenEnum<WaitEnd> = /*@__PURE__*/
+  enumDesc(file_deckhand_v1_executor, 0);
 
 /**
  * What a terminal is doing.
@@ -1049,7 +1381,7 @@ export enum Activity {
  * Describes the enum deckhand.v1.Activity.
  */
 export const ActivitySchema: GenEnum<Activity> = /*@__PURE__*/
-  enumDesc(file_deckhand_v1_executor, 0);
+  enumDesc(file_deckhand_v1_executor, 1);
 
 /**
  * Owns real terminals. It knows nothing of models, so any agent can use it.
@@ -1171,6 +1503,16 @@ export const ExecutorService: GenService<{
     methodKind: "server_streaming";
     input: typeof DownloadRequestSchema;
     output: typeof DownloadResponseSchema;
+  },
+  /**
+   * Reads an image file as the session's user, and makes it small enough for a model.
+   *
+   * @generated from rpc deckhand.v1.ExecutorService.ReadImage
+   */
+  readImage: {
+    methodKind: "unary";
+    input: typeof ReadImageRequestSchema;
+    output: typeof ReadImageResponseSchema;
   },
   /**
    * Says how much room there is.

@@ -7,10 +7,15 @@
 //! 1. It takes the next piece of the oldest text: whole lines where there are any.
 //! 2. It holds the piece back until there is space for it or, within one text, until the piece before it
 //!    has been read.
-//! 3. If the piece would overflow a canonical line, it holds it until a line editor is up, or until there
+//! 3. If the piece begins a `statement` that some reader could alter, as a shell does by completing at a tab,
+//!    it holds it until the `audience` is known, and chooses the manner that suits that.
+//! 4. If the piece would overflow a canonical line, it holds it until a line editor is up, or until there
 //!    is a reader to hand the first part of the line to.
-//! 4. It erases any reply to a terminal query that was left on the input line.
-//! 5. It quotes tabs for a shell that would complete at them, and writes the piece.
+//! 5. It erases any reply to a terminal query that was left on the input line, and writes the piece.
+
+mod audience;
+mod planner;
+mod statement;
 
 use std::{
     collections::VecDeque,
@@ -20,6 +25,10 @@ use std::{
 
 use deckhand_proto::keys::Keys;
 
+use self::{
+    audience::Manner,
+    planner::{Plan, Planner},
+};
 use super::{
     pane::Pane,
     proof::{Probe, Prober},
@@ -42,9 +51,6 @@ const SHORT_HOLD: Duration = Duration::from_millis(50);
 /// not show.
 const LONG_HOLD: Duration = Duration::from_secs(1);
 
-/// C-v and a tab, which readline takes for text even where a tab completes.
-const QUOTED_TAB: &str = "\x16\t";
-
 /// Some replies to queries begin with the keys that start a search in a line editor. C-g ends that search.
 const CTRL_G: char = '\x07';
 
@@ -53,12 +59,12 @@ const CTRL_D: u8 = 0x04;
 /// After these the input line is empty: newline, return, C-c, C-d and C-u.
 const LINE_ENDS: [char; 5] = ['\n', '\r', '\x03', '\x04', '\x15'];
 
-const SHELLS: [&str; 6] = ["bash", "sh", "dash", "zsh", "ksh", "ash"];
-
 enum Input {
     Text {
         text: String,
         typed_bytes: usize,
+        /// Up to this offset, the text is typed in this manner.
+        planned: (usize, Manner),
     },
     /// A key by its name in tmux, such as `Up`.
     Key(String),
@@ -67,7 +73,9 @@ enum Input {
 impl Input {
     fn untyped_bytes(&self) -> usize {
         match self {
-            Self::Text { text, typed_bytes } => text.len() - typed_bytes,
+            Self::Text {
+                text, typed_bytes, ..
+            } => text.len() - typed_bytes,
             Self::Key(name) => name.len(),
         }
     }
@@ -82,6 +90,7 @@ pub struct Typist {
     /// How much of the current line the tty itself may be holding.
     line_bytes_in_tty: usize,
     last_typed: Option<Instant>,
+    planner: Planner,
 }
 
 impl Typist {
@@ -105,41 +114,60 @@ impl Typist {
     fn push_text(&mut self, text: String) {
         if is_signal_key(&text) {
             // The tty will drop its unread input, and what is held here goes with it.
-            *self = Self::default();
+            *self = Self {
+                planner: std::mem::take(&mut self.planner),
+                ..Self::default()
+            };
+            self.end_block();
         }
         self.held.push_back(Input::Text {
             text,
             typed_bytes: 0,
+            planned: (0, Manner::Plain),
         });
+    }
+
+    /// For when no REPL can be in the middle of a block.
+    pub fn end_block(&mut self) {
+        self.planner.end_block();
     }
 
     /// Types the next key or piece if the tty can take it, and says whether it typed anything.
     pub async fn type_next(&mut self, pane: &mut Pane, prober: Prober) -> io::Result<bool> {
         let unread_bytes = pane.tty.unread_bytes() as usize;
-        let modes = pane.tty.modes();
+        let mut modes = pane.tty.modes();
+        if modes.raw {
+            // The keys may be passed on to another tty.
+            modes = prober.probe(pane, Duration::ZERO).foreground.modes;
+        }
         if unread_bytes == 0 && !modes.canonical {
             self.line_bytes_in_tty = 0;
         }
         let held_for = self.last_typed.map_or(Duration::MAX, |at| at.elapsed());
 
-        let (text, typed_bytes) = match self.held.front() {
+        let (text, typed_bytes, planned) = match self.held.front_mut() {
             None => return Ok(false),
             Some(Input::Key(name)) => {
                 let press = commands::press(pane.link.pane_id, name);
                 self.held.pop_front();
                 self.open_line = None;
-                self.send(pane, &[press]).await?;
+                self.send(pane, &[press], 0).await?;
                 return Ok(true);
             }
-            Some(Input::Text { text, typed_bytes }) => (text, *typed_bytes),
+            Some(Input::Text {
+                text,
+                typed_bytes,
+                planned,
+            }) => (&*text, *typed_bytes, planned),
         };
-        let piece = next_piece(&text[typed_bytes..]).to_owned();
+        let rest = &text[typed_bytes..];
 
-        let may_type = if is_signal_key(&piece) {
+        let may_type = if is_signal_key(rest) {
             true
         } else if typed_bytes == 0 {
             // The tty is never filled, since it would then not take the C-c that may follow.
-            unread_bytes == 0 || unread_bytes + self.line_bytes_in_tty + piece.len() <= TTY_BYTES
+            unread_bytes == 0
+                || unread_bytes + self.line_bytes_in_tty + next_piece(rest).len() <= TTY_BYTES
         } else {
             unread_bytes == 0 && is_ready_for_more(&prober.probe(pane, Duration::ZERO), held_for)
         };
@@ -147,13 +175,32 @@ impl Typist {
             return Ok(false);
         }
 
+        if planned.0 <= typed_bytes {
+            let is_line_empty = self.last_typed.is_none() || self.open_line.as_deref() == Some("");
+            let planning = self
+                .planner
+                .plan(rest, is_line_empty, pane, prober, held_for);
+            match planning.await? {
+                Plan::Hold => return Ok(false),
+                Plan::Prepare(line) => {
+                    let write = commands::write(pane.link.pane_id, line);
+                    self.send(pane, &write, 1).await?;
+                    return Ok(true);
+                }
+                Plan::Type { bytes, manner } => *planned = (typed_bytes + bytes, manner),
+            }
+        }
+        let (end, manner) = *planned;
+        let piece = next_piece(&text[typed_bytes..end]).to_owned();
+
         if modes.canonical && self.would_overflow_line(&piece) {
             if !has_reader(&prober.probe(pane, Duration::ZERO), held_for) {
                 return Ok(false);
             }
             self.hand_over_line(pane, &modes).await?;
         } else {
-            self.type_piece(piece, pane, prober, &modes).await?;
+            self.type_piece(&piece, manner, pane, prober, &modes)
+                .await?;
         }
         Ok(true)
     }
@@ -167,32 +214,27 @@ impl Typist {
     async fn hand_over_line(&mut self, pane: &mut Pane, modes: &Modes) -> io::Result<()> {
         self.line_bytes_in_tty = 0;
         let write = commands::write(pane.link.pane_id, &modes.end_of_file.to_string());
-        self.send(pane, &write).await
+        self.send(pane, &write, 0).await
     }
 
     async fn type_piece(
         &mut self,
-        mut piece: String,
+        piece: &str,
+        manner: Manner,
         pane: &mut Pane,
         prober: Prober,
         modes: &Modes,
     ) -> io::Result<()> {
         let mut keys = self.keys_to_erase_query_replies(pane, prober, modes);
-        // A tab by itself is meant as the key.
-        let has_tabs = piece.len() > 1 && piece.contains('\t');
-        if has_tabs && modes.line_editor && completes_at_tabs(&prober.probe(pane, Duration::ZERO)) {
-            // Only one line is quoted and typed, since the next may be for a program that this one starts.
-            if let Some(newline) = piece.find('\n') {
-                piece.truncate(newline + 1);
-            }
-            keys += &piece.replace('\t', QUOTED_TAB);
-        } else {
-            keys += &piece;
-        }
-        self.track_line(&piece);
+        keys += &manner.keys(piece);
+        let enters = match manner {
+            Manner::Pasted => 0,
+            _ => piece.matches(['\n', '\r']).count(),
+        };
+        self.track_line(piece);
         self.consume(piece.len());
         let write = commands::write(pane.link.pane_id, &keys);
-        self.send(pane, &write).await
+        self.send(pane, &write, enters as u64).await
     }
 
     /// tmux replies to a query, such as `ESC [ c`, as if the reply were typed. If the program that asked did
@@ -247,7 +289,10 @@ impl Typist {
 
     /// Counts so many bytes of the oldest text as typed.
     fn consume(&mut self, bytes: usize) {
-        if let Some(Input::Text { text, typed_bytes }) = self.held.front_mut() {
+        if let Some(Input::Text {
+            text, typed_bytes, ..
+        }) = self.held.front_mut()
+        {
             *typed_bytes += bytes;
             if *typed_bytes == text.len() {
                 self.held.pop_front();
@@ -256,12 +301,28 @@ impl Typist {
     }
 
     /// Returns once the keys are in the tty.
-    async fn send(&mut self, pane: &mut Pane, keys: &[commands::Command]) -> io::Result<()> {
+    async fn send(
+        &mut self,
+        pane: &mut Pane,
+        keys: &[commands::Command],
+        enters: u64,
+    ) -> io::Result<()> {
+        let link = &pane.link;
+        pane.signs
+            .note_keys(enters, &link.emulator, link.bytes_seen);
         pane.link.call(keys).await?;
         // tmux may reply before it writes to the tty, but it has written by the next reply.
         pane.link.round_trip().await?;
         self.last_typed = Some(Instant::now());
         Ok(())
+    }
+}
+
+pub fn is_signal(keys: &Keys) -> bool {
+    match *keys {
+        Keys::Text(text) => is_signal_key(text),
+        Keys::Byte(byte) => is_signal_key(&char::from(byte).to_string()),
+        Keys::Named(_) => false,
     }
 }
 
@@ -275,35 +336,33 @@ fn ends_like_a_query_reply(row: &str) -> bool {
     matches!(row.as_bytes(), [.., b'0'..=b'9', b'c' | b'R' | b'n' | b't'])
 }
 
-/// Whether the reader is a bash that has lost the session's inputrc, as after `su -` or `env -i`.
-fn completes_at_tabs(probe: &Probe) -> bool {
-    let is_reading = matches!(probe.evidence, Evidence::Reading { .. });
-    let is_bare_bash = |leader: &Process| leader.name == "bash" && leader.lacks_variable("INPUTRC");
-    is_reading && probe.leader.as_ref().is_some_and(is_bare_bash)
-}
-
 /// Whether a program that has read the last piece should have the next.
 fn is_ready_for_more(probe: &Probe, held_for: Duration) -> bool {
-    match (is_shell(probe), &probe.evidence) {
+    let foreground = &probe.foreground;
+    match (is_shell(probe), &foreground.evidence) {
+        _ if foreground.has_unread_input => false,
         // Between two lines a shell leaves echoing to the tty, and it will be reading again in a moment.
         (true, Evidence::Busy) => held_for >= LONG_HOLD,
-        (true, _) => probe.is_asleep || held_for >= LONG_HOLD,
-        (false, _) => probe.is_asleep || held_for >= SHORT_HOLD,
+        (true, _) => foreground.is_asleep || held_for >= LONG_HOLD,
+        (false, _) => foreground.is_asleep || held_for >= SHORT_HOLD,
     }
 }
 
 /// Whether a program is there to take the first part of a long line.
 fn has_reader(probe: &Probe, held_for: Duration) -> bool {
-    match probe.evidence {
+    match probe.foreground.evidence {
         Evidence::Reading { .. } => true,
         Evidence::Withheld => held_for >= LONG_HOLD,
-        Evidence::Busy => false,
+        Evidence::Busy | Evidence::Relaying { .. } => false,
     }
 }
 
 fn is_shell(probe: &Probe) -> bool {
-    let leader = probe.leader.as_ref();
-    leader.is_some_and(|leader| SHELLS.contains(&leader.name.as_str()))
+    probe
+        .foreground
+        .leader
+        .as_ref()
+        .is_some_and(Process::is_shell)
 }
 
 /// The start of `text`, up to [`PIECE_BYTES`], and in whole lines where there are any.

@@ -4,9 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from harness import Scratch, until
-
-from .team import free_port
+from harness import Scratch, free_port, until
 
 
 class Sshd:

@@ -6,18 +6,23 @@
 //!    Nothing is typed twice.
 //! 2. Otherwise any earlier wait is answered, the keys go to the [`Typist`], and a new [`Wait`] begins.
 //! 3. Whenever the [`Pace`] says that a probe is due, the typist types the next piece. Once all is typed,
-//!    the [`Prober`] tries to prove that the terminal wants input.
-//! 4. Proof ends the wait early, unless the keys started a job or daemon, which may have more to print.
-//!    Without proof, the wait ends at its deadline, or when the command has run for too long.
+//!    `ending` looks for a reason to end the wait early.
+//! 4. With none, the wait ends at its deadline, or when the command has run for too long.
 //! 5. The result is recorded for step 1.
 //!
-//! A shell that exits is replaced by a new one, and the next caller is told.
+//! `reading` serves reads. `starting` replaces a shell that exits or a tmux that dies, and the next caller is told.
 //!
 //! With nothing to type and no one waiting, no timer is set, so an idle session costs no CPU.
 
+mod ending;
+mod reading;
+mod starting;
+
 use std::{
-    collections::{HashSet, VecDeque},
+    collections::VecDeque,
+    convert::Infallible,
     io,
+    path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -28,31 +33,19 @@ use tokio::sync::mpsc;
 use super::{
     Error, Output, SendKeys, Sent,
     home::Home,
+    jobs::Jobs,
     pace::Pace,
     pane::Pane,
-    proof::{Finding, Prober, State},
-    typist::Typist,
-    wait::{Responder, Wait},
+    proof::{Prober, State},
+    readers::Readers,
+    saved::SavedOutputs,
+    typist::{Typist, is_signal},
+    wait::{Responder, Wait, WaitEnd},
 };
-use crate::{
-    kernel::Evidence,
-    output::{Excerpt, ShellExit},
-    tmux::commands,
-};
+use crate::output::ShellExit;
 
 /// How many results are kept for callers that repeat a sequence number.
 const MAX_RESULTS: usize = 1024;
-
-/// How long to expect the first prompt's mark. It never comes if a start-up file asks a question or runs
-/// another shell.
-const MARK_TIMEOUT: Duration = Duration::from_millis(500);
-
-/// A shell whose start-up files take longer is used as it is.
-const START_TIMEOUT: Duration = Duration::from_secs(8);
-
-/// When the state is reported, a reader with a timer longer than this counts as waiting for input. It is
-/// an editor waiting for a key, not a program at work.
-const REPORT_HORIZON: Duration = Duration::from_secs(1);
 
 /// The most keystrokes that may wait to be typed.
 const MAX_HELD_BYTES: usize = 4 * MAX_KEYSTROKE_BYTES;
@@ -68,10 +61,11 @@ pub enum Request {
     },
     Interrupt(Responder<()>),
     LastSequence(Responder<u64>),
+    Folder(Responder<PathBuf>),
 }
 
-/// A state that was proved. It holds until there is more output or more typing.
-struct ProvedState {
+/// A state in which the terminal was found to want input. It holds until there is more output or more typing.
+struct KnownState {
     state: State,
     bytes_seen: u64,
 }
@@ -89,11 +83,14 @@ pub struct Terminal {
     results: VecDeque<(u64, Sent)>,
     /// The shell exited, and no caller has been told.
     unreported_exit: Option<ShellExit>,
-    /// The processes that there were when keys were last typed. Any other in the background is a new job.
-    pids_before_keys: HashSet<i32>,
+    jobs: Jobs,
+    readers: Readers,
+    saved: SavedOutputs,
     /// When keys were first typed since the terminal last wanted input.
     busy_since: Option<Instant>,
-    last_proved: Option<ProvedState>,
+    known: Option<KnownState>,
+    /// The latest keys asked for signs to be trusted, and so the state is reported by them.
+    trusts_signs: bool,
     /// How many prompts had been drawn at the last answer, so that each exit code is reported once.
     prompts_answered: u64,
     /// No keys may continue the batch that the latest ones belong to.
@@ -118,39 +115,17 @@ impl Terminal {
             wait: None,
             results: VecDeque::new(),
             unreported_exit: None,
-            pids_before_keys: HashSet::new(),
+            jobs: Jobs::default(),
+            readers: Readers::default(),
+            saved: SavedOutputs::default(),
             busy_since: None,
-            last_proved: None,
+            known: None,
+            trusts_signs: false,
             prompts_answered: 0,
             is_batch_dropped: false,
         };
-        terminal.await_first_prompt().await?;
+        terminal.await_shell().await?;
         Ok(terminal)
-    }
-
-    async fn await_first_prompt(&mut self) -> io::Result<()> {
-        let began = Instant::now();
-        while began.elapsed() < START_TIMEOUT {
-            if self.pane.shell_exit().is_some() {
-                let message = "the shell exited as it started; check its start-up files";
-                return Err(io::Error::other(message));
-            }
-            self.note_output();
-            let may_be_ready = self.pane.mark().is_some() || began.elapsed() > MARK_TIMEOUT;
-            let is_probe_due = self.pace.take_probe();
-            if is_probe_due && may_be_ready {
-                let finding = self.prove(Duration::ZERO).await?;
-                if finding.is_proved {
-                    break;
-                }
-            }
-            let next_probe = self.pace.next_probe.into();
-            if let Ok(heard) = tokio::time::timeout_at(next_probe, self.pane.listen()).await {
-                heard?;
-            }
-        }
-        self.prompts_answered = self.pane.prompts();
-        Ok(())
     }
 
     /// The pid of the pane's first process.
@@ -159,7 +134,7 @@ impl Terminal {
     }
 
     /// Serves requests until tmux fails.
-    pub async fn run(&mut self, requests: &mut mpsc::Receiver<Request>) -> io::Result<()> {
+    pub async fn run(&mut self, requests: &mut mpsc::Receiver<Request>) -> io::Result<Infallible> {
         loop {
             let alarm = self.next_alarm();
             tokio::select! {
@@ -185,7 +160,10 @@ impl Terminal {
 
     /// Whether anything depends on what the processes are doing.
     fn needs_probes(&self) -> bool {
-        let may_end_early = self.wait.as_ref().is_some_and(|wait| wait.may_end_early);
+        let may_end_early = self
+            .wait
+            .as_ref()
+            .is_some_and(|wait| wait.awaits_input || wait.has_pattern);
         may_end_early || !self.typist.is_done()
     }
 
@@ -210,8 +188,22 @@ impl Terminal {
             Request::LastSequence(answer) => {
                 let _ = answer.send(Ok(self.last_sequence()));
             }
+            Request::Folder(answer) => {
+                let _ = answer.send(Ok(self.folder()));
+            }
         }
         Ok(())
+    }
+
+    fn known_state(&self) -> Option<&State> {
+        let known = self.known.as_ref()?;
+        (known.bytes_seen == self.pane.link.bytes_seen).then_some(&known.state)
+    }
+
+    fn folder(&self) -> PathBuf {
+        let probe = self.prober.probe(&self.pane, Duration::ZERO);
+        let mut folders = probe.shells().filter_map(|shell| shell.folder().ok());
+        folders.next().unwrap_or_else(|| self.home.workdir.clone())
     }
 
     fn last_sequence(&self) -> u64 {
@@ -252,27 +244,40 @@ impl Terminal {
             return Ok(());
         }
         self.cut_wait_short().await?;
-        self.begin_wait(&keys, answer);
-        Ok(())
+        self.begin_wait(&keys, answer).await
     }
 
-    fn begin_wait(&mut self, keys: &SendKeys, answer: Responder<Sent>) {
+    async fn begin_wait(&mut self, keys: &SendKeys, answer: Responder<Sent>) -> io::Result<()> {
         let mut wait = Wait::new(keys, answer);
         if let Some(exit) = self.unreported_exit.take() {
             // These keys were meant for the old shell, with its folder and its variables.
             wait.typed = false;
-            self.answer(wait, exit.into());
-            return;
+            self.answer(wait, exit.into(), WaitEnd::CutShort);
+            return Ok(());
         }
+        if wait.has_pattern {
+            // What was printed before the keys must come in before it can be passed over.
+            self.pane.link.round_trip().await?;
+            wait.old_screen = self.alternate_screen().await?;
+        }
+        self.pane.transcript().pattern.look_for(keys.until.clone());
+        self.trusts_signs = keys.trusts_signs;
         if !keys.keystrokes.is_empty() {
-            self.pids_before_keys = self.pane.processes().pids();
-            self.begin_typing(&Keys::parse(&keys.keystrokes));
+            let probe = self.prober.probe(&self.pane, Duration::ZERO);
+            self.jobs = Jobs::since(&probe);
+            let parsed = Keys::parse(&keys.keystrokes);
+            if let Keys::Text(text) = parsed {
+                self.readers
+                    .note_text(keys.sequence, text, &probe, &mut self.pane);
+            }
+            self.begin_typing(&parsed);
         } else if self.busy_since.is_none() {
             // No keys, and no command whose end could be proved: the caller wants time to pass.
-            wait.may_end_early = false;
+            wait.awaits_input = false;
         }
         self.pace.probe_now();
         self.wait = Some(wait);
+        Ok(())
     }
 
     /// Answers the wait, drops the rest of its batch, and presses C-c unless the shell is idle.
@@ -289,17 +294,28 @@ impl Terminal {
     }
 
     fn begin_typing(&mut self, keys: &Keys) {
+        let text = match keys {
+            Keys::Text(text) => text,
+            Keys::Byte(b'\r' | b'\n') => "\n",
+            _ => "",
+        };
+        let is_awaited = self.known_state().is_some();
+        let transcript = self.pane.transcript();
+        transcript.pattern.note_typed(text, is_awaited);
         if self.folds_heredocs {
-            let heredocs = &mut self.pane.transcript().heredocs;
-            match keys {
-                Keys::Text(text) => heredocs.note_typed(text),
-                Keys::Byte(b'\r' | b'\n') => heredocs.note_typed("\n"),
-                _ => {}
-            }
+            transcript.heredocs.note_typed(text);
         }
+        if is_signal(keys) {
+            self.readers.forget();
+            self.pane.signs.forget_lines();
+        } else if self.pane.link.emulator.is_full_screen() {
+            // An editor takes Enter as any other key, and will give no sign for the earlier ones.
+            self.pane.signs.forget_lines();
+        }
+        self.pane.link.emulator.mark_stale();
         self.typist.push(keys);
         self.busy_since.get_or_insert_with(Instant::now);
-        self.last_proved = None;
+        self.known = None;
     }
 
     /// Does what is due, and says whether more may be due at once.
@@ -343,106 +359,25 @@ impl Terminal {
         Ok(())
     }
 
-    async fn try_to_end_early(&mut self) -> io::Result<()> {
-        let horizon = self.wait.as_ref().map_or(Duration::MAX, Wait::time_left);
-        let Finding { probe, is_proved } = self.prove(horizon).await?;
-        if !is_proved {
-            if self.pace.is_hurried() {
-                // A round trip is the shortest pause there is, and it lets the shell run.
-                self.pane.link.round_trip().await?;
-            }
-            return Ok(());
-        }
-        let known = &self.pids_before_keys;
-        let has_new_job = probe.tree.has_new_background(self.pane.keeper, known);
-        if !has_new_job {
-            self.end_wait(probe.state(&self.pane, Duration::ZERO));
-        } else if let Some(wait) = &mut self.wait {
-            wait.may_end_early = false;
-        }
-        Ok(())
-    }
-
-    /// Ends the wait if its deadline has come, or if the foreground command is past its limit.
-    async fn check_time_limits(&mut self) -> io::Result<()> {
-        let Some(wait) = &self.wait else {
-            return Ok(());
-        };
-        if wait.next_check() > Instant::now() {
-            return Ok(());
-        }
-        let is_past_deadline = wait.deadline <= Instant::now();
-        let state = self.state().await?;
-        if self.pane.shell_exit().is_some() {
-            // Its mark has just come as output, so `advance` runs again, and answers the wait with the exit.
-            return Ok(());
-        }
-        if let Some(wait) = &mut self.wait
-            && (is_past_deadline || wait.check_command_limit(&state))
-        {
-            self.end_wait(state);
-        }
-        Ok(())
-    }
-
-    /// Tries to prove that the terminal wants input, and remembers a state that was proved.
-    async fn prove(&mut self, horizon: Duration) -> io::Result<Finding> {
-        let finding = self.prober.prove(&mut self.pane, horizon).await?;
-        if finding.is_proved && self.typist.is_done() {
-            let state = finding.probe.state(&self.pane, Duration::ZERO);
-            let is_new_prompt = self.pane.prompts() != self.prompts_answered;
-            if state.is_at_prompt() && is_new_prompt {
-                self.pane.transcript().heredocs.forget_open_input();
-            }
-            self.last_proved = Some(ProvedState {
-                state,
-                bytes_seen: self.pane.link.bytes_seen,
-            });
-        }
-        Ok(finding)
-    }
-
-    /// The best guess at the present state. It is only reported and ends no wait, so it needs no proof.
-    async fn state(&mut self) -> io::Result<State> {
-        if let Some(proved) = &self.last_proved
-            && proved.bytes_seen == self.pane.link.bytes_seen
-        {
-            return Ok(proved.state.clone());
-        }
-        let probe = self.prove(REPORT_HORIZON).await?.probe;
-        if !matches!(probe.evidence, Evidence::Reading { .. }) {
-            // `prove` takes in the pending output only when it finds a reader.
-            self.pane.link.round_trip().await?;
-        }
-        let busy_for = match self.busy_since {
-            Some(since) => since.elapsed(),
-            None => Duration::ZERO,
-        };
-        if self.typist.is_done() {
-            Ok(probe.state(&self.pane, busy_for))
-        } else {
-            Ok(probe.running(&self.pane, busy_for))
-        }
-    }
-
     /// Answers the wait, if there is one, with the present state.
     async fn cut_wait_short(&mut self) -> io::Result<()> {
-        if let Some(wait) = self.wait.take() {
+        if self.wait.is_some() {
             let state = self.state().await?;
-            self.answer(wait, state);
+            self.end_wait(state, WaitEnd::CutShort);
         }
         Ok(())
     }
 
     /// Answers the wait, if there is one, with `state`.
-    fn end_wait(&mut self, state: State) {
+    fn end_wait(&mut self, state: State, ended_by: WaitEnd) {
         if let Some(wait) = self.wait.take() {
-            self.answer(wait, state);
+            self.pane.transcript().pattern.look_for(None);
+            self.answer(wait, state, ended_by);
         }
     }
 
     /// Answers all the callers of `wait`, and records the result.
-    fn answer(&mut self, wait: Wait, mut state: State) {
+    fn answer(&mut self, wait: Wait, mut state: State, ended_by: WaitEnd) {
         if let State::AtPrompt { exit_code } = &mut state {
             let prompts = self.pane.prompts();
             if prompts == self.prompts_answered {
@@ -451,71 +386,15 @@ impl Terminal {
             }
             self.prompts_answered = prompts;
         }
-        if !matches!(state, State::Running { .. }) && self.typist.is_done() {
+        if !state.is_running() && self.typist.is_done() {
             self.busy_since = None;
         }
         if self.results.len() == MAX_RESULTS {
             self.results.pop_front();
         }
         let sequence = wait.sequence;
-        let sent = wait.answer(state);
+        let sent = wait.answer(state, ended_by);
         self.results.push_back((sequence, sent));
-    }
-
-    /// Starts a new shell in place of the one that exited, and drops the keys that were held for it.
-    async fn replace_shell(&mut self, exit: ShellExit) -> io::Result<()> {
-        self.typist = Typist::default();
-        self.busy_since = None;
-        self.last_proved = None;
-        self.pane.replace_shell(&self.home).await?;
-        self.await_first_prompt().await?;
-        self.pane.transcript().note_shell_exit(exit);
-        self.unreported_exit = self.wait.is_none().then_some(exit);
-        self.end_wait(exit.into());
-        Ok(())
-    }
-
-    /// Reads what has come since `cursor`, which the caller has checked.
-    async fn read(&mut self, cursor: u64, max_bytes: usize) -> io::Result<Output> {
-        let mut state = self.state().await?;
-        if let Some(exit) = self.pane.shell_exit() {
-            self.replace_shell(exit).await?;
-        }
-        self.pane.link.emulator.seal();
-        if state.is_at_prompt() && self.typist.is_done() {
-            self.pane.transcript().heredocs.forget_expected();
-        }
-        let unread = self.pane.transcript().read(cursor);
-        if let Some(exit) = unread.shell_exit {
-            state = exit.into();
-            self.unreported_exit = None;
-        }
-
-        let needs_screen = self.pane.link.emulator.is_full_screen() || unread.text.is_empty();
-        let screen = if needs_screen {
-            Some(self.capture_screen(max_bytes).await?)
-        } else {
-            None
-        };
-        // The screen counts against the limit, but the text always gets a quarter of it.
-        let screen_bytes = screen.as_ref().map_or(0, String::len);
-        let max_text_bytes = max_bytes.saturating_sub(screen_bytes).max(max_bytes / 4);
-        let (text, omitted_bytes) = unread.text.cut(max_text_bytes);
-        Ok(Output {
-            text,
-            omitted_bytes,
-            next_cursor: unread.next_cursor,
-            screen,
-            state,
-        })
-    }
-
-    async fn capture_screen(&mut self, max_bytes: usize) -> io::Result<String> {
-        let capture = commands::capture_screen(self.pane.link.pane_id);
-        let rows = self.pane.link.call(&[capture]).await?;
-        let rows = self.pane.transcript().hide_secret(rows.trim_end());
-        let (screen, _omitted_bytes) = Excerpt::from(rows.as_str()).cut(max_bytes);
-        Ok(screen)
     }
 }
 

@@ -5,14 +5,17 @@
 //! - Sequences that change the text or move the cursor are played. Colours and the like are dropped.
 //! - While a full-screen program has the alternate screen, no text is played. tmux holds that screen, and a
 //!   read asks tmux for it.
-//! - The shell's [`Mark`]s are remembered.
+//! - The shell's [`Mark`]s are remembered, and so is what line editors do with bracketed [`Paste`].
 //! - Queries to the terminal are noted, since tmux replies to them as if the reply were typed.
+
+#[cfg(test)]
+mod tests;
 
 use std::{ops::RangeInclusive, time::Instant};
 
 use vte::{Params, Perform};
 
-use super::{grid::Grid, transcript::Transcript};
+use super::{escapes::EscapeGuard, grid::Grid, transcript::Transcript};
 
 const BACKSPACE: u8 = 0x08;
 const VERTICAL_TAB: u8 = 0x0b;
@@ -20,6 +23,8 @@ const FORM_FEED: u8 = 0x0c;
 
 /// The private modes that switch to the alternate screen.
 const ALTERNATE_SCREEN_MODES: [usize; 3] = [47, 1047, 1049];
+
+const BRACKETED_PASTE_MODE: usize = 2004;
 
 /// The window operations, `CSI N t`, that ask for a report such as the window's size.
 const WINDOW_REPORTS: RangeInclusive<usize> = 11..=21;
@@ -59,7 +64,24 @@ impl Mark {
     }
 }
 
+/// A line editor turns bracketed paste on when it reads a line, and off when it accepts one.
+#[derive(Clone, Copy, Default)]
+pub struct Paste {
+    pub is_on: bool,
+    pub times_on: u64,
+    pub times_off: u64,
+}
+
+impl Paste {
+    fn set(&mut self, is_on: bool) {
+        self.times_on += u64::from(is_on && !self.is_on);
+        self.times_off += u64::from(!is_on && self.is_on);
+        self.is_on = is_on;
+    }
+}
+
 pub struct Emulator {
+    guard: EscapeGuard,
     parser: vte::Parser,
     screen: Screen,
 }
@@ -76,9 +98,18 @@ struct Screen {
     has_keypad: bool,
     /// Since the last prompt, a program has moved the cursor to a row and column of its choice.
     has_placed_cursor: bool,
-    /// Inside `ESC k title ESC \`, which only screen and tmux know.
-    is_in_title: bool,
+    /// How many carriage returns have come since any other text.
+    returns: u8,
+    paste: Paste,
     last_mark: Option<Mark>,
+    /// Nothing has been printed since that mark.
+    is_at_mark: bool,
+    /// The pid in the latest prompt.
+    shell: Option<i32>,
+    /// The exit code in that prompt.
+    exit_code: i32,
+    /// How many lines the shell has read.
+    shell_lines: u64,
     /// How many prompts have been drawn.
     prompts: u64,
     /// See [`Emulator::take_queried`].
@@ -86,27 +117,74 @@ struct Screen {
 }
 
 impl Emulator {
-    pub fn new(columns: usize, rows: usize, secret: &str) -> Self {
+    pub fn new(columns: usize, rows: usize, secret: &str, annotates: bool) -> Self {
         let screen = Screen {
-            grid: Grid::new(columns, rows, Transcript::new(secret.to_owned())),
+            grid: Grid::new(columns, rows, Transcript::new(secret.to_owned(), annotates)),
             secret: secret.to_owned(),
             saved_cursor: (0, 0),
             is_alternate: false,
             has_keypad: false,
             has_placed_cursor: false,
-            is_in_title: false,
+            returns: 0,
+            paste: Paste::default(),
             last_mark: None,
+            is_at_mark: false,
+            shell: None,
+            exit_code: 0,
+            shell_lines: 0,
             prompts: 0,
             was_queried: false,
         };
         Self {
+            guard: EscapeGuard::default(),
             parser: vte::Parser::new(),
             screen,
         }
     }
 
     pub fn feed(&mut self, bytes: &[u8]) {
-        self.parser.advance(&mut self.screen, bytes);
+        let mut play = |bytes: &[u8]| self.parser.advance(&mut self.screen, bytes);
+        self.guard.feed(bytes, &mut play);
+    }
+
+    /// For when no more output is coming: a string that has not ended was text.
+    pub fn end_output(&mut self) {
+        let mut play = |bytes: &[u8]| self.parser.advance(&mut self.screen, bytes);
+        self.guard.give_up(&mut play);
+    }
+
+    pub fn paste(&self) -> Paste {
+        self.screen.paste
+    }
+
+    /// The pid of the session's shell, once it has drawn a prompt.
+    pub fn shell(&self) -> Option<i32> {
+        self.screen.shell
+    }
+
+    /// How many lines the session's shell has read.
+    pub fn shell_lines(&self) -> u64 {
+        self.screen.shell_lines
+    }
+
+    /// Whether the cursor is past the start of its row, as it is after a question.
+    pub fn is_in_mid_line(&self) -> bool {
+        self.screen.grid.column > 0
+    }
+
+    /// Makes a wait's pattern pass over all that has been printed so far.
+    pub fn mark_stale(&mut self) {
+        self.screen.grid.mark_stale();
+    }
+
+    /// Whether a wait's pattern has matched outside the alternate screen.
+    pub fn has_match(&self) -> bool {
+        let grid = &self.screen.grid;
+        grid.transcript.pattern.has_matched() || grid.shows_match()
+    }
+
+    pub fn is_alternate(&self) -> bool {
+        self.screen.is_alternate
     }
 
     /// The last mark that the shell printed.
@@ -147,13 +225,21 @@ impl Emulator {
             // The reader is given these rows as the screen, and does not need them as text too.
             self.screen.grid.mark_seen();
         }
+        if self.screen.is_at_mark {
+            // The reader learns this exit code from the terminal's state.
+            self.screen.grid.cursor_row().failure = None;
+        }
         self.screen.grid.seal();
     }
 
     /// Starts over on an empty screen, for a new shell. Unread text is kept.
     pub fn reset(&mut self) {
+        self.end_output();
+        self.guard = EscapeGuard::default();
         self.parser = vte::Parser::new();
         self.screen.reset();
+        self.screen.paste.set(false);
+        self.screen.shell = None;
         self.screen.last_mark = None;
     }
 }
@@ -163,16 +249,27 @@ impl Screen {
         self.grid.reset();
         self.is_alternate = false;
         self.has_keypad = false;
-        self.is_in_title = false;
         self.was_queried = false;
     }
 
     fn note_mark(&mut self, mark: Mark) {
-        self.last_mark = Some(mark);
+        let previous = self.last_mark.replace(mark);
+        self.is_at_mark = true;
+        if let Some(Mark::Prompt { .. } | Mark::Continuation { .. }) = previous {
+            self.shell_lines += 1;
+        }
         self.grid.transcript.heredocs.is_continuing = matches!(mark, Mark::Continuation { .. });
         match mark {
             Mark::CommandBegan(_) => self.grid.prepare_for_command(),
-            Mark::Prompt { .. } => {
+            Mark::Prompt { shell, exit_code } => {
+                // A syntax error begins no command.
+                let ends_command =
+                    matches!(previous, Some(Mark::CommandBegan(_))) || exit_code != self.exit_code;
+                self.exit_code = exit_code;
+                if ends_command && exit_code != 0 && self.grid.transcript.annotates {
+                    self.grid.cursor_row().failure = Some(exit_code);
+                }
+                self.shell = Some(shell);
                 self.prompts += 1;
                 // A full-screen program that was killed never gave the screen back.
                 self.is_alternate = false;
@@ -180,6 +277,14 @@ impl Screen {
                 self.has_placed_cursor = false;
             }
             Mark::Continuation { .. } | Mark::Exited(_) => {}
+        }
+    }
+
+    fn set_mode(&mut self, mode: usize, is_on: bool) {
+        if mode == BRACKETED_PASTE_MODE {
+            self.paste.set(is_on);
+        } else if ALTERNATE_SCREEN_MODES.contains(&mode) {
+            self.is_alternate = is_on;
         }
     }
 
@@ -236,21 +341,31 @@ impl Screen {
 
 impl Perform for Screen {
     fn print(&mut self, character: char) {
-        if !self.is_alternate && !self.is_in_title {
+        self.returns = 0;
+        self.is_at_mark = false;
+        if !self.is_alternate {
             self.grid.print(character);
         }
     }
 
     fn execute(&mut self, byte: u8) {
-        self.is_in_title = false;
         if self.is_alternate {
             return;
         }
         match byte {
-            b'\r' => self.grid.column = 0,
-            b'\n' | VERTICAL_TAB | FORM_FEED => self.grid.line_feed(),
+            b'\r' => {
+                self.returns = self.returns.saturating_add(1);
+                self.grid.column = 0;
+            }
+            b'\n' | VERTICAL_TAB | FORM_FEED => {
+                self.grid.cursor_row().has_return = self.returns > 1;
+                self.returns = 0;
+                self.grid.line_feed();
+            }
             b'\t' => self.grid.tab(),
             BACKSPACE => self.grid.column = self.grid.column.saturating_sub(1),
+            // The parser takes these for controls, but by themselves they are not UTF-8.
+            0x80.. if self.grid.transcript.annotates => self.print(char::REPLACEMENT_CHARACTER),
             _ => {}
         }
     }
@@ -286,8 +401,10 @@ impl Perform for Screen {
                 let operation = numbers.next().unwrap_or(0);
                 self.was_queried |= WINDOW_REPORTS.contains(&operation);
             }
-            (b"?", 'h' | 'l') if numbers.any(|mode| ALTERNATE_SCREEN_MODES.contains(&mode)) => {
-                self.is_alternate = action == 'h';
+            (b"?", 'h' | 'l') => {
+                for mode in numbers {
+                    self.set_mode(mode, action == 'h');
+                }
             }
             (b"", _) if !self.is_alternate => {
                 let first = numbers.next().unwrap_or(0);
@@ -299,7 +416,6 @@ impl Perform for Screen {
     }
 
     fn esc_dispatch(&mut self, intermediates: &[u8], _: bool, byte: u8) {
-        self.is_in_title = byte == b'k';
         if !intermediates.is_empty() {
             return;
         }
@@ -317,128 +433,6 @@ impl Perform for Screen {
                 self.grid.column = 0;
             }
             _ => {}
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    struct Reader {
-        emulator: Emulator,
-        cursor: u64,
-    }
-
-    impl Reader {
-        fn new() -> Self {
-            Self {
-                emulator: Emulator::new(20, 5, "s3cret"),
-                cursor: 0,
-            }
-        }
-
-        fn read_from(&mut self, cursor: u64) -> String {
-            self.emulator.transcript().check(cursor).unwrap();
-            self.emulator.seal();
-            let unread = self.emulator.transcript().read(cursor);
-            self.cursor = unread.next_cursor;
-            let (text, _omitted_bytes) = unread.text.cut(10_000);
-            text
-        }
-
-        /// Prints as a tty would, one byte at a time, and reads what is new.
-        fn show(&mut self, printed: &str) -> String {
-            for byte in printed.replace('\n', "\r\n").bytes() {
-                self.emulator.feed(&[byte]);
-            }
-            self.read_from(self.cursor)
-        }
-    }
-
-    #[test]
-    fn text_comes_out_as_it_went_in() {
-        let text = format!(
-            "a\n\n\tb\tc\n{}\n{}\ne\u{301}\n1\n2\n3\n$",
-            "x".repeat(130),
-            "a漢".repeat(20)
-        );
-        assert_eq!(Reader::new().show(&text), text);
-    }
-
-    #[test]
-    fn only_new_rows_are_read() {
-        let mut reader = Reader::new();
-        assert_eq!(reader.show("one\n$ "), "one\n$");
-        assert_eq!(reader.show(""), "");
-        assert_eq!(reader.show("ls\ntwo"), "$ ls\ntwo");
-        assert_eq!(reader.show("\n3\n4\n5\n6\n"), "3\n4\n5\n6\n");
-    }
-
-    #[test]
-    fn redrawn_rows_are_read_once_as_they_end() {
-        assert_eq!(Reader::new().show("10%\r50%\r\x1b[Kdone\n"), "done\n");
-        assert_eq!(
-            Reader::new().show("a 1\nb 1\n\x1b[2Aa 2\nb 2\n"),
-            "a 2\nb 2\n"
-        );
-        assert_eq!(Reader::new().show("漢字\r\x1b[Cx\n"), " x字\n");
-    }
-
-    #[test]
-    fn clearing_hides_nothing_and_the_alternate_screen_adds_nothing() {
-        assert_eq!(
-            Reader::new().show("a\n\x1b[H\x1b[Jb\n\x1b[?1049hmenu\n\x1b[?1049lc\n"),
-            "a\nb\nc\n"
-        );
-    }
-
-    #[test]
-    fn an_old_cursor_reads_everything_since_once() {
-        let mut reader = Reader::new();
-        reader.show("$ ");
-        reader.show("ls\nf");
-        for _ in 0..20 {
-            let cursor = reader.cursor - 1;
-            assert!(reader.read_from(cursor.min(1)).starts_with("$ ls\nf"));
-        }
-        reader.emulator.feed(b"ile\r\n");
-        assert_eq!(reader.read_from(1), "$ ls\nfile\n");
-        assert!(reader.emulator.transcript().check(0).is_err());
-    }
-
-    #[test]
-    fn a_mark_needs_the_secret_which_is_never_shown() {
-        let mut reader = Reader::new();
-        assert_eq!(reader.show("\x1b]133;D;guess;7;0\x07<s3cret>\n"), "<>\n");
-        assert_eq!(reader.emulator.mark(), None);
-        reader.show("\x1b]133;D;s3cret;7;42\x07");
-        let prompt = Mark::Prompt {
-            shell: 7,
-            exit_code: 42,
-        };
-        assert_eq!(reader.emulator.mark(), Some(prompt));
-    }
-
-    #[test]
-    fn any_bytes_leave_it_able_to_read_a_prompt() {
-        let pieces = [
-            "\x1b[", "\x1b", "\x1b]", ";", "0", "2", "99999", "漢", "\u{301}", "\t", "\n", "\r",
-            "\x08",
-        ];
-        for seed in 0..300 {
-            let mut rng = fastrand::Rng::with_seed(seed);
-            let mut reader = Reader::new();
-            for _ in 0..500 {
-                let final_byte = rng.u8(b'@'..=b'u');
-                if rng.u8(..4) == 0 {
-                    reader.emulator.feed(&[final_byte]);
-                } else {
-                    reader.emulator.feed(rng.choice(pieces).unwrap().as_bytes());
-                }
-            }
-            let shown = reader.show("\x1b]133;D;s3cret;7;0\x07\n\x1b[2Kok");
-            assert!(shown.contains("ok"), "seed {seed}");
         }
     }
 }
