@@ -16,6 +16,7 @@ import loop
 import render
 import scale
 import terminal
+import working_day
 from harness import BIN
 from results import Result
 from sizes import QUICK, Sizes
@@ -29,6 +30,7 @@ FIGURES = {
     "memory": loop.weight,
     "command": terminal.command,
     "flood": terminal.flood,
+    "day": working_day.idle_time,
     "crowd": scale.crowd,
     "growth": scale.growth,
 }

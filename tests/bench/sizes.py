@@ -17,6 +17,7 @@ class Sizes:
     steps_of_each: int = 20
     commands: int = 50
     lines: int = 1_000_000
+    source_files: int = 20
     crowd: int = 1000
     crowd_steps: int = 12
     crowd_start_seconds: float = 30
@@ -34,6 +35,7 @@ QUICK = Sizes(
     steps_of_each=3,
     commands=5,
     lines=20_000,
+    source_files=1,
     crowd=10,
     crowd_steps=3,
     crowd_start_seconds=0.5,
