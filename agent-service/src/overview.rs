@@ -28,11 +28,7 @@ pub fn decode(row: &Row) -> Result<Summary, Error> {
         None => State::Queued,
     };
     let usage = run.usage.unwrap_or_default();
-    let pending_commands = run.pending_commands.into_iter().map(|command| Command {
-        keystrokes: command.keystrokes,
-        until: Some(command.until).filter(|until| !until.is_empty()),
-        duration: command.duration,
-    });
+    let pending_commands = run.pending_commands.into_iter().map(read_command);
     Ok(Summary {
         run_id: run.run_id,
         state,
@@ -193,6 +189,14 @@ pub fn command(command: &Command) -> v1::Command {
     v1::Command {
         keystrokes: command.keystrokes.clone(),
         until: command.until.clone().unwrap_or_default(),
+        duration: command.duration,
+    }
+}
+
+pub fn read_command(command: v1::Command) -> Command {
+    Command {
+        keystrokes: command.keystrokes,
+        until: Some(command.until).filter(|until| !until.is_empty()),
         duration: command.duration,
     }
 }

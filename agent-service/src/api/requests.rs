@@ -4,7 +4,10 @@ use deckhand_core::{export::Format, reply::Command};
 use deckhand_proto::{flags, v1};
 use tonic::Status;
 
-use crate::runs::{self, Decision, Fork, Resume, Since, Start, Upload};
+use crate::{
+    overview,
+    runs::{self, Decision, Fork, Resume, Since, Start, Upload},
+};
 
 /// For a recorded command whose duration is no number.
 const DEFAULT_DURATION_SECONDS: f64 = 1.0;
@@ -34,14 +37,11 @@ pub fn start(by: String, asked: v1::StartRunRequest) -> (Request, Start) {
 }
 
 fn recorded_step(step: v1::RecordedStep) -> Vec<Command> {
-    let command = |command: v1::Command| Command {
-        keystrokes: command.keystrokes,
-        until: Some(command.until).filter(|until| !until.is_empty()),
-        duration: if command.duration.is_finite() {
-            command.duration
-        } else {
-            DEFAULT_DURATION_SECONDS
-        },
+    let command = |mut command: v1::Command| {
+        if !command.duration.is_finite() {
+            command.duration = DEFAULT_DURATION_SECONDS;
+        }
+        overview::read_command(command)
     };
     step.commands.into_iter().map(command).collect()
 }

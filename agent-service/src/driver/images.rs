@@ -6,9 +6,9 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use deckhand_core::{history::History, image::Image, run::typing::Seen};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::Store;
+use super::{Store, transfer::unstored};
 use crate::{
-    journal::{self, PutError},
+    journal,
     model::ImageData,
     terminal::{Error, Terminal},
 };
@@ -34,11 +34,7 @@ impl<S: Store> Images<S> {
         let file = terminal.read_image(path).await?;
         let bytes = file.data.len() as u64;
         let stored = self.store.put(stream::iter([Ok(file.data)]).boxed()).await;
-        let blob = stored.map_err(|error| match error {
-            PutError::Source(error) => error,
-            PutError::TooLarge { .. } => Error::Refused("it is too large to store".to_owned()),
-            PutError::Journal(error) => Error::Refused(error.to_string()),
-        })?;
+        let blob = stored.map_err(unstored)?;
         let (width, height) = file.size;
         let image = Image {
             blob,

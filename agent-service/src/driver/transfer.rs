@@ -202,7 +202,7 @@ fn unreadable(error: journal::Error) -> Error {
     }
 }
 
-fn unstored(error: PutError<Error>) -> Error {
+pub(super) fn unstored(error: PutError<Error>) -> Error {
     match error {
         PutError::Source(error) => error,
         PutError::TooLarge { limit } => {

@@ -138,8 +138,11 @@ fn steps(count: u32) -> String {
     }
 }
 
-pub fn new_budgets(budgets: &Budgets, steps: u32) -> String {
-    render("budgets", context! { budgets => amounts(budgets), steps })
+pub fn new_budgets(budgets: &Budgets, used: u32) -> String {
+    render(
+        "budgets",
+        context! { budgets => amounts(budgets), used => steps(used) },
+    )
 }
 
 /// What is left of each budget that is running low.
