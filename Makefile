@@ -6,6 +6,7 @@ export DECKHAND_BIN := $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 VENV := $(CURDIR)/.venv
 PYTEST := $(VENV)/bin/python -m pytest --quiet
 NPM := npm --prefix clients/typescript --silent
+SANDBOX_PACKAGES := bwrap=bubblewrap slirp4netns=slirp4netns newuidmap=uidmap
 
 # As variables of the environment, so that no shell reads the task.
 override TASK := $(value TASK)
@@ -17,9 +18,9 @@ export TASK MODEL
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
 
-run: build ## Run TASK= with MODEL=, or replay a small example
-	@scripts/need tmux=tmux
-	@if [ -n "$$TASK" ]; then "$$DECKHAND_BIN/deckhand" run $${MODEL:+--model "$$MODEL"} -- "$$TASK"; else \
+run: build ## Run TASK= with MODEL= in a sandbox, or replay a small example
+	@scripts/need tmux=tmux $(SANDBOX_PACKAGES)
+	@if [ -n "$$TASK" ]; then "$$DECKHAND_BIN/deckhand" run --sandbox $${MODEL:+--model "$$MODEL"} -- "$$TASK"; else \
 	    folder=$$(mktemp -d) && trap 'rm -r "$$folder"' EXIT && \
 	    "$$DECKHAND_BIN/deckhand" replay examples/greeter.json --workdir "$$folder"; fi
 
@@ -29,16 +30,16 @@ build:
 
 # The static executor is linked where the ordinary one lies, which the last line puts back.
 tools:
-	@scripts/need cc=build-essential tmux=tmux
+	@scripts/need cc=build-essential tmux=tmux $(SANDBOX_PACKAGES)
 	cargo rustc --locked --profile $(PROFILE) --package deckhand-executor --bin deckhand-executor -- \
 	    -C target-feature=+crt-static -C strip=symbols
 	deploy/bundle-tools "$$DECKHAND_BIN/deckhand-executor" "$$DECKHAND_BIN/tools"
 	$(MAKE) build
 
 packages:
-	@scripts/need cc=build-essential tmux=tmux postgresql openssh-server ssh=openssh-client bwrap=bubblewrap \
+	@scripts/need cc=build-essential tmux=tmux postgresql openssh-server ssh=openssh-client $(SANDBOX_PACKAGES) \
 	    chromium=chromium less=less vi=vim-tiny nano=nano gdb=gdb openssl=openssl pkill=procps jq=jq python3=python3 node=nodejs npm=npm \
-	    sudo=sudo fish=fish zsh=zsh whiptail=whiptail git=git vim=vim
+	    sudo=sudo fish=fish zsh=zsh whiptail=whiptail git=git vim=vim ip=iproute2 docker-registry=docker-registry
 
 $(VENV)/installed: tests/requirements.txt
 	scripts/venv $(VENV) $<

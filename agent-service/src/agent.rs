@@ -1,11 +1,17 @@
 //! The parts of an agent service, put together and served.
 
-use std::{ffi::OsString, path::PathBuf, sync::Arc};
+use std::{
+    env,
+    ffi::OsString,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use deckhand_core::settings::Settings;
 use deckhand_proto::{
     MAX_MESSAGE_BYTES,
     dial::Credentials,
+    flags,
     listen::Listener,
     v1::{
         self,
@@ -17,7 +23,7 @@ use tonic::service::{Routes, interceptor::InterceptedService};
 
 use crate::{
     api,
-    journal::{Journal, Location},
+    journal::{BucketUrl, Journal, Location},
     model::{Endpoints, ModelReport, Models},
     placement::{Detached, Executors, Hosts},
     runs::{Overrides, Runs},
@@ -26,6 +32,15 @@ use crate::{
 
 /// One user's runs wait for nothing but the machine.
 const LOCAL_LIMIT: usize = 100_000;
+
+/// The variables by which clouds' libraries find a file of credentials.
+const KEY_FILE_VARIABLES: [&str; 5] = [
+    "AWS_SHARED_CREDENTIALS_FILE",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AZURE_FEDERATED_TOKEN_FILE",
+    "GOOGLE_APPLICATION_CREDENTIALS",
+    "KUBECONFIG",
+];
 
 /// An agent service that has opened its journal.
 pub struct Agent {
@@ -37,15 +52,18 @@ impl Agent {
     /// its arguments that take the flags of `deckhand-executor serve`.
     pub async fn local(
         state: PathBuf,
+        bucket: Option<BucketUrl>,
         credentials: Credentials,
         executor_command: Vec<OsString>,
     ) -> anyhow::Result<Self> {
-        let journal = Journal::open(&Location::Folder(state.clone()), false).await?;
+        let journal =
+            Journal::open(&Location::Folder(state.clone()), bucket.as_ref(), false).await?;
         let models = Models::new(Endpoints::Any, LOCAL_LIMIT, false);
         let executors = Executors {
             hosts: Hosts::Local(Detached::new(executor_command, &state)),
             credentials,
             pods: None,
+            private_paths: private_paths(Some(&state)),
         };
         Ok(Self::new(
             Mode::Local,
@@ -58,7 +76,7 @@ impl Agent {
 
     /// Fails if a local service could not open its journal in this folder.
     pub async fn check_state(state: PathBuf) -> anyhow::Result<()> {
-        let journal = Journal::open(&Location::Folder(state), false).await?;
+        let journal = Journal::open(&Location::Folder(state), None, false).await?;
         journal.close().await;
         Ok(())
     }
@@ -114,6 +132,18 @@ impl Agent {
             .serve(routes, SERVICE_NAME, shutdown.clone(), finished)
             .await
     }
+}
+
+/// The journal's folder, and the files that this process has its tokens and keys from.
+pub(crate) fn private_paths(state: Option<&Path>) -> Vec<PathBuf> {
+    let key_files = KEY_FILE_VARIABLES
+        .iter()
+        .filter_map(env::var_os)
+        .map(PathBuf::from);
+    let named = state.map(Path::to_owned).into_iter().chain(key_files);
+    let mut paths: Vec<_> = named.filter_map(|path| path.canonicalize().ok()).collect();
+    paths.extend(flags::secret_files());
+    paths
 }
 
 /// Calls a model once, as a local run with these settings would.

@@ -42,6 +42,7 @@ mod layers;
 pub use self::{
     agent::{Agent, inspect_model},
     api::recording::{Recording, read as read_recording},
+    journal::BucketUrl,
     model::{ModelReport, Resolution, resolve as resolve_model},
     serve::{ExecutorAccess, ServeArgs, default_state},
 };

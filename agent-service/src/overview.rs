@@ -56,6 +56,9 @@ pub fn decode(row: &Row) -> Result<Summary, Error> {
         forked_from: Some(run.forked_from).filter(|id| !id.is_empty()),
         check_passed: run.check_passed,
         warnings: run.warnings,
+        is_sandboxed: run.sandboxed,
+        checkpoint_step: run.checkpoint_step,
+        lent_workdir: run.lent_workdir,
         cursor: run.cursor,
     })
 }
@@ -131,6 +134,9 @@ pub fn message(summary: Summary) -> v1::Run {
         cursor: summary.cursor,
         warnings: summary.warnings,
         tmux_socket: summary.tmux_socket,
+        sandboxed: summary.is_sandboxed,
+        checkpoint_step: summary.checkpoint_step,
+        lent_workdir: summary.lent_workdir,
     }
 }
 

@@ -12,8 +12,8 @@ use deckhand_proto::{
 };
 
 use crate::{
-    agent::Agent,
-    journal::{Journal, Location},
+    agent::{Agent, private_paths},
+    journal::{BucketUrl, Journal, Location},
     model::{Endpoint, Endpoints, Models},
     placement::{Detached, Executors, Hosts, PodArgs, Pods, Pool},
     scheduler::Mode,
@@ -40,7 +40,7 @@ pub struct ExecutorAccess {
     #[arg(long, env = "DECKHAND_EXECUTOR_TLS_CERT", value_name = "FILE", value_parser = flags::text_file, requires = "executor_tls_key")]
     executor_tls_cert: Option<String>,
     /// The certificate's PEM key.
-    #[arg(long, env = "DECKHAND_EXECUTOR_TLS_KEY", value_name = "FILE", value_parser = flags::text_file, requires = "executor_tls_cert")]
+    #[arg(long, env = "DECKHAND_EXECUTOR_TLS_KEY", value_name = "FILE", value_parser = flags::secret_file, requires = "executor_tls_cert")]
     executor_tls_key: Option<String>,
     /// Use TLS, and expect this name in an executor's certificate instead of its host's.
     #[arg(long, env = "DECKHAND_EXECUTOR_TLS_NAME", value_name = "NAME")]
@@ -74,6 +74,9 @@ pub struct ServeArgs {
         hide_env_values = true
     )]
     database_url: Option<String>,
+    /// Keep checkpoints, copied files and recordings in this bucket, as AWS_* describes it, and not with the journal.
+    #[arg(long, env = "DECKHAND_BLOBS", value_name = "s3://BUCKET/PREFIX")]
+    blobs: Option<BucketUrl>,
     /// How long a replica may be silent before the others take its runs.
     #[arg(long, env = "DECKHAND_LEASE", value_name = "TIME", default_value = "10s", value_parser = flags::duration)]
     lease: Duration,
@@ -150,11 +153,7 @@ impl ServeArgs {
         listen::hide_arguments();
         let shutdown = listen::shutdown_signal()?;
         if self.until_stdin_closes {
-            let shutdown = shutdown.clone();
-            std::thread::spawn(move || {
-                let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
-                shutdown.cancel();
-            });
+            listen::cancel_when_stdin_closes(shutdown.clone());
         }
         ensure!(
             !self.local || matches!(self.listen.listen, Address::Unix(_)),
@@ -199,7 +198,7 @@ impl ServeArgs {
                 max_queued: self.max_queued as usize,
             }
         };
-        let journal = Journal::open(&location, mode.is_shared()).await?;
+        let journal = Journal::open(&location, self.blobs.as_ref(), mode.is_shared()).await?;
         let endpoints = match mode {
             Mode::Local => Endpoints::Any,
             Mode::Shared { .. } => Endpoints::only(self.endpoint),
@@ -216,6 +215,7 @@ impl ServeArgs {
             hosts,
             credentials,
             pods,
+            private_paths: private_paths(state().ok().as_deref()),
         };
         Ok(Agent::new(
             mode,

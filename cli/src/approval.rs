@@ -97,6 +97,16 @@ pub fn ask(run: &v1::Run) -> Option<Answer> {
     }
 }
 
+/// Blocks until there is an answer. Anything but a plain yes is a no.
+pub fn confirm(question: &str) -> bool {
+    let ask = || {
+        discard_typed_keys().ok()?;
+        write!(io::stderr(), "{question} [y/N] ").ok()?;
+        interpret(&read_line()?)
+    };
+    ask() == Some(Answer::Approve)
+}
+
 fn discard_typed_keys() -> rustix::io::Result<()> {
     // On a slow line, the batch may still be on its way to the screen.
     rustix::io::retry_on_intr(|| tcdrain(io::stderr()))?;

@@ -3,10 +3,14 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, CommandFactory, Parser, Subcommand, builder::BoolishValueParser};
-use deckhand_agent::ExecutorAccess;
+use deckhand_agent::{BucketUrl, ExecutorAccess};
 use deckhand_proto::{address::Address, flags, v1};
 
-use crate::{batch::BatchArgs, doctor::DoctorArgs};
+use crate::{
+    batch::BatchArgs,
+    changes::{ApplyArgs, DiffArgs},
+    doctor::DoctorArgs,
+};
 
 /// The fields of `RunSettings` whose variables apply to a stored run too.
 const CHANGEABLE_BY_VARIABLE: [&str; 6] = [
@@ -28,14 +32,15 @@ const CHANGEABLE_BY_VARIABLE: [&str; 6] = [
 Exit codes: 0 completed, 1 failed, 2 usage error, 3 incomplete, 4 awaiting approval, 130 cancelled.
 
 Examples:
-  deckhand run 'Make the tests pass.' --model anthropic/claude-opus-5-5
+  deckhand run 'Make the tests pass.' --model anthropic/claude-opus-5-5 --sandbox
+  deckhand apply RUN
   deckhand list --outcome incomplete
   deckhand resume RUN --max-steps 800"
 )]
 pub enum Command {
     #[command(flatten)]
     Client(Box<ClientCommand>),
-    /// Serve the agent service or an executor.
+    /// Serve the agent service, an executor or a sandbox.
     #[command(subcommand)]
     Serve(Service),
     /// Check this machine and a model, and say how to cure each fault.
@@ -59,6 +64,8 @@ pub enum Service {
     Agent(Box<deckhand_agent::ServeArgs>),
     /// The terminals.
     Executor(Box<deckhand_executor::ServeArgs>),
+    /// An executor inside one sandbox, which all its terminals share.
+    Sandbox(Box<deckhand_executor::SandboxArgs>),
 }
 
 #[derive(Subcommand)]
@@ -87,7 +94,7 @@ Examples:
     /// Type none of that batch, tell the model, and go on.
     #[command(after_help = "Example:\n  deckhand deny RUN --step 3 --message 'Keep that folder.'")]
     Deny(DecideArgs),
-    /// Start a new run from a run's first steps, in a new terminal. Files are not rewound.
+    /// Start a new run from a run's first steps, in a new terminal. With checkpoints it has that step's files.
     #[command(
         after_help = "Example:\n  deckhand fork RUN --at-step 12 --message 'Try a virtual environment.'"
     )]
@@ -98,6 +105,15 @@ Examples:
         #[command(flatten)]
         args: ContinueArgs,
     },
+    /// Show what a run with checkpoints has changed, as a unified diff.
+    #[command(
+        after_help = "Examples:\n  deckhand diff RUN --step 3\n  deckhand diff RUN | git apply"
+    )]
+    Diff(DiffArgs),
+    /// Write a sandboxed run's changes to the real workdir: all of them, or none.
+    #[command(after_help = "\
+The exit code is 1 if you have changed the same files since, and 4 if git's hooks or configuration await approval.")]
+    Apply(ApplyArgs),
     /// Type a recorded run again, with no model and no key.
     #[command(
         after_help = "Example:\n  deckhand replay trajectory.json --workdir \"$(mktemp -d)\""
@@ -263,6 +279,14 @@ pub struct ClientArgs {
         help_heading = "Service"
     )]
     pub state: Option<PathBuf>,
+    /// Without --server, keep checkpoints, copied files and recordings in this bucket.
+    #[arg(
+        long,
+        env = "DECKHAND_BLOBS",
+        value_name = "s3://BUCKET/PREFIX",
+        help_heading = "Service"
+    )]
+    pub blobs: Option<BucketUrl>,
     /// Use this agent service instead of hosting one: unix:PATH or HOST:PORT.
     #[arg(
         long,
@@ -290,7 +314,7 @@ pub struct ClientArgs {
     #[arg(requires = "tls_key")]
     pub tls_cert: Option<String>,
     /// The certificate's PEM key.
-    #[arg(long, env = "DECKHAND_TLS_KEY", value_name = "FILE", value_parser = flags::text_file, help_heading = "Service")]
+    #[arg(long, env = "DECKHAND_TLS_KEY", value_name = "FILE", value_parser = flags::secret_file, help_heading = "Service")]
     #[arg(requires = "tls_cert")]
     pub tls_key: Option<String>,
     /// Use TLS, and expect this name in the server's certificate instead of its host's.
@@ -316,6 +340,8 @@ impl ClientCommand {
             Self::Show(target)
             | Self::Cancel(target)
             | Self::Watch { target, .. }
+            | Self::Diff(DiffArgs { target, .. })
+            | Self::Apply(ApplyArgs { target, .. })
             | Self::Export { target, .. } => &target.client,
             Self::List { client, .. }
             | Self::Delete { client, .. }

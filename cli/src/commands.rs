@@ -12,7 +12,7 @@ use prost::Message;
 use crate::{
     RUNTIME_ERROR,
     args::{ClientCommand, ContinueArgs, DecideArgs, StartArgs},
-    batch,
+    batch, changes,
     connection::{CallError, Connection, NO_EVENTS, request_id},
     export,
     follow::{Follower, Launched},
@@ -35,6 +35,8 @@ pub async fn run(connection: &Connection, command: ClientCommand) -> anyhow::Res
             resume(connection, args, Decision::Deny, step).await
         }
         ClientCommand::Fork { at_step, args } => fork(connection, args, at_step).await,
+        ClientCommand::Diff(args) => changes::diff(connection, args).await,
+        ClientCommand::Apply(args) => changes::apply(connection, args).await,
         ClientCommand::Batch(args) => batch::run(connection, args).await,
         ClientCommand::Watch {
             terminal,
@@ -49,7 +51,7 @@ pub async fn run(connection: &Connection, command: ClientCommand) -> anyhow::Res
         }
         ClientCommand::Show(target) => {
             let run = connection.run(&target.run).await?;
-            result::print(connection, &run)?;
+            result::print_with_changes(connection, &run).await?;
             Ok(0)
         }
         ClientCommand::Cancel(target) => cancel(connection, &target.run).await,
@@ -194,9 +196,15 @@ async fn fork(
                 client.fork_run(request).await
             })
             .await?;
-        text::print_note("The fork goes on in a new terminal. Files are not rewound.");
+        let run = forked.run.unwrap_or_default();
+        text::print_note(&match run.checkpoint_step {
+            Some(step) => {
+                format!("The fork goes on in a new terminal, with the files of step {step}.")
+            }
+            None => "The fork goes on in a new terminal. Files are not rewound.".to_owned(),
+        });
         Ok(Launched {
-            run: forked.run.unwrap_or_default(),
+            run,
             cursor: forked.cursor,
         })
     };
@@ -208,7 +216,7 @@ async fn watch(connection: &Connection, run_id: &str, cursor: u64) -> anyhow::Re
     result::print_warnings(&before);
     let progress = Progress::new(before.steps_budget, None);
     let run = progress.follow(connection, run_id, cursor).await?;
-    result::print(connection, &run)?;
+    result::print_with_changes(connection, &run).await?;
     Ok(result::exit_code(&run))
 }
 

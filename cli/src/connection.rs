@@ -332,7 +332,7 @@ async fn host_service(
         Some(state) => state,
         None => deckhand_agent::default_state()?,
     };
-    let agent = Agent::local(state, args.executors.into(), executor_command).await?;
+    let agent = Agent::local(state, args.blobs, args.executors.into(), executor_command).await?;
     let (client_end, server_end) = tokio::io::duplex(PIPE_BYTES);
     let shutdown = CancellationToken::new();
     let listener = Listener::in_memory(server_end);

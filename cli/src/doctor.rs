@@ -24,6 +24,9 @@ pub struct DoctorArgs {
     /// The tmux to run. Default: deckhand-tmux beside this program, else tmux on PATH.
     #[arg(long, env = "DECKHAND_TMUX", value_name = "FILE")]
     tmux: Option<PathBuf>,
+    /// Where images and sandboxes' files are kept. Default: ~/.cache/deckhand.
+    #[arg(long, env = "DECKHAND_SANDBOX_DIR", value_name = "DIR")]
+    sandbox_dir: Option<PathBuf>,
     #[command(flatten)]
     settings: v1::RunSettings,
 }
@@ -87,7 +90,13 @@ impl Check {
 
 /// Returns the exit code.
 pub async fn run(args: DoctorArgs) -> anyhow::Result<i32> {
-    let mut checks = vec![programs(args.tmux), state(args.state).await, kernel().await];
+    let needs_sandbox = args.settings.sandbox() || args.settings.image.is_some();
+    let mut checks = vec![
+        programs(args.tmux.clone()),
+        state(args.state).await,
+        kernel().await,
+        sandbox(args.sandbox_dir, args.tmux, needs_sandbox).await,
+    ];
     checks.extend(model(args.settings).await);
     let is_well = checks.iter().all(|check| check.status != Status::Fault);
     if args.json {
@@ -137,6 +146,15 @@ async fn kernel() -> Check {
             format!("{error:#}, so only the shell's prompt ends a wait early"),
             "set kernel.yama.ptrace_scope to 0 or 1, or grant CAP_SYS_PTRACE; gVisor has no cure",
         ),
+    }
+}
+
+async fn sandbox(folder: Option<PathBuf>, tmux: Option<PathBuf>, is_needed: bool) -> Check {
+    let cure = "correct that before you use --sandbox or --image";
+    match deckhand_executor::check_sandbox(folder, tmux).await {
+        Ok(version) => Check::ok("sandbox", format!("one starts, with {version}")),
+        Err(error) if is_needed => Check::fault("sandbox", format!("{error:#}"), cure),
+        Err(error) => Check::warning("sandbox", format!("{error:#}"), cure),
     }
 }
 

@@ -161,7 +161,7 @@ impl<'a> Follower<'a> {
         for error in &errors {
             text::print_error(error);
         }
-        result::print(self.connection, &run)?;
+        result::print_with_changes(self.connection, &run).await?;
         // Any other code already says that the work is not done, and also says why.
         Ok(match result::exit_code(&run) {
             0 if !errors.is_empty() => RUNTIME_ERROR,

@@ -3,6 +3,7 @@
 mod approval;
 mod args;
 mod batch;
+mod changes;
 mod commands;
 mod connection;
 mod destinations;
@@ -38,6 +39,7 @@ const RUNTIME_ERROR: i32 = 1;
 const USAGE_ERROR: i32 = 2;
 
 fn main() {
+    deckhand_executor::run_helper_if_asked();
     let code = parse_and_run().unwrap_or_else(|error| {
         text::print_error(&error);
         exit_code(&error)
@@ -93,6 +95,7 @@ async fn run(command: Command) -> anyhow::Result<i32> {
         Command::Client(command) => return Box::pin(run_client(*command)).await,
         Command::Serve(Service::Agent(args)) => args.run(executor_command()?).await?,
         Command::Serve(Service::Executor(args)) => args.run().await?,
+        Command::Serve(Service::Sandbox(args)) => Box::pin(args.run()).await?,
         Command::Doctor(args) => return Box::pin(doctor::run(*args)).await,
         Command::Resolve { model } => {
             let resolution = deckhand_agent::resolve_model(&model)?;

@@ -7,7 +7,7 @@ use deckhand_proto::{
 };
 use serde_json::{Value, json};
 
-use crate::{connection::Connection, text, usage};
+use crate::{changes::Listing, connection::Connection, text, usage};
 
 const RESULT_TASK_COLUMNS: usize = 100;
 const LIST_TASK_COLUMNS: usize = 46;
@@ -77,6 +77,9 @@ pub fn json(run: &v1::Run) -> Value {
         "forked_from": non_empty(&run.forked_from),
         "tmux_socket": non_empty(&run.tmux_socket),
     });
+    if let Some(step) = run.checkpoint_step {
+        object["checkpoint_step"] = json!(step);
+    }
     if !run.warnings.is_empty() {
         object["warnings"] = json!(run.warnings);
     }
@@ -139,6 +142,15 @@ fn next_command(run: &v1::Run, service_flag: &str) -> String {
     }
 }
 
+fn review_command(run: &v1::Run, service_flag: &str) -> String {
+    let target = format!("{}{service_flag}", run.run_id);
+    if run.lent_workdir.is_empty() {
+        format!("deckhand diff {target}")
+    } else {
+        format!("deckhand diff {target}, then deckhand apply {target}")
+    }
+}
+
 /// The flag that raises the budget which the run has spent, if it has spent one.
 fn budget_flag(run: &v1::Run) -> String {
     match run.incomplete_reason() {
@@ -160,10 +172,33 @@ pub fn print_warnings(run: &v1::Run) {
     }
 }
 
+/// [`print`], with what a sandboxed run has changed.
+pub async fn print_with_changes(connection: &Connection, run: &v1::Run) -> anyhow::Result<()> {
+    if !run.sandboxed || run.checkpoint_step.is_none() {
+        return print(connection, run);
+    }
+    let listing = Listing::fetch(connection, &run.run_id).await;
+    let listing =
+        listing.inspect_err(|error| text::warn_once(&format!("cannot list the changes: {error}")));
+    print_result(connection, run, listing.ok().as_ref())
+}
+
 pub fn print(connection: &Connection, run: &v1::Run) -> anyhow::Result<()> {
+    print_result(connection, run, None)
+}
+
+fn print_result(
+    connection: &Connection,
+    run: &v1::Run,
+    changes: Option<&Listing>,
+) -> anyhow::Result<()> {
     print_warnings(run);
     if connection.wants_json {
-        return text::print_json(&json(run));
+        let mut object = json(run);
+        if let Some(changes) = changes {
+            object["changes"] = changes.json();
+        }
+        return text::print_json(&object);
     }
     let task = text::one_line(&run.task, RESULT_TASK_COLUMNS);
     let used = format!(
@@ -182,7 +217,13 @@ pub fn print(connection: &Connection, run: &v1::Run) -> anyhow::Result<()> {
     let attach = non_empty(&run.tmux_socket)
         .map(|socket| format!("tmux -S {socket} attach"))
         .unwrap_or_default();
-    let next = next_command(run, &connection.service_flag);
+    let changed = changes.map(Listing::describe).unwrap_or_default();
+    let next = match changes {
+        Some(changes) if changes.count > 0 && run.run_outcome() == RunOutcome::Completed => {
+            review_command(run, &connection.service_flag)
+        }
+        _ => next_command(run, &connection.service_flag),
+    };
     let fields: [(&str, &str); _] = [
         ("why", &run.detail),
         ("run", &run.run_id),
@@ -192,6 +233,7 @@ pub fn print(connection: &Connection, run: &v1::Run) -> anyhow::Result<()> {
         ("check", check),
         ("so far", &run.partial_summary),
         ("pending", pending.trim_start()),
+        ("changed", &changed),
         ("terminal", &attach),
         ("next", &next),
     ];

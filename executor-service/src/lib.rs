@@ -1,20 +1,22 @@
 //! The executor: real terminals over gRPC. It knows nothing of models.
 //!
 //! A call comes in at `service`, finds its session in `sessions`, and is served by that `session`'s task,
-//! which types through `tmux`, reads through `output`, and asks the `kernel` whether a wait may end.
+//! which types through `tmux`, reads through `output`, and asks the `kernel` whether a wait may end. A
+//! session in a `sandbox` is served in that way by an executor inside it, to which calls are passed on.
 
 mod kernel;
 mod orphans;
 mod output;
 mod programs;
 pub mod relay;
+mod sandbox;
 mod service;
 mod session;
 mod sessions;
 mod spawning;
 mod tmux;
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use deckhand_proto::{
     MAX_MESSAGE_BYTES, flags,
@@ -25,8 +27,13 @@ use deckhand_proto::{
 use tokio_util::sync::CancellationToken;
 use tonic::service::{Routes, interceptor::InterceptedService};
 
-pub use crate::kernel::check_evidence;
-use crate::{programs::Programs, service::Service, sessions::Sessions};
+pub use crate::{
+    kernel::check_evidence,
+    sandbox::{SandboxArgs, check as check_sandbox, run_helper_if_asked},
+};
+use crate::{programs::Programs, sandbox::Inside, service::Service, sessions::Sessions};
+
+const MAX_SESSIONS_IN_A_SANDBOX: usize = 100;
 
 /// How an executor treats its sessions.
 #[derive(Clone, Debug, clap::Args)]
@@ -58,12 +65,16 @@ pub struct Options {
     /// Do not read /proc/PID/syscall, so that only the shell's own prompt ends a wait early.
     #[arg(long, env = "DECKHAND_NO_SYSCALL_EVIDENCE", value_parser = clap::builder::BoolishValueParser::new())]
     pub no_syscall_evidence: bool,
+    #[command(flatten)]
+    pub sandboxes: sandbox::Options,
 }
 
 /// An executor that has found its programs.
 pub struct Executor {
     options: Options,
     programs: Programs,
+    /// Set if it is process 1 of a sandbox.
+    inside: Option<Arc<Inside>>,
 }
 
 impl Executor {
@@ -71,7 +82,27 @@ impl Executor {
         Ok(Self {
             programs: Programs::find(options.tmux.clone())?,
             options,
+            inside: None,
         })
+    }
+
+    /// Its sessions last as long as the sandbox, unless they ask for another time.
+    fn inside(programs: Programs, inside: Arc<Inside>) -> Self {
+        let options = Options {
+            grace: Duration::MAX,
+            max_sessions: MAX_SESSIONS_IN_A_SANDBOX,
+            reap: false,
+            drain_timeout: Duration::ZERO,
+            exit_when_idle: None,
+            tmux: None,
+            no_syscall_evidence: false,
+            sandboxes: sandbox::Options::default(),
+        };
+        Self {
+            options,
+            programs,
+            inside: Some(inside),
+        }
     }
 
     /// Serves until it has drained after `shutdown`, or has been idle for long enough.
@@ -82,7 +113,7 @@ impl Executor {
     ) -> anyhow::Result<()> {
         tokio::task::spawn_blocking(session::remove_abandoned_folders);
         let draining = shutdown.child_token();
-        let sessions = Sessions::new(self.options, self.programs, draining.clone());
+        let sessions = Sessions::new(self, draining.clone());
         let service = ExecutorServiceServer::new(Service {
             sessions: sessions.clone(),
         })

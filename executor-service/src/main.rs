@@ -15,8 +15,13 @@ enum Command {
     Call(relay::CallArgs),
 }
 
+fn main() -> ExitCode {
+    deckhand_executor::run_helper_if_asked();
+    run()
+}
+
 #[tokio::main]
-async fn main() -> ExitCode {
+async fn run() -> ExitCode {
     let result = match Command::parse() {
         Command::Serve(args) => args.run().await,
         Command::Stdio => relay::stdio().await,

@@ -1,4 +1,4 @@
-//! Finds the programs that a session needs: tmux, bash and sh.
+//! Finds the programs that a session needs: tmux, bash and sh, and those of a sandbox.
 
 use std::{
     env,
@@ -12,7 +12,7 @@ use anyhow::{Context, ensure};
 const OLDEST_TMUX: (u32, u32) = (3, 2);
 
 /// A self-contained tmux of this name beside the executor is preferred to the machine's own.
-const BUNDLED_TMUX: &str = "deckhand-tmux";
+pub const BUNDLED_TMUX: &str = "deckhand-tmux";
 
 pub struct Programs {
     pub tmux: PathBuf,
@@ -31,16 +31,20 @@ impl Programs {
         let tmux = std::path::absolute(tmux)?;
         let tmux_version = check_version(&tmux)?;
         let bash = on_path("bash").context("bash is not on PATH; install it")?;
+        Ok(Self::with_bash(tmux, tmux_version, bash))
+    }
+
+    pub fn with_bash(tmux: PathBuf, tmux_version: String, bash: PathBuf) -> Self {
         let mut sh = PathBuf::from("/bin/sh");
         if !sh.is_file() {
             sh = bash.clone();
         }
-        Ok(Self {
+        Self {
             tmux,
             tmux_version,
             bash,
             sh,
-        })
+        }
     }
 }
 
@@ -49,37 +53,48 @@ fn bundled_tmux() -> Option<PathBuf> {
     path.is_file().then_some(path)
 }
 
-fn on_path(name: &str) -> Option<PathBuf> {
+pub fn on_path(name: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
     env::split_paths(&path)
         .map(|folder| folder.join(name))
         .find(|path| path.is_absolute() && path.is_file())
 }
 
-fn check_version(tmux: &Path) -> anyhow::Result<String> {
-    let output = Command::new(tmux)
-        .arg("-V")
+/// The machine's own program, and then the one in a bundle of tools that holds this program or lies beside it.
+pub fn on_path_or_bundled(name: &str) -> impl Iterator<Item = PathBuf> + use<> {
+    let own = env::current_exe().unwrap_or_default();
+    let bundled = ["sandbox", "tools/sandbox"].map(|folder| own.with_file_name(folder).join(name));
+    let bundled = bundled.into_iter().filter(|path| path.is_file());
+    on_path(name).into_iter().chain(bundled)
+}
+
+/// What a program prints when it is given `flag`.
+pub fn version(program: &Path, flag: &str) -> anyhow::Result<String> {
+    let cannot_run = || format!("cannot run {}", program.display());
+    let output = Command::new(program)
+        .arg(flag)
         .output()
-        .with_context(|| format!("cannot run {}", tmux.display()))?;
-    ensure!(
-        output.status.success(),
-        "cannot run tmux: {}",
-        String::from_utf8_lossy(&output.stderr).trim()
-    );
-    let version = String::from_utf8_lossy(&output.stdout);
+        .with_context(cannot_run)?;
+    let said = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{}: {}", cannot_run(), said.trim());
+    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+}
+
+/// A build from git has no number, and counts as recent.
+pub fn is_at_least(version: &str, oldest: (u32, u32)) -> bool {
     let mut numbers = version
         .split(|c: char| !c.is_ascii_digit())
         .filter_map(|digits| digits.parse().ok());
+    let found = numbers.next().zip(numbers.next());
+    found.is_none_or(|found| found >= oldest)
+}
+
+fn check_version(tmux: &Path) -> anyhow::Result<String> {
+    let version = version(tmux, "-V")?;
     let (major, minor) = OLDEST_TMUX;
-    // A build from git has no number.
-    let is_recent = numbers
-        .next()
-        .zip(numbers.next())
-        .is_none_or(|found| found >= OLDEST_TMUX);
     ensure!(
-        is_recent,
-        "{} is too old; install tmux {major}.{minor} or later",
-        version.trim()
+        is_at_least(&version, OLDEST_TMUX),
+        "{version} is too old; install tmux {major}.{minor} or later"
     );
-    Ok(version.trim().to_owned())
+    Ok(version)
 }

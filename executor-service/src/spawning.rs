@@ -2,6 +2,7 @@
 
 use std::{
     io,
+    process::{Output, Stdio},
     sync::{LazyLock, mpsc},
     thread,
 };
@@ -30,6 +31,8 @@ static SPAWNER: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| {
         for mut job in queue {
             let _context = job.runtime.enter();
             let child = job.command.spawn();
+            // Its copies of the child's pipes must be closed before anyone waits for their end.
+            drop(job.command);
             let _ = job.result.send(child);
         }
     });
@@ -45,6 +48,13 @@ pub async fn spawn(command: Command) -> io::Result<Child> {
     };
     let _ = SPAWNER.send(job);
     spawned.await.map_err(io::Error::other)?
+}
+
+/// Runs a program to its end, with no input.
+pub async fn output(mut command: Command) -> io::Result<Output> {
+    command.stdin(Stdio::null()).kill_on_drop(true);
+    command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    spawn(command).await?.wait_with_output().await
 }
 
 pub fn pid_of(child: &Child) -> io::Result<Pid> {

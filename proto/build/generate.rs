@@ -9,7 +9,8 @@ use prost_types::{
 };
 
 /// The heading in `--help` for the fields from each number on.
-const HEADINGS: [(i32, &str); 6] = [
+const HEADINGS: [(i32, &str); 7] = [
+    (70, "Workspace"),
     (60, "Output"),
     (40, "Terminal"),
     (30, "Safety"),

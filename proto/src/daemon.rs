@@ -49,7 +49,7 @@ pub fn socket_folder() -> anyhow::Result<PathBuf> {
 
 /// The temporary folder, unless a socket in it would have too long a path, or it is closed to this user.
 pub fn short_temp_dir() -> PathBuf {
-    let mut folder = std::env::temp_dir();
+    let mut folder = tempfile::env::temp_dir();
     if folder.is_relative() || folder.as_os_str().len() > MAX_TEMP_DIR_BYTES {
         folder = "/tmp".into();
     }

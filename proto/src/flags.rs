@@ -2,7 +2,12 @@
 //!
 //! These are value parsers for clap, which only prints their errors.
 
-use std::{fs, time::Duration};
+use std::{
+    fs,
+    path::PathBuf,
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
@@ -24,6 +29,41 @@ pub fn seconds(text: &str) -> Result<f64, String> {
 pub fn text_file(path: &str) -> Result<String, String> {
     let text = fs::read_to_string(path).map_err(|error| format!("cannot read {path}: {error}"))?;
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
+static SECRET_FILES: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+/// [`text_file`], for a token or a private key.
+pub fn secret_file(path: &str) -> Result<String, String> {
+    let mut files = SECRET_FILES.lock().unwrap_or_else(PoisonError::into_inner);
+    files.extend(fs::canonicalize(path));
+    text_file(path)
+}
+
+/// The files that this process's flags have named for secrets, which a sandbox must not see.
+pub fn secret_files() -> Vec<PathBuf> {
+    let files = SECRET_FILES.lock().unwrap_or_else(PoisonError::into_inner);
+    files.clone()
+}
+
+/// Parses a number of processors as Kubernetes writes it: `2`, `0.5` or `500m`.
+pub fn cpus(text: &str) -> Result<f64, String> {
+    let parsed = match text.trim().strip_suffix('m') {
+        Some(thousandths) => thousandths.parse().map(|number: f64| number / 1000.0),
+        None => text.trim().parse(),
+    };
+    let cpus = parsed.ok().filter(|cpus| (0.01..=1e6).contains(cpus));
+    cpus.ok_or_else(|| {
+        format!("{text:.40?} is no number of processors; write 2 or 500m, and at least 10m")
+    })
+}
+
+/// Parses a number of bytes: `512Mi`, `2G`, `1.5 GiB`, or a bare number.
+pub fn bytes(text: &str) -> Result<u64, String> {
+    let bytes = parse_size::parse_size(text.trim())
+        .ok()
+        .filter(|bytes| *bytes > 0);
+    bytes.ok_or_else(|| format!("{text:.40?} is no size; write 512Mi or 2Gi"))
 }
 
 /// An enum value's name as JSON and the journal spell it: `RUN_OUTCOME_AWAITING_CONFIRM` of `RunOutcome`

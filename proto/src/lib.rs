@@ -1,7 +1,7 @@
 //! Deckhand's gRPC contracts, and what both ends of a connection share: addresses, tokens, TLS,
 //! error reasons, key names, archives and trace propagation.
 //!
-//! Without the default feature `transport`, only [`keys`] and the limits remain, with no dependencies.
+//! Without the default feature `transport`, only [`image`], [`keys`] and the limits remain, with no dependencies.
 
 #[cfg(feature = "transport")]
 pub mod address;
@@ -15,6 +15,7 @@ pub mod daemon;
 pub mod dial;
 #[cfg(feature = "transport")]
 pub mod flags;
+pub mod image;
 pub mod keys;
 #[cfg(feature = "transport")]
 pub mod listen;

@@ -2,7 +2,7 @@
 //! none may be renamed or change its meaning.
 //!
 //! A version that meets a kind of event that it does not know leaves the run alone. So a run writes the
-//! kinds that format 1 lacks only when it has inputs, outputs or scripts, is resumed or cancelled, or meets a
+//! kinds that format 1 lacks only when it has inputs, outputs, scripts or checkpoints, is resumed or cancelled, or meets a
 //! fault of its provider that leaves something to record.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -36,19 +36,27 @@ pub enum Event {
     /// Follows the entries that were copied from another run.
     Forked(Box<Forked>),
     Resumed(Box<RunRequest>),
+    /// Follows a request for a sandbox or checkpoints. A version that would ignore those does not know this, and so
+    /// leaves the run alone.
+    NeedsWorkspace,
     /// A resumed run has found its terminal again.
     Attached,
-    /// A resumed run's terminal is gone, and a new one is to be opened.
+    /// The terminal of a run that was resumed, or that has checkpoints, is gone. A new one is to be opened.
     TerminalLost {
         cause: String,
     },
-    /// A terminal has opened for a run that has inputs or a setup script.
+    /// A terminal has opened for a run that has inputs, a setup script or a checkpoint.
     Preparing(Box<Preparation>),
     CopiedIn {
         /// Its index among the run's inputs.
         input: usize,
     },
     SetUp,
+    /// The terminal has the files of the latest checkpoint.
+    Restored {
+        /// What they now lie on.
+        base: String,
+    },
     /// The terminal is ready for the model.
     TerminalOpened(Box<Session>),
     /// The first prompt, or a message outside a step.
@@ -61,6 +69,15 @@ pub enum Event {
     },
     /// Ends a step.
     Observed(Observation),
+    Checkpointed(Box<Checkpoint>),
+    /// The files as they are now could not be stored.
+    NotCheckpointed {
+        cause: String,
+    },
+    /// The changes so far have been written to the real workdir.
+    Applied {
+        by: String,
+    },
     /// The provider refused the history as too long.
     Overflowed,
     /// The provider read only about `window` tokens of the history, and did not say so.
@@ -194,6 +211,39 @@ pub struct Preparation {
     /// The indexes of the inputs to copy in.
     pub inputs: Vec<usize>,
     pub runs_setup: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restores: Option<Restoring>,
+}
+
+/// What a new terminal is given of the latest checkpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Restoring {
+    Everything,
+    /// Its workdir is the very folder that the run left.
+    ShellOnly,
+}
+
+/// A run's files and its shell's state at the end of a step.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Checkpoint {
+    /// What its terminal knows it by.
+    pub number: u64,
+    /// What has changed since the checkpoint before, if anything has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changes: Option<BlobId>,
+    /// The blobs that hold the new contents.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub packs: Vec<BlobId>,
+    /// Identifies the image and the folders that a sandbox's changes lie on.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub base: String,
+    /// The programs that were running.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub processes: Vec<String>,
+    /// The files that could not be read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 /// A copy of one of the run's outputs, as a tar archive.
@@ -268,6 +318,13 @@ pub struct Compaction {
     /// How many of the latest images from before the remaining steps stay, beside the summary.
     #[serde(default)]
     pub kept_images: usize,
+}
+
+impl Checkpoint {
+    /// The name that a run keeps a checkpoint's `changes` under.
+    pub fn changes_name(blob: &BlobId) -> String {
+        format!("changes:{blob}")
+    }
 }
 
 impl Entry {

@@ -105,6 +105,50 @@ pub struct TerminalSettings {
     /// A cancel does not press Ctrl-C.
     #[serde(default)]
     pub leave_running: bool,
+    #[serde(default)]
+    pub sandbox: bool,
+    #[serde(default)]
+    pub network: Network,
+    #[serde(default)]
+    pub mounts: Vec<String>,
+    /// Outside a sandbox.
+    #[serde(default)]
+    pub checkpoint: bool,
+    /// In bytes, if the user has said.
+    #[serde(default)]
+    pub checkpoint_limit: Option<u64>,
+}
+
+impl TerminalSettings {
+    pub fn has_checkpoints(&self) -> bool {
+        self.sandbox || self.checkpoint
+    }
+
+    /// The image of the run's own pod, if it has one.
+    pub fn pod_image(&self) -> Option<&str> {
+        self.image.as_deref().filter(|_| !self.sandbox)
+    }
+
+    /// Whether a terminal that was opened with these settings is not the one that `new` ask for.
+    pub fn needs_another_terminal(&self, new: &Self) -> bool {
+        self.executor != new.executor
+            || self.image != new.image
+            || self.sandbox != new.sandbox
+            || self.has_checkpoints() != new.has_checkpoints()
+            || self.network != new.network
+            || self.mounts != new.mounts
+            || (self.sandbox && (self.cpu != new.cpu || self.memory != new.memory))
+    }
+}
+
+/// What a sandbox can reach.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Network {
+    None,
+    #[default]
+    Private,
+    Host,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

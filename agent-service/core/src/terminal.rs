@@ -27,6 +27,12 @@ pub struct Session {
     pub id: String,
     pub secret: String,
     pub tmux_socket: String,
+    /// Where its shell started. Empty if its executor is too old to say.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub workdir: String,
+    /// The workdir is a real folder, which its sandbox has copy-on-write.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_workdir_lent: bool,
 }
 
 /// Why a call to a terminal failed.

@@ -3,6 +3,7 @@
 use deckhand_core::{
     event::{Event, Reply},
     outcome::{Outcome, Stop},
+    run::files::cannot_rewind,
     text::clip,
 };
 use deckhand_proto::{
@@ -14,7 +15,7 @@ use tokio::time::Instant;
 
 use crate::{
     overview,
-    runs::{DraftPiece, NumberedEntry},
+    runs::{ChangedFile, DiffPiece, DraftPiece, NumberedEntry},
 };
 
 /// With room to spare for the event around it.
@@ -65,12 +66,19 @@ pub fn event(numbered: NumberedEntry) -> Option<v1::Event> {
         }),
         Event::Checked { passed, output } => Kind::Checked(v1::Checked { passed, output }),
         Event::Warned { text } => Kind::Warned(v1::Warned { text }),
+        Event::NotCheckpointed { cause } => Kind::Warned(v1::Warned {
+            text: cannot_rewind(&cause),
+        }),
         Event::Stopped { stop, .. } => stopped(stop),
         Event::Attached
         | Event::TerminalLost { .. }
         | Event::Preparing(_)
         | Event::CopiedIn { .. }
         | Event::SetUp
+        | Event::NeedsWorkspace
+        | Event::Restored { .. }
+        | Event::Checkpointed(_)
+        | Event::Applied { .. }
         | Event::Overflowed
         | Event::Truncated { .. }
         | Event::Discarded { .. }
@@ -144,5 +152,27 @@ fn stopped(Stop { outcome, detail }: Stop) -> Kind {
         Outcome::Incomplete(_) => Kind::Incomplete(stop),
         Outcome::AwaitingConfirm => Kind::AwaitingConfirm(stop),
         Outcome::Cancelled { by } => Kind::Cancelled(v1::Stop { by, ..stop }),
+    }
+}
+
+pub fn diff_piece(piece: DiffPiece) -> v1::DiffRunResponse {
+    v1::DiffRunResponse {
+        files: piece.files.into_iter().map(changed_file).collect(),
+        patch: piece.patch,
+        omitted: piece.omitted as u32,
+        warnings: piece.warnings,
+    }
+}
+
+fn changed_file(file: ChangedFile) -> v1::ChangedFile {
+    let kind = match (file.was_there, file.is_there) {
+        (false, _) => v1::ChangeKind::Added,
+        (true, true) => v1::ChangeKind::Modified,
+        (true, false) => v1::ChangeKind::Deleted,
+    };
+    v1::ChangedFile {
+        path: file.path,
+        kind: kind.into(),
+        unsettled: file.is_unsettled,
     }
 }

@@ -64,6 +64,29 @@ impl AgentService for Service {
         }))
     }
 
+    type DiffRunStream = Replies<v1::DiffRunResponse>;
+
+    async fn diff_run(&self, call: Request<v1::DiffRunRequest>) -> Reply<Self::DiffRunStream> {
+        let pieces = self.runs.diff(requests::diff(call.into_inner())).await?;
+        streamed(pieces.map_ok(events::diff_piece))
+    }
+
+    async fn apply_run(&self, call: Request<v1::ApplyRunRequest>) -> Reply<v1::ApplyRunResponse> {
+        let by = Caller::of(&call);
+        let asked = call.into_inner();
+        let applying = self.runs.apply(&asked.run_id, by, asked.allow_git_config);
+        let (applied, workdir) = Box::pin(applying).await?;
+        let result = v1::ApplyChangesResponse {
+            applied: applied.paths,
+            conflicts: applied.conflicts,
+            git_config: applied.git_config,
+        };
+        Ok(Response::new(v1::ApplyRunResponse {
+            result: Some(result),
+            workdir,
+        }))
+    }
+
     async fn get_run(&self, call: Request<v1::GetRunRequest>) -> Reply<v1::GetRunResponse> {
         let run = self.runs.get(&call.get_ref().run_id).await?;
         Ok(Response::new(v1::GetRunResponse {

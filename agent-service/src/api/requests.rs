@@ -6,7 +6,7 @@ use tonic::Status;
 
 use crate::{
     overview,
-    runs::{self, Decision, Fork, Resume, Since, Start, Upload},
+    runs::{self, Decision, Diff, Fork, Resume, Since, Start, Upload},
 };
 
 /// For a recorded command whose duration is no number.
@@ -82,6 +82,15 @@ pub fn fork(by: String, asked: v1::ForkRunRequest) -> (Request, Fork) {
         outputs: asked.outputs,
     };
     (request, fork)
+}
+
+pub fn diff(asked: v1::DiffRunRequest) -> Diff {
+    Diff {
+        run_id: asked.run_id,
+        step: asked.step,
+        is_of_names_only: asked.names_only,
+        is_of_all: asked.all,
+    }
 }
 
 /// The name of the outcome that a list is narrowed to.

@@ -6,10 +6,11 @@ use deckhand_core::{
     answer,
     policy::Policy,
     settings::{
-        Budgets, Confirm, Dialect, ModelSettings, Price, Profile, Settings, TerminalSettings,
+        Budgets, Confirm, Dialect, ModelSettings, Network, Price, Profile, Settings,
+        TerminalSettings,
     },
 };
-use deckhand_proto::{MAX_READ_BYTES, address::Address, v1};
+use deckhand_proto::{MAX_READ_BYTES, address::Address, flags, v1};
 use prost::Message;
 use reqwest::header::{HeaderName, HeaderValue};
 use serde_json::{Map, Value};
@@ -42,6 +43,7 @@ impl Overrides for v1::RunSettings {
     fn apply(mut self, mut own: Settings) -> Result<Settings, Refusal> {
         overlay_model(&mut own.model, &mut self)?;
         overlay_terminal(&mut own.terminal, &mut self)?;
+        overlay_workspace(&mut own.terminal, &mut self)?;
         overlay_budgets(&mut own.budgets, &self)?;
         set(&mut own.dialect, self.dialect.map(dialect).transpose()?);
         set(&mut own.profile, self.profile.map(profile).transpose()?);
@@ -259,6 +261,26 @@ fn overlay_terminal(own: &mut TerminalSettings, new: &mut v1::RunSettings) -> Re
     Ok(())
 }
 
+fn overlay_workspace(own: &mut TerminalSettings, new: &mut v1::RunSettings) -> Result<(), Refusal> {
+    set(&mut own.sandbox, new.sandbox);
+    set(&mut own.network, new.network.map(network).transpose()?);
+    set(
+        &mut own.checkpoint,
+        new.checkpoint.map(checkpoint).transpose()?,
+    );
+    for mount in new.mount.drain(..) {
+        if !own.mounts.contains(&mount) {
+            own.mounts.push(mount);
+        }
+    }
+    if let Some(text) = &new.checkpoint_limit {
+        let bytes =
+            flags::bytes(text).map_err(|error| invalid(format!("--checkpoint-limit: {error}")))?;
+        own.checkpoint_limit = Some(bytes);
+    }
+    Ok(())
+}
+
 fn variable(line: &str) -> Result<(&str, &str), Refusal> {
     match line.split_once('=') {
         Some((name, value)) if !name.is_empty() && !line.contains('\0') => Ok((name, value)),
@@ -302,6 +324,23 @@ fn vision(number: i32) -> Result<Option<bool>, Refusal> {
         Ok(v1::Vision::On) => Ok(Some(true)),
         Ok(v1::Vision::Off) => Ok(Some(false)),
         Ok(v1::Vision::Unspecified) | Err(_) => Err(unknown("vision", number)),
+    }
+}
+
+fn network(number: i32) -> Result<Network, Refusal> {
+    match number.try_into() {
+        Ok(v1::Network::None) => Ok(Network::None),
+        Ok(v1::Network::Private) => Ok(Network::Private),
+        Ok(v1::Network::Host) => Ok(Network::Host),
+        Ok(v1::Network::Unspecified) | Err(_) => Err(unknown("network", number)),
+    }
+}
+
+fn checkpoint(number: i32) -> Result<bool, Refusal> {
+    match number.try_into() {
+        Ok(v1::Checkpoint::On) => Ok(true),
+        Ok(v1::Checkpoint::Off) => Ok(false),
+        Ok(v1::Checkpoint::Unspecified) | Err(_) => Err(unknown("checkpoint", number)),
     }
 }
 

@@ -20,10 +20,11 @@ impl From<Error> for Status {
                 Reason::RUN_IS_ACTIVE.status(message)
             }
             Error::NotAwaitingDecision(_) => Reason::NOT_AWAITING_CONFIRM.status(message),
-            Error::NeedsInstruction(_) => Self::failed_precondition(message),
+            Error::NeedsInstruction(_) | Error::NoChanges(_) => Self::failed_precondition(message),
             Error::NotCollected { .. } => Self::not_found(message),
             Error::Journal(error) => journal_status(&error, message),
             Error::Terminal(terminal::Error::Denied(_)) => Self::permission_denied(message),
+            Error::Terminal(terminal::Error::Refused(_)) => Self::failed_precondition(message),
             Error::Terminal(_) => Self::unavailable(message),
             Error::Export(_) | Error::ExportTask(_) => Self::internal(message),
         }
@@ -37,7 +38,9 @@ fn journal_status(error: &journal::Error, message: String) -> Status {
         Error::Superseded | Error::CancelPending => Reason::RUN_IS_ACTIVE.status(message),
         Error::NoSuchRun(_) => Reason::RUN_NOT_FOUND
             .status(format!("{message}; `deckhand list` shows those there are")),
-        Error::DiskFull(_) | Error::Unavailable(_) => Reason::JOURNAL_UNAVAILABLE.status(message),
+        Error::DiskFull(_) | Error::Unavailable(_) | Error::BucketAway(_) => {
+            Reason::JOURNAL_UNAVAILABLE.status(message)
+        }
         Error::Unreadable(_) => Status::data_loss(message),
     }
 }

@@ -86,13 +86,15 @@ impl Blobs {
 
     async fn remove_condemned(&self) -> Result<(), Error> {
         let sql = "SELECT key FROM blobs WHERE hash IS NULL AND expires_ms = 0";
-        let keys: Vec<String> = self
+        let mut keys: Vec<String> = self
             .database
             .read(|pool| sqlx::query_scalar(sql).fetch_all(pool))
             .await?;
+        // Those in a bucket wait for a process that has it.
+        keys.retain(|key| self.store_of(key).is_ok());
         for page in keys.chunks(BLOBS_PER_COMMIT) {
             for key in page {
-                self.store.remove(key).await?;
+                self.store_of(key)?.remove(key).await?;
             }
             let page: Vec<&str> = page.iter().map(String::as_str).collect();
             self.execute_for_each("DELETE FROM blobs WHERE key = $1", &page)

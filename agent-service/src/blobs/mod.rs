@@ -9,8 +9,12 @@
 //!
 //! Uses and pins refer to the hash by foreign key, so the database itself decides a race between steps 2 or 3 and
 //! step 4. A key is never used again, so a late removal cannot hit a new copy of the same bytes.
+//!
+//! The many small chunks of a checkpoint share a few blobs, as `packs`.
 
+mod bucket;
 mod collect;
+mod packs;
 mod put;
 mod store;
 pub mod uses;
@@ -19,29 +23,72 @@ use bytes::Bytes;
 use deckhand_core::blob::BlobId;
 use futures::{Stream, TryStreamExt};
 
-pub use self::put::{Pin, PutError};
 use self::store::Store;
-use crate::database::{Database, Error, Location, Priority, is_conflict};
+pub use self::{
+    bucket::BucketUrl,
+    packs::pack_name,
+    put::{Pin, PutError},
+};
+use crate::database::{Database, Error, Location, Priority, is_conflict, random_name};
 
 /// How often a transaction is tried that loses a race for a hash. Each try sees what the winner did.
 const CONFLICT_TRIES: usize = 8;
 
+/// Begins the key of a blob that is in the bucket. So those from before there was one stay where they are.
+const IN_BUCKET: &str = "s3-";
+
 #[derive(Clone)]
 pub struct Blobs {
     database: Database,
-    store: Store,
+    own_store: Store,
+    /// Takes all new blobs, if there is one.
+    bucket: Option<Store>,
 }
 
 impl Blobs {
-    pub fn new(location: &Location, database: &Database) -> Self {
-        let store = match location {
+    pub async fn open(
+        location: &Location,
+        database: &Database,
+        bucket: Option<&BucketUrl>,
+    ) -> Result<Self, Error> {
+        let own_store = match location {
             Location::Folder(folder) => Store::Folder(folder.join("blobs")),
             Location::Postgres { .. } => Store::Table(database.clone()),
         };
-        Self {
+        let bucket = match bucket {
+            Some(url) => Some(Store::Bucket(Box::pin(url.open()).await?)),
+            None => None,
+        };
+        Ok(Self {
             database: database.clone(),
-            store,
+            own_store,
+            bucket,
+        })
+    }
+
+    fn new_key(&self) -> String {
+        let prefix = self.bucket.as_ref().map_or("", |_| IN_BUCKET);
+        format!("{prefix}{}", random_name())
+    }
+
+    fn store_of(&self, key: &str) -> Result<&Store, Error> {
+        if !key.starts_with(IN_BUCKET) {
+            return Ok(&self.own_store);
         }
+        let missing = || {
+            Error::BucketAway(
+                "this journal keeps files in a bucket; name it with --blobs".to_owned(),
+            )
+        };
+        self.bucket.as_ref().ok_or_else(missing)
+    }
+
+    /// Puts the bytes under `fresh_key` in the place of the same ones under `key`, if one store has both.
+    async fn refresh(&self, key: &str, fresh_key: &str) -> Result<(), Error> {
+        if key.starts_with(IN_BUCKET) == fresh_key.starts_with(IN_BUCKET) {
+            self.store_of(key)?.refresh(key, fresh_key).await?;
+        }
+        Ok(())
     }
 
     /// A blob's bytes. If they are not what was put, the stream ends with an error before its last piece.
@@ -50,7 +97,7 @@ impl Blobs {
         async_stream::try_stream! {
             let damaged = || Error::Unreadable(format!("the stored file {id} is missing or damaged"));
             let (key, length) = blobs.locate(&id).await?.ok_or_else(damaged)?;
-            let mut reader = blobs.store.open(&key).await?.ok_or_else(damaged)?;
+            let mut reader = blobs.store_of(&key)?.open(&key).await?.ok_or_else(damaged)?;
             let mut hasher = blake3::Hasher::new();
             while hasher.count() < length {
                 let chunk = reader.next_chunk().await?.ok_or_else(damaged)?;

@@ -9,9 +9,9 @@ use tokio::{runtime::Handle, time::Instant};
 
 use super::{
     Blobs, id_of,
-    store::{CHUNK_BYTES, Object},
+    store::{CHUNK_BYTES, Writer},
 };
-use crate::database::{Error, Priority, expiry, now_ms, random_name, without_nul};
+use crate::database::{Error, Priority, expiry, now_ms, without_nul};
 
 const MAX_BLOB_BYTES: usize = 1 << 30;
 /// A put that has written nothing for this long is taken to have crashed.
@@ -27,6 +27,15 @@ pub enum PutError<E> {
     TooLarge { limit: usize },
     #[error(transparent)]
     Journal(#[from] Error),
+}
+
+impl PutError<std::convert::Infallible> {
+    pub fn into_journal_error(self) -> Error {
+        match self {
+            Self::Journal(error) => error,
+            error => Error::Unreadable(format!("a file cannot be stored: {error}")),
+        }
+    }
 }
 
 /// Keeps a blob from being collected, until it is released or expires.
@@ -79,8 +88,8 @@ impl Blobs {
 }
 
 impl Draft {
-    async fn begin(blobs: Blobs) -> Result<(Self, Object), Error> {
-        let key = random_name();
+    async fn begin(blobs: Blobs) -> Result<(Self, Writer), Error> {
+        let key = blobs.new_key();
         // The row comes first, so that a sweep finds whatever a crash leaves in the store.
         let sql = "INSERT INTO blobs (key, created_ms, expires_ms) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
         let insert = || {
@@ -96,13 +105,13 @@ impl Draft {
             renewed: Instant::now(),
             is_settled: false,
         };
-        let object = draft.blobs.store.create(&draft.key).await?;
+        let object = draft.blobs.store_of(&draft.key)?.create(&draft.key).await?;
         Ok((draft, object))
     }
 
     async fn store<E>(
         &mut self,
-        mut object: Object,
+        mut object: Writer,
         pieces: impl Stream<Item = Result<Bytes, E>>,
         pin_id: String,
         pin_life: Duration,
@@ -148,7 +157,7 @@ impl Draft {
         if named_key == self.key {
             self.is_settled = true;
         } else {
-            self.blobs.store.refresh(&named_key, &self.key).await?;
+            self.blobs.refresh(&named_key, &self.key).await?;
         }
         Ok(pin)
     }

@@ -17,6 +17,8 @@ pub enum Error {
     DiskFull(String),
     #[error("the journal cannot be used: {0}")]
     Unavailable(String),
+    #[error("the blob store cannot be used: {0}")]
+    BucketAway(String),
     #[error("{0}")]
     Unreadable(String),
 }

@@ -5,13 +5,15 @@ use sqlx::{
     migrate::{MigrateError, Migration, MigrationType, Migrator},
 };
 
-pub const SQLITE: [&str; 2] = [
+pub const SQLITE: [&str; 3] = [
     include_str!("../../migrations/sqlite/1_journal.sql"),
     include_str!("../../migrations/sqlite/2_blobs.sql"),
+    include_str!("../../migrations/sqlite/3_packs.sql"),
 ];
-pub const POSTGRES: [&str; 2] = [
+pub const POSTGRES: [&str; 3] = [
     include_str!("../../migrations/postgres/1_journal.sql"),
     include_str!("../../migrations/postgres/2_blobs.sql"),
+    include_str!("../../migrations/postgres/3_packs.sql"),
 ];
 
 pub async fn run(scripts: &[&'static str], connection: &mut AnyConnection) -> sqlx::Result<()> {

@@ -97,7 +97,7 @@ impl<M: Models> Asker<M> {
         let prepared = self.prepared.get_or_init(|| {
             let settings = run.settings();
             let model = self.models.model(settings, &run.started.replay);
-            let policy = Policy::new(settings.confirm, settings.policy.as_deref());
+            let policy = Policy::of(settings);
             Ok(Prepared {
                 model: model.map_err(|error| Failure::BadRequest.because(error.to_string()))?,
                 policy: policy.map_err(|error| Failure::BadRequest.because(error.to_string()))?,

@@ -2,12 +2,9 @@
 
 use std::sync::Arc;
 
-use deckhand_core::{
-    run::Run,
-    terminal::{FolderMark, Session},
-};
+use deckhand_core::{run::Run, terminal::Session};
 
-use crate::terminal::{Error, Terminal, Terminals};
+use crate::terminal::{Error, Opened, Terminal, Terminals};
 
 pub struct Connection<T: Terminals> {
     terminals: Arc<T>,
@@ -30,6 +27,12 @@ impl<T: Terminals> Connection<T> {
         matches!((held, run.session()), (Some(held), Some(session)) if held.id == session.id)
     }
 
+    pub fn is_asked_to_leave(&self) -> bool {
+        self.terminal
+            .as_ref()
+            .is_some_and(Terminal::is_asked_to_leave)
+    }
+
     /// The run's terminal. A new connection attaches with its first call.
     pub fn terminal(&mut self, run: &Run) -> Result<&mut T::Terminal, Error> {
         let Some(session) = run.session() else {
@@ -43,10 +46,10 @@ impl<T: Terminals> Connection<T> {
         &mut self,
         run: &Run,
         run_id: &str,
-    ) -> Result<(&mut T::Terminal, Vec<FolderMark>), T::OpenError> {
+    ) -> Result<(&mut T::Terminal, Opened), T::OpenError> {
         self.terminal = None;
-        let (terminal, marks) = self.terminals.open(run, run_id, self.epoch).await?;
-        Ok((self.terminal.insert(terminal), marks))
+        let (terminal, opened) = self.terminals.open(run, run_id, self.epoch).await?;
+        Ok((self.terminal.insert(terminal), opened))
     }
 
     pub async fn close(&mut self, run: &Run, session: &Session) {

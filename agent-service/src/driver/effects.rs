@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use deckhand_core::{
-    event::Event,
+    event::{Checkpoint, Event},
     outcome::Incomplete,
     run::{Effect, Interrupted, Run},
     terminal::{Position, ScriptResult},
@@ -12,6 +12,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{
     asker::Asker,
+    checkpoints::Checkpoints,
     connection::Connection,
     images::Images,
     ports::{Models, Store},
@@ -32,6 +33,7 @@ pub struct Performer<S, T: Terminals, M: Models> {
     connection: Connection<T>,
     asker: Asker<M>,
     images: Images<S>,
+    checkpoints: Checkpoints<S>,
     transfers: Transfers<S>,
     run_id: String,
 }
@@ -42,6 +44,7 @@ impl<S: Store, T: Terminals, M: Models> Performer<S, T, M> {
             connection: Connection::new(terminals, claim.epoch),
             asker,
             images: Images::new(store.clone(), claim.run_id.clone()),
+            checkpoints: Checkpoints::new(store.clone(), claim.run_id.clone()),
             transfers: Transfers::new(store, claim.run_id.clone()),
             run_id: claim.run_id.clone(),
         }
@@ -49,6 +52,10 @@ impl<S: Store, T: Terminals, M: Models> Performer<S, T, M> {
 
     pub fn is_attached(&self, run: &Run) -> bool {
         self.connection.is_to_session_of(run)
+    }
+
+    pub fn is_asked_to_leave(&self) -> bool {
+        self.connection.is_asked_to_leave()
     }
 
     /// The model's context window, if the run has come to need it.
@@ -83,10 +90,22 @@ impl<S: Store, T: Terminals, M: Models> Performer<S, T, M> {
                 }
                 Err(error) => run.lost(&error),
             },
-            Effect::Ask => match self.images.load(&run.history).await {
-                Ok(images) => return self.asker.ask(run, images).await,
-                Err(error) => run.end(Incomplete::ConnectionLost.because(error.to_string())),
-            },
+            Effect::Restore(restoring) => {
+                let restoring = async {
+                    let terminal = self.connection.terminal(run)?;
+                    self.checkpoints.restore(run, terminal, restoring).await
+                };
+                run.restored(Box::pin(restoring).await)
+            }
+            Effect::Ask => return self.ask(run).await,
+            Effect::Checkpoint { since } => {
+                let taking = checkpoint(run, &mut self.connection, &mut self.checkpoints, since);
+                run.checkpointed(Box::pin(taking).await)
+            }
+            Effect::HandOver(session) => {
+                Box::pin(self.connection.close(run, &session)).await;
+                run.handed_over()
+            }
             Effect::Compact(plan) => return Box::pin(self.asker.compact(run, plan)).await,
             Effect::Type {
                 reply,
@@ -116,6 +135,22 @@ impl<S: Store, T: Terminals, M: Models> Performer<S, T, M> {
         vec![event]
     }
 
+    async fn ask(&mut self, run: &Run) -> Vec<Event> {
+        let asking = async {
+            match self.images.load(&run.history).await {
+                Ok(images) => self.asker.ask(run, images).await,
+                Err(error) => vec![run.end(Incomplete::ConnectionLost.because(error.to_string()))],
+            }
+        };
+        let saving = async {
+            let since = run.due_checkpoint()?;
+            let taking = checkpoint(run, &mut self.connection, &mut self.checkpoints, since);
+            run.checkpointed_aside(Box::pin(taking).await)
+        };
+        let (asked, saved) = tokio::join!(biased; asking, saving);
+        saved.into_iter().chain(asked).collect()
+    }
+
     async fn attach(&mut self, run: &Run, is_replaceable: bool) -> Result<(), Error> {
         let terminal = self.connection.terminal(run)?;
         // A socket on this machine that nobody listens on has no network to come back.
@@ -130,14 +165,17 @@ impl<S: Store, T: Terminals, M: Models> Performer<S, T, M> {
     }
 
     async fn open(&mut self, run: &Run) -> Vec<Event> {
-        let (terminal, marks) = match self.connection.open(run, &self.run_id).await {
+        let (terminal, opened) = match self.connection.open(run, &self.run_id).await {
             Ok(opened) => opened,
             Err(error) => return vec![run.not_opened(error.to_string())],
         };
-        match run.opened(terminal.session(), marks) {
-            Some(preparing) => vec![preparing],
-            None => greet(run, terminal, self.asker.can_see(run)).await,
+        let warnings = opened.warnings.into_iter();
+        let mut events: Vec<_> = warnings.map(|text| Event::Warned { text }).collect();
+        match run.opened(terminal.session(), opened.marks) {
+            Some(preparing) => events.push(preparing),
+            None => events.extend(greet(run, terminal, self.asker.can_see(run)).await),
         }
+        events
     }
 
     async fn run_script(
@@ -190,14 +228,25 @@ impl<S: Store, T: Terminals, M: Models> Performer<S, T, M> {
             Ok(copy) => Event::Collected(Box::new(copy)),
             Err(error) => {
                 tracing::info!("cannot collect {path:?}: {error}");
-                Event::NotCollected {
+                run.moved_for(&error).unwrap_or(Event::NotCollected {
                     path,
                     cause: error.to_string(),
                     is_missing: matches!(error, Error::PathNotFound(_)),
-                }
+                })
             }
         }
     }
+}
+
+async fn checkpoint(
+    run: &Run,
+    connection: &mut Connection<impl Terminals>,
+    checkpoints: &mut Checkpoints<impl Store>,
+    since: u64,
+) -> Result<Checkpoint, Error> {
+    checkpoints
+        .take(run, connection.terminal(run)?, since)
+        .await
 }
 
 async fn greet(run: &Run, terminal: &mut impl Terminal, can_see: bool) -> Vec<Event> {

@@ -3,7 +3,7 @@
 //! It is made only once its claim on the run is in the journal. Then it loops:
 //!
 //! 1. Ask the run for its next effect.
-//! 2. Perform it (`effects`; `asker` for the model, `typing` for a batch, `transfer` for files), unless a cancel
+//! 2. Perform it (`effects`; `asker` for the model, `typing` for a batch, `transfer` and `checkpoints` for files), unless a cancel
 //!    or the time budget comes first.
 //! 3. Append the resulting events (`writer`). If the journal refuses them because another driver has the run,
 //!    give up. If it refuses a stop because a cancel is pending, append the cancel instead.
@@ -13,6 +13,7 @@
 //! so that the `simulation` runs this very loop.
 
 mod asker;
+mod checkpoints;
 mod connection;
 mod effects;
 mod images;
@@ -38,6 +39,7 @@ use tracing::{Instrument, Span, info_span};
 
 use self::{asker::Asker, effects::Performer};
 pub use self::{
+    checkpoints::load as load_checkpoints,
     ports::{Models, Store},
     writer::{Creation, RunWriter},
 };
@@ -98,6 +100,7 @@ impl<S: Store, T: Terminals, M: Models> Driver<S, T, M> {
             active: self.writer.active(),
             window: self.performer.window(run),
             is_attached,
+            is_asked_to_leave: is_attached && self.performer.is_asked_to_leave(),
         })
     }
 

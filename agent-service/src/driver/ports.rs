@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use deckhand_core::{blob::BlobId, reply::Command, settings::Settings};
+use deckhand_workspace::{Chunk, ChunkId};
 use futures::{StreamExt, stream::BoxStream};
 
 use crate::{
@@ -31,6 +32,16 @@ pub trait Store {
         run_id: &str,
         name: &str,
     ) -> BoxStream<'static, Result<Bytes, Error>>;
+
+    /// Returns the packs that hold the chunks.
+    async fn put_chunks(&self, chunks: Vec<Chunk>) -> Result<Vec<BlobId>, Error>;
+
+    /// In any order.
+    fn chunks(
+        &self,
+        run_id: &str,
+        ids: Vec<ChunkId>,
+    ) -> BoxStream<'static, Result<Vec<Chunk>, Error>>;
 }
 
 pub trait Models {
@@ -78,6 +89,18 @@ impl Store for Journal {
         name: &str,
     ) -> BoxStream<'static, Result<Bytes, Error>> {
         Journal::archive(self, run_id.to_owned(), name.to_owned()).boxed()
+    }
+
+    async fn put_chunks(&self, chunks: Vec<Chunk>) -> Result<Vec<BlobId>, Error> {
+        Box::pin(Journal::put_chunks(self, chunks)).await
+    }
+
+    fn chunks(
+        &self,
+        run_id: &str,
+        ids: Vec<ChunkId>,
+    ) -> BoxStream<'static, Result<Vec<Chunk>, Error>> {
+        Journal::chunks(self, run_id, ids)
     }
 }
 

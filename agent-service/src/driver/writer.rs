@@ -4,14 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use deckhand_core::{
     blob::BlobId,
-    event::{Entry, Event, Source},
+    event::{Checkpoint, Entry, Event, Source},
     run::{Run, Summary},
 };
 use tokio::{sync::watch, time::Instant};
 
 use super::Store;
 use crate::{
-    journal::{Claim, Error, Journal, Write, now_ms},
+    journal::{Claim, Error, Journal, Write, now_ms, pack_name},
     metrics,
     model::Draft,
     overview, secrets,
@@ -203,6 +203,17 @@ fn archives(entry: &Entry) -> Vec<(String, BlobId)> {
             images
                 .map(|image| (image.name(), image.blob.clone()))
                 .collect()
+        }
+        Event::Checkpointed(checkpoint) => {
+            let changes = checkpoint
+                .changes
+                .iter()
+                .map(|blob| (Checkpoint::changes_name(blob), blob.clone()));
+            let packs = checkpoint
+                .packs
+                .iter()
+                .map(|pack| (pack_name(pack), pack.clone()));
+            changes.chain(packs).collect()
         }
         _ => Vec::new(),
     }

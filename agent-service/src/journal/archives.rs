@@ -5,7 +5,8 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use deckhand_core::blob::BlobId;
-use futures::{Stream, StreamExt, TryStreamExt};
+use deckhand_workspace::{Chunk, ChunkId};
+use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
 use parking_lot::Mutex;
 
 use super::{Error, Journal, PutError, format_1, now_ms, random_name};
@@ -56,6 +57,24 @@ impl Journal {
         let blob = pin.blob.clone();
         self.pins.hold([pin]);
         Ok(blob)
+    }
+
+    /// Stores a checkpoint's contents. Returns the packs that a write of this process must name to keep them.
+    pub async fn put_chunks(&self, chunks: Vec<Chunk>) -> Result<Vec<BlobId>, Error> {
+        self.sweeper.start_if_due();
+        let mut pins = Vec::new();
+        let stored = self.blobs.put_chunks(chunks, &mut pins, PUT_LIFE).await;
+        let packs = pins.iter().map(|pin| pin.blob.clone()).collect();
+        self.pins.hold(pins);
+        stored.map(|()| packs)
+    }
+
+    pub fn chunks(
+        &self,
+        run_id: &str,
+        ids: Vec<ChunkId>,
+    ) -> BoxStream<'static, Result<Vec<Chunk>, Error>> {
+        self.blobs.read_chunks(run_id.to_owned(), ids).boxed()
     }
 
     /// Stores an archive that belongs to no run yet, and returns the upload's id.

@@ -10,7 +10,7 @@ use deckhand_core::{
     terminal::Read,
 };
 
-use super::{Error, Journal, archives::flatten};
+use super::{Error, Journal, PutError};
 use crate::blobs::Pin;
 
 const MAX_INLINE_BYTES: usize = 16 << 10;
@@ -52,7 +52,7 @@ impl Journal {
             let pieces = futures::stream::iter([Ok::<_, Infallible>(Bytes::from(json))]);
             let pin = Box::pin(self.put_pinned(pieces))
                 .await
-                .map_err(|error| flatten(error, |never| match never {}))?;
+                .map_err(PutError::into_journal_error)?;
             read.frames = Vec::new();
             read.frames_blob = Some(pin.blob.clone());
             pins.push(pin);

@@ -24,7 +24,7 @@ pub use self::{
 };
 use crate::{blobs::Blobs, database::Database};
 pub use crate::{
-    blobs::PutError,
+    blobs::{BucketUrl, PutError, pack_name},
     database::{Error, Location, now_ms, random_name},
 };
 
@@ -39,10 +39,14 @@ pub struct Journal {
 
 impl Journal {
     /// The runs of a journal that `is_shared` are taken over when their process dies.
-    pub async fn open(location: &Location, is_shared: bool) -> anyhow::Result<Self> {
+    pub async fn open(
+        location: &Location,
+        bucket: Option<&BucketUrl>,
+        is_shared: bool,
+    ) -> anyhow::Result<Self> {
         let database = Box::pin(Database::open(location)).await?;
+        let blobs = Blobs::open(location, &database, bucket).await?;
         let owner = Owner::enrol(location, &database).await?;
-        let blobs = Blobs::new(location, &database);
         Ok(Self {
             committer: Committer::start(&database, &owner.id, is_shared),
             sweeper: Sweeper::new(&database, &blobs),

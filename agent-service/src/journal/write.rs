@@ -147,6 +147,8 @@ impl Journal {
         match self.move_frames_out(&mut write.entries, frame_pins).await {
             // The commit may use the ballast, so the remaining frames stay in their entries.
             Err(Error::DiskFull(_)) if priority == Priority::Essential => {}
+            // The run can go on without its bucket.
+            Err(Error::BucketAway(_)) => {}
             moved => moved?,
         }
         let mut uses = BTreeMap::from_iter(frames::uses(&mut write.entries));

@@ -27,6 +27,31 @@ const INHERITED: [&str; 6] = [
     "DECKHAND_LOG",
 ];
 
+/// What tells the executor where to keep sandboxes, and how to get images. Each set of values has an executor of
+/// its own, so that none outlives a change, or reaches a run that lacks it.
+const FOR_SANDBOXES: [&str; 20] = [
+    "CONTAINERS_CONF",
+    "CONTAINERS_STORAGE_CONF",
+    "CONTAINER_HOST",
+    "DECKHAND_HIDE",
+    "DECKHAND_SANDBOX_DIR",
+    "DOCKER_CONFIG",
+    "DOCKER_CONTEXT",
+    "DOCKER_HOST",
+    "HTTPS_PROXY",
+    "HTTP_PROXY",
+    "NO_PROXY",
+    "REGISTRY_AUTH_FILE",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+    "XDG_CACHE_HOME",
+    "XDG_DATA_HOME",
+    "XDG_RUNTIME_DIR",
+    "http_proxy",
+    "https_proxy",
+    "no_proxy",
+];
+
 #[derive(Clone)]
 pub struct Detached {
     /// A program and its arguments, to which the flags of `serve` are added.
@@ -44,6 +69,7 @@ impl Detached {
         let mut name = DefaultHasher::new();
         folder.hash(&mut name);
         mount_namespace.map(|file| file.ino()).hash(&mut name);
+        FOR_SANDBOXES.map(env::var_os).hash(&mut name);
         Self {
             command,
             starting: Arc::default(),
@@ -65,7 +91,9 @@ impl Detached {
 
     fn ensure_running(&self) -> anyhow::Result<PathBuf> {
         let socket = daemon::socket_folder()?.join(&self.socket_name);
-        let is_inherited = |name: &str| INHERITED.contains(&name) || name.starts_with("OTEL_");
+        let is_inherited = |name: &str| {
+            INHERITED.contains(&name) || FOR_SANDBOXES.contains(&name) || name.starts_with("OTEL_")
+        };
         let mut server = Command::new(&self.command[0]);
         server.args(&self.command[1..]).args([
             "--exit-when-idle",

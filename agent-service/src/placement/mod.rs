@@ -1,18 +1,19 @@
 //! Finding a run an executor, and opening its terminal there.
 //!
-//! A run that names an image gets one of the `pods`. Any other goes to the `pool` of a shared service, or on
+//! A run that names an image and no sandbox gets one of the `pods`. Any other goes to the `pool` of a shared service, or on
 //! a local one to the executor that it names or to the `detached` one on this machine.
 
 mod detached;
+mod opening;
 mod pod_status;
 mod pods;
 mod pool;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use deckhand_core::{
     run::Run,
-    settings::{Profile, Settings, TerminalSettings},
+    settings::TerminalSettings,
     terminal::{FolderMark, Place, Session},
 };
 use deckhand_proto::{
@@ -32,25 +33,16 @@ use crate::{
     metrics,
     refusal::Refusal,
     terminal::{
-        self, Client, RECONNECT_PAUSE, RECONNECT_TIME, Terminal, Terminals, is_unreachable,
-        with_deadline,
+        self, Application, Applied, Client, Opened, RECONNECT_PAUSE, RECONNECT_TIME, Terminal,
+        Terminals, is_unreachable, with_deadline,
     },
 };
 
-/// Many programs look at their own before `PAGER`, and a user's start-up files may have set any of them.
-const PAGER_VARIABLES: [&str; 8] = [
-    "PAGER",
-    "AWS_PAGER",
-    "BAT_PAGER",
-    "GH_PAGER",
-    "GIT_PAGER",
-    "MANPAGER",
-    "PSQL_PAGER",
-    "SYSTEMD_PAGER",
-];
-
 /// Start-up files can be slow, and so can a machine that opens hundreds of sessions at once.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// An image may have to be downloaded first.
+const IMAGE_OPEN_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// Why a run has no terminal.
 #[derive(Debug, thiserror::Error)]
@@ -69,6 +61,8 @@ pub enum Error {
     Dial(#[from] terminal::Error),
     #[error("cannot open a terminal at {address}: {cause}")]
     Open { address: String, cause: String },
+    #[error("the executor at {0} is too old for a sandbox or checkpoints; upgrade it")]
+    TooOld(String),
 }
 
 /// Where the runs go that name no image.
@@ -82,6 +76,8 @@ pub struct Executors {
     pub hosts: Hosts,
     pub credentials: Credentials,
     pub pods: Option<Pods>,
+    /// This process's journal, sockets and keys, should an executor share its machine.
+    pub private_paths: Vec<PathBuf>,
 }
 
 impl Executors {
@@ -93,21 +89,18 @@ impl Executors {
                 "a shared service uses only its own executors; leave out --executor",
             );
         }
-        if let Some(image) = &settings.image {
+        opening::check(settings)?;
+        if let Some(image) = settings.pod_image() {
             return match &self.pods {
                 Some(pods) => pods.check(image),
-                None => not_allowed(
-                    "an image needs a service on Kubernetes that allows it; see --pod-images of `serve agent`",
-                ),
+                None => {
+                    not_allowed("this service starts no pods; see --pod-images of `serve agent`")
+                }
             };
-        }
-        if settings.cpu.is_some() || settings.memory.is_some() {
-            let message = "--cpu and --memory need --image";
-            return Err(Refusal::Invalid(message.to_owned()));
         }
         match &self.hosts {
             Hosts::Shared(None) => {
-                not_allowed("this service has no pool of executors; name an image")
+                not_allowed("this service has no pool of executors; name an image, and no sandbox")
             }
             Hosts::Local(detached) if settings.executor.is_none() => {
                 match detached.address().await {
@@ -119,22 +112,46 @@ impl Executors {
         }
     }
 
-    /// Whether a run's terminal is on this machine, with this process's folder and environment.
+    /// Whether a run that names an image gets a pod for it, unless it asks for a sandbox.
+    pub fn has_pods(&self) -> bool {
+        self.pods.is_some()
+    }
+
+    /// Whether a run's terminal is on this machine, where paths mean what they do to this process.
     pub fn is_here(&self, settings: &TerminalSettings) -> bool {
         matches!(self.hosts, Hosts::Local(_))
             && settings.executor.is_none()
-            && settings.image.is_none()
+            && settings.pod_image().is_none()
     }
 
-    async fn place(
+    /// Writes changes to a folder on the machine of the executor that was at `place`.
+    pub async fn apply(
         &self,
-        run_id: &str,
-        epoch: u64,
         settings: &TerminalSettings,
-    ) -> Result<Place, Error> {
-        if settings.image.is_some() {
+        place: &Place,
+        application: Application,
+    ) -> Result<Applied, terminal::Error> {
+        let mut place = place.clone();
+        // It exits when it is idle.
+        if let Hosts::Local(detached) = &self.hosts
+            && self.is_here(settings)
+        {
+            let address = detached.address().await;
+            place.address = address
+                .map_err(|error| terminal::Error::Refused(format!("{error:#}")))?
+                .to_string();
+        }
+        let executor = terminal::connect(&place, &self.credentials)?;
+        terminal::apply(executor, &place.address, application).await
+    }
+
+    async fn place(&self, run: &Run, run_id: &str, epoch: u64) -> Result<Place, Error> {
+        let settings = &run.settings().terminal;
+        if settings.pod_image().is_some() {
             let pods = self.pods.as_ref().ok_or(Error::NoPods)?;
-            return Ok(pods.start(run_id, epoch, settings).await?);
+            // A run that moves has several pods in one epoch.
+            let nth = settings.has_checkpoints().then(|| run.terminals_opened());
+            return Ok(pods.start(run_id, epoch, nth, settings).await?);
         }
         let address = match (&self.hosts, &settings.executor) {
             (Hosts::Shared(Some(pool)), _) => return Ok(pool.place().await?),
@@ -158,30 +175,18 @@ impl Executors {
         epoch: u64,
     ) -> Result<v1::OpenSessionResponse, Status> {
         let settings = &run.settings().terminal;
-        let is_terminus_2 = run.settings().profile == Profile::Terminus2;
-        let mut env = if self.is_here(settings) {
-            Detached::environment()
+        let mut request = opening::request(run, epoch, &self.private_paths);
+        if self.is_here(settings) && !settings.sandbox {
+            let own = std::mem::replace(&mut request.env, Detached::environment());
+            request.env.extend(own);
+        }
+        let limit = if settings.sandbox && settings.image.is_some() {
+            IMAGE_OPEN_TIMEOUT
         } else {
-            Default::default()
+            OPEN_TIMEOUT
         };
-        env.extend(settings.env.clone());
-        let request = v1::OpenSessionRequest {
-            request_id: run.open_request_id(),
-            epoch,
-            workdir: settings.workdir.clone(),
-            env,
-            user: settings.user.clone(),
-            columns: settings.columns,
-            rows: settings.rows,
-            grace_seconds: settings.grace.map(|grace| grace.as_secs_f64()),
-            login: settings.login || is_terminus_2,
-            keep_heredoc_echo: is_terminus_2,
-            annotate_output: !is_terminus_2,
-            final_env: pagers(run.settings()),
-            mark_folders: run.folders_to_mark(),
-        };
-        let opening = executor.open_session(with_deadline(request, OPEN_TIMEOUT));
-        match timeout(OPEN_TIMEOUT, opening).await {
+        let opening = executor.open_session(with_deadline(request, limit));
+        match timeout(limit, opening).await {
             Ok(opened) => Ok(opened?.into_inner()),
             Err(_) => Err(Status::unavailable("it does not answer")),
         }
@@ -192,13 +197,15 @@ impl Executors {
         &self,
         place: &Place,
         status: &Status,
-        settings: &TerminalSettings,
+        run: &Run,
         elapsed: Duration,
     ) -> bool {
         let is_full = Reason::TOO_MANY_SESSIONS.is(status);
         let is_unreachable = is_unreachable(status);
-        // A new pod's network may lag, and an idle executor may have just been exiting.
-        let may_come_up = settings.executor.is_none() && elapsed < RECONNECT_TIME + OPEN_TIMEOUT;
+        // A new pod's network may lag, an idle executor may have just been exiting, and one that a run has lost
+        // may be starting again.
+        let is_expected = run.settings().terminal.executor.is_none() || run.is_moving();
+        let may_come_up = is_expected && elapsed < RECONNECT_TIME + OPEN_TIMEOUT;
         match &self.hosts {
             Hosts::Shared(Some(pool)) if place.pod.is_none() && (is_full || is_unreachable) => {
                 pool.avoid(place);
@@ -223,22 +230,17 @@ impl Terminals for Executors {
     type Terminal = Client;
     type OpenError = Error;
 
-    async fn open(
-        &self,
-        run: &Run,
-        run_id: &str,
-        epoch: u64,
-    ) -> Result<(Client, Vec<FolderMark>), Error> {
+    async fn open(&self, run: &Run, run_id: &str, epoch: u64) -> Result<(Client, Opened), Error> {
         let settings = &run.settings().terminal;
         let began = Instant::now();
-        let mut place = self.place(run_id, epoch, settings).await?;
+        let mut place = self.place(run, run_id, epoch).await?;
         let (executor, opened) = loop {
             let mut executor = terminal::connect(&place, &self.credentials)?;
             let status = match self.open_session(&mut executor, run, epoch).await {
                 Ok(opened) => break (executor, opened),
                 Err(status) => status,
             };
-            let retry = self.prepare_retry(&place, &status, settings, began.elapsed());
+            let retry = self.prepare_retry(&place, &status, run, began.elapsed());
             if !retry.await {
                 self.release(&place).await;
                 return Err(Error::Open {
@@ -247,7 +249,7 @@ impl Terminals for Executors {
                 });
             }
             if place.pod.is_none() {
-                place = self.place(run_id, epoch, settings).await?;
+                place = self.place(run, run_id, epoch).await?;
             }
         };
         let session = Session {
@@ -255,14 +257,28 @@ impl Terminals for Executors {
             id: opened.session_id,
             secret: opened.secret,
             tmux_socket: opened.tmux_socket,
+            workdir: opened.workdir,
+            is_workdir_lent: opened.workdir_is_lent,
         };
+        // An older executor ignores the fields that it does not know.
+        let is_too_old = (settings.sandbox && !opened.sandboxed)
+            || (settings.checkpoint && session.workdir.is_empty());
+        let address = session.place.address.clone();
         let marks = opened.folder_marks.into_iter().map(|mark| FolderMark {
             id: mark.id,
             is_empty: mark.is_empty,
         });
         let credentials = self.credentials.clone();
         let client = Client::new(executor, credentials, session, epoch, settings.call_timeout);
-        Ok((client, marks.collect()))
+        if is_too_old {
+            self.close(client).await;
+            return Err(Error::TooOld(address));
+        }
+        let opened = Opened {
+            marks: marks.collect(),
+            warnings: opened.warnings,
+        };
+        Ok((client, opened))
     }
 
     fn connect(
@@ -286,18 +302,4 @@ impl Terminals for Executors {
         }
         self.release(&terminal.session().place).await;
     }
-}
-
-/// The variables that turn pagers off, unless the user has chosen one for the run.
-fn pagers(settings: &Settings) -> BTreeMap<String, String> {
-    let given = &settings.terminal.env;
-    if settings.profile == Profile::Terminus2 || given.contains_key("PAGER") {
-        return BTreeMap::new();
-    }
-    let unset = PAGER_VARIABLES
-        .iter()
-        .filter(|name| !given.contains_key(**name));
-    unset
-        .map(|name| ((*name).to_owned(), "cat".to_owned()))
-        .collect()
 }

@@ -126,10 +126,12 @@ impl Pods {
         &self,
         run_id: &str,
         epoch: u64,
+        nth: Option<u32>,
         settings: &TerminalSettings,
     ) -> Result<Place, NotStarted> {
+        let suffix = nth.map(|nth| format!("-{nth}")).unwrap_or_default();
         let own = RunPod {
-            name: name(run_id, epoch),
+            name: name(run_id, epoch) + &suffix,
             token: random_name(),
         };
         let pod = self.pod(run_id, &own, settings);
@@ -261,6 +263,10 @@ async fn is_needed(pod: &Pod, journal: &Journal) -> Result<bool, journal::Error>
         let has_ended = pod.status.as_ref().is_some_and(pod_status::has_ended);
         return Ok(has_terminal && !has_ended);
     }
-    let is_starting = name(&row.id, row.epoch) == pod.name_any();
+    let own_name = pod.name_any();
+    let suffix = own_name.strip_prefix(&name(&row.id, row.epoch));
+    let is_of_this_drive =
+        suffix.is_some_and(|suffix| suffix.is_empty() || suffix.starts_with('-'));
+    let is_starting = is_of_this_drive && row.pod.is_none();
     Ok(has_terminal || is_starting)
 }

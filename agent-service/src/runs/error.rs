@@ -26,6 +26,9 @@ pub enum Error {
     NotAwaitingDecision(String),
     #[error("run {0} has completed; give it its next instruction with --message")]
     NeedsInstruction(String),
+    /// Why there are none to show or apply.
+    #[error("{0}")]
+    NoChanges(String),
     #[error("{path:?} was not collected: {cause}")]
     NotCollected { path: String, cause: String },
     #[error(transparent)]

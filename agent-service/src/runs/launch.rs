@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     Error, Overrides, Request, Runs,
-    request::{MAX_TEXT_BYTES, key_warning},
+    request::{MAX_TEXT_BYTES, guard, key_warning},
     within_limit,
 };
 use crate::{
@@ -109,14 +109,16 @@ impl Runs {
             uploads: start.inputs.into_iter().map(|input| input.id).collect(),
         };
         let writer = RunWriter::create(self.journal.clone(), creation);
-        let entries = writer.stamp([Event::Started(Box::new(Started {
+        let guard = guard(&request);
+        let started = Event::Started(Box::new(Started {
             request,
             identity,
             task: start.task,
             labels: start.labels,
             inputs,
             replay,
-        }))]);
+        }));
+        let entries = writer.stamp([started].into_iter().chain(guard));
         self.create(writer, entries, &request_key).await
     }
 
@@ -148,7 +150,9 @@ impl Runs {
             approved: decision.is_approved,
             by: request.by.clone(),
         });
+        let guard = guard(&request);
         let mut events = vec![Event::Resumed(Box::new(request))];
+        events.extend(guard);
         events.extend(decided);
         let entries = writer.stamp(events);
         Ok(Launched {
@@ -185,15 +189,17 @@ impl Runs {
         let copy = Run::fold(&entries);
         let request = self.accept(request, &copy, original.settings()).await?;
         self.share_inputs(&row.id, &mut entries).await?;
-        entries.push(Entry {
+        let guard = guard(&request);
+        let forked = Event::Forked(Box::new(Forked {
+            request,
+            identity,
+            from: row.id,
+        }));
+        entries.extend([forked].into_iter().chain(guard).map(|event| Entry {
             at_ms: journal::now_ms(),
             active_ms: copy.active.as_millis() as u64,
-            event: Event::Forked(Box::new(Forked {
-                request,
-                identity,
-                from: row.id,
-            })),
-        });
+            event,
+        }));
         let creation = Creation {
             request_key: request_key.clone(),
             uploads: Vec::new(),

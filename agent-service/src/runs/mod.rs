@@ -1,9 +1,10 @@
 //! What a caller can do with runs, whatever the transport: nothing here knows protobuf.
 //!
 //! This file reads and deletes them. `launch` starts, resumes and forks, after `request` has checked the
-//! settings; `cancel` stops; `watch`, `drafts`, `export` and `files` stream.
+//! settings; `cancel` stops; `watch`, `drafts`, `export` and `files` stream; `changes` shows and applies.
 
 mod cancel;
+mod changes;
 mod drafts;
 mod error;
 mod export;
@@ -23,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::error::within_limit;
 pub use self::{
+    changes::{ChangedFile, Diff, DiffPiece},
     drafts::DraftPiece,
     error::Error,
     launch::{Decision, Fork, Resume, Start, Upload},
@@ -119,7 +121,8 @@ impl Runs {
 
     /// False if the run has not stopped, or has moved on since `row` was read.
     async fn delete_row(&self, row: &Row) -> Result<bool, Error> {
-        let has_session = !overview::decode(row)?.tmux_socket.is_empty();
+        let summary = overview::decode(row)?;
+        let has_session = !summary.tmux_socket.is_empty() || summary.is_sandboxed;
         // A run whose entries cannot be read can still be deleted.
         let run = if has_session {
             self.scheduler.load(row).await.ok()

@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use deckhand_core::{
-    event::RunRequest,
+    event::{Event, RunRequest},
     run::Run,
-    settings::{REPLAY, Settings},
+    settings::{REPLAY, Settings, TerminalSettings},
 };
-use deckhand_proto::telemetry;
+use deckhand_proto::{image, telemetry};
 
 use super::{Error, Runs, within_limit};
 use crate::{refusal::Refusal, secrets};
@@ -60,13 +60,18 @@ impl Runs {
 
         let needs_workdir = overrides.sets_workdir() || run.session().is_none();
         let mut settings = overrides.apply(old.clone())?;
+        if settings.terminal.image.is_some() && !self.executors.has_pods() {
+            settings.terminal.sandbox = true;
+        }
         check_continuity(run, old, &settings)?;
         // This also reads the model's keys, which the checks for keys below must know.
         let model = self.models.check(&settings)?;
         check_cost_is_known(run, &settings, model.has_cost)?;
         check_no_key_is_needed(&settings)?;
-        if needs_workdir && self.executors.is_here(&settings.terminal) {
-            settings.terminal.workdir = absolute_folder(&settings.terminal.workdir)?;
+        if self.executors.is_here(&settings.terminal) {
+            // A restore makes its folder.
+            let may_be_missing = run.has_something_to_restore() && !settings.terminal.sandbox;
+            make_paths_absolute(&mut settings.terminal, needs_workdir, may_be_missing)?;
         }
         self.executors.check(&settings.terminal).await?;
 
@@ -126,6 +131,13 @@ fn check_continuity(run: &Run, old: &Settings, new: &Settings) -> Result<(), Err
             "the dialect, profile and prompt template are in the run's history, and cannot change",
         ));
     }
+    let was = &old.terminal;
+    let is = &new.terminal;
+    if run.has_something_to_restore() && (was.sandbox != is.sandbox || !is.has_checkpoints()) {
+        return Err(Error::invalid(
+            "the run has checkpoints, so --sandbox and --checkpoint cannot change; start a new run",
+        ));
+    }
     let is_replay = !run.started.replay.is_empty();
     if is_replay != (new.model.name == REPLAY) {
         return Err(Error::invalid(
@@ -172,15 +184,46 @@ fn check_no_key_is_needed(settings: &Settings) -> Result<(), Error> {
     Ok(())
 }
 
-/// A working folder on this machine, as a path that holds wherever the run is resumed from.
-fn absolute_folder(path: &str) -> Result<String, Error> {
-    if let Ok(absolute) = std::path::absolute(Path::new(".").join(path))
-        && absolute.is_dir()
-        && let Some(absolute) = absolute.components().as_path().to_str()
-    {
-        return Ok(absolute.to_owned());
+/// Makes the paths on this machine hold wherever the run is resumed from.
+fn make_paths_absolute(
+    settings: &mut TerminalSettings,
+    needs_workdir: bool,
+    may_be_missing: bool,
+) -> Result<(), Error> {
+    // With an image, the folder may be the image's.
+    let is_images = settings.image.is_some()
+        && (settings.workdir.starts_with('/') || !Path::new(&settings.workdir).is_dir());
+    if needs_workdir && !is_images {
+        let named = &settings.workdir;
+        let found = absolute(named).filter(|path| may_be_missing || Path::new(path).is_dir());
+        settings.workdir = found.ok_or_else(|| {
+            Error::invalid(format!(
+                "the working folder {named:?} is missing or is not a folder; make it, or pass --workdir"
+            ))
+        })?;
     }
-    Err(Error::invalid(format!(
-        "the working folder {path:?} is missing or is not a folder; make it, or pass --workdir"
-    )))
+    for mount in &mut settings.mounts {
+        let found = absolute(mount).filter(|path| Path::new(path).is_dir());
+        *mount = found.ok_or_else(|| {
+            Error::invalid(format!("--mount {mount:?} is missing or is not a folder"))
+        })?;
+    }
+    if let Some(archive) = settings.image.as_deref().and_then(image::archive_path) {
+        settings.image = absolute(archive);
+    }
+    Ok(())
+}
+
+fn absolute(path: &str) -> Option<String> {
+    let absolute = std::path::absolute(Path::new(".").join(path)).ok()?;
+    Some(absolute.components().as_path().to_str()?.to_owned())
+}
+
+/// What follows a request in the journal.
+pub fn guard(request: &RunRequest) -> Option<Event> {
+    request
+        .settings
+        .terminal
+        .has_checkpoints()
+        .then_some(Event::NeedsWorkspace)
 }

@@ -70,7 +70,7 @@ impl Scheduler {
             // The next round sees the cancel.
             Err(Error::CancelPending) => {}
             Err(error @ Error::Unavailable(_)) if !self.mode.is_shared() => return Err(error),
-            Err(error @ Error::Unavailable(_)) => {
+            Err(error @ (Error::Unavailable(_) | Error::BucketAway(_))) => {
                 tracing::warn!(run_id, "cannot take the run: {error}");
             }
             Err(error @ (Error::Unreadable(_) | Error::DiskFull(_))) => {

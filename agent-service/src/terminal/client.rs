@@ -25,8 +25,8 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Request, Response, Status};
 
 use super::{
-    Error, Frame, ImageFile, Patience, Piece, RECONNECT_PAUSE, RECONNECT_TIME, SentBatch, Terminal,
-    convert,
+    CheckpointPiece, Error, Frame, ImageFile, Patience, Piece, RECONNECT_PAUSE, RECONNECT_TIME,
+    Restoration, SentBatch, Terminal, changes, convert,
 };
 
 /// The executor's deadline comes just after ours, so that a timeout is always seen as one.
@@ -48,6 +48,7 @@ pub struct Client {
     decoder: encoding_rs::Decoder,
     /// When the session's age was last heard, and what it was in seconds.
     clock: Option<(Instant, f64)>,
+    is_asked_to_leave: bool,
 }
 
 /// A channel to an executor, which connects at its first call.
@@ -104,6 +105,7 @@ impl Client {
             call_timeout,
             decoder: encoding_rs::UTF_8.new_decoder_without_bom_handling(),
             clock: None,
+            is_asked_to_leave: false,
         }
     }
 
@@ -229,11 +231,13 @@ impl Client {
             max_bytes,
             recording_offset: Some(from.recording),
             describe_machine: from.cursor == 0,
+            list_processes: false,
         }
     }
 
     fn snapshot(&mut self, from: Position, output: v1::ReadOutputResponse) -> Snapshot {
         self.clock = Some((Instant::now(), output.session_seconds));
+        self.is_asked_to_leave = output.draining && output.processes.is_empty();
         let position = Position {
             cursor: output.next_cursor,
             recording: match output.recording.last() {
@@ -399,6 +403,7 @@ impl Terminal for Client {
             request_id: id.to_owned(),
             script: script.to_owned(),
             timeout_seconds: SCRIPT_TIMEOUT.as_secs_f64(),
+            max_stream_bytes: 0,
         };
         let rpc = |mut to: ExecutorClient, request| async move { to.run_script(request).await };
         let ran = self
@@ -438,5 +443,51 @@ impl Terminal for Client {
             is_incomplete: piece.incomplete,
         });
         Ok(pieces.map_err(self.to_error()).boxed())
+    }
+
+    async fn checkpoint(
+        &mut self,
+        since: u64,
+        max_bytes: Option<u64>,
+        wait: Duration,
+    ) -> Result<BoxStream<'static, Result<CheckpointPiece, Error>>, Error> {
+        let request = v1::TakeCheckpointRequest {
+            session_id: self.session.id.clone(),
+            since,
+            max_bytes: max_bytes.unwrap_or_default(),
+        };
+        let rpc =
+            |mut to: ExecutorClient, request| async move { to.take_checkpoint(request).await };
+        let pieces = self.call(request, wait, Patience::Full, rpc).await?;
+        let to_error = self.to_error();
+        let pieces = pieces.map(move |piece| match piece {
+            Ok(piece) => convert::checkpoint_piece(piece),
+            Err(status) if Reason::LIMIT_EXCEEDED.is(&status) => {
+                let cure = "remove some, or resume with a higher --checkpoint-limit";
+                Err(Error::Refused(format!("{}; {cure}", status.message())))
+            }
+            Err(status) => Err(to_error(status)),
+        });
+        Ok(pieces.boxed())
+    }
+
+    async fn restore(
+        &mut self,
+        restoration: Restoration,
+        idle_limit: Duration,
+    ) -> Result<String, Error> {
+        let Session { place, id, .. } = &self.session;
+        changes::restore(
+            self.executor.clone(),
+            &place.address,
+            id,
+            restoration,
+            idle_limit,
+        )
+        .await
+    }
+
+    fn is_asked_to_leave(&self) -> bool {
+        self.is_asked_to_leave
     }
 }

@@ -6,9 +6,10 @@ use deckhand_core::{
     terminal::{Diversion, Error, Machine, Route, Status},
 };
 use deckhand_proto::{dial, reason::Reason, v1};
+use deckhand_workspace::wire;
 use tonic::Code;
 
-use super::{ImageFile, is_unreachable};
+use super::{CheckpointEnd, CheckpointPiece, ImageFile, is_unreachable};
 
 pub fn error(status: &tonic::Status, address: &str) -> Error {
     let cause = dial::explain(status);
@@ -98,4 +99,20 @@ pub fn image(response: v1::ReadImageResponse) -> Result<ImageFile, Error> {
         size: (response.width, response.height),
         original_size: (response.original_width, response.original_height),
     })
+}
+
+pub fn checkpoint_piece(response: v1::TakeCheckpointResponse) -> Result<CheckpointPiece, Error> {
+    let mut piece = CheckpointPiece {
+        chunks: response.chunks.into_iter().map(Into::into).collect(),
+        end: response.end.map(|end| CheckpointEnd {
+            number: end.number,
+            shell: end.shell.unwrap_or_default().into(),
+            base: end.base,
+            warnings: end.warnings,
+        }),
+        ..CheckpointPiece::default()
+    };
+    wire::add(&mut piece.changes, response.changes)
+        .map_err(|error| Error::Refused(error.to_string()))?;
+    Ok(piece)
 }

@@ -1,5 +1,6 @@
 //! The agent's side of a terminal. [`Client`] is the real one, and the driver's simulation has its own.
 
+mod changes;
 mod client;
 mod convert;
 
@@ -14,10 +15,14 @@ use deckhand_core::{
     settings::{Settings, TerminalSettings},
     terminal::{FolderMark, Position, ScriptResult, Session, Snapshot},
 };
+use deckhand_workspace::{Changes, Chunk, Shell};
 use futures::stream::BoxStream;
 use tokio::sync::mpsc::Receiver;
 
-pub use self::client::{Client, connect, is_unreachable, with_deadline};
+pub use self::{
+    changes::{Application, Applied, apply},
+    client::{Client, connect, is_unreachable, with_deadline},
+};
 
 /// An executor that is away for this long is lost.
 pub const RECONNECT_TIME: Duration = Duration::from_secs(10);
@@ -65,6 +70,42 @@ pub struct SentBatch {
     pub snapshot: Snapshot,
 }
 
+/// What an executor says of a session that it has just opened.
+#[derive(Default)]
+pub struct Opened {
+    /// They answer [`Run::folders_to_mark`].
+    pub marks: Vec<FolderMark>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct CheckpointPiece {
+    pub chunks: Vec<Chunk>,
+    pub changes: Changes,
+    /// Set in the last.
+    pub end: Option<CheckpointEnd>,
+}
+
+#[derive(Default)]
+pub struct CheckpointEnd {
+    pub number: u64,
+    pub shell: Shell,
+    pub base: String,
+    pub warnings: Vec<String>,
+}
+
+/// The contents of some changes. Each list fits one message.
+pub type Chunks = BoxStream<'static, Result<Vec<Chunk>, Error>>;
+
+/// What a new terminal is given of a run's checkpoints.
+pub struct Restoration {
+    pub changes: Changes,
+    pub chunks: Chunks,
+    pub shell: Shell,
+    /// The files are in place already.
+    pub keeps_files: bool,
+}
+
 /// One driver's connection to one session. Every call can be made again with no harm.
 pub trait Terminal {
     fn session(&self) -> &Session;
@@ -110,6 +151,24 @@ pub trait Terminal {
         &mut self,
         path: &str,
     ) -> Result<BoxStream<'static, Result<Piece, Error>>, Error>;
+
+    /// What has changed since the session's checkpoint of that number. It may take `wait` to begin.
+    async fn checkpoint(
+        &mut self,
+        since: u64,
+        max_bytes: Option<u64>,
+        wait: Duration,
+    ) -> Result<BoxStream<'static, Result<CheckpointPiece, Error>>, Error>;
+
+    /// Returns what the changes now lie on. It is given up if nothing moves for `idle_limit`.
+    async fn restore(
+        &mut self,
+        restoration: Restoration,
+        idle_limit: Duration,
+    ) -> Result<String, Error>;
+
+    /// Whether the last read found the executor draining, and no job in the session.
+    fn is_asked_to_leave(&self) -> bool;
 }
 
 /// Where terminals come from. `epoch` is that of the driver's claim on the run.
@@ -123,7 +182,7 @@ pub trait Terminals {
         run: &Run,
         run_id: &str,
         epoch: u64,
-    ) -> Result<(Self::Terminal, Vec<FolderMark>), Self::OpenError>;
+    ) -> Result<(Self::Terminal, Opened), Self::OpenError>;
 
     /// A connection to a session that is open already. Nothing is sent yet.
     fn connect(

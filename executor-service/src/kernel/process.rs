@@ -109,6 +109,21 @@ impl Process {
             .any(|link| fs::metadata(link).is_ok_and(|file| file.rdev() == device))
     }
 
+    /// The files that it has open to write, or has mapped so that it can. A write to a mapping moves no time.
+    pub fn files_being_written(&self) -> Vec<PathBuf> {
+        let is_for_writing = |link: &PathBuf| {
+            fs::symlink_metadata(link).is_ok_and(|link| link.mode() & libc::S_IWUSR != 0)
+        };
+        let open = self.descriptors().filter(is_for_writing);
+        let mut files: Vec<_> = open.filter_map(|link| fs::read_link(link).ok()).collect();
+        let maps = read_proc_file(&format!("/proc/{}/maps", self.pid)).unwrap_or_default();
+        let shared = maps
+            .lines()
+            .filter(|line| line.contains(" rw-s ") || line.contains(" rwxs "));
+        files.extend(shared.filter_map(|line| Some(line[line.find('/')?..].into())));
+        files
+    }
+
     pub fn folder(&self) -> io::Result<PathBuf> {
         fs::read_link(format!("/proc/{}/cwd", self.pid))
     }

@@ -5,13 +5,11 @@
 
 use std::time::{Duration, Instant};
 
-use deckhand_proto::{listen::Peer, v1};
+use deckhand_proto::v1;
 use tonic::Status;
 
-use crate::{
-    session::{Error, SendKeys, State},
-    sessions::Entry,
-};
+use super::Caller;
+use crate::session::{Error, SendKeys, Session, State};
 
 pub struct Batch {
     pub commands: Vec<SendKeys>,
@@ -23,21 +21,25 @@ pub struct Batch {
 
 impl Batch {
     /// The response lacks its output.
-    pub async fn send(self, entry: &Entry, peer: &Peer) -> Result<v1::SendBatchResponse, Status> {
+    pub(super) async fn send(
+        self,
+        session: &Session,
+        caller: &Caller,
+    ) -> Result<v1::SendBatchResponse, Status> {
         let mut response = v1::SendBatchResponse::default();
         // When the next command's turn comes at the latest, as the caller reckons it.
         let mut due = match self.sent_at {
-            Some(sent_at) => entry.session.began() + sent_at,
+            Some(sent_at) => session.began() + sent_at,
             None => Instant::now(),
         };
         let mut deadline = None;
         for mut keys in self.commands {
-            entry.check_attached(peer)?;
+            caller.check_attached()?;
             keys.type_by = deadline;
             deadline = Some(due.min(Instant::now()) + keys.duration + self.slack);
             due += keys.duration;
             let command_limit = keys.max_command_time;
-            match entry.session.send_keys(keys).await {
+            match session.send_keys(keys).await {
                 Ok(sent) => {
                     let is_last = ends_batch(&sent.state, command_limit);
                     response.sent.push(sent.into());

@@ -1,10 +1,13 @@
-//! The gRPC edge: finds the session that a call may use, and passes the call on to it.
+//! The gRPC edge: finds the session that a call may use, and has it served `here` or `forward`ed to its sandbox.
 
 mod batch;
+mod changes;
+mod forward;
+mod here;
 mod requests;
 mod responses;
 
-use std::{io, sync::Arc};
+use std::sync::Arc;
 
 use deckhand_proto::{
     listen::Peer,
@@ -17,15 +20,41 @@ use futures::{
 };
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::{
-    session::{Session, files},
-    sessions::{OpenRequest, Sessions},
-};
+use self::forward::Addressed;
+use crate::sessions::{Backend, Entry, OpenRequest, Sessions, not_found};
 
 type Reply<T> = Result<Response<T>, Status>;
+type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 pub struct Service {
     pub sessions: Arc<Sessions>,
+}
+
+/// A connection, and the session that was bound to it when its call came.
+#[derive(Clone)]
+pub struct Caller {
+    entry: Arc<Entry>,
+    peer: Peer,
+}
+
+impl Caller {
+    fn check_attached(&self) -> Result<(), Status> {
+        self.entry.check_attached(&self.peer)
+    }
+
+    /// Gives `work` up if the session closes or goes to another connection.
+    async fn while_attached<T>(
+        &self,
+        work: impl Future<Output = Result<T, Status>>,
+    ) -> Result<T, Status> {
+        tokio::select! {
+            biased;
+            () = self.entry.clone().detached(self.peer.clone()) => {
+                Err(self.check_attached().err().unwrap_or_else(not_found))
+            }
+            result = work => result,
+        }
+    }
 }
 
 /// The connection that a request came on, and its message.
@@ -35,32 +64,40 @@ fn split<T>(request: Request<T>) -> Result<(Peer, T), Status> {
     Ok((peer, request.into_inner()))
 }
 
-async fn read(
-    session: &Session,
-    request: &v1::ReadOutputRequest,
-) -> Result<v1::ReadOutputResponse, Status> {
-    let max_bytes = requests::max_read_bytes(request)?;
-    let output = session.read(request.cursor, max_bytes).await?;
-    let frames = match request.recording_offset {
-        Some(offset) => session.recording.borrow().since(offset),
-        None => Vec::new(),
-    };
-    let machine = if request.describe_machine {
-        Some(session.describe_machine().await?.into())
-    } else {
-        None
-    };
-    Ok(v1::ReadOutputResponse {
-        text: output.text,
-        omitted_bytes: output.omitted_bytes,
-        next_cursor: output.next_cursor,
-        screen: output.screen,
-        state: Some(output.state.into()),
-        recording: frames.into_iter().map(Into::into).collect(),
-        session_seconds: session.began().elapsed().as_secs_f64(),
-        diversions: output.diversions.into_iter().map(Into::into).collect(),
-        machine,
-    })
+async fn first_piece<T>(pieces: &mut Streaming<T>) -> Result<T, Status> {
+    let first = pieces.message().await?;
+    first.ok_or_else(|| Status::invalid_argument("the stream is empty"))
+}
+
+impl Service {
+    fn attached<M: Addressed>(&self, request: Request<M>) -> Result<(Caller, M), Status> {
+        let (peer, mut request) = split(request)?;
+        let entry = self.sessions.attached(request.session_id(), &peer)?;
+        Ok((Caller { entry, peer }, request))
+    }
+
+    /// Returns a stream's first piece, and then all its pieces. Those fail once the caller has lost the session.
+    async fn attached_stream<M: Addressed + Clone + Send + 'static>(
+        &self,
+        request: Request<Streaming<M>>,
+    ) -> Result<(Caller, M, Replies<M>), Status> {
+        let (peer, mut pieces) = split(request)?;
+        let mut first = first_piece(&mut pieces).await?;
+        let entry = self.sessions.attached(first.session_id(), &peer)?;
+        let caller = Caller { entry, peer };
+        let watched = caller.clone();
+        let rest = async_stream::try_stream! {
+            while let Some(piece) = watched.while_attached(pieces.message()).await? {
+                yield piece;
+            }
+        };
+        let all = stream::iter([Ok(first.clone())]).chain(rest);
+        Ok((caller, first, all.boxed()))
+    }
+
+    fn is_draining(&self) -> bool {
+        self.sessions.draining.is_cancelled()
+    }
 }
 
 #[tonic::async_trait]
@@ -71,28 +108,29 @@ impl ExecutorService for Service {
     ) -> Reply<v1::OpenSessionResponse> {
         let (peer, request) = split(request)?;
         let entry = self.sessions.open(OpenRequest {
-            spec: requests::spec(&request)?,
+            kind: requests::kind(&request)?,
             grace: requests::grace(&request)?,
             request_id: request.request_id,
             epoch: request.epoch,
             peer,
         })?;
-        let home = match entry.session.opened().await {
-            Ok(home) => home,
-            Err(error) => {
-                // So that the caller's next try finds the slot and the request id free.
-                entry.close().await;
-                return Err(error.into());
-            }
+        let opened = match &entry.backend {
+            Backend::Here(session) => here::opened(session).await,
+            Backend::Sandboxed(sandboxed) => forward::opened(sandboxed).await,
         };
-        Ok(Response::new(v1::OpenSessionResponse {
-            session_id: entry.id.clone(),
-            secret: entry.secret.clone(),
-            columns: entry.session.columns as u32,
-            rows: entry.session.rows as u32,
-            tmux_socket: home.socket().display().to_string(),
-            folder_marks: home.folder_marks.iter().cloned().map(Into::into).collect(),
-        }))
+        if opened.is_err() {
+            // So that the caller's next try finds the slot and the request id free.
+            entry.close().await;
+        }
+        let mut response = opened?;
+        response.session_id = entry.id.clone();
+        response.secret = entry.secret.clone();
+        if self.sessions.is_in_a_sandbox() {
+            response.sandboxed = true;
+            // A tmux server can have its client run commands, so none outside may join one in here.
+            response.tmux_socket.clear();
+        }
+        Ok(Response::new(response))
     }
 
     async fn reattach(&self, request: Request<v1::ReattachRequest>) -> Reply<v1::ReattachResponse> {
@@ -101,45 +139,67 @@ impl ExecutorService for Service {
             .sessions
             .with_secret(&request.session_id, &request.secret)?;
         entry.bind(peer, request.epoch)?;
-        let last_sequence = entry.session.last_sequence().await?;
-        Ok(Response::new(v1::ReattachResponse {
-            last_sequence,
-            session_seconds: entry.session.began().elapsed().as_secs_f64(),
-        }))
+        let response = match &entry.backend {
+            Backend::Here(session) => here::reattach(session).await,
+            Backend::Sandboxed(sandboxed) => forward::reattach(sandboxed).await,
+        };
+        response.map(Response::new)
     }
 
     async fn send_keys(
         &self,
         request: Request<v1::SendKeysRequest>,
     ) -> Reply<v1::SendKeysResponse> {
-        let (peer, request) = split(request)?;
-        let entry = self.sessions.attached(&request.session_id, &peer)?;
-        let keys = requests::keys(request)?;
-        let sent = entry.session.send_keys(keys).await?;
-        Ok(Response::new(sent.into()))
+        let (caller, request) = self.attached(request)?;
+        let response = match &caller.entry.backend {
+            Backend::Here(session) => here::send_keys(session, request).await,
+            Backend::Sandboxed(sandboxed) => {
+                forward::call(sandboxed, request, async |mut to, request| {
+                    to.send_keys(request).await
+                })
+                .await
+            }
+        };
+        response.map(Response::new)
     }
 
     async fn read_output(
         &self,
         request: Request<v1::ReadOutputRequest>,
     ) -> Reply<v1::ReadOutputResponse> {
-        let (peer, request) = split(request)?;
-        let entry = self.sessions.attached(&request.session_id, &peer)?;
-        Ok(Response::new(read(&entry.session, &request).await?))
+        let (caller, mut request) = self.attached(request)?;
+        let is_draining = self.is_draining();
+        request.list_processes |= is_draining;
+        let mut response = match &caller.entry.backend {
+            Backend::Here(session) => here::read(session, request).await?,
+            Backend::Sandboxed(sandboxed) => {
+                forward::call(sandboxed, request, async |mut to, request| {
+                    to.read_output(request).await
+                })
+                .await?
+            }
+        };
+        response.draining = is_draining;
+        Ok(Response::new(response))
     }
 
     async fn send_batch(
         &self,
         request: Request<v1::SendBatchRequest>,
     ) -> Reply<v1::SendBatchResponse> {
-        let (peer, mut request) = split(request)?;
-        let entry = self.sessions.attached(&request.session_id, &peer)?;
-        let reading = request.read.take().unwrap_or_default();
-        // Nothing is typed if any part of the request is malformed.
-        requests::max_read_bytes(&reading)?;
-        let mut response = requests::batch(request)?.send(&entry, &peer).await?;
-        entry.check_attached(&peer)?;
-        response.output = Some(read(&entry.session, &reading).await?);
+        let (caller, mut request) = self.attached(request)?;
+        let is_draining = self.is_draining();
+        request.read.get_or_insert_default().list_processes |= is_draining;
+        let mut response = match &caller.entry.backend {
+            Backend::Here(session) => here::send_batch(session, &caller, request).await?,
+            Backend::Sandboxed(sandboxed) => {
+                let sending = forward::call(sandboxed, request, async |mut to, request| {
+                    to.send_batch(request).await
+                });
+                caller.while_attached(sending).await?
+            }
+        };
+        response.output.get_or_insert_default().draining = is_draining;
         Ok(Response::new(response))
     }
 
@@ -147,33 +207,34 @@ impl ExecutorService for Service {
         &self,
         request: Request<v1::InterruptRequest>,
     ) -> Reply<v1::InterruptResponse> {
-        let (peer, request) = split(request)?;
-        let entry = self.sessions.attached(&request.session_id, &peer)?;
-        let stop_scripts = async {
-            if !request.stop_scripts {
-                return None;
+        let (caller, request) = self.attached(request)?;
+        let response = match &caller.entry.backend {
+            Backend::Here(session) => here::interrupt(session, request).await,
+            Backend::Sandboxed(sandboxed) => {
+                forward::call(sandboxed, request, async |mut to, request| {
+                    to.interrupt(request).await
+                })
+                .await
             }
-            let count = entry.session.stop_scripts().await;
-            Some(count as u32)
         };
-        // Together, so that neither acts long after the check that this caller has the session.
-        let (interrupted, scripts_stopped) = tokio::join!(entry.session.interrupt(), stop_scripts);
-        interrupted?;
-        Ok(Response::new(v1::InterruptResponse { scripts_stopped }))
+        response.map(Response::new)
     }
 
     async fn run_script(
         &self,
         request: Request<v1::RunScriptRequest>,
     ) -> Reply<v1::RunScriptResponse> {
-        let (peer, request) = split(request)?;
-        let entry = self.sessions.attached(&request.session_id, &peer)?;
-        let script = requests::script(request)?;
-        let finished = entry.session.run_script(script).await?;
-        Ok(Response::new(v1::RunScriptResponse {
-            exit_code: finished.exit_code,
-            output: finished.output,
-        }))
+        let (caller, request) = self.attached(request)?;
+        let response = match &caller.entry.backend {
+            Backend::Here(session) => here::run_script(session, request).await,
+            Backend::Sandboxed(sandboxed) => {
+                forward::call(sandboxed, request, async |mut to, request| {
+                    to.run_script(request).await
+                })
+                .await
+            }
+        };
+        response.map(Response::new)
     }
 
     async fn close_session(
@@ -189,7 +250,7 @@ impl ExecutorService for Service {
         Ok(Response::new(v1::CloseSessionResponse {}))
     }
 
-    type WatchOutputStream = BoxStream<'static, Result<v1::WatchOutputResponse, Status>>;
+    type WatchOutputStream = Replies<v1::WatchOutputResponse>;
 
     async fn watch_output(
         &self,
@@ -199,63 +260,122 @@ impl ExecutorService for Service {
         let entry = self
             .sessions
             .with_secret(&request.session_id, &request.secret)?;
-        let mut recording = entry.session.recording.clone();
-        let mut offset = request.offset;
-        let frames = async_stream::stream! {
-            loop {
-                let frames = recording.borrow_and_update().since(offset);
-                for frame in frames {
-                    offset = frame.end();
-                    yield Ok(v1::WatchOutputResponse { frame: Some(frame.into()) });
-                }
-                if recording.changed().await.is_err() {
-                    break;
-                }
+        Ok(Response::new(match &entry.backend {
+            Backend::Here(session) => here::watch_output(session, request.offset),
+            Backend::Sandboxed(sandboxed) => {
+                forward::watch_output(sandboxed, request.offset).await?
             }
-        };
-        Ok(Response::new(frames.boxed()))
+        }))
     }
 
     async fn upload(
         &self,
         request: Request<Streaming<v1::UploadRequest>>,
     ) -> Reply<v1::UploadResponse> {
-        let (peer, mut pieces) = split(request)?;
-        let Some(first) = pieces.message().await? else {
-            return Err(Status::invalid_argument("the upload is empty"));
-        };
-        let entry = self.sessions.attached(&first.session_id, &peer)?;
-        let home = entry.session.opened().await?;
-        let rest = pieces.map_ok(|piece| piece.data).map_err(io::Error::other);
-        let tar = stream::iter([Ok(first.data)])
-            .chain(rest)
-            .take_until(entry.clone().detached(peer.clone()));
-        let staged = files::stage_upload(home, first.folder, tar.boxed()).await;
-        // An upload can take long, and must not replace the files of a driver that took over meanwhile.
-        entry.check_attached(&peer)?;
-        staged?.commit().await?;
+        let (caller, first, pieces) = self.attached_stream(request).await?;
+        match &caller.entry.backend {
+            Backend::Here(session) => here::upload(session, &caller, first.folder, pieces).await?,
+            Backend::Sandboxed(sandboxed) => {
+                forward::call_with_pieces(sandboxed, pieces, async |mut to, pieces| {
+                    to.upload(pieces).await
+                })
+                .await?;
+            }
+        }
         Ok(Response::new(v1::UploadResponse {}))
     }
 
-    type DownloadStream = BoxStream<'static, Result<v1::DownloadResponse, Status>>;
+    type DownloadStream = Replies<v1::DownloadResponse>;
 
     async fn download(&self, request: Request<v1::DownloadRequest>) -> Reply<Self::DownloadStream> {
-        let (peer, request) = split(request)?;
-        let entry = self.sessions.attached(&request.session_id, &peer)?;
-        let home = entry.session.opened().await?;
-        let pieces = files::download(home, request.path)?;
-        Ok(Response::new(pieces.map_ok(Into::into).err_into().boxed()))
+        let (caller, request) = self.attached(request)?;
+        Ok(Response::new(match &caller.entry.backend {
+            Backend::Here(session) => here::download(session, request.path).await?,
+            Backend::Sandboxed(sandboxed) => {
+                let pieces = forward::call(sandboxed, request, async |mut to, request| {
+                    to.download(request).await
+                });
+                forward::replies(pieces.await?)
+            }
+        }))
     }
 
     async fn read_image(
         &self,
         request: Request<v1::ReadImageRequest>,
     ) -> Reply<v1::ReadImageResponse> {
-        let (peer, request) = split(request)?;
-        let entry = self.sessions.attached(&request.session_id, &peer)?;
-        let limits = requests::image_limits(&request)?;
-        let image = entry.session.read_image(request.path, limits).await?;
-        Ok(Response::new(image.into()))
+        let (caller, request) = self.attached(request)?;
+        let response = match &caller.entry.backend {
+            Backend::Here(session) => here::read_image(session, request).await,
+            Backend::Sandboxed(sandboxed) => {
+                forward::call(sandboxed, request, async |mut to, request| {
+                    to.read_image(request).await
+                })
+                .await
+            }
+        };
+        response.map(Response::new)
+    }
+
+    type TakeCheckpointStream = Replies<v1::TakeCheckpointResponse>;
+
+    async fn take_checkpoint(
+        &self,
+        request: Request<v1::TakeCheckpointRequest>,
+    ) -> Reply<Self::TakeCheckpointStream> {
+        let (caller, request) = self.attached(request)?;
+        Ok(Response::new(match &caller.entry.backend {
+            Backend::Here(session) => {
+                changes::take_checkpoint(session, caller.clone(), request).await?
+            }
+            Backend::Sandboxed(sandboxed) => {
+                let base = sandboxed.opened().await?.base.await;
+                let pieces = forward::call(sandboxed, request, async |mut to, request| {
+                    to.take_checkpoint(request).await
+                });
+                let pieces = forward::replies(pieces.await?).map_ok(move |mut piece| {
+                    if let Some(end) = &mut piece.end {
+                        end.base.clone_from(&base);
+                    }
+                    piece
+                });
+                pieces.boxed()
+            }
+        }))
+    }
+
+    async fn restore(
+        &self,
+        request: Request<Streaming<v1::RestoreRequest>>,
+    ) -> Reply<v1::RestoreResponse> {
+        let (caller, first, pieces) = self.attached_stream(request).await?;
+        let mut response = v1::RestoreResponse::default();
+        match &caller.entry.backend {
+            Backend::Here(session) => changes::restore(session, first, pieces).await?,
+            Backend::Sandboxed(sandboxed) => {
+                forward::call_with_pieces(sandboxed, pieces, async |mut to, pieces| {
+                    to.restore(pieces).await
+                })
+                .await?;
+                response.base = sandboxed.opened().await?.base.await;
+            }
+        }
+        Ok(Response::new(response))
+    }
+
+    async fn apply_changes(
+        &self,
+        request: Request<Streaming<v1::ApplyChangesRequest>>,
+    ) -> Reply<v1::ApplyChangesResponse> {
+        let cure = "take the changes with `deckhand diff`";
+        let allowed = self.sessions.options.sandboxes.check_unsandboxed(cure);
+        allowed.map_err(|error| Reason::NOT_ALLOWED.status(error.to_string()))?;
+        let mut pieces = request.into_inner();
+        let first = first_piece(&mut pieces).await?;
+        let pieces = stream::iter([Ok(first.clone())]).chain(pieces);
+        changes::apply(first, pieces.boxed())
+            .await
+            .map(Response::new)
     }
 
     async fn get_capacity(
@@ -265,7 +385,7 @@ impl ExecutorService for Service {
         Ok(Response::new(v1::GetCapacityResponse {
             open_sessions: self.sessions.count() as u32,
             max_sessions: u32::try_from(self.sessions.options.max_sessions).unwrap_or(u32::MAX),
-            draining: self.sessions.draining.is_cancelled(),
+            draining: self.is_draining(),
         }))
     }
 }

@@ -9,7 +9,11 @@ use regex::Regex;
 use tonic::Status;
 
 use super::batch::Batch;
-use crate::session::{Script, SendKeys, Spec, image};
+use crate::{
+    sandbox::{self, Network},
+    session::{Script, SendKeys, Spec, WorkdirUse, image, is_shell_name},
+    sessions::Kind,
+};
 
 const COLUMNS: RangeInclusive<usize> = 20..=1000;
 const DEFAULT_COLUMNS: usize = 160;
@@ -22,6 +26,11 @@ const DEFAULT_IMAGE_SIDE: usize = 1568;
 const IMAGE_BYTES: RangeInclusive<usize> = 10_000..=8 << 20;
 const DEFAULT_IMAGE_BYTES: usize = 1 << 20;
 const MAX_MARKED_FOLDERS: usize = 100;
+const MAX_HIDDEN_PATHS: usize = 100;
+const MAX_MOUNTS: usize = 32;
+const CPUS: RangeInclusive<f64> = 0.01..=1e6;
+/// Two of them fit one message.
+const MAX_STREAM_BYTES: usize = 7 << 20;
 /// Fewer than a session keeps the results of, so that a whole batch can be repeated.
 const MAX_BATCH_COMMANDS: usize = 1000;
 
@@ -35,7 +44,7 @@ const DEFAULT_SLACK: Duration = Duration::from_secs(10);
 /// Linux takes 128 KiB in one argument.
 const MAX_SCRIPT_BYTES: usize = 100 << 10;
 
-pub fn spec(request: &v1::OpenSessionRequest) -> Result<Spec, Status> {
+fn spec(request: &v1::OpenSessionRequest) -> Result<Spec, Status> {
     for (name, value) in &request.env {
         if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
             let message = format!("{name:?} cannot be an environment variable");
@@ -53,6 +62,7 @@ pub fn spec(request: &v1::OpenSessionRequest) -> Result<Spec, Status> {
         request.mark_folders.len(),
         MAX_MARKED_FOLDERS,
     )?;
+    within_limit("paths to hide", request.hide.len(), MAX_HIDDEN_PATHS)?;
     Ok(Spec {
         workdir: request.workdir.clone(),
         environment: request.env.clone(),
@@ -64,12 +74,63 @@ pub fn spec(request: &v1::OpenSessionRequest) -> Result<Spec, Status> {
         annotates: request.annotate_output,
         final_environment: request.final_env.clone(),
         mark_folders: request.mark_folders.clone(),
+        has_checkpoints: request.checkpoints,
+        workdir_use: workdir_use(request),
+        hide: request.hide.iter().map(Into::into).collect(),
+        inside: None,
     })
 }
 
-fn is_shell_name(name: &str) -> bool {
-    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
-    name.starts_with(|first: char| !first.is_ascii_digit()) && name.bytes().all(is_allowed)
+fn workdir_use(request: &v1::OpenSessionRequest) -> WorkdirUse {
+    match request.workdir_use() {
+        v1::WorkdirUse::Unspecified => WorkdirUse::AsItIs,
+        v1::WorkdirUse::Fresh => WorkdirUse::Fresh {
+            own_mark: request.own_mark.clone(),
+        },
+        v1::WorkdirUse::Disposable => WorkdirUse::Disposable,
+    }
+}
+
+pub fn kind(request: &v1::OpenSessionRequest) -> Result<Kind, Status> {
+    let spec = spec(request)?;
+    let Some(sandbox) = &request.sandbox else {
+        return Ok(Kind::Here(Box::new(spec)));
+    };
+    within_limit("mounts", sandbox.mounts.len(), MAX_MOUNTS)?;
+    let network = match v1::Network::try_from(sandbox.network) {
+        Ok(v1::Network::None) => Network::None,
+        Ok(v1::Network::Private | v1::Network::Unspecified) => Network::Private,
+        Ok(v1::Network::Host) => Network::Host,
+        Err(_) => return Err(Status::invalid_argument("the network is not a known one")),
+    };
+    if sandbox.cpus != 0.0 && !CPUS.contains(&sandbox.cpus) {
+        return Err(Status::invalid_argument(
+            "cpus must be zero, or at least 0.01",
+        ));
+    }
+    let outer = sandbox::Request {
+        image: Some(sandbox.image.clone()).filter(|image| !image.is_empty()),
+        network,
+        workdir: spec.workdir,
+        user: spec.user,
+        mounts: sandbox.mounts.iter().map(Into::into).collect(),
+        hide: spec.hide,
+        cpus: Some(sandbox.cpus).filter(|cpus| *cpus > 0.0),
+        memory_bytes: Some(sandbox.memory_bytes).filter(|bytes| *bytes > 0),
+    };
+    let inner = v1::OpenSessionRequest {
+        columns: request.columns,
+        rows: request.rows,
+        env: request.env.clone(),
+        final_env: request.final_env.clone(),
+        login: request.login,
+        keep_heredoc_echo: request.keep_heredoc_echo,
+        annotate_output: request.annotate_output,
+        mark_folders: request.mark_folders.clone(),
+        checkpoints: true,
+        ..Default::default()
+    };
+    Ok(Kind::Sandboxed(Box::new((outer, inner))))
 }
 
 pub fn grace(request: &v1::OpenSessionRequest) -> Result<Option<Duration>, Status> {
@@ -160,7 +221,13 @@ pub fn script(request: v1::RunScriptRequest) -> Result<Script, Status> {
     if timeout.is_zero() {
         timeout = DEFAULT_SCRIPT_TIMEOUT;
     }
+    within_limit(
+        "max_stream_bytes",
+        request.max_stream_bytes as usize,
+        MAX_STREAM_BYTES,
+    )?;
     Ok(Script {
+        max_stream_bytes: Some(request.max_stream_bytes.into()).filter(|bytes| *bytes > 0),
         request_id: request.request_id,
         text: request.script,
         timeout,

@@ -25,7 +25,7 @@ impl From<Error> for Status {
             Error::Io(error) if error.kind() == io::ErrorKind::InvalidInput => {
                 Self::invalid_argument(message)
             }
-            Error::Io(_) => Self::failed_precondition(message),
+            Error::Io(_) | Error::NoCheckpoints => Self::failed_precondition(message),
         }
     }
 }

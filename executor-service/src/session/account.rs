@@ -3,7 +3,7 @@
 //! `/etc/passwd` and `/etc/group` are read directly, because a static executor cannot load the C library's
 //! name services.
 
-use std::{fs, io, path::Path};
+use std::{fs, io, path::Path, thread};
 
 use rustix::{
     process::{Gid, Uid, geteuid},
@@ -22,7 +22,7 @@ pub struct Account {
 }
 
 impl Account {
-    /// Looks up a user by name or number. Returns `None` for the executor's own user, and for an empty name.
+    /// Looks up `USER` or `USER:GROUP`, each a name or a number. Returns `None` for the executor's own user, and for an empty name.
     pub fn find(user: &str) -> io::Result<Option<Self>> {
         if user.is_empty() {
             return Ok(None);
@@ -32,12 +32,16 @@ impl Account {
             io::Error::new(io::ErrorKind::InvalidInput, message)
         };
         let passwd = fs::read_to_string("/etc/passwd").unwrap_or_default();
+        let (name, group) = user.split_once(':').unwrap_or((user, ""));
         let listed = passwd
             .lines()
-            .find_map(|line| PasswdEntry::parse_if_for(user, line));
-        let Some(entry) = listed.or_else(|| PasswdEntry::unlisted(user)) else {
+            .find_map(|line| PasswdEntry::parse_if_for(name, line));
+        let Some(mut entry) = listed.or_else(|| PasswdEntry::unlisted(name)) else {
             return Err(refusal("does not exist"));
         };
+        if !group.is_empty() {
+            entry.gid = group_id(group).ok_or_else(|| refusal("names no group"))?;
+        }
         if entry.uid == geteuid().as_raw() {
             return Ok(None);
         }
@@ -62,9 +66,33 @@ impl Account {
         ]
     }
 
+    pub fn home(&self) -> &Path {
+        Path::new(&self.home)
+    }
+
     /// Makes this user the owner of `path`, without following a link.
     pub fn own(&self, path: &Path) -> io::Result<()> {
         std::os::unix::fs::lchown(path, Some(self.uid.as_raw()), Some(self.gid.as_raw()))
+    }
+
+    /// Does `work` with the rights of `account`, or with none the executor's, and blocks until it is done.
+    pub fn act<T: Send>(
+        account: Option<&Self>,
+        work: impl FnOnce() -> io::Result<T> + Send,
+    ) -> io::Result<T> {
+        let Some(account) = account else {
+            return work();
+        };
+        // On a new thread, since it gives up the executor's rights for good.
+        thread::scope(|scope| {
+            let worker = thread::Builder::new().spawn_scoped(scope, || {
+                account.assume()?;
+                work()
+            })?;
+            worker
+                .join()
+                .map_err(|_| io::Error::other("a thread of the session panicked"))?
+        })
     }
 
     /// Turns the calling thread, and no other, into this user for good. It allocates nothing, so it is also
@@ -124,6 +152,16 @@ impl<'a> PasswdEntry<'a> {
             home: "/",
         })
     }
+}
+
+fn group_id(group: &str) -> Option<u32> {
+    let table = fs::read_to_string("/etc/group").unwrap_or_default();
+    let listed = table.lines().find_map(|line| {
+        let mut fields = line.split(':');
+        (fields.next()? == group).then_some(fields.nth(1)?)
+    });
+    let id = listed.unwrap_or(group).parse().ok()?;
+    (id != u32::MAX).then_some(id)
 }
 
 /// The groups that list this user as a member.

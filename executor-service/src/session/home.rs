@@ -13,7 +13,6 @@ use std::{
     },
     path::{Path, PathBuf},
     sync::Arc,
-    thread,
     time::Duration,
 };
 
@@ -23,7 +22,7 @@ use rustix::fs::{Mode, OFlags};
 use tempfile::TempDir;
 use tokio::{process::Command, task::spawn_blocking};
 
-use super::{Spec, account::Account, marks::FolderMark};
+use super::{Spec, account::Account, marks::FolderMark, workdir::Workdir};
 use crate::programs::Programs;
 
 /// The dot hides it from `rm -rf /tmp/*`.
@@ -77,12 +76,14 @@ pub struct Home {
     pub workdir: PathBuf,
     /// Leads to the workdir if that is moved.
     workdir_handle: OwnedFd,
+    occupied: Workdir,
     /// One for each of [`Spec::mark_folders`], from before the shell started.
     pub folder_marks: Vec<FolderMark>,
     environment: BTreeMap<OsString, OsString>,
     /// Tells the marks that the shell prints at its prompts from those that a program may print.
     pub mark_secret: String,
     login: bool,
+    has_checkpoints: bool,
     /// The lines of `shell/bashrc` that export [`Spec::final_environment`].
     exports: String,
 }
@@ -112,7 +113,9 @@ impl Home {
     /// This blocks, for as long as any file system that it touches is stalled.
     pub fn new(spec: &Spec, programs: Arc<Programs>) -> io::Result<Self> {
         let account = Account::find(&spec.user)?;
-        let workdir = find_workdir(&spec.workdir)?;
+        let choose = || Workdir::choose(&spec.workdir, &spec.workdir_use);
+        let occupied = Account::act(account.as_ref(), choose)?;
+        let workdir = occupied.path.clone();
         let workdir_handle =
             rustix::fs::open(&workdir, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         let owned_folder = LockedFolder::new()?;
@@ -128,10 +131,12 @@ impl Home {
             account,
             workdir,
             workdir_handle,
+            occupied,
             folder_marks: Vec::new(),
             environment: BTreeMap::new(),
             mark_secret: format!("{random:016x}"),
             login: spec.login,
+            has_checkpoints: spec.has_checkpoints,
             exports: exports(&spec.final_environment),
         };
         home.environment = home.build_environment(spec);
@@ -212,6 +217,7 @@ impl Home {
             let text = text
                 .replace("@SECRET@", &self.mark_secret)
                 .replace("@LOGIN@", &self.login.to_string())
+                .replace("@CHECKPOINTS@", &self.has_checkpoints.to_string())
                 .replace("@EXPORTS@", &self.exports);
             file.write_all(text.as_bytes())?;
         }
@@ -224,19 +230,12 @@ impl Home {
 
     /// Does `work` with the rights of the session's user, and blocks until it is done.
     pub fn as_user<T: Send>(&self, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
-        let Some(account) = &self.account else {
-            return work();
-        };
-        // On a new thread, since it gives up the executor's rights for good.
-        thread::scope(|scope| {
-            let worker = thread::Builder::new().spawn_scoped(scope, || {
-                account.assume()?;
-                work()
-            })?;
-            worker
-                .join()
-                .map_err(|_| io::Error::other("a thread of the session panicked"))?
-        })
+        Account::act(self.account.as_ref(), work)
+    }
+
+    /// Whether a restore may remove all that the workdir holds.
+    pub fn owns_workdir(&self) -> bool {
+        self.occupied.may_be_emptied && self.occupied.has_no_other_session()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -325,20 +324,6 @@ fn exports(variables: &BTreeMap<String, String>) -> String {
         format!("export {name}='{quoted}'\n")
     });
     lines.collect()
-}
-
-fn find_workdir(name: &str) -> io::Result<PathBuf> {
-    let absolute = std::path::absolute(Path::new(".").join(name))?;
-    // By components, so that no final slash gets into PWD.
-    let workdir: PathBuf = absolute.components().collect();
-    if !workdir.is_dir() {
-        let message = format!(
-            "the workdir {} is not a folder; make it first",
-            workdir.display()
-        );
-        return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
-    }
-    Ok(workdir)
 }
 
 /// Removes the folders that a killed executor of this user left.

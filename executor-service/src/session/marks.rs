@@ -51,6 +51,12 @@ impl FolderMark {
     }
 }
 
+/// The folder's mark, if it has one. This blocks.
+pub fn read(folder: &Path) -> Option<String> {
+    let folder = rustix::fs::open(folder, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
+    read_id(&folder.ok()?).ok()
+}
+
 fn read_or_create_id(folder: &Path) -> Result<String, Errno> {
     let folder = rustix::fs::open(folder, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
     match read_id(&folder) {

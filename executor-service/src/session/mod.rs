@@ -3,7 +3,9 @@
 //! [`Session`] is the handle that calls use. [`SessionTask`] opens the terminal, serves it, and hangs up.
 
 mod account;
+pub mod checkpoints;
 mod closing;
+mod exported;
 pub mod files;
 mod home;
 pub mod image;
@@ -21,24 +23,22 @@ mod task;
 mod terminal;
 mod typist;
 mod wait;
+mod workdir;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io,
     path::PathBuf,
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
 use regex::Regex;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use self::{
-    home::Home,
-    script::{Finished, Scripts},
-    terminal::Request,
-};
 pub use self::{
+    account::{Account, own_name as own_user_name},
+    exported::is_shell_name,
     home::remove_abandoned_folders,
     machine::Machine,
     marks::FolderMark,
@@ -46,11 +46,22 @@ pub use self::{
     script::Script,
     task::SessionTask,
     wait::WaitEnd,
+    workdir::WorkdirUse,
+};
+use self::{
+    checkpoints::Checkpoints,
+    home::Home,
+    script::{Finished, Scripts},
+    terminal::Request,
 };
 use crate::{
+    kernel::{Process, Tree},
     output::{Diversion, Recording, UnknownCursor},
     programs::Programs,
+    sandbox::Inside,
 };
+
+const MAX_LISTED_JOBS: usize = 20;
 
 /// Past this many, a call waits for the session's task to take the earlier ones.
 const MAX_QUEUED_REQUESTS: usize = 4;
@@ -63,6 +74,8 @@ pub enum Error {
     StaleSequence { last: u64 },
     #[error("the terminal is not reading, and keys waiting to be typed are limited to {0} bytes")]
     TooMuchTypedAhead(usize),
+    #[error("the session was not opened for checkpoints")]
+    NoCheckpoints,
     #[error("the rest of the batch has been dropped")]
     BatchDropped,
     #[error("{0}")]
@@ -98,6 +111,43 @@ pub struct Spec {
     /// Exported after the start-up files. The names are valid in a shell.
     pub final_environment: BTreeMap<String, String>,
     pub mark_folders: Vec<String>,
+    pub has_checkpoints: bool,
+    pub workdir_use: WorkdirUse,
+    /// What no checkpoint holds.
+    pub hide: Vec<PathBuf>,
+    /// The sandbox, if this executor is in one.
+    pub inside: Option<Arc<Inside>>,
+}
+
+impl Spec {
+    /// Fills in what a session takes from its sandbox.
+    pub fn place_in(&mut self, inside: Arc<Inside>) {
+        if self.user.is_empty() {
+            self.user = inside.interior.user.clone();
+        }
+        let own = std::mem::replace(&mut self.environment, inside.interior.environment.clone());
+        self.environment.extend(own);
+        self.inside = Some(inside);
+    }
+}
+
+/// What a session is doing at one moment.
+pub struct Survey {
+    /// Of the shell that is in front.
+    pub folder: PathBuf,
+    /// All its processes but its own shell.
+    pub jobs: Vec<Process>,
+}
+
+impl Survey {
+    pub fn job_names(&self) -> Vec<String> {
+        let names: BTreeSet<_> = self.jobs.iter().map(Process::program).collect();
+        names
+            .into_iter()
+            .take(MAX_LISTED_JOBS)
+            .map(str::to_owned)
+            .collect()
+    }
 }
 
 #[derive(Clone)]
@@ -137,6 +187,7 @@ pub struct Session {
     requests: mpsc::Sender<Request>,
     opened: watch::Receiver<Opened>,
     scripts: Arc<Scripts>,
+    checkpoints: Arc<OnceLock<Arc<Checkpoints>>>,
     pub recording: watch::Receiver<Recording>,
     pub columns: usize,
     pub rows: usize,
@@ -152,6 +203,7 @@ impl Session {
             requests: request_sender,
             opened: opened_receiver,
             scripts: Arc::default(),
+            checkpoints: Arc::default(),
             recording: recording_receiver,
             columns: spec.columns,
             rows: spec.rows,
@@ -162,6 +214,7 @@ impl Session {
             requests: request_receiver,
             opened: opened_sender,
             scripts: session.scripts.clone(),
+            checkpoints: session.checkpoints.clone(),
             recording: recording_sender,
         };
         (session, task)
@@ -203,14 +256,26 @@ impl Session {
         self.ask(Request::Interrupt).await
     }
 
-    /// The folder of the shell that is in front.
-    async fn folder(&self) -> Result<PathBuf, Error> {
-        self.ask(Request::Folder).await
+    pub async fn survey(&self) -> Result<Survey, Error> {
+        let mut survey = self.ask(Request::Survey).await?;
+        for wrapper in self.scripts.wrappers() {
+            survey.jobs.extend(Tree::below(wrapper).processes);
+        }
+        Ok(survey)
+    }
+
+    pub fn checkpoints(&self) -> Result<Arc<Checkpoints>, Error> {
+        self.checkpoints.get().cloned().ok_or(Error::NoCheckpoints)
+    }
+
+    /// Starts the shell again, as if the session had only now opened.
+    pub async fn restart_shell(&self) -> Result<(), Error> {
+        self.ask(Request::Restart).await
     }
 
     pub async fn describe_machine(&self) -> Result<Machine, Error> {
         let home = self.opened().await?;
-        let folder = self.folder().await?;
+        let folder = self.survey().await?.folder;
         Ok(Machine::describe(home, folder).await?)
     }
 
@@ -222,7 +287,7 @@ impl Session {
         let home = self.opened().await?;
         let path = match path.strip_prefix("~/") {
             Some(rest) => home.users_home().join(rest),
-            None => self.folder().await?.join(path),
+            None => self.survey().await?.folder.join(path),
         };
         image::read(home, path, limits).await
     }

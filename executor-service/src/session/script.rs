@@ -18,6 +18,8 @@ use std::{
     time::Duration,
 };
 
+use bytes::Bytes;
+use command_fds::{CommandFdExt, FdMapping};
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::{
@@ -37,11 +39,11 @@ const KEPT_OUTPUT_BYTES: u64 = 10_000;
 /// How many finished scripts a session remembers for a repeated request.
 const KEPT_RESULTS: usize = 256;
 
-/// `$0` is bash, and `$1` the script. The wrapper's input closes when the session or the executor ends.
+/// `$0` is bash, `$1` the script, and descriptor 3 its output. The wrapper's input closes when the session or the executor ends.
 /// That kills a script that still runs, and hangs up on what a finished one has left.
 const WRAPPER: &str = r#"
 { read -r _; kill -KILL 0; } <&0 >/dev/null &
-"$0" -c "$1" </dev/null >&2
+"$0" -c "$1" </dev/null >&3 3>&-
 code=$?
 { kill -KILL $!; wait $!; } 2>/dev/null
 echo $code
@@ -54,13 +56,24 @@ pub struct Script {
     pub request_id: String,
     pub text: String,
     pub timeout: Duration,
+    /// If set, its output and its errors are kept apart, each to this many bytes.
+    pub max_stream_bytes: Option<u64>,
 }
 
 #[derive(Clone, Default)]
 pub struct Finished {
     /// `None` if the script was killed.
     pub exit_code: Option<i32>,
-    pub output: String,
+    /// With its errors, unless they are kept apart.
+    pub stdout: Bytes,
+    pub stderr: Bytes,
+}
+
+/// Files, not pipes: a server that the script starts may go on writing to them.
+struct Logs {
+    stdout: File,
+    /// `None` if errors go with the output.
+    stderr: Option<File>,
 }
 
 /// A handle to a script's task.
@@ -162,11 +175,11 @@ impl Scripts {
         script: &Script,
         stop: &CancellationToken,
     ) -> io::Result<Finished> {
-        let Some(prepared) = stop.run_until_cancelled(prepare(home)).await else {
+        let Some(prepared) = stop.run_until_cancelled(prepare(home, script)).await else {
             return Ok(Finished::default());
         };
-        let (folder, log) = prepared?;
-        let mut wrapper = start_wrapper(home, &folder, &script.text, &log).await?;
+        let (folder, logs) = prepared?;
+        let mut wrapper = start_wrapper(home, &folder, &script.text, &logs).await?;
         let pid = spawning::pid_of(&wrapper)?;
         let stdout = wrapper.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
 
@@ -182,8 +195,16 @@ impl Scripts {
         } else if !Tree::below(pid).processes.is_empty() {
             self.wrappers.lock().insert(pid, wrapper);
         }
-        let output = spawn_blocking(move || read_tail(&log)).await??;
-        Ok(Finished { exit_code, output })
+        let limit = script.max_stream_bytes.unwrap_or(KEPT_OUTPUT_BYTES);
+        spawn_blocking(move || {
+            let stderr = logs.stderr.map(|log| read_tail(&log, limit));
+            Ok(Finished {
+                exit_code,
+                stdout: read_tail(&logs.stdout, limit)?,
+                stderr: stderr.transpose()?.unwrap_or_default(),
+            })
+        })
+        .await?
     }
 }
 
@@ -197,22 +218,34 @@ fn forget_old_results(jobs: &mut Vec<Job>) {
     }
 }
 
-/// Finds the script's folder, and makes its log. That is a file, not a pipe: a server that the script starts may
-/// go on writing to it.
-async fn prepare(home: &Arc<Home>) -> io::Result<(PathBuf, File)> {
+/// Finds the script's folder, and makes its logs.
+async fn prepare(home: &Arc<Home>, script: &Script) -> io::Result<(PathBuf, Logs)> {
     let folder = home.starting_folder().await?;
-    let log = spawn_blocking(tempfile::tempfile).await??;
-    Ok((folder, log))
+    let are_apart = script.max_stream_bytes.is_some();
+    let logs = spawn_blocking(move || {
+        io::Result::Ok(Logs {
+            stdout: tempfile::tempfile()?,
+            stderr: are_apart.then(tempfile::tempfile).transpose()?,
+        })
+    });
+    Ok((folder, logs.await??))
 }
 
-async fn start_wrapper(home: &Home, folder: &Path, script: &str, log: &File) -> io::Result<Child> {
+async fn start_wrapper(home: &Home, folder: &Path, script: &str, logs: &Logs) -> io::Result<Child> {
     let bash = &home.programs.bash;
     let mut command = home.command(bash, folder);
     command.args(["-c", WRAPPER]).arg(bash).arg(script);
     command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
-        .stderr(log.try_clone()?);
+        .stderr(logs.stderr.as_ref().unwrap_or(&logs.stdout).try_clone()?);
+    let output = FdMapping {
+        parent_fd: logs.stdout.try_clone()?.into(),
+        child_fd: 3,
+    };
+    command
+        .fd_mappings(vec![output])
+        .map_err(io::Error::other)?;
     command.kill_on_drop(false);
     spawning::host_commands(&mut command, None);
     spawning::spawn(command).await
@@ -227,10 +260,11 @@ async fn kill_with_descendants(pid: Pid, mut wrapper: Child) {
 }
 
 /// Reads by offset, since the file's position is shared with whatever still writes to it.
-fn read_tail(log: &File) -> io::Result<String> {
+fn read_tail(log: &File, limit: u64) -> io::Result<Bytes> {
     let size = log.metadata()?.len();
-    let start = size.saturating_sub(KEPT_OUTPUT_BYTES);
+    let start = size.saturating_sub(limit);
     let mut tail = vec![0; (size - start) as usize];
     let length = log.read_at(&mut tail, start)?;
-    Ok(String::from_utf8_lossy(&tail[..length]).into_owned())
+    tail.truncate(length);
+    Ok(tail.into())
 }

@@ -5,7 +5,11 @@
 //! 3. Serve the [`Session`](super::Session)'s requests, until told to end. If tmux dies, start another.
 //! 4. Kill the scripts that still run, restore the folder marks, hang up, stop tmux, and remove the home's folder.
 
-use std::{io, path::Path, sync::Arc};
+use std::{
+    io,
+    path::Path,
+    sync::{Arc, OnceLock},
+};
 
 use tokio::{
     sync::{Semaphore, mpsc, watch},
@@ -13,7 +17,9 @@ use tokio::{
 };
 
 use super::{
-    Opened, Spec, closing,
+    Opened, Spec,
+    checkpoints::Checkpoints,
+    closing,
     home::Home,
     pane::Pane,
     proof::Prober,
@@ -32,6 +38,7 @@ pub struct SessionTask {
     pub(super) requests: mpsc::Receiver<Request>,
     pub(super) opened: watch::Sender<Opened>,
     pub(super) scripts: Arc<Scripts>,
+    pub(super) checkpoints: Arc<OnceLock<Arc<Checkpoints>>>,
     pub(super) recording: watch::Sender<Recording>,
 }
 
@@ -82,6 +89,12 @@ impl SessionTask {
         let terminal =
             Terminal::start(pane, home.clone(), prober, self.spec.folds_heredocs).await?;
         let terminal = started.terminal.insert(terminal);
+        if self.spec.has_checkpoints {
+            let home = home.clone();
+            let spec = self.spec.clone();
+            let checkpoints = spawn_blocking(move || Checkpoints::new(home, &spec)).await??;
+            let _ = self.checkpoints.set(Arc::new(checkpoints));
+        }
         self.opened.send_replace(Some(Ok(home.clone())));
         loop {
             let Err(error) = terminal.run(&mut self.requests).await;

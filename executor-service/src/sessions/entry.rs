@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use uuid::Uuid;
 
+use super::Sandboxed;
 use crate::session::Session;
 
 /// While draining, a session with no connection is kept just long enough for a driver's handover.
@@ -20,10 +21,16 @@ struct Binding {
     fenced: Vec<Peer>,
 }
 
+/// Who serves a session's calls.
+pub enum Backend {
+    Here(Session),
+    Sandboxed(Sandboxed),
+}
+
 pub struct Entry {
     pub id: String,
     pub secret: String,
-    pub session: Session,
+    pub backend: Backend,
     pub(super) request_id: String,
     /// Cancelled when the session begins to close. No call finds it from then on.
     pub(super) closing: CancellationToken,
@@ -33,11 +40,11 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub(super) fn new(session: Session, request_id: String, peer: Peer, epoch: u64) -> Self {
+    pub(super) fn new(backend: Backend, request_id: String, peer: Peer, epoch: u64) -> Self {
         Self {
             id: Uuid::new_v4().to_string(),
             secret: Uuid::new_v4().simple().to_string(),
-            session,
+            backend,
             request_id,
             closing: CancellationToken::new(),
             closed: CancellationToken::new(),
@@ -126,6 +133,6 @@ fn fenced() -> Status {
     Reason::FENCED.status("a driver with a higher epoch has taken this session")
 }
 
-pub(super) fn not_found() -> Status {
+pub fn not_found() -> Status {
     Reason::SESSION_NOT_FOUND.status("there is no such session; it may have closed")
 }

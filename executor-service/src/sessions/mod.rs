@@ -6,10 +6,11 @@
 //! 3. The task ends when the session is closed or abandoned, or can start no terminal. It then frees the slot.
 
 mod entry;
+mod sandboxed;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use deckhand_proto::{listen::Peer, reason::Reason};
+use deckhand_proto::{listen::Peer, reason::Reason, v1};
 use opentelemetry::{global, metrics::UpDownCounter};
 use parking_lot::Mutex;
 use subtle::ConstantTimeEq;
@@ -17,17 +18,33 @@ use tokio::{sync::watch, time::timeout};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-pub use self::entry::Entry;
+use self::sandboxed::SandboxedTask;
+pub use self::{
+    entry::{Backend, Entry, not_found},
+    sandboxed::Sandboxed,
+};
 use crate::{
-    Options,
+    Executor, Options,
     programs::Programs,
+    sandbox::{self, Inside, Sandboxes},
     session::{Session, SessionTask, Spec},
 };
+
+pub enum Kind {
+    Here(Box<Spec>),
+    /// With the request for the executor inside.
+    Sandboxed(Box<(sandbox::Request, v1::OpenSessionRequest)>),
+}
+
+enum Task {
+    Here(SessionTask),
+    Sandboxed(Box<SandboxedTask>),
+}
 
 pub struct OpenRequest {
     /// Empty if the caller will not repeat the request.
     pub request_id: String,
-    pub spec: Spec,
+    pub kind: Kind,
     /// `None` means the executor's own.
     pub grace: Option<Duration>,
     pub peer: Peer,
@@ -38,6 +55,8 @@ pub struct Sessions {
     pub options: Options,
     pub draining: CancellationToken,
     programs: Arc<Programs>,
+    sandboxes: Sandboxes,
+    inside: Option<Arc<Inside>>,
     /// By session id. Nothing that can block is done while this is locked.
     entries: Mutex<HashMap<String, Arc<Entry>>>,
     /// The number of entries, for those who wait for it to change.
@@ -46,14 +65,17 @@ pub struct Sessions {
 }
 
 impl Sessions {
-    pub fn new(options: Options, programs: Programs, draining: CancellationToken) -> Arc<Self> {
+    pub fn new(executor: Executor, draining: CancellationToken) -> Arc<Self> {
+        let programs = Arc::new(executor.programs);
         let gauge = global::meter("deckhand")
             .i64_up_down_counter("deckhand.sessions.open")
             .build();
         Arc::new(Self {
-            options,
+            sandboxes: Sandboxes::new(executor.options.sandboxes.clone(), programs.clone()),
+            options: executor.options,
             draining,
-            programs: Arc::new(programs),
+            programs,
+            inside: executor.inside,
             entries: Mutex::default(),
             count: watch::Sender::new(0),
             gauge,
@@ -68,7 +90,7 @@ impl Sessions {
     pub fn open(self: &Arc<Self>, request: OpenRequest) -> Result<Arc<Entry>, Status> {
         let OpenRequest {
             request_id,
-            spec,
+            kind,
             grace,
             peer,
             epoch,
@@ -90,8 +112,8 @@ impl Sessions {
             let message = format!("at the limit of {limit} sessions (--max-sessions)");
             return Err(Reason::TOO_MANY_SESSIONS.status(message));
         }
-        let (session, task) = Session::new(spec, self.programs.clone());
-        let entry = Arc::new(Entry::new(session, request_id, peer, epoch));
+        let (backend, task) = self.prepare(kind)?;
+        let entry = Arc::new(Entry::new(backend, request_id, peer, epoch));
         entries.insert(entry.id.clone(), entry.clone());
         self.count.send_replace(entries.len());
         drop(entries);
@@ -103,13 +125,47 @@ impl Sessions {
         Ok(entry)
     }
 
-    async fn run_session(self: Arc<Self>, entry: Arc<Entry>, task: SessionTask, grace: Duration) {
+    pub fn is_in_a_sandbox(&self) -> bool {
+        self.inside.is_some()
+    }
+
+    fn prepare(&self, kind: Kind) -> Result<(Backend, Task), Status> {
+        match kind {
+            Kind::Here(mut spec) => {
+                let allowed = self
+                    .options
+                    .sandboxes
+                    .check_unsandboxed("pass --sandbox or --image");
+                allowed.map_err(|error| Reason::NOT_ALLOWED.status(error.to_string()))?;
+                spec.hide
+                    .extend(self.options.sandboxes.hide.iter().cloned());
+                if let Some(inside) = &self.inside {
+                    spec.place_in(inside.clone());
+                }
+                let (session, task) = Session::new(*spec, self.programs.clone());
+                Ok((Backend::Here(session), Task::Here(task)))
+            }
+            Kind::Sandboxed(requests) => {
+                let (request, open) = *requests;
+                let (sandboxed, task) = Sandboxed::new(request, open);
+                Ok((
+                    Backend::Sandboxed(sandboxed),
+                    Task::Sandboxed(Box::new(task)),
+                ))
+            }
+        }
+    }
+
+    async fn run_session(self: Arc<Self>, entry: Arc<Entry>, task: Task, grace: Duration) {
         let end = async {
             let abandoned = entry.abandoned(grace, &self.draining);
             entry.closing.run_until_cancelled(abandoned).await;
             entry.closing.cancel();
         };
-        task.run(&self.options, end).await;
+        match task {
+            Task::Here(task) => task.run(&self.options, end).await,
+            Task::Sandboxed(task) => Box::pin(task.run(&self.sandboxes, end)).await,
+        }
 
         tracing::info!(session_id = entry.id, "session closed");
         self.gauge.add(-1, &[]);

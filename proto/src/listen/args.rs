@@ -18,13 +18,13 @@ pub struct ListenArgs {
     #[arg(long, env = "DECKHAND_TOKEN", hide_env_values = true)]
     pub token: Option<String>,
     /// A file of tokens, one NAME:TOKEN a line.
-    #[arg(long, env = "DECKHAND_TOKEN_FILE", value_name = "FILE", value_parser = flags::text_file)]
+    #[arg(long, env = "DECKHAND_TOKEN_FILE", value_name = "FILE", value_parser = flags::secret_file)]
     pub token_file: Option<String>,
     /// Serve TLS with this PEM certificate chain.
     #[arg(long, env = "DECKHAND_TLS_CERT", value_name = "FILE", value_parser = flags::text_file, requires = "tls_key")]
     pub tls_cert: Option<String>,
     /// The certificate's PEM key.
-    #[arg(long, env = "DECKHAND_TLS_KEY", value_name = "FILE", value_parser = flags::text_file, requires = "tls_cert")]
+    #[arg(long, env = "DECKHAND_TLS_KEY", value_name = "FILE", value_parser = flags::secret_file, requires = "tls_cert")]
     pub tls_key: Option<String>,
     /// Require of callers a certificate signed by this PEM authority (mutual TLS).
     #[arg(long, env = "DECKHAND_TLS_CLIENT_CA", value_name = "FILE", value_parser = flags::text_file, requires = "tls_cert")]

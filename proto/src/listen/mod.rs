@@ -17,7 +17,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use futures::{StreamExt, stream::BoxStream};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, UnixListener};
 use tokio_stream::wrappers::{TcpListenerStream, UnixListenerStream};
 use tokio_util::sync::CancellationToken;
 use tonic::{
@@ -31,7 +31,7 @@ pub(crate) use self::peer::Io;
 pub use self::{
     args::ListenArgs,
     peer::Peer,
-    process::{hide_arguments, raise_descriptor_limit, shutdown_signal},
+    process::{cancel_when_stdin_closes, hide_arguments, raise_descriptor_limit, shutdown_signal},
 };
 use crate::{address::Address, auth::Gate, telemetry};
 
@@ -82,26 +82,24 @@ impl Listener {
         Ok(Self::new(address, incoming.boxed()))
     }
 
-    /// Listens on a socket that only this user can use, in place of one that a dead process left.
+    /// See [`bind_private`].
     pub fn unix(path: &Path) -> anyhow::Result<Self> {
-        if let Ok(file) = fs::symlink_metadata(path) {
-            ensure!(file.file_type().is_socket(), "a file of that name exists");
-            ensure!(
-                UnixStream::connect(path).is_err(),
-                "another process listens there"
-            );
-            fs::remove_file(path)?;
-        }
-        let socket = tokio::net::UnixSocket::new_stream()?;
-        // Linux gives the file the socket's mode, so there is no moment at which others could connect.
-        rustix::fs::fchmod(&socket, rustix::fs::Mode::from(0o600))?;
-        socket.bind(path)?;
-        let socket = socket.listen(BACKLOG)?;
-        let incoming = UnixListenerStream::new(socket).map(|stream| stream.map(Connection::new));
         Ok(Self {
             socket_file: Some(path.into()),
-            ..Self::new(Address::Unix(path.into()), incoming.boxed())
+            ..Self::on_unix(bind_private(path)?, path)
         })
+    }
+
+    /// Takes a socket that another process has bound.
+    pub fn inherited(socket: std::os::unix::net::UnixListener) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        let socket = UnixListener::from_std(socket)?;
+        Ok(Self::on_unix(socket, Path::new("(inherited)")))
+    }
+
+    fn on_unix(socket: UnixListener, path: &Path) -> Self {
+        let incoming = UnixListenerStream::new(socket).map(|stream| stream.map(Connection::new));
+        Self::new(Address::Unix(path.into()), incoming.boxed())
     }
 
     /// Serves one connection from within this process.
@@ -167,6 +165,23 @@ impl Listener {
             () = report_draining => Ok(()),
         }
     }
+}
+
+/// Listens on a socket that only this user can use, in place of one that a dead process left.
+pub fn bind_private(path: &Path) -> anyhow::Result<UnixListener> {
+    if let Ok(file) = fs::symlink_metadata(path) {
+        ensure!(file.file_type().is_socket(), "a file of that name exists");
+        ensure!(
+            UnixStream::connect(path).is_err(),
+            "another process listens there"
+        );
+        fs::remove_file(path)?;
+    }
+    let socket = tokio::net::UnixSocket::new_stream()?;
+    // Linux gives the file the socket's mode, so there is no moment at which others could connect.
+    rustix::fs::fchmod(&socket, rustix::fs::Mode::from(0o600))?;
+    socket.bind(path)?;
+    Ok(socket.listen(BACKLOG)?)
 }
 
 /// Adds both versions of the reflection service, for callers that pass the gate.

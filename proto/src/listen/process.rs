@@ -34,6 +34,14 @@ pub fn shutdown_signal() -> io::Result<CancellationToken> {
     Ok(token)
 }
 
+/// Standard input closes when a parent process dies.
+pub fn cancel_when_stdin_closes(token: CancellationToken) {
+    std::thread::spawn(move || {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        token.cancel();
+    });
+}
+
 /// Raises the soft limit of open files, as far as the hard limit allows.
 pub fn raise_descriptor_limit() {
     let mut limit = getrlimit(Resource::Nofile);

@@ -18,11 +18,15 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{rules::InvalidPolicy, typing::open_input};
 use self::{
-    rules::{Action, Rules},
+    rules::{Action, Reach, Rules},
     scratch::Scratch,
     shell::Invocation,
 };
-use crate::{reply::Command, settings::Confirm, text::clip};
+use crate::{
+    reply::Command,
+    settings::{Confirm, Network, Settings},
+    text::clip,
+};
 
 /// How much of a matched command a verdict quotes.
 const MAX_QUOTED_BYTES: usize = 200;
@@ -43,19 +47,36 @@ pub enum Verdict {
 pub struct Policy {
     confirm: Confirm,
     rules: Rules,
+    reach: Reach,
 }
 
 impl Policy {
     /// `toml` is the text of the user's policy file, if there is one.
     pub fn new(confirm: Confirm, toml: Option<&str>) -> Result<Self, InvalidPolicy> {
         let rules = Rules::parse(toml.unwrap_or_default())?;
-        Ok(Self { confirm, rules })
+        Ok(Self {
+            confirm,
+            rules,
+            reach: Reach::Anything,
+        })
+    }
+
+    /// The policy of a run with these settings.
+    pub fn of(settings: &Settings) -> Result<Self, InvalidPolicy> {
+        let terminal = &settings.terminal;
+        let reach = match terminal.network {
+            _ if !terminal.sandbox => Reach::Anything,
+            Network::None => Reach::Nothing,
+            Network::Private | Network::Host => Reach::Network,
+        };
+        let policy = Self::new(settings.confirm, settings.policy.as_deref())?;
+        Ok(Self { reach, ..policy })
     }
 
     /// Decides on a batch. `open_input` is what the `earlier` commands typed and the shell has not run yet.
     pub fn judge<'a>(
         &self,
-        earlier: impl Iterator<Item = &'a Command>,
+        earlier: impl Iterator<Item = &'a Command> + Clone,
         open_input: &str,
         commands: &'a [Command],
     ) -> Verdict {
@@ -67,17 +88,23 @@ impl Policy {
             return Verdict::Allow;
         }
         let scripts = typing::scripts(open_input, commands);
+        let all_commands = earlier.chain(commands);
+        let reach = match self.reach {
+            // From then on, any command may be meant for the far side.
+            Reach::Network if all_commands.clone().any(names_ssh) => Reach::Anything,
+            reach => reach,
+        };
         let judge_with = |scratch: &Scratch| {
             strictest(
                 scripts
                     .iter()
-                    .map(|script| self.judge_script(script, scratch)),
+                    .map(|script| self.judge_script(script, scratch, reach)),
             )
         };
         let mut verdict = judge_with(&Scratch::default());
         if verdict != Verdict::Allow {
             // Only now is the whole history worth reading.
-            verdict = judge_with(&Scratch::in_commands(earlier.chain(commands)));
+            verdict = judge_with(&Scratch::in_commands(all_commands));
         }
         match (self.confirm, verdict) {
             (Confirm::Never, Verdict::Confirm(_)) => Verdict::Allow,
@@ -89,25 +116,33 @@ impl Policy {
         }
     }
 
-    fn judge_script(&self, script: &str, scratch: &Scratch) -> Verdict {
+    fn judge_script(&self, script: &str, scratch: &Scratch, reach: Reach) -> Verdict {
         match shell::invocations(script) {
             Ok(found) => {
                 let found = found.into_iter().map(|one| scratch.expand(one));
-                strictest(found.map(|one| self.judge_invocation(&one)))
+                strictest(found.map(|one| self.judge_invocation(&one, reach)))
             }
             // A script that cannot be checked could hold anything, so it gets the worst that a rule gives.
             Err(error) => verdict(self.rules.strictest_action(), error.to_string()),
         }
     }
 
-    fn judge_invocation(&self, invocation: &Invocation) -> Verdict {
-        let Some(rule) = self.rules.first_match(invocation) else {
+    fn judge_invocation(&self, invocation: &Invocation, reach: Reach) -> Verdict {
+        let Some(rule) = self.rules.first_match(invocation, reach) else {
             return Verdict::Allow;
         };
         let command = invocation.words.join(" ");
         let message = format!("{}: {}", rule.name, clip(&command, MAX_QUOTED_BYTES));
         verdict(rule.action, message)
     }
+}
+
+fn names_ssh(command: &Command) -> bool {
+    let is_in_a_name = |character: char| character.is_alphanumeric() || "-_.".contains(character);
+    let mut words = command
+        .keystrokes
+        .split(|character| !is_in_a_name(character));
+    words.any(|word| word == "ssh")
 }
 
 fn verdict(action: Action, message: String) -> Verdict {

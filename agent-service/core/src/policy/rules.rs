@@ -42,6 +42,19 @@ pub enum Action {
     Abort,
 }
 
+/// What a terminal's commands can harm, and so which of the built-in rules apply.
+#[derive(Clone, Copy)]
+pub enum Reach {
+    /// A sandbox with no network.
+    Nothing,
+    /// A sandbox with one.
+    Network,
+    Anything,
+}
+
+/// The built-in rules about what lies outside a sandbox.
+const OVER_THE_NETWORK: [&str; 1] = ["force push"];
+
 /// A rule matches if all its conditions hold. A condition that is left out always holds.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -124,11 +137,16 @@ impl Rules {
     }
 
     /// The file's own rules are tried first.
-    pub fn first_match(&self, invocation: &Invocation) -> Option<&Rule> {
+    pub fn first_match(&self, invocation: &Invocation, reach: Reach) -> Option<&Rule> {
         let built_in: &[Rule] = match self.built_in {
             Some(false) => &[],
             Some(true) | None => &BUILT_IN.own,
         };
+        let built_in = built_in.iter().filter(|rule| match reach {
+            Reach::Nothing => false,
+            Reach::Network => OVER_THE_NETWORK.contains(&rule.name.as_str()),
+            Reach::Anything => true,
+        });
         let mut rules = self.own.iter().chain(built_in);
         rules.find(|rule| rule.matches(invocation))
     }

@@ -10,7 +10,7 @@ use minijinja::{Environment, Value, context};
 use crate::{
     policy::Verdict,
     reply::{Command, Parsed, tools},
-    settings::{Budgets, Dialect, Profile, Settings},
+    settings::{Budgets, Dialect, Network, Profile, Settings},
     terminal::{Interruption, Snapshot},
     text::clip,
 };
@@ -109,6 +109,7 @@ pub fn first(settings: &Settings, task: &str, snapshot: &Snapshot, can_see: bool
                 output_limit => settings.terminal.output_limit,
                 budgets => amounts(&settings.budgets),
                 machine => snapshot.machine,
+                is_offline => settings.terminal.sandbox && settings.terminal.network == Network::None,
                 can_see,
                 task,
                 terminal,
@@ -259,15 +260,29 @@ pub fn untyped(dialect: Dialect, parsed: &Parsed, verdict: &Verdict) -> String {
     )
 }
 
+/// What a new terminal has of the run's latest checkpoint.
+#[derive(serde::Serialize)]
+pub struct Rewound<'a> {
+    /// Its workdir is the very folder that the run left, and so was not restored.
+    pub are_files_kept: bool,
+    pub is_sandboxed: bool,
+    pub is_mixture: bool,
+    pub new_workdir: Option<&'a str>,
+    /// Those that were typed after the checkpoint.
+    pub lost_commands: Vec<&'a Command>,
+    pub processes: &'a [String],
+}
+
 pub fn new_terminal(
     is_fork: bool,
+    rewound: Option<Rewound>,
     commands: &[Command],
     were_sent: bool,
     snapshot: &Snapshot,
 ) -> String {
     render(
         "new_terminal",
-        context! { is_fork, commands, were_sent, snapshot },
+        context! { is_fork, rewound, commands, were_sent, snapshot },
     )
 }
 

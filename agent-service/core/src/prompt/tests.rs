@@ -167,8 +167,8 @@ fn other_words() {
             },
             true,
         ),
-        new_terminal(false, &commands, true, &snapshot("$ ")),
-        new_terminal(true, &[], true, &snapshot("$ ")),
+        new_terminal(false, None, &commands, true, &snapshot("$ ")),
+        new_terminal(true, None, &[], true, &snapshot("$ ")),
         message("Use clang."),
         summary_request(
             "Build it.",

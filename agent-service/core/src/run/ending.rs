@@ -1,4 +1,4 @@
-//! Stopping a run: a cancel's interrupt, the check, the outputs, the outcome, and last the terminal.
+//! Stopping a run: a cancel's interrupt, a checkpoint, the check, the outputs, the outcome, and last the terminal.
 //!
 //! Each is an effect with a journaled result, so a new driver goes on with an ending where the last one was.
 //! A cancel takes the place of any ending that is under way, until the stop itself is in the journal.
@@ -30,16 +30,20 @@ pub struct Interrupted {
 impl Run {
     /// The event that begins to stop the run, or that stops it if there is nothing else to do.
     pub fn end(&self, stop: Stop) -> Event {
-        if self.check_for(&stop.outcome).is_none() && self.outputs_for(&stop.outcome).is_empty() {
-            self.stopped(stop)
-        } else {
+        let has_work = self.needs_checkpoint(&stop.outcome)
+            || self.check_for(&stop.outcome).is_some()
+            || !self.outputs_for(&stop.outcome).is_empty();
+        if has_work {
             Event::Ending { stop }
+        } else {
+            self.stopped(stop)
         }
     }
 
-    /// Stops a run whose terminal is out of reach.
+    /// Moves or stops a run whose terminal is out of reach.
     pub fn lost(&self, error: &Error) -> Event {
-        self.end(Incomplete::ConnectionLost.because(error.to_string()))
+        self.moved_for(error)
+            .unwrap_or_else(|| self.end(Incomplete::ConnectionLost.because(error.to_string())))
     }
 
     /// Whether a cancel would change anything. One that has completed or failed is left as it is.
@@ -108,9 +112,9 @@ impl Run {
                 passed: result.exit_code == Some(0),
                 output: result.output,
             },
-            Err(error) if is_awaited => Event::CheckAborted {
+            Err(error) if is_awaited => self.moved_for(&error).unwrap_or(Event::CheckAborted {
                 cause: error.to_string(),
-            },
+            }),
             Err(error) if error.is_lost() => self.lost(&error),
             Ok(_) | Err(_) => Event::CheckDiscarded,
         }
@@ -135,7 +139,10 @@ impl Run {
 
     /// The events of a cancel that comes while a driver has the run. It also cuts short a copy-out.
     pub fn cancel_under_way(&self, by: &str) -> Vec<Event> {
-        let is_collecting = self.phase.ending().is_some_and(|ending| !ending.must_check);
+        let is_collecting = self
+            .phase
+            .ending()
+            .is_some_and(|ending| !ending.must_checkpoint && !ending.must_check);
         let mut events = vec![self.cancel(by)];
         if is_collecting {
             events.extend(self.uncollected("the run was cancelled while it was being copied"));
@@ -179,6 +186,14 @@ impl Run {
         ending.is_some_and(|ending| ending.has_failed_copy)
     }
 
+    /// Whether a run that ends in this way takes a last checkpoint. One that awaits a decision has just had one.
+    fn needs_checkpoint(&self, outcome: &Outcome) -> bool {
+        self.settings().terminal.has_checkpoints()
+            && self.work().terminal().is_some()
+            && !outcome.is_connection_lost()
+            && *outcome != Outcome::AwaitingConfirm
+    }
+
     /// The script that checks a run which ends in this way.
     fn check_for(&self, outcome: &Outcome) -> Option<&String> {
         let is_checked = match outcome {
@@ -207,7 +222,9 @@ impl Run {
         let ending = Ending {
             stop: stop.clone(),
             must_interrupt: false,
+            must_checkpoint: self.needs_checkpoint(&stop.outcome),
             must_check: script.is_some(),
+            is_repeat: false,
             outputs: self.outputs_for(&stop.outcome),
             has_failed_copy: false,
         };
@@ -240,7 +257,9 @@ impl Run {
             outputs: self.outputs_for(&stop.outcome),
             stop,
             must_interrupt: false,
+            must_checkpoint: self.files.failure.is_some(),
             must_check: false,
+            is_repeat: true,
             has_failed_copy: false,
         };
         self.phase = Phase::Ending(ending, mem::take(self.phase.work_mut()));
@@ -253,8 +272,10 @@ impl Run {
             None => self.outputs_for(&stop.outcome),
         };
         let ending = Ending {
+            must_checkpoint: self.needs_checkpoint(&stop.outcome),
             stop,
             must_interrupt: true,
+            is_repeat: false,
             must_check: false,
             outputs,
             has_failed_copy: self.has_failed_copy(),
@@ -288,6 +309,7 @@ impl Run {
         };
         ending.must_interrupt = false;
         if !found_terminal {
+            ending.must_checkpoint = false;
             ending.outputs.clear();
         }
         if let Some(failure) = failure {

@@ -33,17 +33,22 @@ impl Run {
             Event::Forked(forked) => self.apply_fork(entry, forked),
             Event::Resumed(request) => self.apply_resume(request),
 
+            Event::NeedsWorkspace => {}
             Event::Attached => self.apply_attached(),
-            Event::TerminalLost { .. } => self.phase.work_mut().drop_session(),
+            Event::TerminalLost { .. } => self.apply_terminal_lost(),
             Event::Preparing(preparation) => self.apply_preparing(preparation),
             Event::CopiedIn { input } => self.apply_copied_in(*input),
             Event::SetUp => self.apply_set_up(),
+            Event::Restored { base } => self.apply_restored(base),
             Event::TerminalOpened(session) => self.apply_terminal_opened(session),
 
             Event::Noted(note) => self.apply_note(note),
             Event::Replied(reply) => self.apply_reply(reply),
             Event::Decided { approved, .. } => self.apply_decision(*approved),
             Event::Observed(observation) => self.apply_observation(observation),
+            Event::Checkpointed(checkpoint) => self.apply_checkpoint(checkpoint),
+            Event::NotCheckpointed { cause } => self.apply_no_checkpoint(cause),
+            Event::Applied { .. } => self.files.applied = self.files.chain.len(),
             Event::Overflowed => self.apply_overflow(),
             Event::Truncated { window } => {
                 self.learnt_window = self.window(Some(*window));
@@ -107,7 +112,7 @@ impl Run {
         }
         let old = &self.settings().terminal;
         let new = &request.settings.terminal;
-        let moves = old.executor != new.executor || old.image != new.image;
+        let moves = old.needs_another_terminal(new);
         let is_preparing = matches!(self.work(), Work::Preparing(..));
         let prepares_anew = is_preparing && (old.setup != new.setup || old.workdir != new.workdir);
         if moves || prepares_anew {
@@ -134,6 +139,7 @@ impl Run {
         self.identity.outputs.extend(request.more_outputs.clone());
         self.warnings = request.warnings.clone();
         self.check_passed = None;
+        self.files.moves_in_a_row = 0;
         let old = &self.settings().model;
         let new = &request.settings.model;
         if old.name != new.name
@@ -150,7 +156,7 @@ impl Run {
         self.streaks.must_compact = true;
     }
 
-    fn apply_warning(&mut self, text: &String) {
+    pub(super) fn apply_warning(&mut self, text: &String) {
         if !self.warnings.contains(text) {
             self.warnings.push(text.clone());
         }
@@ -195,6 +201,7 @@ impl Run {
         self.pin_session();
         self.sequence += reply.parsed.commands.len() as u64;
         self.steps += 1;
+        self.files.moves_in_a_row = 0;
         self.usage += reply.answer.usage;
         self.streaks.overflows = 0;
         if let Some(tokens) = &reply.answer.tokens {
@@ -220,6 +227,10 @@ impl Run {
         };
         let interruption = observation.interruption.as_ref();
         self.streaks.count_step(&step.reply, interruption);
+        let is_in_this_terminal = interruption != Some(&Interruption::TerminalLost);
+        if step.may_be_typed() && is_in_this_terminal {
+            self.files.note_typed(step.reply.clone());
+        }
         work.set_step(None);
         if let Some(terminal) = work.terminal_mut() {
             terminal.open_input = observation.open_input.clone();

@@ -5,18 +5,21 @@ use crate::{
     terminal::Session,
 };
 
-/// The entries up to the end of step `at_step`, or all, without the original's endings and with no way into
-/// its terminals.
+/// The entries up to the end of step `at_step` and its checkpoint, or all, without the original's endings and with no
+/// way into its terminals.
 pub fn copy(entries: Vec<Entry>, at_step: Option<u32>) -> Vec<Entry> {
     let mut copied = Vec::new();
     let mut steps = 0;
-    for mut entry in entries {
+    let mut entries = entries.into_iter();
+    for mut entry in entries.by_ref() {
         if is_part_of_an_ending(&entry.event) {
             continue;
         }
         match &mut entry.event {
-            Event::Preparing(preparation) => remove_credentials(&mut preparation.session),
-            Event::TerminalOpened(session) => remove_credentials(session),
+            Event::Preparing(preparation) => {
+                preparation.session = without_credentials(&preparation.session);
+            }
+            Event::TerminalOpened(session) => **session = without_credentials(session),
             Event::Replied(_) => steps += 1,
             _ => {}
         }
@@ -31,6 +34,14 @@ pub fn copy(entries: Vec<Entry>, at_step: Option<u32>) -> Vec<Entry> {
             break;
         }
     }
+    let is_of_that_step = |entry: &Entry| {
+        !matches!(
+            entry.event,
+            Event::Replied(_) | Event::Preparing(_) | Event::TerminalOpened(_)
+        )
+    };
+    let mut rest = entries.take_while(is_of_that_step);
+    copied.extend(rest.find(|entry| matches!(entry.event, Event::Checkpointed(_))));
     copied
 }
 
@@ -46,12 +57,15 @@ fn is_part_of_an_ending(event: &Event) -> bool {
             | Event::Collected(_)
             | Event::NotCollected { .. }
             | Event::Stopped { .. }
+            | Event::Applied { .. }
     )
 }
 
-fn remove_credentials(session: &mut Session) {
+pub(super) fn without_credentials(session: &Session) -> Session {
+    let mut session = session.clone();
     session.secret.clear();
     if let Some(pod) = &mut session.place.pod {
         pod.token.clear();
     }
+    session
 }

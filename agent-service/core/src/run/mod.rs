@@ -3,7 +3,7 @@
 //! 1. [`Run::apply`] folds each entry of the journal into the state (`fold`, `phase`).
 //! 2. [`Run::next`] says which [`Effect`] that state calls for (`next`).
 //! 3. A driver performs the effect.
-//! 4. A method of the run turns the result into events (`opening`, `step`, `context`, `ending`), which the
+//! 4. A method of the run turns the result into events (`opening`, `step`, `context`, `files`, `ending`), which the
 //!    driver journals and applies. Then it asks again.
 //!
 //! ```text
@@ -16,6 +16,7 @@
 mod budget;
 pub mod context;
 mod ending;
+pub mod files;
 mod fold;
 pub mod fork;
 mod next;
@@ -39,6 +40,7 @@ pub use self::{
     summary::{State, Summary},
 };
 use self::{
+    files::Files,
     opening::Workspace,
     phase::{Clearance, Phase, Work},
     streaks::Streaks,
@@ -84,6 +86,7 @@ pub struct Run {
     /// The latest terminal of its own that the model saw, open or not.
     last_session_id: Option<String>,
     workspace: Workspace,
+    files: Files,
     /// The user's messages that the model has not been given yet.
     messages: VecDeque<String>,
     /// Those that the model was last told of.

@@ -9,7 +9,7 @@ use super::{
     phase::{Clearance, Ending, OpenCheck, Phase, Preparing, Step, Terminal, Work},
 };
 use crate::{
-    event::{Event, Input, Note, Reply},
+    event::{Event, Input, Note, Reply, Restoring},
     outcome::{Outcome, Stop},
     policy::Verdict,
     prompt,
@@ -33,9 +33,17 @@ pub enum Effect {
     SetUp {
         script: String,
     },
+    Restore(Restoring),
     /// Read the first screen of a prepared terminal.
     Greet,
+    /// And meanwhile take the checkpoint that is due, if one is.
     Ask,
+    /// Take the checkpoint that follows the terminal's checkpoint of this number.
+    Checkpoint {
+        since: u64,
+    },
+    /// Close the session, so that its executor can exit and the run go on at another.
+    HandOver(Session),
     Compact(Plan),
     /// Each command has the next sequence number, and so is typed once however often this is done.
     Type {
@@ -69,6 +77,8 @@ pub struct Facts {
     pub window: Option<u64>,
     /// This driver is connected to the run's session.
     pub is_attached: bool,
+    /// The session's executor is draining, and no job is running there.
+    pub is_asked_to_leave: bool,
 }
 
 impl Run {
@@ -118,10 +128,10 @@ impl Run {
             let input = input.clone();
             return Effect::CopyIn { index, input };
         }
-        match preparing.setup.clone() {
-            Some(script) => Effect::SetUp { script },
-            None => Effect::Greet,
+        if let Some(script) = preparing.setup.clone() {
+            return Effect::SetUp { script };
         }
+        preparing.restores.map_or(Effect::Greet, Effect::Restore)
     }
 
     fn next_between_steps(&self, facts: Facts) -> Result<Effect, Stop> {
@@ -154,6 +164,15 @@ impl Run {
         }
         if let Some(stop) = budgets.spent(used) {
             return Err(stop);
+        }
+        if facts.is_asked_to_leave
+            && self.can_move()
+            && let Some(session) = self.session()
+        {
+            return Ok(match self.due_checkpoint() {
+                Some(since) => Effect::Checkpoint { since },
+                None => Effect::HandOver(session.clone()),
+            });
         }
         match self.plan_compaction(facts.window)? {
             Some(plan) => Ok(Effect::Compact(plan)),
@@ -191,6 +210,10 @@ impl Run {
     fn next_in_ending(&self, ending: &Ending) -> Effect {
         if ending.must_interrupt {
             return Effect::Interrupt;
+        }
+        if ending.must_checkpoint {
+            let since = self.files.number;
+            return Effect::Checkpoint { since };
         }
         if ending.must_check
             && let Some(terminal) = self.work().terminal()

@@ -13,7 +13,7 @@ use super::{
     phase::{Attachment, Clearance, Preparing, Terminal, Work},
 };
 use crate::{
-    event::{Event, Input, Note, Observation, Preparation},
+    event::{Event, Input, Note, Observation, Preparation, Restoring},
     outcome::{Failure, Incomplete},
     prompt,
     terminal::{Error, FolderMark, Interruption, Place, Position, ScriptResult, Session, Snapshot},
@@ -28,7 +28,7 @@ const SETUP_OUTPUT_BYTES: usize = 1000;
 pub struct Workspace {
     place: Place,
     workdir: String,
-    marks: BTreeMap<String, String>,
+    pub(super) marks: BTreeMap<String, String>,
     /// The indexes of the inputs that were copied in whole.
     inputs: BTreeSet<usize>,
     /// The setup script that succeeded.
@@ -56,7 +56,9 @@ impl Run {
     /// The folders that a new session should identify. There are none if there is nothing to prepare.
     pub fn folders_to_mark(&self) -> Vec<String> {
         let inputs = &self.started.inputs;
-        if inputs.is_empty() && self.settings().terminal.setup.is_none() {
+        let settings = &self.settings().terminal;
+        // A new sandbox never has what an earlier one did.
+        if settings.sandbox || !self.has_preparation() && !settings.checkpoint {
             return Vec::new();
         }
         let mut folders: BTreeSet<_> = inputs.iter().map(marked_folder).collect();
@@ -64,9 +66,68 @@ impl Run {
         folders.into_iter().map(str::to_owned).collect()
     }
 
+    fn has_preparation(&self) -> bool {
+        !self.started.inputs.is_empty() || self.settings().terminal.setup.is_some()
+    }
+
+    /// How many terminals the run and its original have had.
+    pub fn terminals_opened(&self) -> u32 {
+        self.terminals_opened
+    }
+
+    /// The workdir for a new session. A run that has been given another folder keeps to that.
+    pub fn next_workdir(&self) -> &str {
+        let settings = &self.settings().terminal;
+        let is_as_it_was =
+            self.last_session_id.is_some() && self.workspace.workdir == settings.workdir;
+        if is_as_it_was && !settings.sandbox && self.has_something_to_restore() {
+            &self.files.session.workdir
+        } else {
+            &settings.workdir
+        }
+    }
+
+    pub fn has_something_to_restore(&self) -> bool {
+        self.files.step.is_some()
+    }
+
+    /// The mark of the folder that the run has been working in. A fork has none.
+    pub fn own_mark(&self) -> Option<&str> {
+        let mark = self
+            .workspace
+            .marks
+            .get(WORKDIR)
+            .filter(|id| !id.is_empty());
+        mark.filter(|_| self.last_session_id.is_some())
+            .map(String::as_str)
+    }
+
+    fn opened_sandbox(&self, session: &Session) -> Option<Event> {
+        let mut preparation = Preparation {
+            session: session.clone(),
+            marks: BTreeMap::new(),
+            inputs: Vec::new(),
+            runs_setup: false,
+            restores: None,
+        };
+        if self.has_something_to_restore() {
+            // The checkpoints hold what the inputs and the setup did.
+            preparation.restores = Some(Restoring::Everything);
+        } else if self.has_preparation() {
+            preparation.inputs = (0..self.started.inputs.len()).collect();
+            preparation.runs_setup = self.settings().terminal.setup.is_some();
+        } else {
+            return None;
+        }
+        Some(Event::Preparing(Box::new(preparation)))
+    }
+
     /// `None` if the session can be greeted at once. `marks` answer [`Run::folders_to_mark`], or are empty if
     /// the executor is too old to know them.
     pub fn opened(&self, session: &Session, marks: Vec<FolderMark>) -> Option<Event> {
+        if self.settings().terminal.sandbox {
+            return self.opened_sandbox(session);
+        }
         let folders = self.folders_to_mark();
         if folders.is_empty() {
             return None;
@@ -80,6 +141,12 @@ impl Run {
         });
         let setup = &self.settings().terminal.setup;
         let is_set_up = self.workspace.setup == *setup && is_known(WORKDIR);
+        let is_own = |mark: &FolderMark| !mark.is_empty && self.own_mark() == Some(&mark.id);
+        let restores = if marks.get(WORKDIR).is_some_and(is_own) {
+            Restoring::ShellOnly
+        } else {
+            Restoring::Everything
+        };
         let ids = marks
             .iter()
             .map(|(folder, mark)| (folder.clone(), mark.id.clone()));
@@ -88,6 +155,7 @@ impl Run {
             marks: ids.collect(),
             inputs: missing_inputs.collect(),
             runs_setup: setup.is_some() && !is_set_up,
+            restores: self.has_something_to_restore().then_some(restores),
         })))
     }
 
@@ -153,7 +221,9 @@ impl Run {
 
     fn unprepared(&self, what: &str, error: &Error) -> Event {
         let detail = format!("{what}: {error}");
-        if error.is_lost() || error.is_transient() {
+        if let Some(moved) = self.moved_for(error) {
+            moved
+        } else if error.is_lost() || error.is_transient() {
             self.end(Incomplete::ConnectionLost.because(detail))
         } else {
             self.end(Failure::SetupFailed.because(detail))
@@ -170,7 +240,13 @@ impl Run {
             let is_fork = self.last_session_id.is_none();
             let commands = dropped.map_or(&[][..], |step| &step.reply.parsed.commands);
             let were_sent = dropped.is_some_and(|step| step.clearance == Clearance::Released);
-            prompt::new_terminal(is_fork, commands, were_sent, &snapshot)
+            prompt::new_terminal(
+                is_fork,
+                self.rewound(&session),
+                commands,
+                were_sent,
+                &snapshot,
+            )
         };
         let read = Some(snapshot.read);
         let greeting = match dropped {
@@ -194,7 +270,12 @@ impl Run {
         let workspace = &mut self.workspace;
         workspace.place = preparation.session.place.clone();
         workspace.workdir = settings.workdir.clone();
-        workspace.marks = preparation.marks.clone();
+        // A folder that is half restored is not the run's own.
+        if preparation.restores == Some(Restoring::Everything) {
+            workspace.marks.clear();
+        } else {
+            workspace.marks = preparation.marks.clone();
+        }
         for index in &preparation.inputs {
             workspace.inputs.remove(index);
         }
@@ -207,7 +288,10 @@ impl Run {
             attachment: Attachment::new(preparation.session.clone()),
             inputs: preparation.inputs.iter().copied().collect(),
             setup,
+            restores: preparation.restores,
+            marks: preparation.marks.clone(),
         };
+        self.files.restored = None;
         let work = self.phase.work_mut();
         *work = Work::Preparing(preparing, work.step().cloned());
         self.terminals_opened += 1;
@@ -248,6 +332,7 @@ impl Run {
         let work = self.phase.work_mut();
         *work = Work::in_terminal(terminal, work.step().cloned());
         self.last_session_id = Some(session.id.clone());
+        self.files.note_new_terminal();
         // The work that the model called done may not be in this terminal's folder.
         self.streaks.withdraw_last_claim();
     }

@@ -1,9 +1,12 @@
 //! Where a run is in its life. Each phase holds only the data that is valid in it.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 
 use crate::{
-    event::Reply,
+    event::{Reply, Restoring},
     outcome::Stop,
     policy::Verdict,
     terminal::{Interruption, Position, Session},
@@ -27,7 +30,7 @@ pub enum Work {
     Acting(Terminal, Step),
 }
 
-/// A session that is being given the run's inputs and setup.
+/// A session that is being given the run's inputs, its setup and its latest checkpoint, in that order.
 #[derive(Clone, Debug)]
 pub struct Preparing {
     pub attachment: Attachment,
@@ -35,6 +38,9 @@ pub struct Preparing {
     pub inputs: VecDeque<usize>,
     /// The script that is still to be run.
     pub setup: Option<String>,
+    pub restores: Option<Restoring>,
+    /// The ids of its folders, by path.
+    pub marks: BTreeMap<String, String>,
 }
 
 /// A session that the model types into.
@@ -51,7 +57,7 @@ pub struct Terminal {
 pub struct Attachment {
     pub session: Session,
     /// A user has resumed the run and the session has not been found since, so a new one may take its place.
-    /// A run never moves by itself.
+    /// Only a run with checkpoints moves by itself.
     pub is_replaceable: bool,
 }
 
@@ -91,11 +97,14 @@ pub enum Clearance {
 pub struct Ending {
     pub stop: Stop,
     pub must_interrupt: bool,
+    pub must_checkpoint: bool,
     pub must_check: bool,
     /// The paths of the outputs to collect.
     pub outputs: VecDeque<String>,
     /// Some files are in the terminal's folders alone.
     pub has_failed_copy: bool,
+    /// The run has ended before, and this only copies what could not be copied then.
+    pub is_repeat: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -53,6 +53,11 @@ pub struct Summary {
     pub forked_from: Option<String>,
     pub check_passed: Option<bool>,
     pub warnings: Vec<String>,
+    pub is_sandboxed: bool,
+    /// The latest step whose files are in a checkpoint.
+    pub checkpoint_step: Option<u32>,
+    /// Empty unless its sandbox was lent one.
+    pub lent_workdir: String,
     pub cursor: u64,
 }
 
@@ -99,6 +104,8 @@ impl Run {
             _ => Vec::new(),
         };
         let tmux_socket = self.session().map(|session| session.tmux_socket.clone());
+        let session = &self.files.session;
+        let lent_workdir = session.is_workdir_lent.then_some(&session.workdir);
         Summary {
             run_id: run_id.to_owned(),
             state: self.state(is_queued),
@@ -120,6 +127,9 @@ impl Run {
             forked_from: self.forked_from.clone(),
             check_passed: self.check_passed,
             warnings: self.warnings.clone(),
+            is_sandboxed: self.settings().terminal.sandbox,
+            checkpoint_step: self.files.step,
+            lent_workdir: lent_workdir.cloned().unwrap_or_default(),
             cursor: self.cursor,
         }
     }

@@ -17,8 +17,11 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{Fake, Fault, store::INPUT};
-use crate::terminal::{Error, ImageFile, Patience, Piece, SentBatch, Terminal, Terminals};
+use super::{Fake, Fault, sandbox::Sandbox, store::INPUT};
+use crate::terminal::{
+    CheckpointPiece, Error, ImageFile, Opened, Patience, Piece, Restoration, SentBatch, Terminal,
+    Terminals,
+};
 
 const SCRIPT_TIME: Duration = Duration::from_secs(5);
 const AT_PROMPT: Status = Status::AtPrompt { exit_code: Some(0) };
@@ -37,7 +40,9 @@ pub struct Shell {
     request_id: String,
     epoch: u64,
     pub is_closed: bool,
+    is_asked_to_leave: bool,
     commands: BTreeMap<u64, String>,
+    pub sandbox: Sandbox,
 }
 
 pub struct Script {
@@ -58,6 +63,18 @@ pub struct FakeTerminal {
 impl Machine {
     pub fn output(&self) -> String {
         format!("output:\n{}", self.typed.concat())
+    }
+
+    pub fn die(&mut self) {
+        for shell in &mut self.shells {
+            shell.is_closed = true;
+        }
+    }
+
+    pub fn drain(&mut self) {
+        for shell in &mut self.shells {
+            shell.is_asked_to_leave = true;
+        }
     }
 
     fn kill_scripts(&mut self, shell: usize) {
@@ -154,12 +171,7 @@ impl Terminals for Fake {
     type Terminal = FakeTerminal;
     type OpenError = Error;
 
-    async fn open(
-        &self,
-        run: &Run,
-        _: &str,
-        epoch: u64,
-    ) -> Result<(FakeTerminal, Vec<FolderMark>), Error> {
+    async fn open(&self, run: &Run, _: &str, epoch: u64) -> Result<(FakeTerminal, Opened), Error> {
         self.0.point().await;
         let request_id = run.open_request_id();
         let (shell, mark) = {
@@ -181,7 +193,11 @@ impl Terminals for Fake {
         let terminal = self.terminal(shell, epoch);
         terminal.act(|_| ())?;
         self.0.point().await;
-        Ok((terminal, vec![mark; run.folders_to_mark().len()]))
+        let opened = Opened {
+            marks: vec![mark; run.folders_to_mark().len()],
+            ..Opened::default()
+        };
+        Ok((terminal, opened))
     }
 
     fn connect(
@@ -258,9 +274,9 @@ impl Terminal for FakeTerminal {
                     "a batch is typed before its approval"
                 );
             }
-            machine.shells[self.shell]
-                .commands
-                .insert(sequence, keystrokes.clone());
+            let shell = &mut machine.shells[self.shell];
+            shell.commands.insert(sequence, keystrokes.clone());
+            shell.sandbox.files.insert(keystrokes.clone());
             machine.typed.push(keystrokes.clone());
         })
         .await?;
@@ -368,5 +384,30 @@ impl Terminal for FakeTerminal {
             }
         };
         Ok(pieces.boxed())
+    }
+
+    async fn checkpoint(
+        &mut self,
+        since: u64,
+        _: Option<u64>,
+        _: Duration,
+    ) -> Result<BoxStream<'static, Result<CheckpointPiece, Error>>, Error> {
+        let take = |machine: &mut Machine| machine.shells[self.shell].sandbox.checkpoint(since);
+        let piece = self.call(take).await?;
+        Ok(futures::stream::iter([Ok(piece)]).boxed())
+    }
+
+    async fn restore(&mut self, restoration: Restoration, _: Duration) -> Result<String, Error> {
+        self.call(|machine| {
+            let shell = &mut machine.shells[self.shell];
+            assert!(shell.commands.is_empty(), "a restore follows some keys");
+            shell.sandbox.restore(&restoration.changes);
+            String::new()
+        })
+        .await
+    }
+
+    fn is_asked_to_leave(&self) -> bool {
+        self.fake.0.machine.lock().shells[self.shell].is_asked_to_leave
     }
 }

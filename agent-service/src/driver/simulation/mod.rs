@@ -7,6 +7,8 @@
 
 mod executor;
 mod model;
+mod moving;
+mod sandbox;
 mod store;
 mod tests;
 mod user;
@@ -36,6 +38,10 @@ enum Fault {
     BrokenConnection,
     /// A transfer stops moving.
     Stall,
+    /// Every terminal ends, and its sandbox's files with it.
+    ExecutorDies,
+    /// The executor asks the terminals that it has to leave.
+    ExecutorDrains,
 }
 
 /// Everything outside the drivers.
@@ -76,6 +82,8 @@ impl World {
             }
             Fault::Cancel => self.database.lock().ask_to_cancel(true),
             Fault::QuietCancel => self.database.lock().ask_to_cancel(false),
+            Fault::ExecutorDies => self.machine.lock().die(),
+            Fault::ExecutorDrains => self.machine.lock().drain(),
             Fault::BrokenConnection | Fault::Stall => {}
         }
         Some(fault)

@@ -37,6 +37,7 @@ pub struct Script {
     /// Whether the run has an input, a setup script, a check and an output.
     pub has_files: bool,
     pub sends_batches: bool,
+    pub is_sandboxed: bool,
 }
 
 impl Script {
@@ -52,6 +53,7 @@ impl Script {
             dialect: Dialect::Json,
             has_files: true,
             sends_batches: false,
+            is_sandboxed: false,
         }
     }
 
@@ -69,6 +71,7 @@ impl Script {
             dialect: random.choice([Dialect::Json, Dialect::Tools]).unwrap(),
             has_files: random.bool(),
             sends_batches: random.bool(),
+            is_sandboxed: false,
         }
     }
 

@@ -8,6 +8,7 @@ use deckhand_core::{
     event::{Entry, Event},
     run::Run,
 };
+use deckhand_workspace::{Chunk, ChunkId};
 use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
@@ -130,5 +131,14 @@ impl Store for Fake {
             .map(Bytes::copy_from_slice)
             .collect();
         stream::iter(pieces).map(Ok).boxed()
+    }
+
+    async fn put_chunks(&self, _: Vec<Chunk>) -> Result<Vec<BlobId>, Error> {
+        unreachable!("the simulated files are empty")
+    }
+
+    fn chunks(&self, _: &str, ids: Vec<ChunkId>) -> BoxStream<'static, Result<Vec<Chunk>, Error>> {
+        assert!(ids.is_empty(), "the simulated files are empty");
+        stream::empty().boxed()
     }
 }

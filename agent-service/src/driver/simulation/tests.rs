@@ -16,7 +16,7 @@ use super::{
 };
 use crate::journal::Journal;
 
-const RIVALS: [Fault; 2] = [
+pub const RIVALS: [Fault; 2] = [
     Fault::Rival(Duration::from_millis(3)),
     Fault::Rival(Duration::from_secs(60)),
 ];
@@ -33,7 +33,7 @@ impl Drop for Context<'_> {
 }
 
 /// Checks what holds whatever has struck, and returns the world for more.
-async fn survive(script: &Script, faults: &[(usize, Fault)]) -> Arc<World> {
+pub async fn survive(script: &Script, faults: &[(usize, Fault)]) -> Arc<World> {
     let _context = Context(script, faults);
     let world = simulate(script, faults).await;
     {
@@ -59,7 +59,7 @@ async fn survive(script: &Script, faults: &[(usize, Fault)]) -> Arc<World> {
     world
 }
 
-fn points(world: &World) -> impl Iterator<Item = usize> + use<> {
+pub fn points(world: &World) -> impl Iterator<Item = usize> + use<> {
     1..=*world.points_passed.lock()
 }
 

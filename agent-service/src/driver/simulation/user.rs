@@ -134,6 +134,7 @@ fn started(script: &Script) -> Event {
     let settings = &mut started.request.settings;
     settings.dialect = script.dialect;
     settings.terminal.send_batches = script.sends_batches;
+    settings.terminal.sandbox = script.is_sandboxed;
     if script.has_files {
         settings.terminal.setup = Some("setup".to_owned());
         settings.terminal.check = Some("check".to_owned());

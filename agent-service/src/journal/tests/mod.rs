@@ -56,7 +56,7 @@ async fn postgres() -> Location {
 }
 
 async fn open(location: &Location) -> Arc<Journal> {
-    Arc::new(Journal::open(location, true).await.unwrap())
+    Arc::new(Journal::open(location, None, true).await.unwrap())
 }
 
 /// A connection of the test's own, as another process would have.

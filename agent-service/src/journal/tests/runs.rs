@@ -306,6 +306,6 @@ async fn a_newer_journal_is_refused(location: Location) {
                  SELECT 9999, description, success, checksum, 0 FROM _sqlx_migrations WHERE version = 1";
     let journal = open(&location).await;
     execute(&journal, later).await;
-    let refusal = Journal::open(&location, true).await.err().unwrap();
+    let refusal = Journal::open(&location, None, true).await.err().unwrap();
     assert!(format!("{refusal:#}").contains("newer"), "{refusal:#}");
 }

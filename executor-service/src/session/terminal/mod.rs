@@ -22,7 +22,6 @@ use std::{
     collections::VecDeque,
     convert::Infallible,
     io,
-    path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -31,7 +30,7 @@ use deckhand_proto::{MAX_KEYSTROKE_BYTES, keys::Keys};
 use tokio::sync::mpsc;
 
 use super::{
-    Error, Output, SendKeys, Sent,
+    Error, Output, SendKeys, Sent, Survey,
     home::Home,
     jobs::Jobs,
     pace::Pace,
@@ -61,7 +60,8 @@ pub enum Request {
     },
     Interrupt(Responder<()>),
     LastSequence(Responder<u64>),
-    Folder(Responder<PathBuf>),
+    Survey(Responder<Survey>),
+    Restart(Responder<()>),
 }
 
 /// A state in which the terminal was found to want input. It holds until there is more output or more typing.
@@ -188,8 +188,12 @@ impl Terminal {
             Request::LastSequence(answer) => {
                 let _ = answer.send(Ok(self.last_sequence()));
             }
-            Request::Folder(answer) => {
-                let _ = answer.send(Ok(self.folder()));
+            Request::Survey(answer) => {
+                let _ = answer.send(Ok(self.survey()));
+            }
+            Request::Restart(answer) => {
+                self.restart().await?;
+                let _ = answer.send(Ok(()));
             }
         }
         Ok(())
@@ -200,10 +204,19 @@ impl Terminal {
         (known.bytes_seen == self.pane.link.bytes_seen).then_some(&known.state)
     }
 
-    fn folder(&self) -> PathBuf {
+    fn survey(&self) -> Survey {
         let probe = self.prober.probe(&self.pane, Duration::ZERO);
-        let mut folders = probe.shells().filter_map(|shell| shell.folder().ok());
-        folders.next().unwrap_or_else(|| self.home.workdir.clone())
+        let folder = probe.shells().find_map(|shell| shell.folder().ok());
+        let keeper = self.pane.keeper;
+        let mut jobs = probe.tree.processes;
+        // After an `exec`, what stands in the shell's place is a job too.
+        jobs.retain(|process| {
+            process.pid != keeper && !(process.parent == keeper && process.is_shell())
+        });
+        Survey {
+            folder: folder.unwrap_or_else(|| self.home.workdir.clone()),
+            jobs,
+        }
     }
 
     fn last_sequence(&self) -> u64 {

@@ -42,10 +42,8 @@ impl Terminal {
                 }
                 _ => return Ok(()),
             }
-            let is_first_shell = self.pane.prompts() == 0 && self.pane.transcript().is_unread();
-            if is_first_shell {
-                self.pane.link.round_trip().await?;
-                self.pane.discard_output(&self.home);
+            if self.pane.prompts() == 0 {
+                self.discard_unread_output().await?;
             }
             self.pane.replace_shell(&self.home).await?;
         }
@@ -82,6 +80,22 @@ impl Terminal {
         }
         self.prompts_answered = self.pane.prompts();
         Ok(Start::Ready)
+    }
+
+    /// Starts a new shell, and leaves no trace of the old one if nothing has been read.
+    pub(super) async fn restart(&mut self) -> io::Result<()> {
+        self.discard_unread_output().await?;
+        self.pane.replace_shell(&self.home).await?;
+        self.known = None;
+        self.await_shell().await
+    }
+
+    async fn discard_unread_output(&mut self) -> io::Result<()> {
+        if self.pane.transcript().is_unread() {
+            self.pane.link.round_trip().await?;
+            self.pane.discard_output(&self.home);
+        }
+        Ok(())
     }
 
     /// Starts a new shell in place of the one that exited.

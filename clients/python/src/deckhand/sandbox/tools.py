@@ -138,5 +138,7 @@ def _packed(tools: str) -> bytes:
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=1, dereference=True) as archive:
         for path in sorted(Path(tools).iterdir()):
-            archive.add(path, path.name, filter=for_everyone)
+            # Nothing makes a sandbox inside a framework's own.
+            if path.name != "sandbox":
+                archive.add(path, path.name, filter=for_everyone)
     return packed.getvalue()

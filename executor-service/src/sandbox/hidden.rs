@@ -1,0 +1,88 @@
+//! What no sandbox sees, wherever it lies.
+
+use std::{
+    env, fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use deckhand_proto::{daemon::short_temp_dir, flags};
+use walkdir::WalkDir;
+
+/// In the executor's user's home: the usual journal, and where well-known programs keep keys.
+const IN_HOME: [&str; 17] = [
+    ".aws",
+    ".azure",
+    ".cache/huggingface/token",
+    ".cargo/credentials.toml",
+    ".config/containers/auth.json",
+    ".config/gcloud",
+    ".config/gh",
+    ".docker",
+    ".git-credentials",
+    ".gnupg",
+    ".kube",
+    ".local/share/keyrings",
+    ".local/state/deckhand",
+    ".netrc",
+    ".npmrc",
+    ".pypirc",
+    ".ssh",
+];
+
+/// Begins the name of each of Deckhand's temporary folders.
+const TEMPORARY_PREFIX: &str = ".deckhand-";
+
+/// The real paths of those of `named` that exist, and of the executor's own secrets. None lies below another.
+pub fn paths(named: impl Iterator<Item = PathBuf>, sees_etc: bool) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = named.chain(flags::secret_files()).collect();
+    if let Some(home) = env::home_dir() {
+        paths.extend(IN_HOME.map(|name| home.join(name)));
+    }
+    let temporary = fs::read_dir(short_temp_dir())
+        .into_iter()
+        .flatten()
+        .flatten();
+    let is_deckhands = |entry: &fs::DirEntry| {
+        entry
+            .file_name()
+            .to_string_lossy()
+            .starts_with(TEMPORARY_PREFIX)
+    };
+    paths.extend(temporary.filter(is_deckhands).map(|entry| entry.path()));
+    if sees_etc {
+        paths.extend(not_for_everyone(Path::new("/etc")));
+    }
+    let mut paths: Vec<_> = paths
+        .iter()
+        .filter_map(|path| path.canonicalize().ok())
+        .collect();
+    paths.sort();
+    paths.dedup_by(|later, earlier| later.starts_with(earlier));
+    paths
+}
+
+/// A sandbox's user is the executor's, and may be root. So it would read `shadow` and the host's private keys.
+fn not_for_everyone(folder: &Path) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    let mut entries = WalkDir::new(folder).into_iter();
+    while let Some(entry) = entries.next() {
+        let Ok(entry) = entry else {
+            continue;
+        };
+        let kind = entry.file_type();
+        let is_open = || {
+            entry
+                .metadata()
+                .is_ok_and(|metadata| metadata.mode() & 0o004 != 0)
+        };
+        if kind.is_symlink() || (kind.is_dir() || kind.is_file()) && is_open() {
+            continue;
+        }
+        if kind.is_dir() {
+            entries.skip_current_dir();
+        }
+        found.push(entry.into_path());
+    }
+    found
+}

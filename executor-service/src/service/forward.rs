@@ -1,0 +1,132 @@
+//! The calls on a session in a sandbox, which are passed on to the executor inside.
+
+use deckhand_proto::{
+    dial::{self, ExecutorClient},
+    v1,
+};
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Response, Status, Streaming};
+
+use super::Replies;
+use crate::sessions::{Sandboxed, not_found};
+
+/// A request that names its session.
+pub trait Addressed {
+    fn session_id(&mut self) -> &mut String;
+}
+
+macro_rules! addressed {
+    ($($request:ident),*) => {
+        $(impl Addressed for v1::$request {
+            fn session_id(&mut self) -> &mut String {
+                &mut self.session_id
+            }
+        })*
+    };
+}
+
+addressed!(
+    DownloadRequest,
+    InterruptRequest,
+    ReadImageRequest,
+    ReadOutputRequest,
+    RestoreRequest,
+    RunScriptRequest,
+    SendBatchRequest,
+    SendKeysRequest,
+    TakeCheckpointRequest,
+    UploadRequest
+);
+
+/// The response lacks the id and the secret.
+pub async fn opened(sandboxed: &Sandboxed) -> Result<v1::OpenSessionResponse, Status> {
+    let inner = sandboxed.opened().await?;
+    Ok(v1::OpenSessionResponse::clone(&inner.session))
+}
+
+pub async fn reattach(sandboxed: &Sandboxed) -> Result<v1::ReattachResponse, Status> {
+    let mut inner = sandboxed.opened().await?;
+    let request = v1::ReattachRequest {
+        session_id: inner.session.session_id.clone(),
+        secret: inner.session.secret.clone(),
+        epoch: 0,
+    };
+    answer(inner.client.reattach(request).await)
+}
+
+pub async fn watch_output(
+    sandboxed: &Sandboxed,
+    offset: u64,
+) -> Result<Replies<v1::WatchOutputResponse>, Status> {
+    let mut inner = sandboxed.opened().await?;
+    let request = v1::WatchOutputRequest {
+        session_id: inner.session.session_id.clone(),
+        secret: inner.session.secret.clone(),
+        offset,
+    };
+    let frames = answer(inner.client.watch_output(request).await)?;
+    // The sandbox is killed when the session closes, which is how the stream ends.
+    Ok(frames
+        .take_while(|frame| std::future::ready(frame.is_ok()))
+        .boxed())
+}
+
+pub async fn call<M: Addressed, T, F>(
+    sandboxed: &Sandboxed,
+    mut request: M,
+    rpc: impl FnOnce(ExecutorClient, M) -> F,
+) -> Result<T, Status>
+where
+    F: Future<Output = Result<Response<T>, Status>>,
+{
+    let inner = sandboxed.opened().await?;
+    request.session_id().clone_from(&inner.session.session_id);
+    answer(rpc(inner.client, request).await)
+}
+
+/// If the pieces fail, the inner call is dropped, so that it does not take what it has for all there is.
+pub async fn call_with_pieces<M: Addressed, T, F>(
+    sandboxed: &Sandboxed,
+    mut pieces: BoxStream<'static, Result<M, Status>>,
+    rpc: impl FnOnce(ExecutorClient, ReceiverStream<M>) -> F,
+) -> Result<T, Status>
+where
+    F: Future<Output = Result<Response<T>, Status>>,
+{
+    let inner = sandboxed.opened().await?;
+    let (sender, receiver) = mpsc::channel(1);
+    let feed = async {
+        while let Some(mut piece) = pieces.try_next().await? {
+            piece.session_id().clone_from(&inner.session.session_id);
+            // If the call has ended, its answer says why.
+            if sender.send(piece).await.is_err() {
+                break;
+            }
+        }
+        drop(sender);
+        std::future::pending().await
+    };
+    tokio::select! {
+        failed = feed => failed,
+        answered = rpc(inner.client.clone(), ReceiverStream::new(receiver)) => answer(answered),
+    }
+}
+
+pub fn replies<T: Send + 'static>(stream: Streaming<T>) -> Replies<T> {
+    stream.map_err(as_outer).boxed()
+}
+
+fn answer<T>(answered: Result<Response<T>, Status>) -> Result<T, Status> {
+    answered.map(Response::into_inner).map_err(as_outer)
+}
+
+/// If the executor inside is gone, so is the session.
+fn as_outer(status: Status) -> Status {
+    if dial::is_transport_error(&status) {
+        not_found()
+    } else {
+        status
+    }
+}
