@@ -26,7 +26,9 @@ const MAX_FETCHED_BYTES: usize = 32 << 20;
 pub async fn run(connection: &Connection, command: ClientCommand) -> anyhow::Result<i32> {
     match command {
         ClientCommand::Run { task, start: args } => start(connection, args, task, Vec::new()).await,
-        ClientCommand::Replay { recording, start } => replay(connection, &recording, start).await,
+        ClientCommand::Replay { recording, start } => {
+            Box::pin(replay(connection, &recording, start)).await
+        }
         ClientCommand::Resume(args) => resume(connection, args, Decision::Unspecified, None).await,
         ClientCommand::Approve(DecideArgs { step, args }) => {
             resume(connection, args, Decision::Approve, step).await
