@@ -17,7 +17,7 @@ import textwrap
 from pathlib import Path
 
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto as Field
-from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 HERE = Path(__file__).resolve().parent
 HEADER = "# Written by generate.py from {}. Do not edit.\n# ruff: noqa\n# fmt: off\n"
@@ -35,6 +35,7 @@ WIDER = {
     "header": "Mapping[str, str]",
     "extra_body": "Mapping[str, object]",
     "workdir": "PathLike[str]",
+    "mount": "Sequence[str | PathLike[str]]",
 }
 TO_BLOCKING = {
     r'cast\("rpc\.\w+AsyncStub", (.*)\)': r"\1",
@@ -58,15 +59,17 @@ def stubs(protos: Path) -> tuple[dict[str, str], FileDescriptorSet]:
         return files, FileDescriptorSet.FromString(descriptors.read_bytes())
 
 
-def settings(proto: FileDescriptorProto) -> str:
+def settings(descriptors: FileDescriptorSet) -> str:
+    proto = next(file for file in descriptors.file if file.name.endswith("/agent.proto"))
     at, message = next(found for found in enumerate(proto.message_type) if found[1].name == "RunSettings")
     comments = {tuple(place.path): place.leading_comments for place in proto.source_code_info.location}
     words = {
-        f".{proto.package}.{enum.name}": [
+        f".{file.package}.{enum.name}": [
             value.name.removeprefix(enum.value[0].name.removesuffix("UNSPECIFIED")).lower().replace("_", "-")
             for value in enum.value[1:]
         ]
-        for enum in proto.enum_type
+        for file in descriptors.file
+        for enum in file.enum_type
     }
     lines = [
         "from collections.abc import Mapping, Sequence",
@@ -98,7 +101,7 @@ def main() -> None:
     args = parser.parse_args()
     src = HERE / "src"
     files, descriptors = stubs(args.protos)
-    files["deckhand/settings.py"] = settings(next(f for f in descriptors.file if "agent" in f.name))
+    files["deckhand/settings.py"] = settings(descriptors)
     for name in ("client.py", "connection.py", "terminal.py"):
         files[f"deckhand/sync/{name}"] = blocking(src / "deckhand/aio" / name)
     stale = [name for name in files if not (src / name).is_file() or (src / name).read_text() != files[name]]

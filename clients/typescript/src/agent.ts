@@ -2,8 +2,13 @@ import { randomUUID } from "node:crypto";
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { type Client, createClient } from "@connectrpc/connect";
 import { type CallOptions, Connection, type ConnectionOptions, required } from "./connection.js";
+import { ApplyRefusedError } from "./errors.js";
 import {
   AgentService,
+  ApplyRunRequestSchema,
+  type ChangedFile,
+  DiffRunRequestSchema,
+  type DiffRunResponse,
   type Event,
   ExportRunRequestSchema,
   ForkRunRequestSchema,
@@ -17,6 +22,24 @@ import { createChecked } from "./requests.js";
 export interface EventOptions extends CallOptions {
   /** Give only the events after this one. Default: all. */
   cursor?: bigint;
+}
+
+/** What a run changed in its files. */
+export interface Diff {
+  files: ChangedFile[];
+  /** A unified diff, which `git apply` takes. */
+  patch: Buffer;
+  /** How many paths are left out, because `all` was not set. */
+  omitted: number;
+  /** Why this may not be all that changed. */
+  warnings: string[];
+}
+
+/** A run's changes are in its real workdir. */
+export interface Applied {
+  workdir: string;
+  /** How many paths were written or removed. Those that were already as they should be are not counted. */
+  count: number;
 }
 
 /** A client of the agent service. Its methods retry, under a request id where the call needs one. */
@@ -88,11 +111,42 @@ export class Agent {
     return { run: required(resumed.run, "run"), cursor: resumed.cursor };
   }
 
-  /** Starts a new run from a run's first steps. Watch from the cursor returned. */
+  /** Starts a new run from a run's first steps, with their files if it has checkpoints. Watch from the cursor returned. */
   async fork(init: MessageInitShape<typeof ForkRunRequestSchema>, options: CallOptions = {}) {
     const request = withRequestId(createChecked(ForkRunRequestSchema, init));
     const forked = await this.#connection.retry(() => this.rpc.forkRun(request, options), options.signal);
     return { run: required(forked.run, "run"), cursor: forked.cursor };
+  }
+
+  /** What a run with checkpoints has changed, or one step of it has. */
+  async diff(init: MessageInitShape<typeof DiffRunRequestSchema>, options: CallOptions = {}): Promise<Diff> {
+    const request = createChecked(DiffRunRequestSchema, init);
+    return this.#connection.retry(async () => {
+      const pieces: DiffRunResponse[] = [];
+      for await (const piece of this.rpc.diffRun(request, options)) pieces.push(piece);
+      return {
+        files: pieces.flatMap((piece) => piece.files),
+        patch: Buffer.concat(pieces.map((piece) => piece.patch)),
+        omitted: pieces[0]?.omitted ?? 0,
+        warnings: pieces[0]?.warnings ?? [],
+      };
+    }, options.signal);
+  }
+
+  /** Writes a stopped run's changes to its real workdir, or writes nothing and throws `ApplyRefusedError`. */
+  async apply(
+    init: MessageInitShape<typeof ApplyRunRequestSchema>,
+    options: CallOptions = {},
+  ): Promise<Applied> {
+    const request = createChecked(ApplyRunRequestSchema, init);
+    const { result, workdir } = await this.#connection.retry(
+      () => this.rpc.applyRun(request, options),
+      options.signal,
+    );
+    const { applied, conflicts, gitConfig } = required(result, "result");
+    if (conflicts.length > 0 || gitConfig.length > 0)
+      throw new ApplyRefusedError(workdir, conflicts, gitConfig);
+    return { workdir, count: applied };
   }
 
   /** Returns once the cancel is recorded, which may be before the run has stopped. `wait` gives it then. */

@@ -19,6 +19,34 @@ export type Reason =
   | "TOO_MANY_SESSIONS"
   | "DRAINING";
 
+/** How many paths a message names. */
+const NAMED_PATHS = 5;
+
+/** `apply` wrote nothing. Each list holds up to 1,000 paths. */
+export class ApplyRefusedError extends Error {
+  override readonly name = "ApplyRefusedError";
+  readonly workdir: string;
+  /** The paths that have changed in the workdir since the run began. */
+  readonly conflicts: string[];
+  /** Git's hooks and configuration, which need `allowGitConfig`. */
+  readonly gitConfig: string[];
+
+  constructor(workdir: string, conflicts: string[], gitConfig: string[]) {
+    const cause =
+      conflicts.length > 0
+        ? `these have changed there since the run began: ${some(conflicts)}; undo those changes, or merge the patch of diff() yourself`
+        : `these can make git run a program: ${some(gitConfig)}; read them in diff(), and set allowGitConfig`;
+    super(`nothing was written to ${workdir}, because ${cause}`);
+    this.workdir = workdir;
+    this.conflicts = conflicts;
+    this.gitConfig = gitConfig;
+  }
+}
+
+function some(paths: string[]): string {
+  return paths.slice(0, NAMED_PATHS).join(", ") + (paths.length > NAMED_PATHS ? " and more" : "");
+}
+
 /** The field `reason` of `google.rpc.ErrorInfo`. */
 const REASON_FIELD = 1;
 

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import type { MessageInitShape } from "@bufbuild/protobuf";
-import { type Client, createClient } from "@connectrpc/connect";
+import { type Client, Code, ConnectError, createClient } from "@connectrpc/connect";
 import { type CallOptions, Connection, type ConnectionOptions } from "./connection.js";
 import { reasonOf } from "./errors.js";
 import {
@@ -24,7 +24,7 @@ export class Executor {
     this.rpc = createClient(ExecutorService, this.#connection.transport);
   }
 
-  /** Starts a shell, and returns once it is at its first prompt. */
+  /** Starts a shell, and returns once it is at its first prompt. With `sandbox` it opens in one or not at all. */
   async open(init: MessageInitShape<typeof OpenSessionRequestSchema> = {}, options: CallOptions = {}) {
     const request = {
       ...createChecked(OpenSessionRequestSchema, init),
@@ -39,7 +39,13 @@ export class Executor {
     // A request id that was used before gives a session that has been typed into.
     const claim = { sessionId: session.sessionId, secret: session.secret, epoch: request.epoch };
     const claimed = await this.#connection.retry(() => this.rpc.reattach(claim, options), options.signal);
-    return new Terminal(this.#connection, session, request.epoch, claimed.lastSequence);
+    const terminal = new Terminal(this.#connection, session, request.epoch, claimed.lastSequence);
+    if (request.sandbox && !session.sandboxed) {
+      // If this fails the grace period closes it, and the refusal is the error to see.
+      await terminal.close(options).catch(() => undefined);
+      throw new ConnectError("the executor is too old for sandboxes; upgrade it", Code.Unimplemented);
+    }
+    return terminal;
   }
 
   /** Ends the connection. A terminal that is still open closes after its grace period. */
@@ -50,7 +56,7 @@ export class Executor {
 
 /** One session, from `Executor.open`. After a break it reattaches, types nothing twice and loses no output. */
 export class Terminal {
-  /** Its id, secret, size and tmux socket. */
+  /** Its id, secret, size, workdir, tmux socket and warnings. */
   readonly session: OpenSessionResponse;
   readonly #connection: Connection;
   readonly #rpc: Client<typeof ExecutorService>;

@@ -1,7 +1,7 @@
 export { Code, ConnectError } from "@connectrpc/connect";
-export { Agent, type EventOptions } from "./agent.js";
+export { Agent, type Applied, type Diff, type EventOptions } from "./agent.js";
 export type { CallOptions, ConnectionOptions, TlsOptions } from "./connection.js";
-export { type Reason, reasonOf } from "./errors.js";
+export { ApplyRefusedError, type Reason, reasonOf } from "./errors.js";
 export { Executor, Terminal } from "./executor.js";
 export * from "./gen/deckhand/v1/agent_pb.js";
 export * from "./gen/deckhand/v1/executor_pb.js";

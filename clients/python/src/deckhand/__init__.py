@@ -7,8 +7,20 @@ asyncio twin.
 from deckhand.aio.client import AsyncClient, AsyncRun
 from deckhand.aio.terminal import AsyncTerminal
 from deckhand.channel import Tls
-from deckhand.errors import CopyWarning, DeckhandError
-from deckhand.results import Command, Event, Output, Result, ScriptResult, TerminalState
+from deckhand.errors import ApplyRefusedError, CopyWarning, DeckhandError
+from deckhand.requests import SandboxSettings
+from deckhand.results import (
+    Applied,
+    Captured,
+    ChangedFile,
+    Command,
+    Diff,
+    Event,
+    Output,
+    Result,
+    ScriptResult,
+    TerminalState,
+)
 from deckhand.settings import Settings
 from deckhand.sync.client import Client, Run
 from deckhand.sync.terminal import Terminal
@@ -17,19 +29,25 @@ from deckhand.v1.agent_pb2 import Observation, Reply
 __version__ = "0.1.0"
 
 __all__ = [
+    "Applied",
+    "ApplyRefusedError",
     "AsyncClient",
     "AsyncRun",
     "AsyncTerminal",
+    "Captured",
+    "ChangedFile",
     "Client",
     "Command",
     "CopyWarning",
     "DeckhandError",
+    "Diff",
     "Event",
     "Observation",
     "Output",
     "Reply",
     "Result",
     "Run",
+    "SandboxSettings",
     "ScriptResult",
     "Settings",
     "Terminal",

@@ -17,15 +17,15 @@ CHUNK_BYTES = 256 << 10
 TEMPORARY_PREFIX = ".deckhand-"
 
 
-def pack(path: str | os.PathLike[str], into: IO[bytes]) -> None:
-    """Writes `path` under its own name, or a folder's contents if it is a string that ends in `.`."""
-    is_contents = os.path.basename(path) == "."
+def pack(path: str | os.PathLike[str], into: IO[bytes], name: str | None = None) -> None:
+    """Writes `path` under `name` or its own, or a folder's contents if it is a string that ends in `.`."""
+    is_contents = name is None and os.path.basename(path) == "."
     with tarfile.open(fileobj=into, mode="w") as archive:
         if is_contents:
-            for name in sorted(os.listdir(path)):
-                archive.add(os.path.join(path, name), name)
+            for entry in sorted(os.listdir(path)):
+                archive.add(os.path.join(path, entry), entry)
         else:
-            archive.add(os.path.realpath(path), os.path.basename(os.path.abspath(path)))
+            archive.add(os.path.realpath(path), name or os.path.basename(os.path.abspath(path)))
 
 
 def chunks(archive: IO[bytes]) -> Iterator[bytes]:

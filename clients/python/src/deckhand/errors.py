@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, cast
 
 import grpc
 from google.rpc import error_details_pb2, status_pb2
 
 DETAILS_KEY = "grpc-status-details-bin"
+
+# How many paths a message names.
+NAMED_PATHS = 5
 
 
 class DeckhandError(Exception):
@@ -21,6 +25,30 @@ class DeckhandError(Exception):
         super().__init__(message)
         self.code = code
         self.reason = reason
+
+
+class ApplyRefusedError(DeckhandError):
+    """`apply` wrote nothing. Each list holds up to 1,000 paths."""
+
+    def __init__(self, workdir: str, conflicts: Sequence[str], git_config: Sequence[str]) -> None:
+        if conflicts:
+            cause = f"these have changed there since the run began: {_some(conflicts)}"
+            cure = "undo those changes, or merge the patch of diff() yourself"
+        else:
+            cause = f"these can make git run a program: {_some(git_config)}"
+            cure = "read them in diff(), and pass allow_git_config=True"
+        super().__init__(f"nothing was written to {workdir}, because {cause}; {cure}", "FAILED_PRECONDITION")
+        self.workdir = workdir
+        self.conflicts = tuple(conflicts)
+        self.git_config = tuple(git_config)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """So that it can come back from a pool's worker."""
+        return type(self), (self.workdir, self.conflicts, self.git_config)
+
+
+def _some(paths: Sequence[str]) -> str:
+    return ", ".join(paths[:NAMED_PATHS]) + (" and more" if len(paths) > NAMED_PATHS else "")
 
 
 class CopyWarning(UserWarning):

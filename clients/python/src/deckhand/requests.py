@@ -5,14 +5,21 @@ from __future__ import annotations
 import difflib
 import json
 import os
-from collections.abc import Mapping
-from typing import Any
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 
-from deckhand.v1 import agent_pb2
+from deckhand.v1 import agent_pb2, executor_pb2
 
 PAIRS = {"env": "{}={}", "header": "{}: {}"}
+
+# The names that an executor takes for a file's.
+ARCHIVE = re.compile(
+    r"(?P<format>(docker|oci)-archive:)(?P<path>.+)|(?P<bare>\..*|.*\.(tar|tar\.gz|tar\.zst|tgz))"
+)
 
 
 def number(enum: Any, what: str, word: str) -> Any:
@@ -48,6 +55,8 @@ def _plain(name: str, value: Any) -> Any:
         return [PAIRS[name].format(*pair) for pair in value.items()]
     if name in PAIRS:
         return several(name, value)
+    if name == "mount":
+        return paths(name, value)
     if name == "extra_body" and isinstance(value, Mapping):
         return json.dumps(dict(value))
     return os.fspath(value) if isinstance(value, os.PathLike) else value
@@ -58,3 +67,36 @@ def several(name: str, values: Any) -> list[Any]:
     if isinstance(values, str):
         raise TypeError(f"write {name} as a list, not as one string")
     return list(values)
+
+
+def paths(name: str, values: Any) -> list[str]:
+    return [os.fspath(path) for path in several(name, values)]
+
+
+def absolute_image(image: str) -> str:
+    """An archive is named from the current folder. Any other image's name stays as it is."""
+    if not (archive := ARCHIVE.fullmatch(image)):
+        return image
+    return f"{archive['format'] or ''}{os.path.abspath(archive['path'] or archive['bare'])}"
+
+
+@dataclass(frozen=True)
+class SandboxSettings:
+    """A terminal's own view of its machine. What is written in it is gone when the terminal closes."""
+
+    image: str = ""
+    """In place of the machine's system folders: a registry's, Docker's or Podman's name, or an archive."""
+    network: Literal["none", "private", "host"] = "private"
+    mounts: Sequence[str | os.PathLike[str]] = ()
+    """Folders that it is lent besides the workdir, each at its own path and copy-on-write."""
+    cpus: float | None = None
+    memory_bytes: int | None = None
+
+    def to_proto(self) -> executor_pb2.Sandbox:
+        return executor_pb2.Sandbox(
+            image=self.image,
+            network=number(executor_pb2.Network, "network", self.network),
+            mounts=paths("mounts", self.mounts),
+            cpus=self.cpus or 0,
+            memory_bytes=self.memory_bytes or 0,
+        )

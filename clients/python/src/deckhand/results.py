@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -61,6 +62,11 @@ class Result:
     """Since the run was last started or resumed, such as that a key was removed from its task."""
     pending_commands_omitted: bool = False
     """Only in a list: the run's large batch could not be fetched, so `pending_commands` is empty."""
+    sandboxed: bool = False
+    checkpoint_step: int | None = None
+    """The latest step whose files are in a checkpoint."""
+    lent_workdir: str | None = None
+    """The real folder that `apply` writes to."""
 
     @classmethod
     def from_proto(cls, run: agent_pb2.Run) -> Result:
@@ -94,7 +100,56 @@ class Result:
             tmux_socket=run.tmux_socket or None,
             warnings=tuple(run.warnings),
             pending_commands_omitted=run.pending_commands_omitted,
+            sandboxed=run.sandboxed,
+            checkpoint_step=run.checkpoint_step if run.HasField("checkpoint_step") else None,
+            lent_workdir=run.lent_workdir or None,
         )
+
+
+@dataclass(frozen=True)
+class ChangedFile:
+    """One path that a run changed."""
+
+    path: str
+    """Relative if it is in the workdir, and quoted as git would. A folder's ends with a slash."""
+    kind: Literal["added", "modified", "deleted"]
+    unsettled: bool = False
+    """It was being written, and was taken as it stood."""
+
+
+@dataclass(frozen=True)
+class Diff:
+    """What a run changed in its files."""
+
+    files: tuple[ChangedFile, ...]
+    patch: bytes
+    """A unified diff, which `git apply` takes."""
+    omitted: int
+    """How many paths are left out, because `all` was not set."""
+    warnings: tuple[str, ...]
+    """Why this may not be all that changed."""
+
+    @classmethod
+    def from_proto(cls, pieces: Sequence[agent_pb2.DiffRunResponse]) -> Diff:
+        return cls(
+            files=tuple(
+                ChangedFile(file.path, _word(agent_pb2.ChangeKind, file.kind), file.unsettled)
+                for piece in pieces
+                for file in piece.files
+            ),
+            patch=b"".join(piece.patch for piece in pieces),
+            omitted=sum(piece.omitted for piece in pieces),
+            warnings=tuple(warning for piece in pieces for warning in piece.warnings),
+        )
+
+
+@dataclass(frozen=True)
+class Applied:
+    """A run's changes are in its real workdir."""
+
+    workdir: str
+    count: int
+    """How many paths were written or removed. Those that were already as they should be are not counted."""
 
 
 @dataclass(frozen=True)
@@ -167,3 +222,13 @@ class ScriptResult:
     exit_code: int | None
     """None if it was killed."""
     output: str
+
+
+@dataclass(frozen=True)
+class Captured:
+    """How a script ended, with the last 7 MiB of each of its streams."""
+
+    exit_code: int | None
+    """None if it was killed."""
+    stdout: bytes
+    stderr: bytes

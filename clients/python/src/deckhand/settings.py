@@ -101,11 +101,12 @@ class Settings(TypedDict, total=False):
     check: str | None
     """A script to run when the run ends, before its terminal closes. Exit code 0 is a pass."""
     image: str | None
-    """Give the run a Kubernetes pod of its own, from this image."""
+    """Work in this container image: in a pod of the run's own if the service has those, and otherwise in a
+    sandbox."""
     cpu: str | None
-    """The pod's CPU, such as 500m."""
+    """The most processors for the pod or sandbox, such as 500m."""
     memory: str | None
-    """The pod's memory, such as 2Gi."""
+    """The most memory for the pod or sandbox, such as 2Gi."""
     login: bool | None
     """The shell reads the login files instead of ~/.bashrc, as it always does in the terminus-2 profile."""
     send_batches: bool | None
@@ -114,3 +115,15 @@ class Settings(TypedDict, total=False):
     """A cancel leaves the foreground command running, instead of pressing Ctrl-C."""
     raw_content: bool | None
     """In the trajectory, give each reply as the model wrote it, with no tool calls."""
+    sandbox: bool | None
+    """Work in a sandbox, which has the workdir copy-on-write and nothing else of yours. `apply` keeps its
+    changes."""
+    network: Literal['none', 'private', 'host'] | None
+    """What a sandbox can reach; private is the outside, but not this machine's loopback. Default: private."""
+    mount: Sequence[str] | Sequence[str | PathLike[str]] | None
+    """Another folder to lend a sandbox, copy-on-write."""
+    checkpoint: Literal['on', 'off'] | None
+    """Checkpoint the workdir after each step, for diff, fork and moving. Default: off, but always on in a
+    sandbox."""
+    checkpoint_limit: str | None
+    """The most that a checkpoint holds, such as 500Mi. Past it the run goes on without them. Default: 2Gi."""

@@ -16,20 +16,27 @@ from deckhand.aio.connection import AsyncConnection
 from deckhand.channel import Tls
 from deckhand.errors import DeckhandError
 from deckhand.local import LocalService
-from deckhand.results import Output, ScriptResult, TerminalState
+from deckhand.requests import SandboxSettings
+from deckhand.results import Captured, Output, ScriptResult, TerminalState
 from deckhand.v1 import executor_pb2 as pb
 from deckhand.v1 import executor_pb2_grpc as rpc
 
 T = TypeVar("T")
 Path = str | os.PathLike[str]
 
+# A terminal opens only once its sandbox's image has been fetched and unpacked.
+IMAGE_SECONDS = 3600
+
+# The most that an executor keeps of each of a script's streams.
+MAX_STREAM_BYTES = 7 << 20
+
 
 class AsyncTerminal:
     """bash in tmux, open for as long as this context is entered.
 
     With no `address` it runs on this machine, in an executor of its own. If the connection breaks, calls
-    wait `patience` seconds for it, reattach, and type nothing twice. executor.proto's `OpenSessionRequest`
-    describes the other arguments.
+    wait `patience` seconds for it, reattach, and type nothing twice. With `sandbox` it opens in one or not at
+    all. executor.proto's `OpenSessionRequest` describes the other arguments.
     """
 
     def __init__(
@@ -47,6 +54,7 @@ class AsyncTerminal:
         keep_heredoc_echo: bool = False,
         annotate_output: bool = False,
         grace_seconds: float | None = None,
+        sandbox: SandboxSettings | None = None,
         patience: float = 60,
     ) -> None:
         if not address and (token or tls):
@@ -62,6 +70,7 @@ class AsyncTerminal:
             keep_heredoc_echo=keep_heredoc_echo,
             annotate_output=annotate_output,
             grace_seconds=grace_seconds,
+            sandbox=sandbox.to_proto() if sandbox else None,
         )
         self._opened: pb.OpenSessionResponse | None = None
         self._sequence = itertools.count(1)
@@ -73,11 +82,19 @@ class AsyncTerminal:
         self._connection = AsyncConnection(self._address or LocalService.executor(), *self._access)
         self._stub = cast("rpc.ExecutorServiceAsyncStub", rpc.ExecutorServiceStub(self._connection.channel))
         self._request.request_id, self._cursor = uuid.uuid4().hex, 0
+        lasting = IMAGE_SECONDS if self._request.sandbox.image else 0
         try:
-            self._opened = await self._connection.call(self._stub.OpenSession, self._request)
+            self._opened = await self._connection.call(self._stub.OpenSession, self._request, lasting)
         except BaseException:
             await self._connection.close()
             raise
+        if self._request.HasField("sandbox") and not self._opened.sandboxed:
+            address = self._connection.address
+            refusal = DeckhandError(
+                f"the executor at {address} is too old for sandboxes; upgrade it", "UNIMPLEMENTED"
+            )
+            await self.__aexit__(DeckhandError, refusal, None)
+            raise refusal
         return self
 
     async def __aexit__(self, _type: object, raised: BaseException | None, _traceback: object) -> None:
@@ -98,8 +115,18 @@ class AsyncTerminal:
 
     @property
     def tmux_socket(self) -> str:
-        """On the executor's machine, a person joins with `tmux -S SOCKET attach`."""
+        """On the executor's machine, a person joins with `tmux -S SOCKET attach`. Empty in a sandbox."""
         return self._session.tmux_socket
+
+    @property
+    def workdir(self) -> str:
+        """Where the shell started, as an absolute path."""
+        return self._session.workdir
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What will not work in this terminal's sandbox."""
+        return tuple(self._session.warnings)
 
     async def run(self, command: str, duration: float = 60, *, max_bytes: int = 10_000) -> Output:
         """Types a line and reads. One that outlasts `duration` seconds is no error: see `state.activity`."""
@@ -149,17 +176,19 @@ class AsyncTerminal:
 
     async def script(self, script: str, timeout: float = 600) -> ScriptResult:
         """Runs bash beside the terminal, with the folder, user and environment that it began with."""
-        request = pb.RunScriptRequest(
-            session_id=self.session_id, request_id=uuid.uuid4().hex, script=script, timeout_seconds=timeout
-        )
-        ran = await self._attached(lambda: self._connection.call(self._stub.RunScript, request, timeout))
+        ran = await self._run_script(script, timeout, max_stream_bytes=0)
         return ScriptResult(ran.exit_code if ran.HasField("exit_code") else None, ran.output)
 
-    async def upload(self, path: Path, folder: str = ".") -> None:
-        """Copies a local file or folder into `folder`, which is relative to the workdir."""
+    async def capture(self, script: str, timeout: float = 600) -> Captured:
+        """As `script`, but gives its output and its errors apart, and as bytes."""
+        ran = await self._run_script(script, timeout, MAX_STREAM_BYTES)
+        return Captured(ran.exit_code if ran.HasField("exit_code") else None, ran.stdout, ran.stderr)
+
+    async def upload(self, path: Path, folder: str = ".", *, name: str | None = None) -> None:
+        """Copies a local file or folder into `folder`, relative to the workdir, as `name` if given."""
         first = pb.UploadRequest(session_id=self.session_id, folder=folder)
         with tempfile.TemporaryFile() as file:
-            await runtime.blocking(lambda: archive.pack(path, file))
+            await runtime.blocking(lambda: archive.pack(path, file, name))
 
             def pieces() -> object:
                 return itertools.chain([first], (pb.UploadRequest(data=c) for c in archive.chunks(file)))
@@ -187,6 +216,16 @@ class AsyncTerminal:
         if self._opened is None:
             raise RuntimeError("the terminal is not open; use it inside a `with` block")
         return self._opened
+
+    async def _run_script(self, script: str, timeout: float, max_stream_bytes: int) -> pb.RunScriptResponse:
+        request = pb.RunScriptRequest(
+            session_id=self.session_id,
+            request_id=uuid.uuid4().hex,
+            script=script,
+            timeout_seconds=timeout,
+            max_stream_bytes=max_stream_bytes,
+        )
+        return await self._attached(lambda: self._connection.call(self._stub.RunScript, request, timeout))
 
     async def _attached(self, call: Callable[[], runtime.Pending[T]]) -> T:
         while True:

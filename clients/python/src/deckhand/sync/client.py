@@ -17,9 +17,9 @@ from deckhand import archive, requests
 from deckhand.sync import runtime
 from deckhand.sync.connection import Connection
 from deckhand.channel import Tls
-from deckhand.errors import DeckhandError
+from deckhand.errors import ApplyRefusedError, DeckhandError
 from deckhand.local import LocalService
-from deckhand.results import Command, Event, Outcome, Result
+from deckhand.results import Applied, Command, Diff, Event, Outcome, Result
 from deckhand.settings import Settings
 from deckhand.v1 import agent_pb2 as pb
 from deckhand.v1 import agent_pb2_grpc as rpc
@@ -28,6 +28,9 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 Path = str | os.PathLike[str]
+
+# An apply writes every changed file before it answers.
+APPLY_SECONDS = 3600
 
 
 class Client:
@@ -151,9 +154,13 @@ class Client:
 
     def _settings(self, settings: Settings, default_workdir: str = "") -> pb.RunSettings:
         message = requests.run_settings(settings)
-        is_here = self._connection.local and not message.executor
-        if is_here and (workdir := message.workdir or default_workdir):
+        if not self._connection.local or message.executor:
+            return message
+        if workdir := message.workdir or default_workdir:
             message.workdir = os.path.abspath(workdir)
+        if message.image:
+            message.image = requests.absolute_image(message.image)
+        message.mount[:] = [os.path.abspath(folder) for folder in message.mount]
         return message
 
     def _upload(self, path: Path) -> str:
@@ -255,7 +262,10 @@ class Run:
         copy_out: Sequence[str] = (),
         **settings: Unpack[Settings],
     ) -> Run:
-        """A new run, in a new terminal, from this one's first `at_step` replies. Files are not rewound."""
+        """A new run, in a new terminal, from this one's first `at_step` replies.
+
+        If this one has checkpoints, the fork has the files of that step.
+        """
         request = pb.ForkRunRequest(
             run_id=self.id,
             request_id=uuid.uuid4().hex,
@@ -266,6 +276,27 @@ class Run:
         )
         forked = self._connection.call(self._stub.ForkRun, request)
         return Run(self._client, forked.run.run_id, forked.cursor)
+
+    def diff(self, step: int | None = None, *, names_only: bool = False, all: bool = False) -> Diff:
+        """What a run with checkpoints has changed, or one `step` of it has.
+
+        `names_only` leaves the patch empty. `all` adds what is outside the workdir, and git's own records.
+        """
+        request = pb.DiffRunRequest(run_id=self.id, step=step, names_only=names_only, all=all)
+        pieces = self._connection.stream(self._stub.DiffRun, request)
+        return Diff.from_proto([piece for piece in pieces])
+
+    def apply(self, *, allow_git_config: bool = False) -> Applied:
+        """Writes a stopped run's changes from its sandbox to the real workdir, on its executor's machine.
+
+        It writes nothing, and raises `ApplyRefusedError`, if one of the files has changed there since, or if
+        git's hooks or configuration are among them and `allow_git_config` is not set.
+        """
+        request = pb.ApplyRunRequest(run_id=self.id, allow_git_config=allow_git_config)
+        response = self._connection.call(self._stub.ApplyRun, request, APPLY_SECONDS)
+        if response.result.conflicts or response.result.git_config:
+            raise ApplyRefusedError(response.workdir, response.result.conflicts, response.result.git_config)
+        return Applied(response.workdir, response.result.applied)
 
     def trajectory(self, *, raw_content: bool | None = None) -> dict[str, Any]:
         """The run so far in ATIF."""

@@ -20,6 +20,30 @@ else:
 
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
+class _Checkpoint:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _CheckpointEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Checkpoint.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    CHECKPOINT_UNSPECIFIED: _Checkpoint.ValueType  # 0
+    """Not a choice."""
+    CHECKPOINT_ON: _Checkpoint.ValueType  # 1
+    """They are."""
+    CHECKPOINT_OFF: _Checkpoint.ValueType  # 2
+    """They are not, unless the run is in a sandbox."""
+
+class Checkpoint(_Checkpoint, metaclass=_CheckpointEnumTypeWrapper):
+    """Whether a run's files are checkpointed."""
+
+CHECKPOINT_UNSPECIFIED: Checkpoint.ValueType  # 0
+"""Not a choice."""
+CHECKPOINT_ON: Checkpoint.ValueType  # 1
+"""They are."""
+CHECKPOINT_OFF: Checkpoint.ValueType  # 2
+"""They are not, unless the run is in a sandbox."""
+global___Checkpoint = Checkpoint
+
 class _Dialect:
     ValueType = typing.NewType("ValueType", builtins.int)
     V: typing_extensions.TypeAlias = ValueType
@@ -336,6 +360,34 @@ DECISION_DENY: Decision.ValueType  # 2
 """Type none of it, and tell the model."""
 global___Decision = Decision
 
+class _ChangeKind:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _ChangeKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_ChangeKind.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    CHANGE_KIND_UNSPECIFIED: _ChangeKind.ValueType  # 0
+    """Never sent."""
+    CHANGE_KIND_ADDED: _ChangeKind.ValueType  # 1
+    """It is new."""
+    CHANGE_KIND_MODIFIED: _ChangeKind.ValueType  # 2
+    """Its contents, its kind or its mode changed."""
+    CHANGE_KIND_DELETED: _ChangeKind.ValueType  # 3
+    """It is gone."""
+
+class ChangeKind(_ChangeKind, metaclass=_ChangeKindEnumTypeWrapper):
+    """What became of a path."""
+
+CHANGE_KIND_UNSPECIFIED: ChangeKind.ValueType  # 0
+"""Never sent."""
+CHANGE_KIND_ADDED: ChangeKind.ValueType  # 1
+"""It is new."""
+CHANGE_KIND_MODIFIED: ChangeKind.ValueType  # 2
+"""Its contents, its kind or its mode changed."""
+CHANGE_KIND_DELETED: ChangeKind.ValueType  # 3
+"""It is gone."""
+global___ChangeKind = ChangeKind
+
 class _ExportFormat:
     ValueType = typing.NewType("ValueType", builtins.int)
     V: typing_extensions.TypeAlias = ValueType
@@ -432,6 +484,11 @@ class RunSettings(google.protobuf.message.Message):
     SEND_BATCHES_FIELD_NUMBER: builtins.int
     LEAVE_RUNNING_FIELD_NUMBER: builtins.int
     RAW_CONTENT_FIELD_NUMBER: builtins.int
+    SANDBOX_FIELD_NUMBER: builtins.int
+    NETWORK_FIELD_NUMBER: builtins.int
+    MOUNT_FIELD_NUMBER: builtins.int
+    CHECKPOINT_FIELD_NUMBER: builtins.int
+    CHECKPOINT_LIMIT_FIELD_NUMBER: builtins.int
     model: builtins.str
     """PROVIDER/NAME as LiteLLM spells it, such as anthropic/claude-opus-5-5, ollama/qwen3 or azure/DEPLOYMENT."""
     base_url: builtins.str
@@ -521,11 +578,11 @@ class RunSettings(google.protobuf.message.Message):
     check: builtins.str
     """A script to run when the run ends, before its terminal closes. Exit code 0 is a pass."""
     image: builtins.str
-    """Give the run a Kubernetes pod of its own, from this image."""
+    """Work in this container image: in a pod of the run's own if the service has those, and otherwise in a sandbox."""
     cpu: builtins.str
-    """The pod's CPU, such as 500m."""
+    """The most processors for the pod or sandbox, such as 500m."""
     memory: builtins.str
-    """The pod's memory, such as 2Gi."""
+    """The most memory for the pod or sandbox, such as 2Gi."""
     login: builtins.bool
     """The shell reads the login files instead of ~/.bashrc, as it always does in the terminus-2 profile."""
     send_batches: builtins.bool
@@ -534,6 +591,14 @@ class RunSettings(google.protobuf.message.Message):
     """A cancel leaves the foreground command running, instead of pressing Ctrl-C."""
     raw_content: builtins.bool
     """In the trajectory, give each reply as the model wrote it, with no tool calls."""
+    sandbox: builtins.bool
+    """Work in a sandbox, which has the workdir copy-on-write and nothing else of yours. `apply` keeps its changes."""
+    network: deckhand.v1.executor_pb2.Network.ValueType
+    """What a sandbox can reach; private is the outside, but not this machine's loopback. Default: private."""
+    checkpoint: global___Checkpoint.ValueType
+    """Checkpoint the workdir after each step, for diff, fork and moving. Default: off, but always on in a sandbox."""
+    checkpoint_limit: builtins.str
+    """The most that a checkpoint holds, such as 500Mi. Past it the run goes on without them. Default: 2Gi."""
     @property
     def header(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """"Name: value" to send to the model. Write a secret as "Name: env:VARIABLE", which is never stored."""
@@ -541,6 +606,10 @@ class RunSettings(google.protobuf.message.Message):
     @property
     def env(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """NAME=VALUE for the shell's environment. It is stored with the run."""
+
+    @property
+    def mount(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Another folder to lend a sandbox, copy-on-write."""
 
     def __init__(
         self,
@@ -595,15 +664,24 @@ class RunSettings(google.protobuf.message.Message):
         send_batches: builtins.bool | None = ...,
         leave_running: builtins.bool | None = ...,
         raw_content: builtins.bool | None = ...,
+        sandbox: builtins.bool | None = ...,
+        network: deckhand.v1.executor_pb2.Network.ValueType | None = ...,
+        mount: collections.abc.Iterable[builtins.str] | None = ...,
+        checkpoint: global___Checkpoint.ValueType | None = ...,
+        checkpoint_limit: builtins.str | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_base_url", b"_base_url", "_call_timeout_seconds", b"_call_timeout_seconds", "_check", b"_check", "_columns", b"_columns", "_compaction", b"_compaction", "_compaction_reserve", b"_compaction_reserve", "_confirm", b"_confirm", "_context_window", b"_context_window", "_cpu", b"_cpu", "_dialect", b"_dialect", "_executor", b"_executor", "_extra_body", b"_extra_body", "_grace_seconds", b"_grace_seconds", "_image", b"_image", "_interleaved_thinking", b"_interleaved_thinking", "_keep", b"_keep", "_leave_running", b"_leave_running", "_llm_outage_seconds", b"_llm_outage_seconds", "_llm_retries", b"_llm_retries", "_llm_timeout_seconds", b"_llm_timeout_seconds", "_login", b"_login", "_max_command_time_seconds", b"_max_command_time_seconds", "_max_cost", b"_max_cost", "_max_output_tokens", b"_max_output_tokens", "_max_steps", b"_max_steps", "_max_time_seconds", b"_max_time_seconds", "_max_total_tokens", b"_max_total_tokens", "_max_unusable_replies", b"_max_unusable_replies", "_memory", b"_memory", "_model", b"_model", "_output_limit", b"_output_limit", "_policy", b"_policy", "_price", b"_price", "_profile", b"_profile", "_prompt_template", b"_prompt_template", "_raw_content", b"_raw_content", "_reasoning_effort", b"_reasoning_effort", "_release_terminal", b"_release_terminal", "_rows", b"_rows", "_send_batches", b"_send_batches", "_send_blank_replies", b"_send_blank_replies", "_setup", b"_setup", "_stream", b"_stream", "_temperature", b"_temperature", "_token_ids", b"_token_ids", "_user", b"_user", "_vision", b"_vision", "_workdir", b"_workdir", "base_url", b"base_url", "call_timeout_seconds", b"call_timeout_seconds", "check", b"check", "columns", b"columns", "compaction", b"compaction", "compaction_reserve", b"compaction_reserve", "confirm", b"confirm", "context_window", b"context_window", "cpu", b"cpu", "dialect", b"dialect", "executor", b"executor", "extra_body", b"extra_body", "grace_seconds", b"grace_seconds", "image", b"image", "interleaved_thinking", b"interleaved_thinking", "keep", b"keep", "leave_running", b"leave_running", "llm_outage_seconds", b"llm_outage_seconds", "llm_retries", b"llm_retries", "llm_timeout_seconds", b"llm_timeout_seconds", "login", b"login", "max_command_time_seconds", b"max_command_time_seconds", "max_cost", b"max_cost", "max_output_tokens", b"max_output_tokens", "max_steps", b"max_steps", "max_time_seconds", b"max_time_seconds", "max_total_tokens", b"max_total_tokens", "max_unusable_replies", b"max_unusable_replies", "memory", b"memory", "model", b"model", "output_limit", b"output_limit", "policy", b"policy", "price", b"price", "profile", b"profile", "prompt_template", b"prompt_template", "raw_content", b"raw_content", "reasoning_effort", b"reasoning_effort", "release_terminal", b"release_terminal", "rows", b"rows", "send_batches", b"send_batches", "send_blank_replies", b"send_blank_replies", "setup", b"setup", "stream", b"stream", "temperature", b"temperature", "token_ids", b"token_ids", "user", b"user", "vision", b"vision", "workdir", b"workdir"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_base_url", b"_base_url", "_call_timeout_seconds", b"_call_timeout_seconds", "_check", b"_check", "_columns", b"_columns", "_compaction", b"_compaction", "_compaction_reserve", b"_compaction_reserve", "_confirm", b"_confirm", "_context_window", b"_context_window", "_cpu", b"_cpu", "_dialect", b"_dialect", "_executor", b"_executor", "_extra_body", b"_extra_body", "_grace_seconds", b"_grace_seconds", "_image", b"_image", "_interleaved_thinking", b"_interleaved_thinking", "_keep", b"_keep", "_leave_running", b"_leave_running", "_llm_outage_seconds", b"_llm_outage_seconds", "_llm_retries", b"_llm_retries", "_llm_timeout_seconds", b"_llm_timeout_seconds", "_login", b"_login", "_max_command_time_seconds", b"_max_command_time_seconds", "_max_cost", b"_max_cost", "_max_output_tokens", b"_max_output_tokens", "_max_steps", b"_max_steps", "_max_time_seconds", b"_max_time_seconds", "_max_total_tokens", b"_max_total_tokens", "_max_unusable_replies", b"_max_unusable_replies", "_memory", b"_memory", "_model", b"_model", "_output_limit", b"_output_limit", "_policy", b"_policy", "_price", b"_price", "_profile", b"_profile", "_prompt_template", b"_prompt_template", "_raw_content", b"_raw_content", "_reasoning_effort", b"_reasoning_effort", "_release_terminal", b"_release_terminal", "_rows", b"_rows", "_send_batches", b"_send_batches", "_send_blank_replies", b"_send_blank_replies", "_setup", b"_setup", "_stream", b"_stream", "_temperature", b"_temperature", "_token_ids", b"_token_ids", "_user", b"_user", "_vision", b"_vision", "_workdir", b"_workdir", "base_url", b"base_url", "call_timeout_seconds", b"call_timeout_seconds", "check", b"check", "columns", b"columns", "compaction", b"compaction", "compaction_reserve", b"compaction_reserve", "confirm", b"confirm", "context_window", b"context_window", "cpu", b"cpu", "dialect", b"dialect", "env", b"env", "executor", b"executor", "extra_body", b"extra_body", "grace_seconds", b"grace_seconds", "header", b"header", "image", b"image", "interleaved_thinking", b"interleaved_thinking", "keep", b"keep", "leave_running", b"leave_running", "llm_outage_seconds", b"llm_outage_seconds", "llm_retries", b"llm_retries", "llm_timeout_seconds", b"llm_timeout_seconds", "login", b"login", "max_command_time_seconds", b"max_command_time_seconds", "max_cost", b"max_cost", "max_output_tokens", b"max_output_tokens", "max_steps", b"max_steps", "max_time_seconds", b"max_time_seconds", "max_total_tokens", b"max_total_tokens", "max_unusable_replies", b"max_unusable_replies", "memory", b"memory", "model", b"model", "output_limit", b"output_limit", "policy", b"policy", "price", b"price", "profile", b"profile", "prompt_template", b"prompt_template", "raw_content", b"raw_content", "reasoning_effort", b"reasoning_effort", "release_terminal", b"release_terminal", "rows", b"rows", "send_batches", b"send_batches", "send_blank_replies", b"send_blank_replies", "setup", b"setup", "stream", b"stream", "temperature", b"temperature", "token_ids", b"token_ids", "user", b"user", "vision", b"vision", "workdir", b"workdir"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_base_url", b"_base_url", "_call_timeout_seconds", b"_call_timeout_seconds", "_check", b"_check", "_checkpoint", b"_checkpoint", "_checkpoint_limit", b"_checkpoint_limit", "_columns", b"_columns", "_compaction", b"_compaction", "_compaction_reserve", b"_compaction_reserve", "_confirm", b"_confirm", "_context_window", b"_context_window", "_cpu", b"_cpu", "_dialect", b"_dialect", "_executor", b"_executor", "_extra_body", b"_extra_body", "_grace_seconds", b"_grace_seconds", "_image", b"_image", "_interleaved_thinking", b"_interleaved_thinking", "_keep", b"_keep", "_leave_running", b"_leave_running", "_llm_outage_seconds", b"_llm_outage_seconds", "_llm_retries", b"_llm_retries", "_llm_timeout_seconds", b"_llm_timeout_seconds", "_login", b"_login", "_max_command_time_seconds", b"_max_command_time_seconds", "_max_cost", b"_max_cost", "_max_output_tokens", b"_max_output_tokens", "_max_steps", b"_max_steps", "_max_time_seconds", b"_max_time_seconds", "_max_total_tokens", b"_max_total_tokens", "_max_unusable_replies", b"_max_unusable_replies", "_memory", b"_memory", "_model", b"_model", "_network", b"_network", "_output_limit", b"_output_limit", "_policy", b"_policy", "_price", b"_price", "_profile", b"_profile", "_prompt_template", b"_prompt_template", "_raw_content", b"_raw_content", "_reasoning_effort", b"_reasoning_effort", "_release_terminal", b"_release_terminal", "_rows", b"_rows", "_sandbox", b"_sandbox", "_send_batches", b"_send_batches", "_send_blank_replies", b"_send_blank_replies", "_setup", b"_setup", "_stream", b"_stream", "_temperature", b"_temperature", "_token_ids", b"_token_ids", "_user", b"_user", "_vision", b"_vision", "_workdir", b"_workdir", "base_url", b"base_url", "call_timeout_seconds", b"call_timeout_seconds", "check", b"check", "checkpoint", b"checkpoint", "checkpoint_limit", b"checkpoint_limit", "columns", b"columns", "compaction", b"compaction", "compaction_reserve", b"compaction_reserve", "confirm", b"confirm", "context_window", b"context_window", "cpu", b"cpu", "dialect", b"dialect", "executor", b"executor", "extra_body", b"extra_body", "grace_seconds", b"grace_seconds", "image", b"image", "interleaved_thinking", b"interleaved_thinking", "keep", b"keep", "leave_running", b"leave_running", "llm_outage_seconds", b"llm_outage_seconds", "llm_retries", b"llm_retries", "llm_timeout_seconds", b"llm_timeout_seconds", "login", b"login", "max_command_time_seconds", b"max_command_time_seconds", "max_cost", b"max_cost", "max_output_tokens", b"max_output_tokens", "max_steps", b"max_steps", "max_time_seconds", b"max_time_seconds", "max_total_tokens", b"max_total_tokens", "max_unusable_replies", b"max_unusable_replies", "memory", b"memory", "model", b"model", "network", b"network", "output_limit", b"output_limit", "policy", b"policy", "price", b"price", "profile", b"profile", "prompt_template", b"prompt_template", "raw_content", b"raw_content", "reasoning_effort", b"reasoning_effort", "release_terminal", b"release_terminal", "rows", b"rows", "sandbox", b"sandbox", "send_batches", b"send_batches", "send_blank_replies", b"send_blank_replies", "setup", b"setup", "stream", b"stream", "temperature", b"temperature", "token_ids", b"token_ids", "user", b"user", "vision", b"vision", "workdir", b"workdir"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_base_url", b"_base_url", "_call_timeout_seconds", b"_call_timeout_seconds", "_check", b"_check", "_checkpoint", b"_checkpoint", "_checkpoint_limit", b"_checkpoint_limit", "_columns", b"_columns", "_compaction", b"_compaction", "_compaction_reserve", b"_compaction_reserve", "_confirm", b"_confirm", "_context_window", b"_context_window", "_cpu", b"_cpu", "_dialect", b"_dialect", "_executor", b"_executor", "_extra_body", b"_extra_body", "_grace_seconds", b"_grace_seconds", "_image", b"_image", "_interleaved_thinking", b"_interleaved_thinking", "_keep", b"_keep", "_leave_running", b"_leave_running", "_llm_outage_seconds", b"_llm_outage_seconds", "_llm_retries", b"_llm_retries", "_llm_timeout_seconds", b"_llm_timeout_seconds", "_login", b"_login", "_max_command_time_seconds", b"_max_command_time_seconds", "_max_cost", b"_max_cost", "_max_output_tokens", b"_max_output_tokens", "_max_steps", b"_max_steps", "_max_time_seconds", b"_max_time_seconds", "_max_total_tokens", b"_max_total_tokens", "_max_unusable_replies", b"_max_unusable_replies", "_memory", b"_memory", "_model", b"_model", "_network", b"_network", "_output_limit", b"_output_limit", "_policy", b"_policy", "_price", b"_price", "_profile", b"_profile", "_prompt_template", b"_prompt_template", "_raw_content", b"_raw_content", "_reasoning_effort", b"_reasoning_effort", "_release_terminal", b"_release_terminal", "_rows", b"_rows", "_sandbox", b"_sandbox", "_send_batches", b"_send_batches", "_send_blank_replies", b"_send_blank_replies", "_setup", b"_setup", "_stream", b"_stream", "_temperature", b"_temperature", "_token_ids", b"_token_ids", "_user", b"_user", "_vision", b"_vision", "_workdir", b"_workdir", "base_url", b"base_url", "call_timeout_seconds", b"call_timeout_seconds", "check", b"check", "checkpoint", b"checkpoint", "checkpoint_limit", b"checkpoint_limit", "columns", b"columns", "compaction", b"compaction", "compaction_reserve", b"compaction_reserve", "confirm", b"confirm", "context_window", b"context_window", "cpu", b"cpu", "dialect", b"dialect", "env", b"env", "executor", b"executor", "extra_body", b"extra_body", "grace_seconds", b"grace_seconds", "header", b"header", "image", b"image", "interleaved_thinking", b"interleaved_thinking", "keep", b"keep", "leave_running", b"leave_running", "llm_outage_seconds", b"llm_outage_seconds", "llm_retries", b"llm_retries", "llm_timeout_seconds", b"llm_timeout_seconds", "login", b"login", "max_command_time_seconds", b"max_command_time_seconds", "max_cost", b"max_cost", "max_output_tokens", b"max_output_tokens", "max_steps", b"max_steps", "max_time_seconds", b"max_time_seconds", "max_total_tokens", b"max_total_tokens", "max_unusable_replies", b"max_unusable_replies", "memory", b"memory", "model", b"model", "mount", b"mount", "network", b"network", "output_limit", b"output_limit", "policy", b"policy", "price", b"price", "profile", b"profile", "prompt_template", b"prompt_template", "raw_content", b"raw_content", "reasoning_effort", b"reasoning_effort", "release_terminal", b"release_terminal", "rows", b"rows", "sandbox", b"sandbox", "send_batches", b"send_batches", "send_blank_replies", b"send_blank_replies", "setup", b"setup", "stream", b"stream", "temperature", b"temperature", "token_ids", b"token_ids", "user", b"user", "vision", b"vision", "workdir", b"workdir"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_base_url", b"_base_url"]) -> typing.Literal["base_url"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_call_timeout_seconds", b"_call_timeout_seconds"]) -> typing.Literal["call_timeout_seconds"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_check", b"_check"]) -> typing.Literal["check"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_checkpoint", b"_checkpoint"]) -> typing.Literal["checkpoint"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_checkpoint_limit", b"_checkpoint_limit"]) -> typing.Literal["checkpoint_limit"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_columns", b"_columns"]) -> typing.Literal["columns"] | None: ...
     @typing.overload
@@ -659,6 +737,8 @@ class RunSettings(google.protobuf.message.Message):
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_model", b"_model"]) -> typing.Literal["model"] | None: ...
     @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_network", b"_network"]) -> typing.Literal["network"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_output_limit", b"_output_limit"]) -> typing.Literal["output_limit"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_policy", b"_policy"]) -> typing.Literal["policy"] | None: ...
@@ -676,6 +756,8 @@ class RunSettings(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["_release_terminal", b"_release_terminal"]) -> typing.Literal["release_terminal"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_rows", b"_rows"]) -> typing.Literal["rows"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_sandbox", b"_sandbox"]) -> typing.Literal["sandbox"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_send_batches", b"_send_batches"]) -> typing.Literal["send_batches"] | None: ...
     @typing.overload
@@ -823,6 +905,9 @@ class Run(google.protobuf.message.Message):
     TMUX_SOCKET_FIELD_NUMBER: builtins.int
     WARNINGS_FIELD_NUMBER: builtins.int
     PENDING_COMMANDS_OMITTED_FIELD_NUMBER: builtins.int
+    CHECKPOINT_STEP_FIELD_NUMBER: builtins.int
+    LENT_WORKDIR_FIELD_NUMBER: builtins.int
+    SANDBOXED_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     """Names the run."""
     session_id: builtins.str
@@ -865,6 +950,12 @@ class Run(google.protobuf.message.Message):
     """Its terminal's tmux socket on the executor's machine."""
     pending_commands_omitted: builtins.bool
     """In a list, a pending batch of more than 64 KiB is left out. GetRun has it."""
+    checkpoint_step: builtins.int
+    """The latest step whose files are in a checkpoint; unset if there is none."""
+    lent_workdir: builtins.str
+    """The real folder that ApplyRun writes to; empty unless the run's sandbox was lent one."""
+    sandboxed: builtins.bool
+    """The run works in a sandbox."""
     @property
     def pending_commands(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Command]:
         """The batch that awaits a decision."""
@@ -916,10 +1007,16 @@ class Run(google.protobuf.message.Message):
         tmux_socket: builtins.str = ...,
         warnings: collections.abc.Iterable[builtins.str] | None = ...,
         pending_commands_omitted: builtins.bool = ...,
+        checkpoint_step: builtins.int | None = ...,
+        lent_workdir: builtins.str = ...,
+        sandboxed: builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_check_passed", b"_check_passed", "check_passed", b"check_passed", "usage", b"usage"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_check_passed", b"_check_passed", "active_seconds", b"active_seconds", "annotations", b"annotations", "check_passed", b"check_passed", "created_at", b"created_at", "cursor", b"cursor", "detail", b"detail", "failure_reason", b"failure_reason", "forked_from", b"forked_from", "incomplete_reason", b"incomplete_reason", "labels", b"labels", "model", b"model", "partial_summary", b"partial_summary", "pending_commands", b"pending_commands", "pending_commands_omitted", b"pending_commands_omitted", "resumable", b"resumable", "run_id", b"run_id", "run_outcome", b"run_outcome", "session_id", b"session_id", "started_by", b"started_by", "state", b"state", "steps_budget", b"steps_budget", "steps_used", b"steps_used", "task", b"task", "tmux_socket", b"tmux_socket", "usage", b"usage", "warnings", b"warnings"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_check_passed", b"_check_passed", "_checkpoint_step", b"_checkpoint_step", "check_passed", b"check_passed", "checkpoint_step", b"checkpoint_step", "usage", b"usage"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_check_passed", b"_check_passed", "_checkpoint_step", b"_checkpoint_step", "active_seconds", b"active_seconds", "annotations", b"annotations", "check_passed", b"check_passed", "checkpoint_step", b"checkpoint_step", "created_at", b"created_at", "cursor", b"cursor", "detail", b"detail", "failure_reason", b"failure_reason", "forked_from", b"forked_from", "incomplete_reason", b"incomplete_reason", "labels", b"labels", "lent_workdir", b"lent_workdir", "model", b"model", "partial_summary", b"partial_summary", "pending_commands", b"pending_commands", "pending_commands_omitted", b"pending_commands_omitted", "resumable", b"resumable", "run_id", b"run_id", "run_outcome", b"run_outcome", "sandboxed", b"sandboxed", "session_id", b"session_id", "started_by", b"started_by", "state", b"state", "steps_budget", b"steps_budget", "steps_used", b"steps_used", "task", b"task", "tmux_socket", b"tmux_socket", "usage", b"usage", "warnings", b"warnings"]) -> None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_check_passed", b"_check_passed"]) -> typing.Literal["check_passed"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_checkpoint_step", b"_checkpoint_step"]) -> typing.Literal["checkpoint_step"] | None: ...
 
 global___Run = Run
 
@@ -1974,6 +2071,145 @@ class ForkRunResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["cursor", b"cursor", "run", b"run"]) -> None: ...
 
 global___ForkRunResponse = ForkRunResponse
+
+@typing.final
+class DiffRunRequest(google.protobuf.message.Message):
+    """Asks what a run has changed."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: builtins.int
+    STEP_FIELD_NUMBER: builtins.int
+    NAMES_ONLY_FIELD_NUMBER: builtins.int
+    ALL_FIELD_NUMBER: builtins.int
+    run_id: builtins.str
+    """The run."""
+    step: builtins.int
+    """Only this step's changes; those of step 0 are the inputs' and the setup's. Unset means the whole run's."""
+    names_only: builtins.bool
+    """Send no patch."""
+    all: builtins.bool
+    """Also what is outside the workdir, and git's own records in `.git`."""
+    def __init__(
+        self,
+        *,
+        run_id: builtins.str = ...,
+        step: builtins.int | None = ...,
+        names_only: builtins.bool = ...,
+        all: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_step", b"_step", "step", b"step"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_step", b"_step", "all", b"all", "names_only", b"names_only", "run_id", b"run_id", "step", b"step"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_step", b"_step"]) -> typing.Literal["step"] | None: ...
+
+global___DiffRunRequest = DiffRunRequest
+
+@typing.final
+class DiffRunResponse(google.protobuf.message.Message):
+    """A piece of a diff."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FILES_FIELD_NUMBER: builtins.int
+    PATCH_FIELD_NUMBER: builtins.int
+    OMITTED_FIELD_NUMBER: builtins.int
+    WARNINGS_FIELD_NUMBER: builtins.int
+    patch: builtins.bytes
+    """The next bytes of the patch, which `git apply` takes. Files over 4 MiB count as binary."""
+    omitted: builtins.int
+    """In the first piece: how many paths are left out, since `all` is not set."""
+    @property
+    def files(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ChangedFile]:
+        """More of the paths that changed, in order."""
+
+    @property
+    def warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """In the first piece: why this may not be all that changed."""
+
+    def __init__(
+        self,
+        *,
+        files: collections.abc.Iterable[global___ChangedFile] | None = ...,
+        patch: builtins.bytes = ...,
+        omitted: builtins.int = ...,
+        warnings: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["files", b"files", "omitted", b"omitted", "patch", b"patch", "warnings", b"warnings"]) -> None: ...
+
+global___DiffRunResponse = DiffRunResponse
+
+@typing.final
+class ChangedFile(google.protobuf.message.Message):
+    """One path that changed. A folder is listed only if nothing in it is."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: builtins.int
+    KIND_FIELD_NUMBER: builtins.int
+    UNSETTLED_FIELD_NUMBER: builtins.int
+    path: builtins.str
+    """Relative if it is in the workdir, and quoted as git would. A folder's ends with a slash."""
+    kind: global___ChangeKind.ValueType
+    """What became of it."""
+    unsettled: builtins.bool
+    """It was being written, and was taken as it stood."""
+    def __init__(
+        self,
+        *,
+        path: builtins.str = ...,
+        kind: global___ChangeKind.ValueType = ...,
+        unsettled: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["kind", b"kind", "path", b"path", "unsettled", b"unsettled"]) -> None: ...
+
+global___ChangedFile = ChangedFile
+
+@typing.final
+class ApplyRunRequest(google.protobuf.message.Message):
+    """Asks to write a run's changes to its workdir. After an earlier ApplyRun, those are the changes since, if any."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: builtins.int
+    ALLOW_GIT_CONFIG_FIELD_NUMBER: builtins.int
+    run_id: builtins.str
+    """The run."""
+    allow_git_config: builtins.bool
+    """Also write git's hooks and configuration, which can make git run a program."""
+    def __init__(
+        self,
+        *,
+        run_id: builtins.str = ...,
+        allow_git_config: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["allow_git_config", b"allow_git_config", "run_id", b"run_id"]) -> None: ...
+
+global___ApplyRunRequest = ApplyRunRequest
+
+@typing.final
+class ApplyRunResponse(google.protobuf.message.Message):
+    """What came of it."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RESULT_FIELD_NUMBER: builtins.int
+    WORKDIR_FIELD_NUMBER: builtins.int
+    workdir: builtins.str
+    """The folder."""
+    @property
+    def result(self) -> deckhand.v1.executor_pb2.ApplyChangesResponse:
+        """What was written, or why nothing was."""
+
+    def __init__(
+        self,
+        *,
+        result: deckhand.v1.executor_pb2.ApplyChangesResponse | None = ...,
+        workdir: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["result", b"result"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["result", b"result", "workdir", b"workdir"]) -> None: ...
+
+global___ApplyRunResponse = ApplyRunResponse
 
 @typing.final
 class ExportRunRequest(google.protobuf.message.Message):

@@ -69,6 +69,16 @@ class AgentServiceStub(object):
                 request_serializer=deckhand_dot_v1_dot_agent__pb2.ForkRunRequest.SerializeToString,
                 response_deserializer=deckhand_dot_v1_dot_agent__pb2.ForkRunResponse.FromString,
                 )
+        self.DiffRun = channel.unary_stream(
+                '/deckhand.v1.AgentService/DiffRun',
+                request_serializer=deckhand_dot_v1_dot_agent__pb2.DiffRunRequest.SerializeToString,
+                response_deserializer=deckhand_dot_v1_dot_agent__pb2.DiffRunResponse.FromString,
+                )
+        self.ApplyRun = channel.unary_unary(
+                '/deckhand.v1.AgentService/ApplyRun',
+                request_serializer=deckhand_dot_v1_dot_agent__pb2.ApplyRunRequest.SerializeToString,
+                response_deserializer=deckhand_dot_v1_dot_agent__pb2.ApplyRunResponse.FromString,
+                )
         self.ExportRun = channel.unary_stream(
                 '/deckhand.v1.AgentService/ExportRun',
                 request_serializer=deckhand_dot_v1_dot_agent__pb2.ExportRunRequest.SerializeToString,
@@ -164,7 +174,21 @@ class AgentServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ForkRun(self, request, context):
-        """Starts a new run from a run's first steps, in a new terminal. Files are not rewound.
+        """Starts a new run from a run's first steps, in a new terminal. With checkpoints it has that step's files.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DiffRun(self, request, context):
+        """Streams what a run with checkpoints has changed in its files, as a list and a unified diff.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ApplyRun(self, request, context):
+        """Writes a stopped run's changes to its real workdir, on its executor's machine: all of them, or none.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -250,6 +274,16 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     servicer.ForkRun,
                     request_deserializer=deckhand_dot_v1_dot_agent__pb2.ForkRunRequest.FromString,
                     response_serializer=deckhand_dot_v1_dot_agent__pb2.ForkRunResponse.SerializeToString,
+            ),
+            'DiffRun': grpc.unary_stream_rpc_method_handler(
+                    servicer.DiffRun,
+                    request_deserializer=deckhand_dot_v1_dot_agent__pb2.DiffRunRequest.FromString,
+                    response_serializer=deckhand_dot_v1_dot_agent__pb2.DiffRunResponse.SerializeToString,
+            ),
+            'ApplyRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.ApplyRun,
+                    request_deserializer=deckhand_dot_v1_dot_agent__pb2.ApplyRunRequest.FromString,
+                    response_serializer=deckhand_dot_v1_dot_agent__pb2.ApplyRunResponse.SerializeToString,
             ),
             'ExportRun': grpc.unary_stream_rpc_method_handler(
                     servicer.ExportRun,
@@ -453,6 +487,40 @@ class AgentService(object):
         return grpc.experimental.unary_unary(request, target, '/deckhand.v1.AgentService/ForkRun',
             deckhand_dot_v1_dot_agent__pb2.ForkRunRequest.SerializeToString,
             deckhand_dot_v1_dot_agent__pb2.ForkRunResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def DiffRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/deckhand.v1.AgentService/DiffRun',
+            deckhand_dot_v1_dot_agent__pb2.DiffRunRequest.SerializeToString,
+            deckhand_dot_v1_dot_agent__pb2.DiffRunResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ApplyRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/deckhand.v1.AgentService/ApplyRun',
+            deckhand_dot_v1_dot_agent__pb2.ApplyRunRequest.SerializeToString,
+            deckhand_dot_v1_dot_agent__pb2.ApplyRunResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

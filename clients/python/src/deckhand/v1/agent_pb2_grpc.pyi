@@ -86,7 +86,19 @@ class AgentServiceStub:
         deckhand.v1.agent_pb2.ForkRunRequest,
         deckhand.v1.agent_pb2.ForkRunResponse,
     ]
-    """Starts a new run from a run's first steps, in a new terminal. Files are not rewound."""
+    """Starts a new run from a run's first steps, in a new terminal. With checkpoints it has that step's files."""
+
+    DiffRun: grpc.UnaryStreamMultiCallable[
+        deckhand.v1.agent_pb2.DiffRunRequest,
+        deckhand.v1.agent_pb2.DiffRunResponse,
+    ]
+    """Streams what a run with checkpoints has changed in its files, as a list and a unified diff."""
+
+    ApplyRun: grpc.UnaryUnaryMultiCallable[
+        deckhand.v1.agent_pb2.ApplyRunRequest,
+        deckhand.v1.agent_pb2.ApplyRunResponse,
+    ]
+    """Writes a stopped run's changes to its real workdir, on its executor's machine: all of them, or none."""
 
     ExportRun: grpc.UnaryStreamMultiCallable[
         deckhand.v1.agent_pb2.ExportRunRequest,
@@ -180,7 +192,19 @@ class AgentServiceAsyncStub:
         deckhand.v1.agent_pb2.ForkRunRequest,
         deckhand.v1.agent_pb2.ForkRunResponse,
     ]
-    """Starts a new run from a run's first steps, in a new terminal. Files are not rewound."""
+    """Starts a new run from a run's first steps, in a new terminal. With checkpoints it has that step's files."""
+
+    DiffRun: grpc.aio.UnaryStreamMultiCallable[
+        deckhand.v1.agent_pb2.DiffRunRequest,
+        deckhand.v1.agent_pb2.DiffRunResponse,
+    ]
+    """Streams what a run with checkpoints has changed in its files, as a list and a unified diff."""
+
+    ApplyRun: grpc.aio.UnaryUnaryMultiCallable[
+        deckhand.v1.agent_pb2.ApplyRunRequest,
+        deckhand.v1.agent_pb2.ApplyRunResponse,
+    ]
+    """Writes a stopped run's changes to its real workdir, on its executor's machine: all of them, or none."""
 
     ExportRun: grpc.aio.UnaryStreamMultiCallable[
         deckhand.v1.agent_pb2.ExportRunRequest,
@@ -294,7 +318,23 @@ class AgentServiceServicer(metaclass=abc.ABCMeta):
         request: deckhand.v1.agent_pb2.ForkRunRequest,
         context: _ServicerContext,
     ) -> typing.Union[deckhand.v1.agent_pb2.ForkRunResponse, collections.abc.Awaitable[deckhand.v1.agent_pb2.ForkRunResponse]]:
-        """Starts a new run from a run's first steps, in a new terminal. Files are not rewound."""
+        """Starts a new run from a run's first steps, in a new terminal. With checkpoints it has that step's files."""
+
+    @abc.abstractmethod
+    def DiffRun(
+        self,
+        request: deckhand.v1.agent_pb2.DiffRunRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[deckhand.v1.agent_pb2.DiffRunResponse], collections.abc.AsyncIterator[deckhand.v1.agent_pb2.DiffRunResponse]]:
+        """Streams what a run with checkpoints has changed in its files, as a list and a unified diff."""
+
+    @abc.abstractmethod
+    def ApplyRun(
+        self,
+        request: deckhand.v1.agent_pb2.ApplyRunRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[deckhand.v1.agent_pb2.ApplyRunResponse, collections.abc.Awaitable[deckhand.v1.agent_pb2.ApplyRunResponse]]:
+        """Writes a stopped run's changes to its real workdir, on its executor's machine: all of them, or none."""
 
     @abc.abstractmethod
     def ExportRun(

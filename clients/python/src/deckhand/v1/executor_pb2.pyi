@@ -19,6 +19,62 @@ else:
 
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
+class _Network:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _NetworkEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Network.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    NETWORK_UNSPECIFIED: _Network.ValueType  # 0
+    """Not a choice."""
+    NETWORK_NONE: _Network.ValueType  # 1
+    """Its own loopback, and nothing else."""
+    NETWORK_PRIVATE: _Network.ValueType  # 2
+    """Its own loopback and ports, and the outside, but not the host's loopback or link-local addresses."""
+    NETWORK_HOST: _Network.ValueType  # 3
+    """All that the host can."""
+
+class Network(_Network, metaclass=_NetworkEnumTypeWrapper):
+    """What a sandbox can reach."""
+
+NETWORK_UNSPECIFIED: Network.ValueType  # 0
+"""Not a choice."""
+NETWORK_NONE: Network.ValueType  # 1
+"""Its own loopback, and nothing else."""
+NETWORK_PRIVATE: Network.ValueType  # 2
+"""Its own loopback and ports, and the outside, but not the host's loopback or link-local addresses."""
+NETWORK_HOST: Network.ValueType  # 3
+"""All that the host can."""
+global___Network = Network
+
+class _WorkdirUse:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _WorkdirUseEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_WorkdirUse.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    WORKDIR_USE_UNSPECIFIED: _WorkdirUse.ValueType  # 0
+    """It may not."""
+    WORKDIR_USE_FRESH: _WorkdirUse.ValueType  # 1
+    """It may. A workdir that is missing is made. If it holds anything, or another session is in it, the session
+    gets a new folder instead.
+    """
+    WORKDIR_USE_DISPOSABLE: _WorkdirUse.ValueType  # 2
+    """It may, whatever the workdir holds, as in a container that is the session's alone."""
+
+class WorkdirUse(_WorkdirUse, metaclass=_WorkdirUseEnumTypeWrapper):
+    """Whether a restore may write to a workdir."""
+
+WORKDIR_USE_UNSPECIFIED: WorkdirUse.ValueType  # 0
+"""It may not."""
+WORKDIR_USE_FRESH: WorkdirUse.ValueType  # 1
+"""It may. A workdir that is missing is made. If it holds anything, or another session is in it, the session
+gets a new folder instead.
+"""
+WORKDIR_USE_DISPOSABLE: WorkdirUse.ValueType  # 2
+"""It may, whatever the workdir holds, as in a container that is the session's alone."""
+global___WorkdirUse = WorkdirUse
+
 class _WaitEnd:
     ValueType = typing.NewType("ValueType", builtins.int)
     V: typing_extensions.TypeAlias = ValueType
@@ -91,6 +147,38 @@ ACTIVITY_SHELL_EXITED: Activity.ValueType  # 4
 """The shell exited, and a new one has taken its place."""
 global___Activity = Activity
 
+class _FileKind:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _FileKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_FileKind.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    FILE_KIND_UNSPECIFIED: _FileKind.ValueType  # 0
+    """Never sent."""
+    FILE_KIND_FILE: _FileKind.ValueType  # 1
+    """A regular file."""
+    FILE_KIND_FOLDER: _FileKind.ValueType  # 2
+    """A folder."""
+    FILE_KIND_LINK: _FileKind.ValueType  # 3
+    """A symbolic link."""
+    FILE_KIND_PIPE: _FileKind.ValueType  # 4
+    """A named pipe."""
+
+class FileKind(_FileKind, metaclass=_FileKindEnumTypeWrapper):
+    """What is at a path."""
+
+FILE_KIND_UNSPECIFIED: FileKind.ValueType  # 0
+"""Never sent."""
+FILE_KIND_FILE: FileKind.ValueType  # 1
+"""A regular file."""
+FILE_KIND_FOLDER: FileKind.ValueType  # 2
+"""A folder."""
+FILE_KIND_LINK: FileKind.ValueType  # 3
+"""A symbolic link."""
+FILE_KIND_PIPE: FileKind.ValueType  # 4
+"""A named pipe."""
+global___FileKind = FileKind
+
 @typing.final
 class OpenSessionRequest(google.protobuf.message.Message):
     """Asks for a terminal."""
@@ -142,6 +230,11 @@ class OpenSessionRequest(google.protobuf.message.Message):
     MARK_FOLDERS_FIELD_NUMBER: builtins.int
     ANNOTATE_OUTPUT_FIELD_NUMBER: builtins.int
     FINAL_ENV_FIELD_NUMBER: builtins.int
+    SANDBOX_FIELD_NUMBER: builtins.int
+    CHECKPOINTS_FIELD_NUMBER: builtins.int
+    WORKDIR_USE_FIELD_NUMBER: builtins.int
+    OWN_MARK_FIELD_NUMBER: builtins.int
+    HIDE_FIELD_NUMBER: builtins.int
     request_id: builtins.str
     """Makes the call idempotent: the same id returns the same session, and its secret. Make it random."""
     epoch: builtins.int
@@ -164,6 +257,12 @@ class OpenSessionRequest(google.protobuf.message.Message):
     """Reads show what plain text would hide: the exit code of each failed command, white space at the end of
     a diff's lines, stray bytes, and a screen's cursor and highlights. What a read omits is saved in a file.
     """
+    checkpoints: builtins.bool
+    """TakeCheckpoint may be called. In a sandbox it always may."""
+    workdir_use: global___WorkdirUse.ValueType
+    """Outside a sandbox, whether Restore may write to the workdir."""
+    own_mark: builtins.str
+    """With WORKDIR_USE_FRESH, a workdir that has this FolderMark id is used as it is."""
     @property
     def env(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Laid over the executor's environment, from which DECKHAND_*, OTEL_* and *_API_KEY are removed."""
@@ -175,6 +274,14 @@ class OpenSessionRequest(google.protobuf.message.Message):
     @property
     def final_env(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Exported after the shell's start-up files, so that those cannot change them."""
+
+    @property
+    def sandbox(self) -> global___Sandbox:
+        """Gives the session a sandbox of its own. An older executor ignores this, so check the answer's `sandboxed`."""
+
+    @property
+    def hide(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Up to 100 absolute paths that no sandbox sees and no checkpoint holds, even if they lie in the workdir."""
 
     def __init__(
         self,
@@ -192,12 +299,55 @@ class OpenSessionRequest(google.protobuf.message.Message):
         mark_folders: collections.abc.Iterable[builtins.str] | None = ...,
         annotate_output: builtins.bool = ...,
         final_env: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        sandbox: global___Sandbox | None = ...,
+        checkpoints: builtins.bool = ...,
+        workdir_use: global___WorkdirUse.ValueType = ...,
+        own_mark: builtins.str = ...,
+        hide: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_grace_seconds", b"_grace_seconds", "grace_seconds", b"grace_seconds"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_grace_seconds", b"_grace_seconds", "annotate_output", b"annotate_output", "columns", b"columns", "env", b"env", "epoch", b"epoch", "final_env", b"final_env", "grace_seconds", b"grace_seconds", "keep_heredoc_echo", b"keep_heredoc_echo", "login", b"login", "mark_folders", b"mark_folders", "request_id", b"request_id", "rows", b"rows", "user", b"user", "workdir", b"workdir"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_grace_seconds", b"_grace_seconds", "grace_seconds", b"grace_seconds", "sandbox", b"sandbox"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_grace_seconds", b"_grace_seconds", "annotate_output", b"annotate_output", "checkpoints", b"checkpoints", "columns", b"columns", "env", b"env", "epoch", b"epoch", "final_env", b"final_env", "grace_seconds", b"grace_seconds", "hide", b"hide", "keep_heredoc_echo", b"keep_heredoc_echo", "login", b"login", "mark_folders", b"mark_folders", "own_mark", b"own_mark", "request_id", b"request_id", "rows", b"rows", "sandbox", b"sandbox", "user", b"user", "workdir", b"workdir", "workdir_use", b"workdir_use"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_grace_seconds", b"_grace_seconds"]) -> typing.Literal["grace_seconds"] | None: ...
 
 global___OpenSessionRequest = OpenSessionRequest
+
+@typing.final
+class Sandbox(google.protobuf.message.Message):
+    """A terminal's own view of the machine. What it writes stays in the sandbox, which ends with the session."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    IMAGE_FIELD_NUMBER: builtins.int
+    NETWORK_FIELD_NUMBER: builtins.int
+    MOUNTS_FIELD_NUMBER: builtins.int
+    CPUS_FIELD_NUMBER: builtins.int
+    MEMORY_BYTES_FIELD_NUMBER: builtins.int
+    image: builtins.str
+    """An image in place of the machine's system folders: a registry's, Docker's or Podman's name for it, or the
+    path of an archive. Its environment, user and folder apply unless the session names its own.
+    """
+    network: global___Network.ValueType
+    """What it can reach. Unspecified means private."""
+    cpus: builtins.float
+    """The most processors that it may keep busy. Zero is no limit."""
+    memory_bytes: builtins.int
+    """The most memory. Zero is no limit."""
+    @property
+    def mounts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Up to 32 folders that it is lent besides the workdir, each at its own path and copy-on-write."""
+
+    def __init__(
+        self,
+        *,
+        image: builtins.str = ...,
+        network: global___Network.ValueType = ...,
+        mounts: collections.abc.Iterable[builtins.str] | None = ...,
+        cpus: builtins.float = ...,
+        memory_bytes: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cpus", b"cpus", "image", b"image", "memory_bytes", b"memory_bytes", "mounts", b"mounts", "network", b"network"]) -> None: ...
+
+global___Sandbox = Sandbox
 
 @typing.final
 class OpenSessionResponse(google.protobuf.message.Message):
@@ -211,6 +361,10 @@ class OpenSessionResponse(google.protobuf.message.Message):
     ROWS_FIELD_NUMBER: builtins.int
     TMUX_SOCKET_FIELD_NUMBER: builtins.int
     FOLDER_MARKS_FIELD_NUMBER: builtins.int
+    SANDBOXED_FIELD_NUMBER: builtins.int
+    WORKDIR_FIELD_NUMBER: builtins.int
+    WORKDIR_IS_LENT_FIELD_NUMBER: builtins.int
+    WARNINGS_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """Names the session in later calls."""
     secret: builtins.str
@@ -220,10 +374,22 @@ class OpenSessionResponse(google.protobuf.message.Message):
     rows: builtins.int
     """The terminal's height."""
     tmux_socket: builtins.str
-    """The tmux server's socket on the executor's machine; a person joins with `tmux -S SOCKET attach`."""
+    """The tmux server's socket on the executor's machine; a person joins with `tmux -S SOCKET attach`. A
+    sandbox has none that can be joined.
+    """
+    sandboxed: builtins.bool
+    """The session is in a sandbox."""
+    workdir: builtins.str
+    """Where the shell started, as an absolute path."""
+    workdir_is_lent: builtins.bool
+    """The workdir is a folder of the executor's machine that the sandbox has been lent."""
     @property
     def folder_marks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___FolderMark]:
         """One for each of mark_folders, as they were before the shell started."""
+
+    @property
+    def warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """What will not work in this session."""
 
     def __init__(
         self,
@@ -234,8 +400,12 @@ class OpenSessionResponse(google.protobuf.message.Message):
         rows: builtins.int = ...,
         tmux_socket: builtins.str = ...,
         folder_marks: collections.abc.Iterable[global___FolderMark] | None = ...,
+        sandboxed: builtins.bool = ...,
+        workdir: builtins.str = ...,
+        workdir_is_lent: builtins.bool = ...,
+        warnings: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["columns", b"columns", "folder_marks", b"folder_marks", "rows", b"rows", "secret", b"secret", "session_id", b"session_id", "tmux_socket", b"tmux_socket"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["columns", b"columns", "folder_marks", b"folder_marks", "rows", b"rows", "sandboxed", b"sandboxed", "secret", b"secret", "session_id", b"session_id", "tmux_socket", b"tmux_socket", "warnings", b"warnings", "workdir", b"workdir", "workdir_is_lent", b"workdir_is_lent"]) -> None: ...
 
 global___OpenSessionResponse = OpenSessionResponse
 
@@ -461,6 +631,7 @@ class ReadOutputRequest(google.protobuf.message.Message):
     MAX_BYTES_FIELD_NUMBER: builtins.int
     RECORDING_OFFSET_FIELD_NUMBER: builtins.int
     DESCRIBE_MACHINE_FIELD_NUMBER: builtins.int
+    LIST_PROCESSES_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """The session."""
     cursor: builtins.int
@@ -471,6 +642,8 @@ class ReadOutputRequest(google.protobuf.message.Message):
     """If set, the raw output from this offset on is returned too."""
     describe_machine: builtins.bool
     """Also says what the terminal's machine is."""
+    list_processes: builtins.bool
+    """Also says which programs are running."""
     def __init__(
         self,
         *,
@@ -479,9 +652,10 @@ class ReadOutputRequest(google.protobuf.message.Message):
         max_bytes: builtins.int = ...,
         recording_offset: builtins.int | None = ...,
         describe_machine: builtins.bool = ...,
+        list_processes: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_recording_offset", b"_recording_offset", "recording_offset", b"recording_offset"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_recording_offset", b"_recording_offset", "cursor", b"cursor", "describe_machine", b"describe_machine", "max_bytes", b"max_bytes", "recording_offset", b"recording_offset", "session_id", b"session_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_recording_offset", b"_recording_offset", "cursor", b"cursor", "describe_machine", b"describe_machine", "list_processes", b"list_processes", "max_bytes", b"max_bytes", "recording_offset", b"recording_offset", "session_id", b"session_id"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_recording_offset", b"_recording_offset"]) -> typing.Literal["recording_offset"] | None: ...
 
 global___ReadOutputRequest = ReadOutputRequest
@@ -501,6 +675,8 @@ class ReadOutputResponse(google.protobuf.message.Message):
     SESSION_SECONDS_FIELD_NUMBER: builtins.int
     DIVERSIONS_FIELD_NUMBER: builtins.int
     MACHINE_FIELD_NUMBER: builtins.int
+    DRAINING_FIELD_NUMBER: builtins.int
+    PROCESSES_FIELD_NUMBER: builtins.int
     text: builtins.str
     """Logical lines with no escape sequences. A cut is marked by a line that holds "N bytes omitted"."""
     omitted_bytes: builtins.int
@@ -511,6 +687,8 @@ class ReadOutputResponse(google.protobuf.message.Message):
     """The visible screen, if a full-screen program is up or nothing is new."""
     session_seconds: builtins.float
     """Seconds since the session opened."""
+    draining: builtins.bool
+    """The executor is shutting down, and would have the session closed."""
     @property
     def state(self) -> global___TerminalState:
         """What the terminal is doing."""
@@ -527,6 +705,10 @@ class ReadOutputResponse(google.protobuf.message.Message):
     def machine(self) -> global___Machine:
         """If describe_machine was set."""
 
+    @property
+    def processes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """If list_processes was set or the executor is draining: the names of the session's processes, its shell aside."""
+
     def __init__(
         self,
         *,
@@ -539,9 +721,11 @@ class ReadOutputResponse(google.protobuf.message.Message):
         session_seconds: builtins.float = ...,
         diversions: collections.abc.Iterable[global___Diversion] | None = ...,
         machine: global___Machine | None = ...,
+        draining: builtins.bool = ...,
+        processes: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_screen", b"_screen", "machine", b"machine", "screen", b"screen", "state", b"state"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_screen", b"_screen", "diversions", b"diversions", "machine", b"machine", "next_cursor", b"next_cursor", "omitted_bytes", b"omitted_bytes", "recording", b"recording", "screen", b"screen", "session_seconds", b"session_seconds", "state", b"state", "text", b"text"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_screen", b"_screen", "diversions", b"diversions", "draining", b"draining", "machine", b"machine", "next_cursor", b"next_cursor", "omitted_bytes", b"omitted_bytes", "processes", b"processes", "recording", b"recording", "screen", b"screen", "session_seconds", b"session_seconds", "state", b"state", "text", b"text"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_screen", b"_screen"]) -> typing.Literal["screen"] | None: ...
 
 global___ReadOutputResponse = ReadOutputResponse
@@ -841,6 +1025,7 @@ class RunScriptRequest(google.protobuf.message.Message):
     REQUEST_ID_FIELD_NUMBER: builtins.int
     SCRIPT_FIELD_NUMBER: builtins.int
     TIMEOUT_SECONDS_FIELD_NUMBER: builtins.int
+    MAX_STREAM_BYTES_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """The session."""
     request_id: builtins.str
@@ -849,6 +1034,8 @@ class RunScriptRequest(google.protobuf.message.Message):
     """The script, up to 100 KiB."""
     timeout_seconds: builtins.float
     """After this long the script is killed. Zero means ten minutes."""
+    max_stream_bytes: builtins.int
+    """If not zero, `stdout` and `stderr` are kept apart, each to this many of its last bytes, up to 7 MiB."""
     def __init__(
         self,
         *,
@@ -856,8 +1043,9 @@ class RunScriptRequest(google.protobuf.message.Message):
         request_id: builtins.str = ...,
         script: builtins.str = ...,
         timeout_seconds: builtins.float = ...,
+        max_stream_bytes: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["request_id", b"request_id", "script", b"script", "session_id", b"session_id", "timeout_seconds", b"timeout_seconds"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["max_stream_bytes", b"max_stream_bytes", "request_id", b"request_id", "script", b"script", "session_id", b"session_id", "timeout_seconds", b"timeout_seconds"]) -> None: ...
 
 global___RunScriptRequest = RunScriptRequest
 
@@ -869,18 +1057,26 @@ class RunScriptResponse(google.protobuf.message.Message):
 
     EXIT_CODE_FIELD_NUMBER: builtins.int
     OUTPUT_FIELD_NUMBER: builtins.int
+    STDOUT_FIELD_NUMBER: builtins.int
+    STDERR_FIELD_NUMBER: builtins.int
     exit_code: builtins.int
     """Unset if it was killed, by its timeout or otherwise."""
     output: builtins.str
     """The last 10,000 bytes of its output and errors."""
+    stdout: builtins.bytes
+    """If max_stream_bytes was set, its output, and `output` is empty."""
+    stderr: builtins.bytes
+    """Likewise, its errors."""
     def __init__(
         self,
         *,
         exit_code: builtins.int | None = ...,
         output: builtins.str = ...,
+        stdout: builtins.bytes = ...,
+        stderr: builtins.bytes = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code", "output", b"output"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code", "output", b"output", "stderr", b"stderr", "stdout", b"stdout"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_exit_code", b"_exit_code"]) -> typing.Literal["exit_code"] | None: ...
 
 global___RunScriptResponse = RunScriptResponse
@@ -1049,6 +1245,392 @@ class DownloadResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["data", b"data", "incomplete", b"incomplete", "warnings", b"warnings"]) -> None: ...
 
 global___DownloadResponse = DownloadResponse
+
+@typing.final
+class TakeCheckpointRequest(google.protobuf.message.Message):
+    """Asks for a checkpoint."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    SINCE_FIELD_NUMBER: builtins.int
+    MAX_BYTES_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    """The session."""
+    since: builtins.int
+    """The number of the latest checkpoint that the caller has stored, or zero at first. The changes are since
+    that one, so a call whose answer was lost can be made again.
+    """
+    max_bytes: builtins.int
+    """With more than this many bytes of files to hold, the call fails with LIMIT_EXCEEDED. Zero means 2 GiB."""
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str = ...,
+        since: builtins.int = ...,
+        max_bytes: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["max_bytes", b"max_bytes", "session_id", b"session_id", "since", b"since"]) -> None: ...
+
+global___TakeCheckpointRequest = TakeCheckpointRequest
+
+@typing.final
+class TakeCheckpointResponse(google.protobuf.message.Message):
+    """A piece of a checkpoint."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CHUNKS_FIELD_NUMBER: builtins.int
+    CHANGES_FIELD_NUMBER: builtins.int
+    END_FIELD_NUMBER: builtins.int
+    @property
+    def chunks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Chunk]:
+        """Contents that no earlier checkpoint of the session has brought. A `before` over 4 MiB brings none."""
+
+    @property
+    def changes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___FileChange]:
+        """What has changed. Outside a sandbox, the first checkpoint has the whole workdir."""
+
+    @property
+    def end(self) -> global___CheckpointEnd:
+        """Set in the last piece."""
+
+    def __init__(
+        self,
+        *,
+        chunks: collections.abc.Iterable[global___Chunk] | None = ...,
+        changes: collections.abc.Iterable[global___FileChange] | None = ...,
+        end: global___CheckpointEnd | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["end", b"end"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["changes", b"changes", "chunks", b"chunks", "end", b"end"]) -> None: ...
+
+global___TakeCheckpointResponse = TakeCheckpointResponse
+
+@typing.final
+class CheckpointEnd(google.protobuf.message.Message):
+    """What a checkpoint holds besides files."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NUMBER_FIELD_NUMBER: builtins.int
+    SHELL_FIELD_NUMBER: builtins.int
+    BASE_FIELD_NUMBER: builtins.int
+    WARNINGS_FIELD_NUMBER: builtins.int
+    number: builtins.int
+    """Counts from 1 in each session."""
+    base: builtins.str
+    """In a sandbox, identifies the image and the lent folders that the changes lie on, as they were at its start."""
+    @property
+    def shell(self) -> global___ShellState:
+        """The shell."""
+
+    @property
+    def warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Files that could not be read."""
+
+    def __init__(
+        self,
+        *,
+        number: builtins.int = ...,
+        shell: global___ShellState | None = ...,
+        base: builtins.str = ...,
+        warnings: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["shell", b"shell"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["base", b"base", "number", b"number", "shell", b"shell", "warnings", b"warnings"]) -> None: ...
+
+global___CheckpointEnd = CheckpointEnd
+
+@typing.final
+class ShellState(google.protobuf.message.Message):
+    """What a checkpoint holds of a shell."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class ExportedEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.bytes
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.bytes = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    FOLDER_FIELD_NUMBER: builtins.int
+    EXPORTED_FIELD_NUMBER: builtins.int
+    UNSET_FIELD_NUMBER: builtins.int
+    PROCESSES_FIELD_NUMBER: builtins.int
+    folder: builtins.bytes
+    """Its folder, written as the path of a FileChange is."""
+    @property
+    def exported(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.bytes]:
+        """The variables that have been exported or changed since the terminal opened."""
+
+    @property
+    def unset(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Those that it began with, and no longer has."""
+
+    @property
+    def processes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The names of the programs that were running. No restore brings them back."""
+
+    def __init__(
+        self,
+        *,
+        folder: builtins.bytes = ...,
+        exported: collections.abc.Mapping[builtins.str, builtins.bytes] | None = ...,
+        unset: collections.abc.Iterable[builtins.str] | None = ...,
+        processes: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["exported", b"exported", "folder", b"folder", "processes", b"processes", "unset", b"unset"]) -> None: ...
+
+global___ShellState = ShellState
+
+@typing.final
+class FileChange(google.protobuf.message.Message):
+    """One path, before and after."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: builtins.int
+    BEFORE_FIELD_NUMBER: builtins.int
+    AFTER_FIELD_NUMBER: builtins.int
+    path: builtins.bytes
+    """Relative if it is in the workdir, and otherwise absolute."""
+    @property
+    def before(self) -> global___FileNode:
+        """Unset if there was nothing."""
+
+    @property
+    def after(self) -> global___FileNode:
+        """Unset if there is nothing."""
+
+    def __init__(
+        self,
+        *,
+        path: builtins.bytes = ...,
+        before: global___FileNode | None = ...,
+        after: global___FileNode | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["after", b"after", "before", b"before"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["after", b"after", "before", b"before", "path", b"path"]) -> None: ...
+
+global___FileChange = FileChange
+
+@typing.final
+class FileNode(google.protobuf.message.Message):
+    """A file, folder, link or pipe."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: builtins.int
+    MODE_FIELD_NUMBER: builtins.int
+    UID_FIELD_NUMBER: builtins.int
+    GID_FIELD_NUMBER: builtins.int
+    CHUNKS_FIELD_NUMBER: builtins.int
+    MODIFIED_NS_FIELD_NUMBER: builtins.int
+    TARGET_FIELD_NUMBER: builtins.int
+    UNSETTLED_FIELD_NUMBER: builtins.int
+    kind: global___FileKind.ValueType
+    """Which."""
+    mode: builtins.int
+    """Its permission bits."""
+    uid: builtins.int
+    """Its owner."""
+    gid: builtins.int
+    """Its group."""
+    modified_ns: builtins.int
+    """When a file was modified, in nanoseconds since the Unix epoch."""
+    target: builtins.bytes
+    """A link's target. For a file with several names, the first of them, unless this is it."""
+    unsettled: builtins.bool
+    """The file was being written, and was taken as it stood. In a `before`, it has changed on the host since the
+    sandbox started, and the `after` may have been made from an earlier version.
+    """
+    @property
+    def chunks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Chunk]:
+        """A file's contents, in order, with no data."""
+
+    def __init__(
+        self,
+        *,
+        kind: global___FileKind.ValueType = ...,
+        mode: builtins.int = ...,
+        uid: builtins.int = ...,
+        gid: builtins.int = ...,
+        chunks: collections.abc.Iterable[global___Chunk] | None = ...,
+        modified_ns: builtins.int = ...,
+        target: builtins.bytes = ...,
+        unsettled: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["chunks", b"chunks", "gid", b"gid", "kind", b"kind", "mode", b"mode", "modified_ns", b"modified_ns", "target", b"target", "uid", b"uid", "unsettled", b"unsettled"]) -> None: ...
+
+global___FileNode = FileNode
+
+@typing.final
+class Chunk(google.protobuf.message.Message):
+    """A run of up to 1 MiB of a file's bytes. Where a file is cut depends on its contents alone."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    HASH_FIELD_NUMBER: builtins.int
+    SIZE_FIELD_NUMBER: builtins.int
+    DATA_FIELD_NUMBER: builtins.int
+    hash: builtins.bytes
+    """The BLAKE3 hash of the bytes."""
+    size: builtins.int
+    """How many there are."""
+    data: builtins.bytes
+    """The bytes."""
+    def __init__(
+        self,
+        *,
+        hash: builtins.bytes = ...,
+        size: builtins.int = ...,
+        data: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["data", b"data", "hash", b"hash", "size", b"size"]) -> None: ...
+
+global___Chunk = Chunk
+
+@typing.final
+class RestoreRequest(google.protobuf.message.Message):
+    """A piece of a restore. All the changes come before any chunk."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    SHELL_FIELD_NUMBER: builtins.int
+    KEEP_FILES_FIELD_NUMBER: builtins.int
+    CHANGES_FIELD_NUMBER: builtins.int
+    CHUNKS_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    """The session; read from the first message."""
+    keep_files: builtins.bool
+    """Write no file, and take the changes only as what the next checkpoint follows; read from the first message."""
+    @property
+    def shell(self) -> global___ShellState:
+        """The shell starts again with this; read from the first message."""
+
+    @property
+    def changes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___FileChange]:
+        """The sum of the checkpoints, with each path once."""
+
+    @property
+    def chunks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Chunk]:
+        """Every chunk of every `after`, in any order."""
+
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str = ...,
+        shell: global___ShellState | None = ...,
+        keep_files: builtins.bool = ...,
+        changes: collections.abc.Iterable[global___FileChange] | None = ...,
+        chunks: collections.abc.Iterable[global___Chunk] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["shell", b"shell"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["changes", b"changes", "chunks", b"chunks", "keep_files", b"keep_files", "session_id", b"session_id", "shell", b"shell"]) -> None: ...
+
+global___RestoreRequest = RestoreRequest
+
+@typing.final
+class RestoreResponse(google.protobuf.message.Message):
+    """The session is restored."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    BASE_FIELD_NUMBER: builtins.int
+    base: builtins.str
+    """As in CheckpointEnd. If it is not that of the checkpoints, the files are a mixture."""
+    def __init__(
+        self,
+        *,
+        base: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["base", b"base"]) -> None: ...
+
+global___RestoreResponse = RestoreResponse
+
+@typing.final
+class ApplyChangesRequest(google.protobuf.message.Message):
+    """A piece of the changes to apply. All the changes come before any chunk."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    WORKDIR_FIELD_NUMBER: builtins.int
+    USER_FIELD_NUMBER: builtins.int
+    ALLOW_GIT_CONFIG_FIELD_NUMBER: builtins.int
+    CHANGES_FIELD_NUMBER: builtins.int
+    CHUNKS_FIELD_NUMBER: builtins.int
+    IS_LAST_FIELD_NUMBER: builtins.int
+    workdir: builtins.str
+    """The folder; read from the first message."""
+    user: builtins.str
+    """Write with this user's rights; read from the first message."""
+    allow_git_config: builtins.bool
+    """Also write git's hooks and configuration; read from the first message."""
+    is_last: builtins.bool
+    """Set in the last message. Without it, nothing is written."""
+    @property
+    def changes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___FileChange]:
+        """With relative paths."""
+
+    @property
+    def chunks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Chunk]:
+        """Every chunk of every `after`, in any order."""
+
+    def __init__(
+        self,
+        *,
+        workdir: builtins.str = ...,
+        user: builtins.str = ...,
+        allow_git_config: builtins.bool = ...,
+        changes: collections.abc.Iterable[global___FileChange] | None = ...,
+        chunks: collections.abc.Iterable[global___Chunk] | None = ...,
+        is_last: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["allow_git_config", b"allow_git_config", "changes", b"changes", "chunks", b"chunks", "is_last", b"is_last", "user", b"user", "workdir", b"workdir"]) -> None: ...
+
+global___ApplyChangesRequest = ApplyChangesRequest
+
+@typing.final
+class ApplyChangesResponse(google.protobuf.message.Message):
+    """What came of applying changes. Each list holds up to 1,000 paths, quoted as git would."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    APPLIED_FIELD_NUMBER: builtins.int
+    CONFLICTS_FIELD_NUMBER: builtins.int
+    GIT_CONFIG_FIELD_NUMBER: builtins.int
+    applied: builtins.int
+    """How many paths were written or removed. Those that were already as they should be are not counted."""
+    @property
+    def conflicts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """If not empty, nothing was written, because these have changed since."""
+
+    @property
+    def git_config(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """If not empty, nothing was written, because these can make git run a program and allow_git_config is not set."""
+
+    def __init__(
+        self,
+        *,
+        applied: builtins.int = ...,
+        conflicts: collections.abc.Iterable[builtins.str] | None = ...,
+        git_config: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["applied", b"applied", "conflicts", b"conflicts", "git_config", b"git_config"]) -> None: ...
+
+global___ApplyChangesResponse = ApplyChangesResponse
 
 @typing.final
 class GetCapacityRequest(google.protobuf.message.Message):

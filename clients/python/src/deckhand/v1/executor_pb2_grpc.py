@@ -11,7 +11,7 @@ class ExecutorServiceStub(object):
     A session is bound to the connection that opened it. Every call can be retried. An error carries
     a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of: NOT_ATTACHED (call
     Reattach), FENCED (another driver has the session; stop), SESSION_NOT_FOUND, WRONG_SECRET,
-    STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED.
+    STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED, NOT_ALLOWED.
     """
 
     def __init__(self, channel):
@@ -80,6 +80,21 @@ class ExecutorServiceStub(object):
                 request_serializer=deckhand_dot_v1_dot_executor__pb2.ReadImageRequest.SerializeToString,
                 response_deserializer=deckhand_dot_v1_dot_executor__pb2.ReadImageResponse.FromString,
                 )
+        self.TakeCheckpoint = channel.unary_stream(
+                '/deckhand.v1.ExecutorService/TakeCheckpoint',
+                request_serializer=deckhand_dot_v1_dot_executor__pb2.TakeCheckpointRequest.SerializeToString,
+                response_deserializer=deckhand_dot_v1_dot_executor__pb2.TakeCheckpointResponse.FromString,
+                )
+        self.Restore = channel.stream_unary(
+                '/deckhand.v1.ExecutorService/Restore',
+                request_serializer=deckhand_dot_v1_dot_executor__pb2.RestoreRequest.SerializeToString,
+                response_deserializer=deckhand_dot_v1_dot_executor__pb2.RestoreResponse.FromString,
+                )
+        self.ApplyChanges = channel.stream_unary(
+                '/deckhand.v1.ExecutorService/ApplyChanges',
+                request_serializer=deckhand_dot_v1_dot_executor__pb2.ApplyChangesRequest.SerializeToString,
+                response_deserializer=deckhand_dot_v1_dot_executor__pb2.ApplyChangesResponse.FromString,
+                )
         self.GetCapacity = channel.unary_unary(
                 '/deckhand.v1.ExecutorService/GetCapacity',
                 request_serializer=deckhand_dot_v1_dot_executor__pb2.GetCapacityRequest.SerializeToString,
@@ -93,7 +108,7 @@ class ExecutorServiceServicer(object):
     A session is bound to the connection that opened it. Every call can be retried. An error carries
     a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of: NOT_ATTACHED (call
     Reattach), FENCED (another driver has the session; stop), SESSION_NOT_FOUND, WRONG_SECRET,
-    STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED.
+    STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED, NOT_ALLOWED.
     """
 
     def OpenSession(self, request, context):
@@ -180,6 +195,27 @@ class ExecutorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def TakeCheckpoint(self, request, context):
+        """Streams what has changed in a session's files since its last checkpoint, and then its shell's state.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Restore(self, request_iterator, context):
+        """Gives a session that has not been typed into the files and the shell's state of an earlier checkpoint.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ApplyChanges(self, request_iterator, context):
+        """Writes changes into a folder of the executor's machine: all of them, or none. It needs no session.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetCapacity(self, request, context):
         """Says how much room there is.
         """
@@ -250,6 +286,21 @@ def add_ExecutorServiceServicer_to_server(servicer, server):
                     request_deserializer=deckhand_dot_v1_dot_executor__pb2.ReadImageRequest.FromString,
                     response_serializer=deckhand_dot_v1_dot_executor__pb2.ReadImageResponse.SerializeToString,
             ),
+            'TakeCheckpoint': grpc.unary_stream_rpc_method_handler(
+                    servicer.TakeCheckpoint,
+                    request_deserializer=deckhand_dot_v1_dot_executor__pb2.TakeCheckpointRequest.FromString,
+                    response_serializer=deckhand_dot_v1_dot_executor__pb2.TakeCheckpointResponse.SerializeToString,
+            ),
+            'Restore': grpc.stream_unary_rpc_method_handler(
+                    servicer.Restore,
+                    request_deserializer=deckhand_dot_v1_dot_executor__pb2.RestoreRequest.FromString,
+                    response_serializer=deckhand_dot_v1_dot_executor__pb2.RestoreResponse.SerializeToString,
+            ),
+            'ApplyChanges': grpc.stream_unary_rpc_method_handler(
+                    servicer.ApplyChanges,
+                    request_deserializer=deckhand_dot_v1_dot_executor__pb2.ApplyChangesRequest.FromString,
+                    response_serializer=deckhand_dot_v1_dot_executor__pb2.ApplyChangesResponse.SerializeToString,
+            ),
             'GetCapacity': grpc.unary_unary_rpc_method_handler(
                     servicer.GetCapacity,
                     request_deserializer=deckhand_dot_v1_dot_executor__pb2.GetCapacityRequest.FromString,
@@ -268,7 +319,7 @@ class ExecutorService(object):
     A session is bound to the connection that opened it. Every call can be retried. An error carries
     a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of: NOT_ATTACHED (call
     Reattach), FENCED (another driver has the session; stop), SESSION_NOT_FOUND, WRONG_SECRET,
-    STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED.
+    STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED, NOT_ALLOWED.
     """
 
     @staticmethod
@@ -472,6 +523,57 @@ class ExecutorService(object):
         return grpc.experimental.unary_unary(request, target, '/deckhand.v1.ExecutorService/ReadImage',
             deckhand_dot_v1_dot_executor__pb2.ReadImageRequest.SerializeToString,
             deckhand_dot_v1_dot_executor__pb2.ReadImageResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def TakeCheckpoint(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/deckhand.v1.ExecutorService/TakeCheckpoint',
+            deckhand_dot_v1_dot_executor__pb2.TakeCheckpointRequest.SerializeToString,
+            deckhand_dot_v1_dot_executor__pb2.TakeCheckpointResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Restore(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(request_iterator, target, '/deckhand.v1.ExecutorService/Restore',
+            deckhand_dot_v1_dot_executor__pb2.RestoreRequest.SerializeToString,
+            deckhand_dot_v1_dot_executor__pb2.RestoreResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ApplyChanges(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(request_iterator, target, '/deckhand.v1.ExecutorService/ApplyChanges',
+            deckhand_dot_v1_dot_executor__pb2.ApplyChangesRequest.SerializeToString,
+            deckhand_dot_v1_dot_executor__pb2.ApplyChangesResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

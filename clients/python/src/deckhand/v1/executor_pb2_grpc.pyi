@@ -23,7 +23,7 @@ class ExecutorServiceStub:
     A session is bound to the connection that opened it. Every call can be retried. An error carries
     a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of: NOT_ATTACHED (call
     Reattach), FENCED (another driver has the session; stop), SESSION_NOT_FOUND, WRONG_SECRET,
-    STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED.
+    STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED, NOT_ALLOWED.
     """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
@@ -99,6 +99,24 @@ class ExecutorServiceStub:
     ]
     """Reads an image file as the session's user, and makes it small enough for a model."""
 
+    TakeCheckpoint: grpc.UnaryStreamMultiCallable[
+        deckhand.v1.executor_pb2.TakeCheckpointRequest,
+        deckhand.v1.executor_pb2.TakeCheckpointResponse,
+    ]
+    """Streams what has changed in a session's files since its last checkpoint, and then its shell's state."""
+
+    Restore: grpc.StreamUnaryMultiCallable[
+        deckhand.v1.executor_pb2.RestoreRequest,
+        deckhand.v1.executor_pb2.RestoreResponse,
+    ]
+    """Gives a session that has not been typed into the files and the shell's state of an earlier checkpoint."""
+
+    ApplyChanges: grpc.StreamUnaryMultiCallable[
+        deckhand.v1.executor_pb2.ApplyChangesRequest,
+        deckhand.v1.executor_pb2.ApplyChangesResponse,
+    ]
+    """Writes changes into a folder of the executor's machine: all of them, or none. It needs no session."""
+
     GetCapacity: grpc.UnaryUnaryMultiCallable[
         deckhand.v1.executor_pb2.GetCapacityRequest,
         deckhand.v1.executor_pb2.GetCapacityResponse,
@@ -111,7 +129,7 @@ class ExecutorServiceAsyncStub:
     A session is bound to the connection that opened it. Every call can be retried. An error carries
     a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of: NOT_ATTACHED (call
     Reattach), FENCED (another driver has the session; stop), SESSION_NOT_FOUND, WRONG_SECRET,
-    STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED.
+    STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED, NOT_ALLOWED.
     """
 
     OpenSession: grpc.aio.UnaryUnaryMultiCallable[
@@ -186,6 +204,24 @@ class ExecutorServiceAsyncStub:
     ]
     """Reads an image file as the session's user, and makes it small enough for a model."""
 
+    TakeCheckpoint: grpc.aio.UnaryStreamMultiCallable[
+        deckhand.v1.executor_pb2.TakeCheckpointRequest,
+        deckhand.v1.executor_pb2.TakeCheckpointResponse,
+    ]
+    """Streams what has changed in a session's files since its last checkpoint, and then its shell's state."""
+
+    Restore: grpc.aio.StreamUnaryMultiCallable[
+        deckhand.v1.executor_pb2.RestoreRequest,
+        deckhand.v1.executor_pb2.RestoreResponse,
+    ]
+    """Gives a session that has not been typed into the files and the shell's state of an earlier checkpoint."""
+
+    ApplyChanges: grpc.aio.StreamUnaryMultiCallable[
+        deckhand.v1.executor_pb2.ApplyChangesRequest,
+        deckhand.v1.executor_pb2.ApplyChangesResponse,
+    ]
+    """Writes changes into a folder of the executor's machine: all of them, or none. It needs no session."""
+
     GetCapacity: grpc.aio.UnaryUnaryMultiCallable[
         deckhand.v1.executor_pb2.GetCapacityRequest,
         deckhand.v1.executor_pb2.GetCapacityResponse,
@@ -198,7 +234,7 @@ class ExecutorServiceServicer(metaclass=abc.ABCMeta):
     A session is bound to the connection that opened it. Every call can be retried. An error carries
     a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of: NOT_ATTACHED (call
     Reattach), FENCED (another driver has the session; stop), SESSION_NOT_FOUND, WRONG_SECRET,
-    STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED.
+    STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED, NOT_ALLOWED.
     """
 
     @abc.abstractmethod
@@ -296,6 +332,30 @@ class ExecutorServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[deckhand.v1.executor_pb2.ReadImageResponse, collections.abc.Awaitable[deckhand.v1.executor_pb2.ReadImageResponse]]:
         """Reads an image file as the session's user, and makes it small enough for a model."""
+
+    @abc.abstractmethod
+    def TakeCheckpoint(
+        self,
+        request: deckhand.v1.executor_pb2.TakeCheckpointRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[deckhand.v1.executor_pb2.TakeCheckpointResponse], collections.abc.AsyncIterator[deckhand.v1.executor_pb2.TakeCheckpointResponse]]:
+        """Streams what has changed in a session's files since its last checkpoint, and then its shell's state."""
+
+    @abc.abstractmethod
+    def Restore(
+        self,
+        request_iterator: _MaybeAsyncIterator[deckhand.v1.executor_pb2.RestoreRequest],
+        context: _ServicerContext,
+    ) -> typing.Union[deckhand.v1.executor_pb2.RestoreResponse, collections.abc.Awaitable[deckhand.v1.executor_pb2.RestoreResponse]]:
+        """Gives a session that has not been typed into the files and the shell's state of an earlier checkpoint."""
+
+    @abc.abstractmethod
+    def ApplyChanges(
+        self,
+        request_iterator: _MaybeAsyncIterator[deckhand.v1.executor_pb2.ApplyChangesRequest],
+        context: _ServicerContext,
+    ) -> typing.Union[deckhand.v1.executor_pb2.ApplyChangesResponse, collections.abc.Awaitable[deckhand.v1.executor_pb2.ApplyChangesResponse]]:
+        """Writes changes into a folder of the executor's machine: all of them, or none. It needs no session."""
 
     @abc.abstractmethod
     def GetCapacity(

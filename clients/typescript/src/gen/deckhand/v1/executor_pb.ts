@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file deckhand/v1/executor.proto.
  */
 export const file_deckhand_v1_executor: GenFile = /*@__PURE__*/
-  fileDesc("ChpkZWNraGFuZC92MS9leGVjdXRvci5wcm90bxILZGVja2hhbmQudjEi0gMKEk9wZW5TZXNzaW9uUmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJEg0KBWVwb2NoGAIgASgEEg8KB3dvcmtkaXIYAyABKAkSNQoDZW52GAQgAygLMiguZGVja2hhbmQudjEuT3BlblNlc3Npb25SZXF1ZXN0LkVudkVudHJ5EgwKBHVzZXIYBSABKAkSDwoHY29sdW1ucxgGIAEoDRIMCgRyb3dzGAcgASgNEhoKDWdyYWNlX3NlY29uZHMYCCABKAFIAIgBARINCgVsb2dpbhgJIAEoCBIZChFrZWVwX2hlcmVkb2NfZWNobxgKIAEoCBIUCgxtYXJrX2ZvbGRlcnMYCyADKAkSFwoPYW5ub3RhdGVfb3V0cHV0GAwgASgIEkAKCWZpbmFsX2VudhgNIAMoCzItLmRlY2toYW5kLnYxLk9wZW5TZXNzaW9uUmVxdWVzdC5GaW5hbEVudkVudHJ5GioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLwoNRmluYWxFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQhAKDl9ncmFjZV9zZWNvbmRzIpwBChNPcGVuU2Vzc2lvblJlc3BvbnNlEhIKCnNlc3Npb25faWQYASABKAkSDgoGc2VjcmV0GAIgASgJEg8KB2NvbHVtbnMYAyABKA0SDAoEcm93cxgEIAEoDRITCgt0bXV4X3NvY2tldBgFIAEoCRItCgxmb2xkZXJfbWFya3MYBiADKAsyFy5kZWNraGFuZC52MS5Gb2xkZXJNYXJrIioKCkZvbGRlck1hcmsSCgoCaWQYASABKAkSEAoIaXNfZW1wdHkYAiABKAgiRAoPUmVhdHRhY2hSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDgoGc2VjcmV0GAIgASgJEg0KBWVwb2NoGAMgASgEIkIKEFJlYXR0YWNoUmVzcG9uc2USFQoNbGFzdF9zZXF1ZW5jZRgBIAEoBBIXCg9zZXNzaW9uX3NlY29uZHMYAiABKAEi2QEKD1NlbmRLZXlzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhAKCHNlcXVlbmNlGAIgASgEEhIKCmtleXN0cm9rZXMYAyABKAkSGAoQZHVyYXRpb25fc2Vjb25kcxgEIAEoARIUCgx3YWl0X2luX2Z1bGwYBSABKAgSIAoTbWF4X2NvbW1hbmRfc2Vjb25kcxgGIAEoAUgAiAEBEhMKC3RydXN0X3NpZ25zGAcgASgIEg0KBXVudGlsGAggASgJQhYKFF9tYXhfY29tbWFuZF9zZWNvbmRzIowBChBTZW5kS2V5c1Jlc3BvbnNlEikKBXN0YXRlGAEgASgLMhouZGVja2hhbmQudjEuVGVybWluYWxTdGF0ZRINCgV0eXBlZBgCIAEoCBIWCg53YWl0ZWRfc2Vjb25kcxgDIAEoARImCghlbmRlZF9ieRgEIAEoDjIULmRlY2toYW5kLnYxLldhaXRFbmQi8AEKDVRlcm1pbmFsU3RhdGUSJwoIYWN0aXZpdHkYASABKA4yFS5kZWNraGFuZC52MS5BY3Rpdml0eRIWCglleGl0X2NvZGUYAiABKAVIAIgBARIPCgdwcm9ncmFtGAMgASgJEhcKD3J1bm5pbmdfc2Vjb25kcxgEIAEoARIaChJ1bmZpbmlzaGVkX2NvbW1hbmQYBSABKAgSDQoFcmVsYXkYBiABKAkSEAoIZmFyX3NpZGUYByABKAgSFgoObWF5X2JlX3dhaXRpbmcYCCABKAgSEQoJdG11eF9kaWVkGAkgASgIQgwKCl9leGl0X2NvZGUimAEKEVJlYWRPdXRwdXRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDgoGY3Vyc29yGAIgASgEEhEKCW1heF9ieXRlcxgDIAEoDRIdChByZWNvcmRpbmdfb2Zmc2V0GAQgASgESACIAQESGAoQZGVzY3JpYmVfbWFjaGluZRgFIAEoCEITChFfcmVjb3JkaW5nX29mZnNldCKsAgoSUmVhZE91dHB1dFJlc3BvbnNlEgwKBHRleHQYASABKAkSFQoNb21pdHRlZF9ieXRlcxgCIAEoBBITCgtuZXh0X2N1cnNvchgDIAEoBBITCgZzY3JlZW4YBCABKAlIAIgBARIpCgVzdGF0ZRgFIAEoCzIaLmRlY2toYW5kLnYxLlRlcm1pbmFsU3RhdGUSJQoJcmVjb3JkaW5nGAYgAygLMhIuZGVja2hhbmQudjEuRnJhbWUSFwoPc2Vzc2lvbl9zZWNvbmRzGAcgASgBEioKCmRpdmVyc2lvbnMYCCADKAsyFi5kZWNraGFuZC52MS5EaXZlcnNpb24SJQoHbWFjaGluZRgJIAEoCzIULmRlY2toYW5kLnYxLk1hY2hpbmVCCQoHX3NjcmVlbiJDCglEaXZlcnNpb24SEAoIc2VxdWVuY2UYASABKAQSDwoHcHJvZ3JhbRgCIAEoCRITCgt3YXNfcmVhZGluZxgDIAEoCCJkCgdNYWNoaW5lEg4KBnN5c3RlbRgBIAEoCRIMCgR1c2VyGAIgASgJEg4KBmZvbGRlchgDIAEoCRIRCglsYW5ndWFnZXMYBCADKAkSGAoQcGFja2FnZV9tYW5hZ2VycxgFIAMoCSJZChBSZWFkSW1hZ2VSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDAoEcGF0aBgCIAEoCRIQCghtYXhfc2lkZRgDIAEoDRIRCgltYXhfYnl0ZXMYBCABKA0ihQEKEVJlYWRJbWFnZVJlc3BvbnNlEhIKCm1lZGlhX3R5cGUYASABKAkSDAoEZGF0YRgCIAEoDBINCgV3aWR0aBgDIAEoDRIOCgZoZWlnaHQYBCABKA0SFgoOb3JpZ2luYWxfd2lkdGgYBSABKA0SFwoPb3JpZ2luYWxfaGVpZ2h0GAYgASgNIs0BChBTZW5kQmF0Y2hSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSLgoIY29tbWFuZHMYAiADKAsyHC5kZWNraGFuZC52MS5TZW5kS2V5c1JlcXVlc3QSLAoEcmVhZBgDIAEoCzIeLmRlY2toYW5kLnYxLlJlYWRPdXRwdXRSZXF1ZXN0EhUKDXNsYWNrX3NlY29uZHMYBCABKAESHAoPc2VudF9hdF9zZWNvbmRzGAUgASgBSACIAQFCEgoQX3NlbnRfYXRfc2Vjb25kcyKTAQoRU2VuZEJhdGNoUmVzcG9uc2USKwoEc2VudBgBIAMoCzIdLmRlY2toYW5kLnYxLlNlbmRLZXlzUmVzcG9uc2USDwoHZHJvcHBlZBgCIAEoCBIPCgdyZWZ1c2FsGAMgASgJEi8KBm91dHB1dBgEIAEoCzIfLmRlY2toYW5kLnYxLlJlYWRPdXRwdXRSZXNwb25zZSI2CgVGcmFtZRIOCgZvZmZzZXQYASABKAQSDwoHc2Vjb25kcxgCIAEoARIMCgRkYXRhGAMgASgMIjwKEEludGVycnVwdFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIUCgxzdG9wX3NjcmlwdHMYAiABKAgiRQoRSW50ZXJydXB0UmVzcG9uc2USHAoPc2NyaXB0c19zdG9wcGVkGAEgASgNSACIAQFCEgoQX3NjcmlwdHNfc3RvcHBlZCJjChBSdW5TY3JpcHRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEgoKcmVxdWVzdF9pZBgCIAEoCRIOCgZzY3JpcHQYAyABKAkSFwoPdGltZW91dF9zZWNvbmRzGAQgASgBIkkKEVJ1blNjcmlwdFJlc3BvbnNlEhYKCWV4aXRfY29kZRgBIAEoBUgAiAEBEg4KBm91dHB1dBgCIAEoCUIMCgpfZXhpdF9jb2RlIikKE0Nsb3NlU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSIWChRDbG9zZVNlc3Npb25SZXNwb25zZSJIChJXYXRjaE91dHB1dFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIOCgZzZWNyZXQYAiABKAkSDgoGb2Zmc2V0GAMgASgEIjgKE1dhdGNoT3V0cHV0UmVzcG9uc2USIQoFZnJhbWUYASABKAsyEi5kZWNraGFuZC52MS5GcmFtZSJBCg1VcGxvYWRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDgoGZm9sZGVyGAIgASgJEgwKBGRhdGEYAyABKAwiEAoOVXBsb2FkUmVzcG9uc2UiMwoPRG93bmxvYWRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDAoEcGF0aBgCIAEoCSJGChBEb3dubG9hZFJlc3BvbnNlEgwKBGRhdGEYASABKAwSEAoId2FybmluZ3MYAiADKAkSEgoKaW5jb21wbGV0ZRgDIAEoCCIUChJHZXRDYXBhY2l0eVJlcXVlc3QiVAoTR2V0Q2FwYWNpdHlSZXNwb25zZRIVCg1vcGVuX3Nlc3Npb25zGAEgASgNEhQKDG1heF9zZXNzaW9ucxgCIAEoDRIQCghkcmFpbmluZxgDIAEoCCqmAQoHV2FpdEVuZBIYChRXQUlUX0VORF9VTlNQRUNJRklFRBAAEhEKDVdBSVRfRU5EX1RJTUUQARISCg5XQUlUX0VORF9QUk9PRhACEhYKEldBSVRfRU5EX1NJR05BTExFRBADEhQKEFdBSVRfRU5EX1NFVFRMRUQQBBIUChBXQUlUX0VORF9NQVRDSEVEEAUSFgoSV0FJVF9FTkRfQ1VUX1NIT1JUEAYqjQEKCEFjdGl2aXR5EhgKFEFDVElWSVRZX1VOU1BFQ0lGSUVEEAASFgoSQUNUSVZJVFlfQVRfUFJPTVBUEAESHgoaQUNUSVZJVFlfV0FJVElOR19GT1JfSU5QVVQQAhIUChBBQ1RJVklUWV9SVU5OSU5HEAMSGQoVQUNUSVZJVFlfU0hFTExfRVhJVEVEEAQy/wcKD0V4ZWN1dG9yU2VydmljZRJQCgtPcGVuU2Vzc2lvbhIfLmRlY2toYW5kLnYxLk9wZW5TZXNzaW9uUmVxdWVzdBogLmRlY2toYW5kLnYxLk9wZW5TZXNzaW9uUmVzcG9uc2USRwoIUmVhdHRhY2gSHC5kZWNraGFuZC52MS5SZWF0dGFjaFJlcXVlc3QaHS5kZWNraGFuZC52MS5SZWF0dGFjaFJlc3BvbnNlEkcKCFNlbmRLZXlzEhwuZGVja2hhbmQudjEuU2VuZEtleXNSZXF1ZXN0Gh0uZGVja2hhbmQudjEuU2VuZEtleXNSZXNwb25zZRJNCgpSZWFkT3V0cHV0Eh4uZGVja2hhbmQudjEuUmVhZE91dHB1dFJlcXVlc3QaHy5kZWNraGFuZC52MS5SZWFkT3V0cHV0UmVzcG9uc2USSgoJU2VuZEJhdGNoEh0uZGVja2hhbmQudjEuU2VuZEJhdGNoUmVxdWVzdBoeLmRlY2toYW5kLnYxLlNlbmRCYXRjaFJlc3BvbnNlEkoKCUludGVycnVwdBIdLmRlY2toYW5kLnYxLkludGVycnVwdFJlcXVlc3QaHi5kZWNraGFuZC52MS5JbnRlcnJ1cHRSZXNwb25zZRJKCglSdW5TY3JpcHQSHS5kZWNraGFuZC52MS5SdW5TY3JpcHRSZXF1ZXN0Gh4uZGVja2hhbmQudjEuUnVuU2NyaXB0UmVzcG9uc2USUwoMQ2xvc2VTZXNzaW9uEiAuZGVja2hhbmQudjEuQ2xvc2VTZXNzaW9uUmVxdWVzdBohLmRlY2toYW5kLnYxLkNsb3NlU2Vzc2lvblJlc3BvbnNlElIKC1dhdGNoT3V0cHV0Eh8uZGVja2hhbmQudjEuV2F0Y2hPdXRwdXRSZXF1ZXN0GiAuZGVja2hhbmQudjEuV2F0Y2hPdXRwdXRSZXNwb25zZTABEkMKBlVwbG9hZBIaLmRlY2toYW5kLnYxLlVwbG9hZFJlcXVlc3QaGy5kZWNraGFuZC52MS5VcGxvYWRSZXNwb25zZSgBEkkKCERvd25sb2FkEhwuZGVja2hhbmQudjEuRG93bmxvYWRSZXF1ZXN0Gh0uZGVja2hhbmQudjEuRG93bmxvYWRSZXNwb25zZTABEkoKCVJlYWRJbWFnZRIdLmRlY2toYW5kLnYxLlJlYWRJbWFnZVJlcXVlc3QaHi5kZWNraGFuZC52MS5SZWFkSW1hZ2VSZXNwb25zZRJQCgtHZXRDYXBhY2l0eRIfLmRlY2toYW5kLnYxLkdldENhcGFjaXR5UmVxdWVzdBogLmRlY2toYW5kLnYxLkdldENhcGFjaXR5UmVzcG9uc2ViBnByb3RvMw");
+  fileDesc("ChpkZWNraGFuZC92MS9leGVjdXRvci5wcm90bxILZGVja2hhbmQudjEi3AQKEk9wZW5TZXNzaW9uUmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJEg0KBWVwb2NoGAIgASgEEg8KB3dvcmtkaXIYAyABKAkSNQoDZW52GAQgAygLMiguZGVja2hhbmQudjEuT3BlblNlc3Npb25SZXF1ZXN0LkVudkVudHJ5EgwKBHVzZXIYBSABKAkSDwoHY29sdW1ucxgGIAEoDRIMCgRyb3dzGAcgASgNEhoKDWdyYWNlX3NlY29uZHMYCCABKAFIAIgBARINCgVsb2dpbhgJIAEoCBIZChFrZWVwX2hlcmVkb2NfZWNobxgKIAEoCBIUCgxtYXJrX2ZvbGRlcnMYCyADKAkSFwoPYW5ub3RhdGVfb3V0cHV0GAwgASgIEkAKCWZpbmFsX2VudhgNIAMoCzItLmRlY2toYW5kLnYxLk9wZW5TZXNzaW9uUmVxdWVzdC5GaW5hbEVudkVudHJ5EiUKB3NhbmRib3gYDiABKAsyFC5kZWNraGFuZC52MS5TYW5kYm94EhMKC2NoZWNrcG9pbnRzGA8gASgIEiwKC3dvcmtkaXJfdXNlGBAgASgOMhcuZGVja2hhbmQudjEuV29ya2RpclVzZRIQCghvd25fbWFyaxgRIAEoCRIMCgRoaWRlGBIgAygJGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLwoNRmluYWxFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQhAKDl9ncmFjZV9zZWNvbmRzInMKB1NhbmRib3gSDQoFaW1hZ2UYASABKAkSJQoHbmV0d29yaxgCIAEoDjIULmRlY2toYW5kLnYxLk5ldHdvcmsSDgoGbW91bnRzGAMgAygJEgwKBGNwdXMYBCABKAESFAoMbWVtb3J5X2J5dGVzGAUgASgEIusBChNPcGVuU2Vzc2lvblJlc3BvbnNlEhIKCnNlc3Npb25faWQYASABKAkSDgoGc2VjcmV0GAIgASgJEg8KB2NvbHVtbnMYAyABKA0SDAoEcm93cxgEIAEoDRITCgt0bXV4X3NvY2tldBgFIAEoCRItCgxmb2xkZXJfbWFya3MYBiADKAsyFy5kZWNraGFuZC52MS5Gb2xkZXJNYXJrEhEKCXNhbmRib3hlZBgHIAEoCBIPCgd3b3JrZGlyGAggASgJEhcKD3dvcmtkaXJfaXNfbGVudBgJIAEoCBIQCgh3YXJuaW5ncxgKIAMoCSIqCgpGb2xkZXJNYXJrEgoKAmlkGAEgASgJEhAKCGlzX2VtcHR5GAIgASgIIkQKD1JlYXR0YWNoUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEg4KBnNlY3JldBgCIAEoCRINCgVlcG9jaBgDIAEoBCJCChBSZWF0dGFjaFJlc3BvbnNlEhUKDWxhc3Rfc2VxdWVuY2UYASABKAQSFwoPc2Vzc2lvbl9zZWNvbmRzGAIgASgBItkBCg9TZW5kS2V5c1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIQCghzZXF1ZW5jZRgCIAEoBBISCgprZXlzdHJva2VzGAMgASgJEhgKEGR1cmF0aW9uX3NlY29uZHMYBCABKAESFAoMd2FpdF9pbl9mdWxsGAUgASgIEiAKE21heF9jb21tYW5kX3NlY29uZHMYBiABKAFIAIgBARITCgt0cnVzdF9zaWducxgHIAEoCBINCgV1bnRpbBgIIAEoCUIWChRfbWF4X2NvbW1hbmRfc2Vjb25kcyKMAQoQU2VuZEtleXNSZXNwb25zZRIpCgVzdGF0ZRgBIAEoCzIaLmRlY2toYW5kLnYxLlRlcm1pbmFsU3RhdGUSDQoFdHlwZWQYAiABKAgSFgoOd2FpdGVkX3NlY29uZHMYAyABKAESJgoIZW5kZWRfYnkYBCABKA4yFC5kZWNraGFuZC52MS5XYWl0RW5kIvABCg1UZXJtaW5hbFN0YXRlEicKCGFjdGl2aXR5GAEgASgOMhUuZGVja2hhbmQudjEuQWN0aXZpdHkSFgoJZXhpdF9jb2RlGAIgASgFSACIAQESDwoHcHJvZ3JhbRgDIAEoCRIXCg9ydW5uaW5nX3NlY29uZHMYBCABKAESGgoSdW5maW5pc2hlZF9jb21tYW5kGAUgASgIEg0KBXJlbGF5GAYgASgJEhAKCGZhcl9zaWRlGAcgASgIEhYKDm1heV9iZV93YWl0aW5nGAggASgIEhEKCXRtdXhfZGllZBgJIAEoCEIMCgpfZXhpdF9jb2RlIrABChFSZWFkT3V0cHV0UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEg4KBmN1cnNvchgCIAEoBBIRCgltYXhfYnl0ZXMYAyABKA0SHQoQcmVjb3JkaW5nX29mZnNldBgEIAEoBEgAiAEBEhgKEGRlc2NyaWJlX21hY2hpbmUYBSABKAgSFgoObGlzdF9wcm9jZXNzZXMYBiABKAhCEwoRX3JlY29yZGluZ19vZmZzZXQi0QIKElJlYWRPdXRwdXRSZXNwb25zZRIMCgR0ZXh0GAEgASgJEhUKDW9taXR0ZWRfYnl0ZXMYAiABKAQSEwoLbmV4dF9jdXJzb3IYAyABKAQSEwoGc2NyZWVuGAQgASgJSACIAQESKQoFc3RhdGUYBSABKAsyGi5kZWNraGFuZC52MS5UZXJtaW5hbFN0YXRlEiUKCXJlY29yZGluZxgGIAMoCzISLmRlY2toYW5kLnYxLkZyYW1lEhcKD3Nlc3Npb25fc2Vjb25kcxgHIAEoARIqCgpkaXZlcnNpb25zGAggAygLMhYuZGVja2hhbmQudjEuRGl2ZXJzaW9uEiUKB21hY2hpbmUYCSABKAsyFC5kZWNraGFuZC52MS5NYWNoaW5lEhAKCGRyYWluaW5nGAogASgIEhEKCXByb2Nlc3NlcxgLIAMoCUIJCgdfc2NyZWVuIkMKCURpdmVyc2lvbhIQCghzZXF1ZW5jZRgBIAEoBBIPCgdwcm9ncmFtGAIgASgJEhMKC3dhc19yZWFkaW5nGAMgASgIImQKB01hY2hpbmUSDgoGc3lzdGVtGAEgASgJEgwKBHVzZXIYAiABKAkSDgoGZm9sZGVyGAMgASgJEhEKCWxhbmd1YWdlcxgEIAMoCRIYChBwYWNrYWdlX21hbmFnZXJzGAUgAygJIlkKEFJlYWRJbWFnZVJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIMCgRwYXRoGAIgASgJEhAKCG1heF9zaWRlGAMgASgNEhEKCW1heF9ieXRlcxgEIAEoDSKFAQoRUmVhZEltYWdlUmVzcG9uc2USEgoKbWVkaWFfdHlwZRgBIAEoCRIMCgRkYXRhGAIgASgMEg0KBXdpZHRoGAMgASgNEg4KBmhlaWdodBgEIAEoDRIWCg5vcmlnaW5hbF93aWR0aBgFIAEoDRIXCg9vcmlnaW5hbF9oZWlnaHQYBiABKA0izQEKEFNlbmRCYXRjaFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIuCghjb21tYW5kcxgCIAMoCzIcLmRlY2toYW5kLnYxLlNlbmRLZXlzUmVxdWVzdBIsCgRyZWFkGAMgASgLMh4uZGVja2hhbmQudjEuUmVhZE91dHB1dFJlcXVlc3QSFQoNc2xhY2tfc2Vjb25kcxgEIAEoARIcCg9zZW50X2F0X3NlY29uZHMYBSABKAFIAIgBAUISChBfc2VudF9hdF9zZWNvbmRzIpMBChFTZW5kQmF0Y2hSZXNwb25zZRIrCgRzZW50GAEgAygLMh0uZGVja2hhbmQudjEuU2VuZEtleXNSZXNwb25zZRIPCgdkcm9wcGVkGAIgASgIEg8KB3JlZnVzYWwYAyABKAkSLwoGb3V0cHV0GAQgASgLMh8uZGVja2hhbmQudjEuUmVhZE91dHB1dFJlc3BvbnNlIjYKBUZyYW1lEg4KBm9mZnNldBgBIAEoBBIPCgdzZWNvbmRzGAIgASgBEgwKBGRhdGEYAyABKAwiPAoQSW50ZXJydXB0UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhQKDHN0b3Bfc2NyaXB0cxgCIAEoCCJFChFJbnRlcnJ1cHRSZXNwb25zZRIcCg9zY3JpcHRzX3N0b3BwZWQYASABKA1IAIgBAUISChBfc2NyaXB0c19zdG9wcGVkIn0KEFJ1blNjcmlwdFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRISCgpyZXF1ZXN0X2lkGAIgASgJEg4KBnNjcmlwdBgDIAEoCRIXCg90aW1lb3V0X3NlY29uZHMYBCABKAESGAoQbWF4X3N0cmVhbV9ieXRlcxgFIAEoDSJpChFSdW5TY3JpcHRSZXNwb25zZRIWCglleGl0X2NvZGUYASABKAVIAIgBARIOCgZvdXRwdXQYAiABKAkSDgoGc3Rkb3V0GAMgASgMEg4KBnN0ZGVychgEIAEoDEIMCgpfZXhpdF9jb2RlIikKE0Nsb3NlU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSIWChRDbG9zZVNlc3Npb25SZXNwb25zZSJIChJXYXRjaE91dHB1dFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIOCgZzZWNyZXQYAiABKAkSDgoGb2Zmc2V0GAMgASgEIjgKE1dhdGNoT3V0cHV0UmVzcG9uc2USIQoFZnJhbWUYASABKAsyEi5kZWNraGFuZC52MS5GcmFtZSJBCg1VcGxvYWRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDgoGZm9sZGVyGAIgASgJEgwKBGRhdGEYAyABKAwiEAoOVXBsb2FkUmVzcG9uc2UiMwoPRG93bmxvYWRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDAoEcGF0aBgCIAEoCSJGChBEb3dubG9hZFJlc3BvbnNlEgwKBGRhdGEYASABKAwSEAoId2FybmluZ3MYAiADKAkSEgoKaW5jb21wbGV0ZRgDIAEoCCJNChVUYWtlQ2hlY2twb2ludFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRINCgVzaW5jZRgCIAEoBBIRCgltYXhfYnl0ZXMYAyABKAQijwEKFlRha2VDaGVja3BvaW50UmVzcG9uc2USIgoGY2h1bmtzGAEgAygLMhIuZGVja2hhbmQudjEuQ2h1bmsSKAoHY2hhbmdlcxgCIAMoCzIXLmRlY2toYW5kLnYxLkZpbGVDaGFuZ2USJwoDZW5kGAMgASgLMhouZGVja2hhbmQudjEuQ2hlY2twb2ludEVuZCJnCg1DaGVja3BvaW50RW5kEg4KBm51bWJlchgBIAEoBBImCgVzaGVsbBgCIAEoCzIXLmRlY2toYW5kLnYxLlNoZWxsU3RhdGUSDAoEYmFzZRgDIAEoCRIQCgh3YXJuaW5ncxgEIAMoCSKoAQoKU2hlbGxTdGF0ZRIOCgZmb2xkZXIYASABKAwSNwoIZXhwb3J0ZWQYAiADKAsyJS5kZWNraGFuZC52MS5TaGVsbFN0YXRlLkV4cG9ydGVkRW50cnkSDQoFdW5zZXQYAyADKAkSEQoJcHJvY2Vzc2VzGAQgAygJGi8KDUV4cG9ydGVkRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgMOgI4ASJnCgpGaWxlQ2hhbmdlEgwKBHBhdGgYASABKAwSJQoGYmVmb3JlGAIgASgLMhUuZGVja2hhbmQudjEuRmlsZU5vZGUSJAoFYWZ0ZXIYAyABKAsyFS5kZWNraGFuZC52MS5GaWxlTm9kZSKzAQoIRmlsZU5vZGUSIwoEa2luZBgBIAEoDjIVLmRlY2toYW5kLnYxLkZpbGVLaW5kEgwKBG1vZGUYAiABKA0SCwoDdWlkGAMgASgNEgsKA2dpZBgEIAEoDRIiCgZjaHVua3MYBSADKAsyEi5kZWNraGFuZC52MS5DaHVuaxITCgttb2RpZmllZF9ucxgGIAEoAxIOCgZ0YXJnZXQYByABKAwSEQoJdW5zZXR0bGVkGAggASgIIjEKBUNodW5rEgwKBGhhc2gYASABKAwSDAoEc2l6ZRgCIAEoDRIMCgRkYXRhGAMgASgMIq4BCg5SZXN0b3JlUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEiYKBXNoZWxsGAIgASgLMhcuZGVja2hhbmQudjEuU2hlbGxTdGF0ZRISCgprZWVwX2ZpbGVzGAMgASgIEigKB2NoYW5nZXMYBCADKAsyFy5kZWNraGFuZC52MS5GaWxlQ2hhbmdlEiIKBmNodW5rcxgFIAMoCzISLmRlY2toYW5kLnYxLkNodW5rIh8KD1Jlc3RvcmVSZXNwb25zZRIMCgRiYXNlGAEgASgJIq0BChNBcHBseUNoYW5nZXNSZXF1ZXN0Eg8KB3dvcmtkaXIYASABKAkSDAoEdXNlchgCIAEoCRIYChBhbGxvd19naXRfY29uZmlnGAMgASgIEigKB2NoYW5nZXMYBCADKAsyFy5kZWNraGFuZC52MS5GaWxlQ2hhbmdlEiIKBmNodW5rcxgFIAMoCzISLmRlY2toYW5kLnYxLkNodW5rEg8KB2lzX2xhc3QYBiABKAgiTgoUQXBwbHlDaGFuZ2VzUmVzcG9uc2USDwoHYXBwbGllZBgBIAEoDRIRCgljb25mbGljdHMYAiADKAkSEgoKZ2l0X2NvbmZpZxgDIAMoCSIUChJHZXRDYXBhY2l0eVJlcXVlc3QiVAoTR2V0Q2FwYWNpdHlSZXNwb25zZRIVCg1vcGVuX3Nlc3Npb25zGAEgASgNEhQKDG1heF9zZXNzaW9ucxgCIAEoDRIQCghkcmFpbmluZxgDIAEoCCpbCgdOZXR3b3JrEhcKE05FVFdPUktfVU5TUEVDSUZJRUQQABIQCgxORVRXT1JLX05PTkUQARITCg9ORVRXT1JLX1BSSVZBVEUQAhIQCgxORVRXT1JLX0hPU1QQAypcCgpXb3JrZGlyVXNlEhsKF1dPUktESVJfVVNFX1VOU1BFQ0lGSUVEEAASFQoRV09SS0RJUl9VU0VfRlJFU0gQARIaChZXT1JLRElSX1VTRV9ESVNQT1NBQkxFEAIqpgEKB1dhaXRFbmQSGAoUV0FJVF9FTkRfVU5TUEVDSUZJRUQQABIRCg1XQUlUX0VORF9USU1FEAESEgoOV0FJVF9FTkRfUFJPT0YQAhIWChJXQUlUX0VORF9TSUdOQUxMRUQQAxIUChBXQUlUX0VORF9TRVRUTEVEEAQSFAoQV0FJVF9FTkRfTUFUQ0hFRBAFEhYKEldBSVRfRU5EX0NVVF9TSE9SVBAGKo0BCghBY3Rpdml0eRIYChRBQ1RJVklUWV9VTlNQRUNJRklFRBAAEhYKEkFDVElWSVRZX0FUX1BST01QVBABEh4KGkFDVElWSVRZX1dBSVRJTkdfRk9SX0lOUFVUEAISFAoQQUNUSVZJVFlfUlVOTklORxADEhkKFUFDVElWSVRZX1NIRUxMX0VYSVRFRBAEKncKCEZpbGVLaW5kEhkKFUZJTEVfS0lORF9VTlNQRUNJRklFRBAAEhIKDkZJTEVfS0lORF9GSUxFEAESFAoQRklMRV9LSU5EX0ZPTERFUhACEhIKDkZJTEVfS0lORF9MSU5LEAMSEgoORklMRV9LSU5EX1BJUEUQBDL7CQoPRXhlY3V0b3JTZXJ2aWNlElAKC09wZW5TZXNzaW9uEh8uZGVja2hhbmQudjEuT3BlblNlc3Npb25SZXF1ZXN0GiAuZGVja2hhbmQudjEuT3BlblNlc3Npb25SZXNwb25zZRJHCghSZWF0dGFjaBIcLmRlY2toYW5kLnYxLlJlYXR0YWNoUmVxdWVzdBodLmRlY2toYW5kLnYxLlJlYXR0YWNoUmVzcG9uc2USRwoIU2VuZEtleXMSHC5kZWNraGFuZC52MS5TZW5kS2V5c1JlcXVlc3QaHS5kZWNraGFuZC52MS5TZW5kS2V5c1Jlc3BvbnNlEk0KClJlYWRPdXRwdXQSHi5kZWNraGFuZC52MS5SZWFkT3V0cHV0UmVxdWVzdBofLmRlY2toYW5kLnYxLlJlYWRPdXRwdXRSZXNwb25zZRJKCglTZW5kQmF0Y2gSHS5kZWNraGFuZC52MS5TZW5kQmF0Y2hSZXF1ZXN0Gh4uZGVja2hhbmQudjEuU2VuZEJhdGNoUmVzcG9uc2USSgoJSW50ZXJydXB0Eh0uZGVja2hhbmQudjEuSW50ZXJydXB0UmVxdWVzdBoeLmRlY2toYW5kLnYxLkludGVycnVwdFJlc3BvbnNlEkoKCVJ1blNjcmlwdBIdLmRlY2toYW5kLnYxLlJ1blNjcmlwdFJlcXVlc3QaHi5kZWNraGFuZC52MS5SdW5TY3JpcHRSZXNwb25zZRJTCgxDbG9zZVNlc3Npb24SIC5kZWNraGFuZC52MS5DbG9zZVNlc3Npb25SZXF1ZXN0GiEuZGVja2hhbmQudjEuQ2xvc2VTZXNzaW9uUmVzcG9uc2USUgoLV2F0Y2hPdXRwdXQSHy5kZWNraGFuZC52MS5XYXRjaE91dHB1dFJlcXVlc3QaIC5kZWNraGFuZC52MS5XYXRjaE91dHB1dFJlc3BvbnNlMAESQwoGVXBsb2FkEhouZGVja2hhbmQudjEuVXBsb2FkUmVxdWVzdBobLmRlY2toYW5kLnYxLlVwbG9hZFJlc3BvbnNlKAESSQoIRG93bmxvYWQSHC5kZWNraGFuZC52MS5Eb3dubG9hZFJlcXVlc3QaHS5kZWNraGFuZC52MS5Eb3dubG9hZFJlc3BvbnNlMAESSgoJUmVhZEltYWdlEh0uZGVja2hhbmQudjEuUmVhZEltYWdlUmVxdWVzdBoeLmRlY2toYW5kLnYxLlJlYWRJbWFnZVJlc3BvbnNlElsKDlRha2VDaGVja3BvaW50EiIuZGVja2hhbmQudjEuVGFrZUNoZWNrcG9pbnRSZXF1ZXN0GiMuZGVja2hhbmQudjEuVGFrZUNoZWNrcG9pbnRSZXNwb25zZTABEkYKB1Jlc3RvcmUSGy5kZWNraGFuZC52MS5SZXN0b3JlUmVxdWVzdBocLmRlY2toYW5kLnYxLlJlc3RvcmVSZXNwb25zZSgBElUKDEFwcGx5Q2hhbmdlcxIgLmRlY2toYW5kLnYxLkFwcGx5Q2hhbmdlc1JlcXVlc3QaIS5kZWNraGFuZC52MS5BcHBseUNoYW5nZXNSZXNwb25zZSgBElAKC0dldENhcGFjaXR5Eh8uZGVja2hhbmQudjEuR2V0Q2FwYWNpdHlSZXF1ZXN0GiAuZGVja2hhbmQudjEuR2V0Q2FwYWNpdHlSZXNwb25zZWIGcHJvdG8z");
 
 /**
  * Asks for a terminal.
@@ -109,6 +109,41 @@ export type OpenSessionRequest = Message<"deckhand.v1.OpenSessionRequest"> & {
    * @generated from field: map<string, string> final_env = 13;
    */
   finalEnv: { [key: string]: string };
+
+  /**
+   * Gives the session a sandbox of its own. An older executor ignores this, so check the answer's `sandboxed`.
+   *
+   * @generated from field: deckhand.v1.Sandbox sandbox = 14;
+   */
+  sandbox?: Sandbox | undefined;
+
+  /**
+   * TakeCheckpoint may be called. In a sandbox it always may.
+   *
+   * @generated from field: bool checkpoints = 15;
+   */
+  checkpoints: boolean;
+
+  /**
+   * Outside a sandbox, whether Restore may write to the workdir.
+   *
+   * @generated from field: deckhand.v1.WorkdirUse workdir_use = 16;
+   */
+  workdirUse: WorkdirUse;
+
+  /**
+   * With WORKDIR_USE_FRESH, a workdir that has this FolderMark id is used as it is.
+   *
+   * @generated from field: string own_mark = 17;
+   */
+  ownMark: string;
+
+  /**
+   * Up to 100 absolute paths that no sandbox sees and no checkpoint holds, even if they lie in the workdir.
+   *
+   * @generated from field: repeated string hide = 18;
+   */
+  hide: string[];
 };
 
 /**
@@ -117,6 +152,56 @@ export type OpenSessionRequest = Message<"deckhand.v1.OpenSessionRequest"> & {
  */
 export const OpenSessionRequestSchema: GenMessage<OpenSessionRequest> = /*@__PURE__*/
   messageDesc(file_deckhand_v1_executor, 0);
+
+/**
+ * A terminal's own view of the machine. What it writes stays in the sandbox, which ends with the session.
+ *
+ * @generated from message deckhand.v1.Sandbox
+ */
+export type Sandbox = Message<"deckhand.v1.Sandbox"> & {
+  /**
+   * An image in place of the machine's system folders: a registry's, Docker's or Podman's name for it, or the
+   * path of an archive. Its environment, user and folder apply unless the session names its own.
+   *
+   * @generated from field: string image = 1;
+   */
+  image: string;
+
+  /**
+   * What it can reach. Unspecified means private.
+   *
+   * @generated from field: deckhand.v1.Network network = 2;
+   */
+  network: Network;
+
+  /**
+   * Up to 32 folders that it is lent besides the workdir, each at its own path and copy-on-write.
+   *
+   * @generated from field: repeated string mounts = 3;
+   */
+  mounts: string[];
+
+  /**
+   * The most processors that it may keep busy. Zero is no limit.
+   *
+   * @generated from field: double cpus = 4;
+   */
+  cpus: number;
+
+  /**
+   * The most memory. Zero is no limit.
+   *
+   * @generated from field: uint64 memory_bytes = 5;
+   */
+  memoryBytes: bigint;
+};
+
+/**
+ * Describes the message deckhand.v1.Sandbox.
+ * Use `create(SandboxSchema)` to create a new message.
+ */
+export const SandboxSchema: GenMessage<Sandbox> = /*@__PURE__*/
+  messageDesc(file_deckhand_v1_executor, 1);
 
 /**
  * A terminal at its first prompt.
@@ -153,7 +238,8 @@ export type OpenSessionResponse = Message<"deckhand.v1.OpenSessionResponse"> & {
   rows: number;
 
   /**
-   * The tmux server's socket on the executor's machine; a person joins with `tmux -S SOCKET attach`.
+   * The tmux server's socket on the executor's machine; a person joins with `tmux -S SOCKET attach`. A
+   * sandbox has none that can be joined.
    *
    * @generated from field: string tmux_socket = 5;
    */
@@ -165,6 +251,34 @@ export type OpenSessionResponse = Message<"deckhand.v1.OpenSessionResponse"> & {
    * @generated from field: repeated deckhand.v1.FolderMark folder_marks = 6;
    */
   folderMarks: FolderMark[];
+
+  /**
+   * The session is in a sandbox.
+   *
+   * @generated from field: bool sandboxed = 7;
+   */
+  sandboxed: boolean;
+
+  /**
+   * Where the shell started, as an absolute path.
+   *
+   * @generated from field: string workdir = 8;
+   */
+  workdir: string;
+
+  /**
+   * The workdir is a folder of the executor's machine that the sandbox has been lent.
+   *
+   * @generated from field: bool workdir_is_lent = 9;
+   */
+  workdirIsLent: boolean;
+
+  /**
+   * What will not work in this session.
+   *
+   * @generated from field: repeated string warnings = 10;
+   */
+  warnings: string[];
 };
 
 /**
@@ -172,7 +286,7 @@ export type OpenSessionResponse = Message<"deckhand.v1.OpenSessionResponse"> & {
  * Use `create(OpenSessionResponseSchema)` to create a new message.
  */
 export const OpenSessionResponseSchema: GenMessage<OpenSessionResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 1);
+  messageDesc(file_deckhand_v1_executor, 2);
 
 /**
  * Tells a folder that an earlier session used from a fresh one at the same path, as in a new container.
@@ -201,7 +315,7 @@ export type FolderMark = Message<"deckhand.v1.FolderMark"> & {
  * Use `create(FolderMarkSchema)` to create a new message.
  */
 export const FolderMarkSchema: GenMessage<FolderMark> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 2);
+  messageDesc(file_deckhand_v1_executor, 3);
 
 /**
  * Claims a session for this connection.
@@ -236,7 +350,7 @@ export type ReattachRequest = Message<"deckhand.v1.ReattachRequest"> & {
  * Use `create(ReattachRequestSchema)` to create a new message.
  */
 export const ReattachRequestSchema: GenMessage<ReattachRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 3);
+  messageDesc(file_deckhand_v1_executor, 4);
 
 /**
  * The session is bound to this connection.
@@ -264,7 +378,7 @@ export type ReattachResponse = Message<"deckhand.v1.ReattachResponse"> & {
  * Use `create(ReattachResponseSchema)` to create a new message.
  */
 export const ReattachResponseSchema: GenMessage<ReattachResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 4);
+  messageDesc(file_deckhand_v1_executor, 5);
 
 /**
  * Keys to type, and how long to wait afterwards.
@@ -337,7 +451,7 @@ export type SendKeysRequest = Message<"deckhand.v1.SendKeysRequest"> & {
  * Use `create(SendKeysRequestSchema)` to create a new message.
  */
 export const SendKeysRequestSchema: GenMessage<SendKeysRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 5);
+  messageDesc(file_deckhand_v1_executor, 6);
 
 /**
  * Why the wait ended.
@@ -379,7 +493,7 @@ export type SendKeysResponse = Message<"deckhand.v1.SendKeysResponse"> & {
  * Use `create(SendKeysResponseSchema)` to create a new message.
  */
 export const SendKeysResponseSchema: GenMessage<SendKeysResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 6);
+  messageDesc(file_deckhand_v1_executor, 7);
 
 /**
  * What a terminal is doing, and who is doing it.
@@ -456,7 +570,7 @@ export type TerminalState = Message<"deckhand.v1.TerminalState"> & {
  * Use `create(TerminalStateSchema)` to create a new message.
  */
 export const TerminalStateSchema: GenMessage<TerminalState> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 7);
+  messageDesc(file_deckhand_v1_executor, 8);
 
 /**
  * Asks for what is new.
@@ -498,6 +612,13 @@ export type ReadOutputRequest = Message<"deckhand.v1.ReadOutputRequest"> & {
    * @generated from field: bool describe_machine = 5;
    */
   describeMachine: boolean;
+
+  /**
+   * Also says which programs are running.
+   *
+   * @generated from field: bool list_processes = 6;
+   */
+  listProcesses: boolean;
 };
 
 /**
@@ -505,7 +626,7 @@ export type ReadOutputRequest = Message<"deckhand.v1.ReadOutputRequest"> & {
  * Use `create(ReadOutputRequestSchema)` to create a new message.
  */
 export const ReadOutputRequestSchema: GenMessage<ReadOutputRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 8);
+  messageDesc(file_deckhand_v1_executor, 9);
 
 /**
  * What is new.
@@ -575,6 +696,20 @@ export type ReadOutputResponse = Message<"deckhand.v1.ReadOutputResponse"> & {
    * @generated from field: deckhand.v1.Machine machine = 9;
    */
   machine?: Machine | undefined;
+
+  /**
+   * The executor is shutting down, and would have the session closed.
+   *
+   * @generated from field: bool draining = 10;
+   */
+  draining: boolean;
+
+  /**
+   * If list_processes was set or the executor is draining: the names of the session's processes, its shell aside.
+   *
+   * @generated from field: repeated string processes = 11;
+   */
+  processes: string[];
 };
 
 /**
@@ -582,7 +717,7 @@ export type ReadOutputResponse = Message<"deckhand.v1.ReadOutputResponse"> & {
  * Use `create(ReadOutputResponseSchema)` to create a new message.
  */
 export const ReadOutputResponseSchema: GenMessage<ReadOutputResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 9);
+  messageDesc(file_deckhand_v1_executor, 10);
 
 /**
  * A line that did not go to a shell.
@@ -617,7 +752,7 @@ export type Diversion = Message<"deckhand.v1.Diversion"> & {
  * Use `create(DiversionSchema)` to create a new message.
  */
 export const DiversionSchema: GenMessage<Diversion> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 10);
+  messageDesc(file_deckhand_v1_executor, 11);
 
 /**
  * Where a terminal is.
@@ -666,7 +801,7 @@ export type Machine = Message<"deckhand.v1.Machine"> & {
  * Use `create(MachineSchema)` to create a new message.
  */
 export const MachineSchema: GenMessage<Machine> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 11);
+  messageDesc(file_deckhand_v1_executor, 12);
 
 /**
  * Asks for an image.
@@ -709,7 +844,7 @@ export type ReadImageRequest = Message<"deckhand.v1.ReadImageRequest"> & {
  * Use `create(ReadImageRequestSchema)` to create a new message.
  */
 export const ReadImageRequestSchema: GenMessage<ReadImageRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 12);
+  messageDesc(file_deckhand_v1_executor, 13);
 
 /**
  * An image within the limits. Of an animation it is the first frame.
@@ -765,7 +900,7 @@ export type ReadImageResponse = Message<"deckhand.v1.ReadImageResponse"> & {
  * Use `create(ReadImageResponseSchema)` to create a new message.
  */
 export const ReadImageResponseSchema: GenMessage<ReadImageResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 13);
+  messageDesc(file_deckhand_v1_executor, 14);
 
 /**
  * Commands to type in turn, and a read.
@@ -820,7 +955,7 @@ export type SendBatchRequest = Message<"deckhand.v1.SendBatchRequest"> & {
  * Use `create(SendBatchRequestSchema)` to create a new message.
  */
 export const SendBatchRequestSchema: GenMessage<SendBatchRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 14);
+  messageDesc(file_deckhand_v1_executor, 15);
 
 /**
  * What came of a batch.
@@ -862,7 +997,7 @@ export type SendBatchResponse = Message<"deckhand.v1.SendBatchResponse"> & {
  * Use `create(SendBatchResponseSchema)` to create a new message.
  */
 export const SendBatchResponseSchema: GenMessage<SendBatchResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 15);
+  messageDesc(file_deckhand_v1_executor, 16);
 
 /**
  * Bytes that the terminal received at one moment.
@@ -897,7 +1032,7 @@ export type Frame = Message<"deckhand.v1.Frame"> & {
  * Use `create(FrameSchema)` to create a new message.
  */
 export const FrameSchema: GenMessage<Frame> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 16);
+  messageDesc(file_deckhand_v1_executor, 17);
 
 /**
  * Asks to stop the foreground command.
@@ -925,7 +1060,7 @@ export type InterruptRequest = Message<"deckhand.v1.InterruptRequest"> & {
  * Use `create(InterruptRequestSchema)` to create a new message.
  */
 export const InterruptRequestSchema: GenMessage<InterruptRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 17);
+  messageDesc(file_deckhand_v1_executor, 18);
 
 /**
  * Ctrl-C was pressed, unless the shell was idle.
@@ -946,7 +1081,7 @@ export type InterruptResponse = Message<"deckhand.v1.InterruptResponse"> & {
  * Use `create(InterruptResponseSchema)` to create a new message.
  */
 export const InterruptResponseSchema: GenMessage<InterruptResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 18);
+  messageDesc(file_deckhand_v1_executor, 19);
 
 /**
  * A script for `bash -c`.
@@ -981,6 +1116,13 @@ export type RunScriptRequest = Message<"deckhand.v1.RunScriptRequest"> & {
    * @generated from field: double timeout_seconds = 4;
    */
   timeoutSeconds: number;
+
+  /**
+   * If not zero, `stdout` and `stderr` are kept apart, each to this many of its last bytes, up to 7 MiB.
+   *
+   * @generated from field: uint32 max_stream_bytes = 5;
+   */
+  maxStreamBytes: number;
 };
 
 /**
@@ -988,7 +1130,7 @@ export type RunScriptRequest = Message<"deckhand.v1.RunScriptRequest"> & {
  * Use `create(RunScriptRequestSchema)` to create a new message.
  */
 export const RunScriptRequestSchema: GenMessage<RunScriptRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 19);
+  messageDesc(file_deckhand_v1_executor, 20);
 
 /**
  * How a script ended.
@@ -1009,6 +1151,20 @@ export type RunScriptResponse = Message<"deckhand.v1.RunScriptResponse"> & {
    * @generated from field: string output = 2;
    */
   output: string;
+
+  /**
+   * If max_stream_bytes was set, its output, and `output` is empty.
+   *
+   * @generated from field: bytes stdout = 3;
+   */
+  stdout: Uint8Array;
+
+  /**
+   * Likewise, its errors.
+   *
+   * @generated from field: bytes stderr = 4;
+   */
+  stderr: Uint8Array;
 };
 
 /**
@@ -1016,7 +1172,7 @@ export type RunScriptResponse = Message<"deckhand.v1.RunScriptResponse"> & {
  * Use `create(RunScriptResponseSchema)` to create a new message.
  */
 export const RunScriptResponseSchema: GenMessage<RunScriptResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 20);
+  messageDesc(file_deckhand_v1_executor, 21);
 
 /**
  * Asks to close a session.
@@ -1037,7 +1193,7 @@ export type CloseSessionRequest = Message<"deckhand.v1.CloseSessionRequest"> & {
  * Use `create(CloseSessionRequestSchema)` to create a new message.
  */
 export const CloseSessionRequestSchema: GenMessage<CloseSessionRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 21);
+  messageDesc(file_deckhand_v1_executor, 22);
 
 /**
  * The session is gone.
@@ -1052,7 +1208,7 @@ export type CloseSessionResponse = Message<"deckhand.v1.CloseSessionResponse"> &
  * Use `create(CloseSessionResponseSchema)` to create a new message.
  */
 export const CloseSessionResponseSchema: GenMessage<CloseSessionResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 22);
+  messageDesc(file_deckhand_v1_executor, 23);
 
 /**
  * Asks for the raw output.
@@ -1087,7 +1243,7 @@ export type WatchOutputRequest = Message<"deckhand.v1.WatchOutputRequest"> & {
  * Use `create(WatchOutputRequestSchema)` to create a new message.
  */
 export const WatchOutputRequestSchema: GenMessage<WatchOutputRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 23);
+  messageDesc(file_deckhand_v1_executor, 24);
 
 /**
  * More raw output.
@@ -1108,7 +1264,7 @@ export type WatchOutputResponse = Message<"deckhand.v1.WatchOutputResponse"> & {
  * Use `create(WatchOutputResponseSchema)` to create a new message.
  */
 export const WatchOutputResponseSchema: GenMessage<WatchOutputResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 24);
+  messageDesc(file_deckhand_v1_executor, 25);
 
 /**
  * A piece of a tar archive.
@@ -1143,7 +1299,7 @@ export type UploadRequest = Message<"deckhand.v1.UploadRequest"> & {
  * Use `create(UploadRequestSchema)` to create a new message.
  */
 export const UploadRequestSchema: GenMessage<UploadRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 25);
+  messageDesc(file_deckhand_v1_executor, 26);
 
 /**
  * The archive is unpacked.
@@ -1158,7 +1314,7 @@ export type UploadResponse = Message<"deckhand.v1.UploadResponse"> & {
  * Use `create(UploadResponseSchema)` to create a new message.
  */
 export const UploadResponseSchema: GenMessage<UploadResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 26);
+  messageDesc(file_deckhand_v1_executor, 27);
 
 /**
  * Asks for a file or folder.
@@ -1186,7 +1342,7 @@ export type DownloadRequest = Message<"deckhand.v1.DownloadRequest"> & {
  * Use `create(DownloadRequestSchema)` to create a new message.
  */
 export const DownloadRequestSchema: GenMessage<DownloadRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 27);
+  messageDesc(file_deckhand_v1_executor, 28);
 
 /**
  * A piece of a tar archive.
@@ -1221,7 +1377,464 @@ export type DownloadResponse = Message<"deckhand.v1.DownloadResponse"> & {
  * Use `create(DownloadResponseSchema)` to create a new message.
  */
 export const DownloadResponseSchema: GenMessage<DownloadResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 28);
+  messageDesc(file_deckhand_v1_executor, 29);
+
+/**
+ * Asks for a checkpoint.
+ *
+ * @generated from message deckhand.v1.TakeCheckpointRequest
+ */
+export type TakeCheckpointRequest = Message<"deckhand.v1.TakeCheckpointRequest"> & {
+  /**
+   * The session.
+   *
+   * @generated from field: string session_id = 1;
+   */
+  sessionId: string;
+
+  /**
+   * The number of the latest checkpoint that the caller has stored, or zero at first. The changes are since
+   * that one, so a call whose answer was lost can be made again.
+   *
+   * @generated from field: uint64 since = 2;
+   */
+  since: bigint;
+
+  /**
+   * With more than this many bytes of files to hold, the call fails with LIMIT_EXCEEDED. Zero means 2 GiB.
+   *
+   * @generated from field: uint64 max_bytes = 3;
+   */
+  maxBytes: bigint;
+};
+
+/**
+ * Describes the message deckhand.v1.TakeCheckpointRequest.
+ * Use `create(TakeCheckpointRequestSchema)` to create a new message.
+ */
+export const TakeCheckpointRequestSchema: GenMessage<TakeCheckpointRequest> = /*@__PURE__*/
+  messageDesc(file_deckhand_v1_executor, 30);
+
+/**
+ * A piece of a checkpoint.
+ *
+ * @generated from message deckhand.v1.TakeCheckpointResponse
+ */
+export type TakeCheckpointResponse = Message<"deckhand.v1.TakeCheckpointResponse"> & {
+  /**
+   * Contents that no earlier checkpoint of the session has brought. A `before` over 4 MiB brings none.
+   *
+   * @generated from field: repeated deckhand.v1.Chunk chunks = 1;
+   */
+  chunks: Chunk[];
+
+  /**
+   * What has changed. Outside a sandbox, the first checkpoint has the whole workdir.
+   *
+   * @generated from field: repeated deckhand.v1.FileChange changes = 2;
+   */
+  changes: FileChange[];
+
+  /**
+   * Set in the last piece.
+   *
+   * @generated from field: deckhand.v1.CheckpointEnd end = 3;
+   */
+  end?: CheckpointEnd | undefined;
+};
+
+/**
+ * Describes the message deckhand.v1.TakeCheckpointResponse.
+ * Use `create(TakeCheckpointResponseSchema)` to create a new message.
+ */
+export const TakeCheckpointResponseSchema: GenMessage<TakeCheckpointResponse> = /*@__PURE__*/
+  messageDesc(file_deckhand_v1_executor, 31);
+
+/**
+ * What a checkpoint holds besides files.
+ *
+ * @generated from message deckhand.v1.CheckpointEnd
+ */
+export type CheckpointEnd = Message<"deckhand.v1.CheckpointEnd"> & {
+  /**
+   * Counts from 1 in each session.
+   *
+   * @generated from field: uint64 number = 1;
+   */
+  number: bigint;
+
+  /**
+   * The shell.
+   *
+   * @generated from field: deckhand.v1.ShellState shell = 2;
+   */
+  shell?: ShellState | undefined;
+
+  /**
+   * In a sandbox, identifies the image and the lent folders that the changes lie on, as they were at its start.
+   *
+   * @generated from field: string base = 3;
+   */
+  base: string;
+
+  /**
+   * Files that could not be read.
+   *
+   * @generated from field: repeated string warnings = 4;
+   */
+  warnings: string[];
+};
+
+/**
+ * Describes the message deckhand.v1.CheckpointEnd.
+ * Use `create(CheckpointEndSchema)` to create a new message.
+ */
+export const CheckpointEndSchema: GenMessage<CheckpointEnd> = /*@__PURE__*/
+  messageDesc(file_deckhand_v1_executor, 32);
+
+/**
+ * What a checkpoint holds of a shell.
+ *
+ * @generated from message deckhand.v1.ShellState
+ */
+export type ShellState = Message<"deckhand.v1.ShellState"> & {
+  /**
+   * Its folder, written as the path of a FileChange is.
+   *
+   * @generated from field: bytes folder = 1;
+   */
+  folder: Uint8Array;
+
+  /**
+   * The variables that have been exported or changed since the terminal opened.
+   *
+   * @generated from field: map<string, bytes> exported = 2;
+   */
+  exported: { [key: string]: Uint8Array };
+
+  /**
+   * Those that it began with, and no longer has.
+   *
+   * @generated from field: repeated string unset = 3;
+   */
+  unset: string[];
+
+  /**
+   * The names of the programs that were running. No restore brings them back.
+   *
+   * @generated from field: repeated string processes = 4;
+   */
+  processes: string[];
+};
+
+/**
+ * Describes the message deckhand.v1.ShellState.
+ * Use `create(ShellStateSchema)` to create a new message.
+ */
+export const ShellStateSchema: GenMessage<ShellState> = /*@__PURE__*/
+  messageDesc(file_deckhand_v1_executor, 33);
+
+/**
+ * One path, before and after.
+ *
+ * @generated from message deckhand.v1.FileChange
+ */
+export type FileChange = Message<"deckhand.v1.FileChange"> & {
+  /**
+   * Relative if it is in the workdir, and otherwise absolute.
+   *
+   * @generated from field: bytes path = 1;
+   */
+  path: Uint8Array;
+
+  /**
+   * Unset if there was nothing.
+   *
+   * @generated from field: deckhand.v1.FileNode before = 2;
+   */
+  before?: FileNode | undefined;
+
+  /**
+   * Unset if there is nothing.
+   *
+   * @generated from field: deckhand.v1.FileNode after = 3;
+   */
+  after?: FileNode | undefined;
+};
+
+/**
+ * Describes the message deckhand.v1.FileChange.
+ * Use `create(FileChangeSchema)` to create a new message.
+ */
+export const FileChangeSchema: GenMessage<FileChange> = /*@__PURE__*/
+  messageDesc(file_deckhand_v1_executor, 34);
+
+/**
+ * A file, folder, link or pipe.
+ *
+ * @generated from message deckhand.v1.FileNode
+ */
+export type FileNode = Message<"deckhand.v1.FileNode"> & {
+  /**
+   * Which.
+   *
+   * @generated from field: deckhand.v1.FileKind kind = 1;
+   */
+  kind: FileKind;
+
+  /**
+   * Its permission bits.
+   *
+   * @generated from field: uint32 mode = 2;
+   */
+  mode: number;
+
+  /**
+   * Its owner.
+   *
+   * @generated from field: uint32 uid = 3;
+   */
+  uid: number;
+
+  /**
+   * Its group.
+   *
+   * @generated from field: uint32 gid = 4;
+   */
+  gid: number;
+
+  /**
+   * A file's contents, in order, with no data.
+   *
+   * @generated from field: repeated deckhand.v1.Chunk chunks = 5;
+   */
+  chunks: Chunk[];
+
+  /**
+   * When a file was modified, in nanoseconds since the Unix epoch.
+   *
+   * @generated from field: int64 modified_ns = 6;
+   */
+  modifiedNs: bigint;
+
+  /**
+   * A link's target. For a file with several names, the first of them, unless this is it.
+   *
+   * @generated from field: bytes target = 7;
+   */
+  target: Uint8Array;
+
+  /**
+   * The file was being written, and was taken as it stood. In a `before`, it has changed on the host since the
+   * sandbox started, and the `after` may have been made from an earlier version.
+   *
+   * @generated from field: bool unsettled = 8;
+   */
+  unsettled: boolean;
+};
+
+/**
+ * Describes the message deckhand.v1.FileNode.
+ * Use `create(FileNodeSchema)` to create a new message.
+ */
+export const FileNodeSchema: GenMessage<FileNode> = /*@__PURE__*/
+  messageDesc(file_deckhand_v1_executor, 35);
+
+/**
+ * A run of up to 1 MiB of a file's bytes. Where a file is cut depends on its contents alone.
+ *
+ * @generated from message deckhand.v1.Chunk
+ */
+export type Chunk = Message<"deckhand.v1.Chunk"> & {
+  /**
+   * The BLAKE3 hash of the bytes.
+   *
+   * @generated from field: bytes hash = 1;
+   */
+  hash: Uint8Array;
+
+  /**
+   * How many there are.
+   *
+   * @generated from field: uint32 size = 2;
+   */
+  size: number;
+
+  /**
+   * The bytes.
+   *
+   * @generated from field: bytes data = 3;
+   */
+  data: Uint8Array;
+};
+
+/**
+ * Describes the message deckhand.v1.Chunk.
+ * Use `create(ChunkSchema)` to create a new message.
+ */
+export const ChunkSchema: GenMessage<Chunk> = /*@__PURE__*/
+  messageDesc(file_deckhand_v1_executor, 36);
+
+/**
+ * A piece of a restore. All the changes come before any chunk.
+ *
+ * @generated from message deckhand.v1.RestoreRequest
+ */
+export type RestoreRequest = Message<"deckhand.v1.RestoreRequest"> & {
+  /**
+   * The session; read from the first message.
+   *
+   * @generated from field: string session_id = 1;
+   */
+  sessionId: string;
+
+  /**
+   * The shell starts again with this; read from the first message.
+   *
+   * @generated from field: deckhand.v1.ShellState shell = 2;
+   */
+  shell?: ShellState | undefined;
+
+  /**
+   * Write no file, and take the changes only as what the next checkpoint follows; read from the first message.
+   *
+   * @generated from field: bool keep_files = 3;
+   */
+  keepFiles: boolean;
+
+  /**
+   * The sum of the checkpoints, with each path once.
+   *
+   * @generated from field: repeated deckhand.v1.FileChange changes = 4;
+   */
+  changes: FileChange[];
+
+  /**
+   * Every chunk of every `after`, in any order.
+   *
+   * @generated from field: repeated deckhand.v1.Chunk chunks = 5;
+   */
+  chunks: Chunk[];
+};
+
+/**
+ * Describes the message deckhand.v1.RestoreRequest.
+ * Use `create(RestoreRequestSchema)` to create a new message.
+ */
+export const RestoreRequestSchema: GenMessage<RestoreRequest> = /*@__PURE__*/
+  messageDesc(file_deckhand_v1_executor, 37);
+
+/**
+ * The session is restored.
+ *
+ * @generated from message deckhand.v1.RestoreResponse
+ */
+export type RestoreResponse = Message<"deckhand.v1.RestoreResponse"> & {
+  /**
+   * As in CheckpointEnd. If it is not that of the checkpoints, the files are a mixture.
+   *
+   * @generated from field: string base = 1;
+   */
+  base: string;
+};
+
+/**
+ * Describes the message deckhand.v1.RestoreResponse.
+ * Use `create(RestoreResponseSchema)` to create a new message.
+ */
+export const RestoreResponseSchema: GenMessage<RestoreResponse> = /*@__PURE__*/
+  messageDesc(file_deckhand_v1_executor, 38);
+
+/**
+ * A piece of the changes to apply. All the changes come before any chunk.
+ *
+ * @generated from message deckhand.v1.ApplyChangesRequest
+ */
+export type ApplyChangesRequest = Message<"deckhand.v1.ApplyChangesRequest"> & {
+  /**
+   * The folder; read from the first message.
+   *
+   * @generated from field: string workdir = 1;
+   */
+  workdir: string;
+
+  /**
+   * Write with this user's rights; read from the first message.
+   *
+   * @generated from field: string user = 2;
+   */
+  user: string;
+
+  /**
+   * Also write git's hooks and configuration; read from the first message.
+   *
+   * @generated from field: bool allow_git_config = 3;
+   */
+  allowGitConfig: boolean;
+
+  /**
+   * With relative paths.
+   *
+   * @generated from field: repeated deckhand.v1.FileChange changes = 4;
+   */
+  changes: FileChange[];
+
+  /**
+   * Every chunk of every `after`, in any order.
+   *
+   * @generated from field: repeated deckhand.v1.Chunk chunks = 5;
+   */
+  chunks: Chunk[];
+
+  /**
+   * Set in the last message. Without it, nothing is written.
+   *
+   * @generated from field: bool is_last = 6;
+   */
+  isLast: boolean;
+};
+
+/**
+ * Describes the message deckhand.v1.ApplyChangesRequest.
+ * Use `create(ApplyChangesRequestSchema)` to create a new message.
+ */
+export const ApplyChangesRequestSchema: GenMessage<ApplyChangesRequest> = /*@__PURE__*/
+  messageDesc(file_deckhand_v1_executor, 39);
+
+/**
+ * What came of applying changes. Each list holds up to 1,000 paths, quoted as git would.
+ *
+ * @generated from message deckhand.v1.ApplyChangesResponse
+ */
+export type ApplyChangesResponse = Message<"deckhand.v1.ApplyChangesResponse"> & {
+  /**
+   * How many paths were written or removed. Those that were already as they should be are not counted.
+   *
+   * @generated from field: uint32 applied = 1;
+   */
+  applied: number;
+
+  /**
+   * If not empty, nothing was written, because these have changed since.
+   *
+   * @generated from field: repeated string conflicts = 2;
+   */
+  conflicts: string[];
+
+  /**
+   * If not empty, nothing was written, because these can make git run a program and allow_git_config is not set.
+   *
+   * @generated from field: repeated string git_config = 3;
+   */
+  gitConfig: string[];
+};
+
+/**
+ * Describes the message deckhand.v1.ApplyChangesResponse.
+ * Use `create(ApplyChangesResponseSchema)` to create a new message.
+ */
+export const ApplyChangesResponseSchema: GenMessage<ApplyChangesResponse> = /*@__PURE__*/
+  messageDesc(file_deckhand_v1_executor, 40);
 
 /**
  * Asks how much room there is.
@@ -1236,7 +1849,7 @@ export type GetCapacityRequest = Message<"deckhand.v1.GetCapacityRequest"> & {
  * Use `create(GetCapacityRequestSchema)` to create a new message.
  */
 export const GetCapacityRequestSchema: GenMessage<GetCapacityRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 29);
+  messageDesc(file_deckhand_v1_executor, 41);
 
 /**
  * How much room there is.
@@ -1271,7 +1884,83 @@ export type GetCapacityResponse = Message<"deckhand.v1.GetCapacityResponse"> & {
  * Use `create(GetCapacityResponseSchema)` to create a new message.
  */
 export const GetCapacityResponseSchema: GenMessage<GetCapacityResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 30);
+  messageDesc(file_deckhand_v1_executor, 42);
+
+/**
+ * What a sandbox can reach.
+ *
+ * @generated from enum deckhand.v1.Network
+ */
+export enum Network {
+  /**
+   * Not a choice.
+   *
+   * @generated from enum value: NETWORK_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * Its own loopback, and nothing else.
+   *
+   * @generated from enum value: NETWORK_NONE = 1;
+   */
+  NONE = 1,
+
+  /**
+   * Its own loopback and ports, and the outside, but not the host's loopback or link-local addresses.
+   *
+   * @generated from enum value: NETWORK_PRIVATE = 2;
+   */
+  PRIVATE = 2,
+
+  /**
+   * All that the host can.
+   *
+   * @generated from enum value: NETWORK_HOST = 3;
+   */
+  HOST = 3,
+}
+
+/**
+ * Describes the enum deckhand.v1.Network.
+ */
+export const NetworkSchema: GenEnum<Network> = /*@__PURE__*/
+  enumDesc(file_deckhand_v1_executor, 0);
+
+/**
+ * Whether a restore may write to a workdir.
+ *
+ * @generated from enum deckhand.v1.WorkdirUse
+ */
+export enum WorkdirUse {
+  /**
+   * It may not.
+   *
+   * @generated from enum value: WORKDIR_USE_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * It may. A workdir that is missing is made. If it holds anything, or another session is in it, the session
+   * gets a new folder instead.
+   *
+   * @generated from enum value: WORKDIR_USE_FRESH = 1;
+   */
+  FRESH = 1,
+
+  /**
+   * It may, whatever the workdir holds, as in a container that is the session's alone.
+   *
+   * @generated from enum value: WORKDIR_USE_DISPOSABLE = 2;
+   */
+  DISPOSABLE = 2,
+}
+
+/**
+ * Describes the enum deckhand.v1.WorkdirUse.
+ */
+export const WorkdirUseSchema: GenEnum<WorkdirUse> = /*@__PURE__*/
+  enumDesc(file_deckhand_v1_executor, 1);
 
 /**
  * What ended a wait.
@@ -1333,7 +2022,7 @@ export enum WaitEnd {
  * Describes the enum deckhand.v1.WaitEnd.
  */
 export const WaitEndSchema: GenEnum<WaitEnd> = /*@__PURE__*/
-  enumDesc(file_deckhand_v1_executor, 0);
+  enumDesc(file_deckhand_v1_executor, 2);
 
 /**
  * What a terminal is doing.
@@ -1381,7 +2070,55 @@ export enum Activity {
  * Describes the enum deckhand.v1.Activity.
  */
 export const ActivitySchema: GenEnum<Activity> = /*@__PURE__*/
-  enumDesc(file_deckhand_v1_executor, 1);
+  enumDesc(file_deckhand_v1_executor, 3);
+
+/**
+ * What is at a path.
+ *
+ * @generated from enum deckhand.v1.FileKind
+ */
+export enum FileKind {
+  /**
+   * Never sent.
+   *
+   * @generated from enum value: FILE_KIND_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * A regular file.
+   *
+   * @generated from enum value: FILE_KIND_FILE = 1;
+   */
+  FILE = 1,
+
+  /**
+   * A folder.
+   *
+   * @generated from enum value: FILE_KIND_FOLDER = 2;
+   */
+  FOLDER = 2,
+
+  /**
+   * A symbolic link.
+   *
+   * @generated from enum value: FILE_KIND_LINK = 3;
+   */
+  LINK = 3,
+
+  /**
+   * A named pipe.
+   *
+   * @generated from enum value: FILE_KIND_PIPE = 4;
+   */
+  PIPE = 4,
+}
+
+/**
+ * Describes the enum deckhand.v1.FileKind.
+ */
+export const FileKindSchema: GenEnum<FileKind> = /*@__PURE__*/
+  enumDesc(file_deckhand_v1_executor, 4);
 
 /**
  * Owns real terminals. It knows nothing of models, so any agent can use it.
@@ -1389,7 +2126,7 @@ export const ActivitySchema: GenEnum<Activity> = /*@__PURE__*/
  * A session is bound to the connection that opened it. Every call can be retried. An error carries
  * a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of: NOT_ATTACHED (call
  * Reattach), FENCED (another driver has the session; stop), SESSION_NOT_FOUND, WRONG_SECRET,
- * STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED.
+ * STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED, NOT_ALLOWED.
  *
  * @generated from service deckhand.v1.ExecutorService
  */
@@ -1513,6 +2250,36 @@ export const ExecutorService: GenService<{
     methodKind: "unary";
     input: typeof ReadImageRequestSchema;
     output: typeof ReadImageResponseSchema;
+  },
+  /**
+   * Streams what has changed in a session's files since its last checkpoint, and then its shell's state.
+   *
+   * @generated from rpc deckhand.v1.ExecutorService.TakeCheckpoint
+   */
+  takeCheckpoint: {
+    methodKind: "server_streaming";
+    input: typeof TakeCheckpointRequestSchema;
+    output: typeof TakeCheckpointResponseSchema;
+  },
+  /**
+   * Gives a session that has not been typed into the files and the shell's state of an earlier checkpoint.
+   *
+   * @generated from rpc deckhand.v1.ExecutorService.Restore
+   */
+  restore: {
+    methodKind: "client_streaming";
+    input: typeof RestoreRequestSchema;
+    output: typeof RestoreResponseSchema;
+  },
+  /**
+   * Writes changes into a folder of the executor's machine: all of them, or none. It needs no session.
+   *
+   * @generated from rpc deckhand.v1.ExecutorService.ApplyChanges
+   */
+  applyChanges: {
+    methodKind: "client_streaming";
+    input: typeof ApplyChangesRequestSchema;
+    output: typeof ApplyChangesResponseSchema;
   },
   /**
    * Says how much room there is.
