@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import pytest
 from harness import Scratch, until
+from link import Link
 from postgres import Postgres
 
 from .api import refused
-from .link import Link
 from .scripts import Gate, Held, note, typing
 from .team import EXECUTOR_TOKEN, LEASE, TOKENS, Service, Team
 

@@ -5,9 +5,9 @@ import signal
 
 from deckhand.v1 import agent_pb2
 from harness import free_port, until
+from link import Link
 
 from .api import refused
-from .link import Link
 from .scripts import Gate, note, typing
 from .team import Service, Team
 

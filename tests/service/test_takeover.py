@@ -6,11 +6,11 @@ from urllib.parse import urlsplit
 import pytest
 from deckhand.v1.agent_pb2 import RUN_OUTCOME_CANCELLED
 from harness import until
+from link import Link
 from postgres import Postgres
 from scripted_model import Request
 
 from .api import kinds
-from .link import Link
 from .scripts import Gate, Held, note, typing
 from .team import LEASE, Service, Team
 

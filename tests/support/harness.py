@@ -60,6 +60,12 @@ def free_port() -> int:
         return port
 
 
+def has_subordinate_ids() -> bool:
+    """Whether this user can have several users in a namespace without being root."""
+    probe = subprocess.run(["unshare", "--map-root-user", "--map-auto", "true"], capture_output=True)
+    return probe.returncode == 0
+
+
 def is_alive(pid: int) -> bool:
     """Whether a process exists and is no zombie."""
     try:
@@ -172,7 +178,12 @@ class Scratch:
             process.kill()
         until(lambda: not self._kill_strays(), "the scratch machine's processes to end")
         self._models.close()
-        shutil.rmtree(self.root)
+        try:
+            shutil.rmtree(self.root)
+        except PermissionError:
+            # A sandbox leaves folders that are closed to their owner, and an image has files of other users.
+            as_root = ["unshare", "--map-root-user", *(["--map-auto"] if has_subordinate_ids() else [])]
+            subprocess.run([*as_root, "rm", "-r", "--", self.root], check=True)
 
     def model(self, *script: Turn) -> ScriptedModel:
         """A scripted model that serves until the scratch machine closes."""
@@ -231,6 +242,12 @@ class Scratch:
                     struct.unpack("3i", client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]
                 )
         return pids
+
+    def kill_detached_executors(self) -> None:
+        pids = self.detached_executors()
+        for pid in pids:
+            os.kill(pid, signal.SIGKILL)
+        until(lambda: not any(map(is_alive, pids)), "the executors to die")
 
     def _kill_strays(self) -> list[int]:
         """Kills what outlived its parent: detached executors, and whatever inherited this scratch's home."""

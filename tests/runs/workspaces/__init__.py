@@ -1,0 +1,1 @@
+"""Sandboxes, images and checkpoints."""
