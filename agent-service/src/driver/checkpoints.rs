@@ -54,7 +54,7 @@ impl<S: Store> Checkpoints<S> {
             match self.try_to_take(run, terminal, since).await {
                 // The connection may have broken in the middle of the stream.
                 Err(Error::Unreachable(_)) if tries < TRIES => {
-                    terminal.attach(Patience::Brief).await?
+                    terminal.attach(Patience::Full).await?
                 }
                 taken => return taken,
             };

@@ -49,6 +49,8 @@ pub struct Client {
     /// When the session's age was last heard, and what it was in seconds.
     clock: Option<(Instant, f64)>,
     is_asked_to_leave: bool,
+    /// A checkpoint has already waited for the executor in vain, so the next call need not.
+    has_waited: bool,
 }
 
 /// A channel to an executor, which connects at its first call.
@@ -106,6 +108,7 @@ impl Client {
             decoder: encoding_rs::UTF_8.new_decoder_without_bom_handling(),
             clock: None,
             is_asked_to_leave: false,
+            has_waited: false,
         }
     }
 
@@ -180,7 +183,8 @@ impl Client {
             let Err(status) = self.attach_over(self.executor.clone()).await else {
                 return Ok(());
             };
-            let has_time = patience == Patience::Full && began.elapsed() < RECONNECT_TIME;
+            let is_patient = patience == Patience::Full && !self.has_waited;
+            let has_time = is_patient && began.elapsed() < RECONNECT_TIME;
             if !(has_time && is_unreachable(&status)) {
                 return Err(self.to_error()(status));
             }
@@ -237,6 +241,7 @@ impl Client {
 
     fn snapshot(&mut self, from: Position, output: v1::ReadOutputResponse) -> Snapshot {
         self.clock = Some((Instant::now(), output.session_seconds));
+        self.has_waited = false;
         self.is_asked_to_leave = output.draining && output.processes.is_empty();
         let position = Position {
             cursor: output.next_cursor,
@@ -458,9 +463,10 @@ impl Terminal for Client {
         };
         let rpc =
             |mut to: ExecutorClient, request| async move { to.take_checkpoint(request).await };
-        let pieces = self.call(request, wait, Patience::Full, rpc).await?;
+        let pieces = self.call(request, wait, Patience::Full, rpc).await;
+        self.has_waited = matches!(pieces, Err(Error::Unreachable(_)));
         let to_error = self.to_error();
-        let pieces = pieces.map(move |piece| match piece {
+        let pieces = pieces?.map(move |piece| match piece {
             Ok(piece) => convert::checkpoint_piece(piece),
             Err(status) if Reason::LIMIT_EXCEEDED.is(&status) => {
                 let cure = "remove some, or resume with a higher --checkpoint-limit";

@@ -37,6 +37,7 @@ use deckhand_proto::{
     dial::{self, Credentials, ExecutorClient},
     listen, v1,
 };
+use tempfile::TempPath;
 use tokio::{sync::OnceCell, task::spawn_blocking};
 
 use self::{
@@ -118,8 +119,10 @@ pub struct Sandbox {
 struct Remains {
     scratch: Scratch,
     cgroups: Cgroups,
+    /// Unless it lies in the scratch folder.
+    socket: Option<TempPath>,
     /// Keeps its layers in the store.
-    _image: Option<Image>,
+    image: Option<Image>,
 }
 
 impl Sandboxes {
@@ -147,13 +150,17 @@ impl Sandboxes {
             None => None,
         };
         let network = request.network;
-        let (layout, remains) = self.lay_out(request, image, equipment).await?;
+        let (layout, mut remains) = self.lay_out(request, image, equipment).await?;
         let base = self.fingerprints.of(&layout);
 
+        let is_named = socket.is_some();
         let socket = socket.map_or_else(|| remains.scratch.short_path("socket"), Path::to_owned);
         let listener = listen::bind_private(&socket);
         let listener =
             listener.with_context(|| format!("cannot listen on {}", socket.display()))?;
+        if is_named {
+            remains.socket = Some(TempPath::try_from_path(&socket)?);
+        }
         let mut command = equipment.bubblewrap.command();
         command.args(&layout.arguments);
         command.args(equipment.carried.executor_command());
@@ -220,7 +227,8 @@ impl Sandboxes {
             let remains = Remains {
                 scratch,
                 cgroups,
-                _image: image,
+                socket: None,
+                image,
             };
             Ok((layout, remains))
         })
@@ -241,6 +249,11 @@ impl Equipment {
 }
 
 impl Sandbox {
+    /// The image's. No sandbox runs it by itself.
+    pub fn entrypoint(&self) -> &[String] {
+        self.remains.image.as_ref().map_or(&[], Image::entrypoint)
+    }
+
     /// Returns if the sandbox ends by itself, as when it runs out of memory.
     pub async fn ended(&mut self) {
         self.process.ended().await;

@@ -9,6 +9,7 @@ use std::{
 
 use anyhow::bail;
 use deckhand_proto::{address::Address, flags, listen};
+use serde_json::json;
 
 use super::{Network, Options, Request, Sandboxes};
 use crate::programs::Programs;
@@ -74,17 +75,13 @@ impl SandboxArgs {
             return Ok(());
         };
         let mut sandbox = started?;
-        let _ = writeln!(
-            io::stdout(),
-            "{}",
-            serde_json::json!({"warnings": sandbox.warnings})
-        );
+        let ready = json!({"warnings": sandbox.warnings, "entrypoint": sandbox.entrypoint()});
+        let _ = writeln!(io::stdout(), "{ready}");
         let has_ended = shutdown
             .run_until_cancelled(sandbox.ended())
             .await
             .is_some();
         sandbox.remove().await;
-        let _ = std::fs::remove_file(socket);
         if has_ended {
             bail!("the sandbox was killed, perhaps for want of memory");
         }

@@ -205,6 +205,7 @@ impl Sessions {
     pub async fn finished(&self) {
         self.draining.run_until_cancelled(self.idle()).await;
         self.draining.cancel();
+        tracing::info!(sessions = self.count(), "draining");
         let _ = timeout(self.options.drain_timeout, self.all_closed()).await;
         for entry in self.entries.lock().values() {
             entry.closing.cancel();

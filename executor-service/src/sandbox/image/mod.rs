@@ -54,6 +54,7 @@ struct Configuration {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Defaults {
+    entrypoint: Option<Vec<String>>,
     env: Option<Vec<String>>,
     user: Option<String>,
     working_dir: Option<String>,
@@ -221,6 +222,10 @@ impl Image {
         pairs
             .map(|(name, value)| (name.to_owned(), value.to_owned()))
             .collect()
+    }
+
+    pub fn entrypoint(&self) -> &[String] {
+        self.defaults.entrypoint.as_deref().unwrap_or_default()
     }
 
     pub fn user(&self) -> &str {
