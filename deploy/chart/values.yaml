@@ -32,6 +32,17 @@ journal:
     storageClassName: ""
     size: 10Gi
 
+# Checkpoints, copied files and recordings. Only the agents reach the bucket.
+blobs:
+  # s3://BUCKET or s3://BUCKET/PREFIX. Without it, they are kept with the journal.
+  url: ""
+  # For a server other than Amazon's, as http(s)://HOST[:PORT].
+  endpoint: ""
+  region: ""
+  # With AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and perhaps AWS_SESSION_TOKEN. Without it, the agent needs a
+  # workload identity: see agent.serviceAccountAnnotations.
+  secretName: ""
+
 # For the agent and the pool: where OTLP goes, as http://HOST:PORT. Other OTEL_* variables go in `env`.
 otlpEndpoint: ""
 logFormat: json
@@ -49,6 +60,8 @@ agent:
     type: ClusterIP
     port: 7070
     annotations: {}
+  # For a workload identity, such as eks.amazonaws.com/role-arn.
+  serviceAccountAnnotations: {}
   # The most runs that one replica drives at once; more wait in the queue.
   maxRuns: 1000
   # The most runs in that queue; more are refused.
@@ -70,7 +83,7 @@ agent:
   tolerations: []
   affinity: {}
 
-# Executors that runs share. Their shells have one user, so they can reach each other's work.
+# Executors that runs share. Outside sandboxes their shells have one user, so they can reach each other's work.
 pool:
   enabled: true
   # A whole image reference, for an executor built on a base with more programs.
@@ -87,7 +100,7 @@ pool:
     extraMetrics: []
   # The most terminals in one executor.
   maxSessions: 50
-  # How long an executor that is told to stop lets its runs go on.
+  # How long an executor that is told to stop waits for the runs that cannot move.
   drainSeconds: 3600
   # Its key `token` holds what the agents present to the pool. Default: it is generated.
   tokenSecretName: ""
@@ -96,8 +109,33 @@ pool:
     secretName: ""
     # With the agents' tls.crt and tls.key, signed by the same authority. The pool then requires them.
     clientSecretName: ""
-  # More variables, as in a container. The shells can read them.
+  sandboxes:
+    # Lets runs ask for --sandbox. The namespace must then admit the `privileged` Pod Security level.
+    enabled: false
+    # Refuses a run that has no sandbox. Otherwise such a run can reach the files of every sandbox on its executor.
+    required: true
+    # What a run may name. A folder is one of the executor's, and stands for those in it too.
+    workdirs: []
+    mounts: []
+    # Patterns with * and ?.
+    images: []
+    # Of none, private and host.
+    networks: [none, private]
+    # Paths that no sandbox sees. The executor's token and keys are hidden anyway.
+    hide: []
+    # The limit of the volume with the unpacked images and all that sandboxes write.
+    size: 20Gi
+    # With true, the container starts as root and gives that up before the executor runs. With false it never is
+    # root, but the nodes must support user namespaces for pods, and `private` needs a device plugin for /dev/net/tun.
+    hostUsers: true
+    # As in a container. Profiles of your own must allow user namespaces, mount and pivot_root.
+    seccompProfile: {type: Unconfined}
+    appArmorProfile: {type: Unconfined}
+  # More variables, as in a container. Shells outside sandboxes can read them.
   env: []
+  # As in a pod and its container, for folders to lend to sandboxes, or a registry's credentials.
+  extraVolumes: []
+  extraVolumeMounts: []
   resources:
     requests: {cpu: 250m, memory: 256Mi}
     limits: {memory: 4Gi}

@@ -21,6 +21,25 @@
 {{- if and .pool.tls.secretName (has .pool.tls.secretName (list .agent.tls.secretName .pool.tls.clientSecretName)) }}
 {{- fail "the pool's shells can read pool.tls.secretName, so the agent needs a Secret of its own" }}
 {{- end }}
+{{- with .blobs }}
+{{- if and (not .url) (or .endpoint .region .secretName) }}
+{{- fail "blobs names no bucket; set blobs.url to s3://BUCKET/PREFIX" }}
+{{- end }}
+{{- if and .endpoint (not (or .secretName $.Values.agent.serviceAccountAnnotations)) }}
+{{- fail "blobs.endpoint needs credentials; set blobs.secretName, or agent.serviceAccountAnnotations for a workload identity" }}
+{{- end }}
+{{- if and .secretName (eq .secretName $.Values.pool.tls.secretName) }}
+{{- fail "the pool's shells can read pool.tls.secretName, so blobs.secretName needs a Secret of its own" }}
+{{- end }}
+{{- end }}
+{{- with .pool.sandboxes }}
+{{- if and .enabled (not $.Values.pool.enabled) }}
+{{- fail "pool.sandboxes.enabled needs pool.enabled" }}
+{{- end }}
+{{- if and (not .enabled) (or .workdirs .mounts .images .hide) }}
+{{- fail "the rules under pool.sandboxes would bind no run; set pool.sandboxes.enabled" }}
+{{- end }}
+{{- end }}
 {{- if and .runPods.images (eq (include "deckhand.runNamespace" $) $.Release.Namespace) }}
 {{- fail "runPods.namespace must not be the release's own: whoever may create pods there can read its Secrets" }}
 {{- end }}

@@ -2,6 +2,7 @@
 {{- $agent := .Values.agent }}
 {{- $pool := .Values.pool }}
 {{- $postgres := .Values.journal.postgres }}
+{{- $blobs := .Values.blobs | default dict }}
 {{- $runPods := .Values.runPods }}
 apiVersion: apps/v1
 kind: Deployment
@@ -47,6 +48,9 @@ spec:
             {{- if not $postgres.secretName }}
             - --state=/var/lib/deckhand/state
             {{- end }}
+            {{- with $blobs.url }}
+            - {{ printf "--blobs=%s" . | quote }}
+            {{- end }}
             {{- range .Values.model.endpoints }}
             - {{ printf "--endpoint=%s" . | quote }}
             {{- end }}
@@ -82,6 +86,19 @@ spec:
             - name: DECKHAND_DATABASE_URL
               valueFrom:
                 secretKeyRef: {name: {{ quote $postgres.secretName }}, key: {{ quote $postgres.key }}}
+            {{- end }}
+            {{- with $blobs.endpoint }}
+            - {name: AWS_ENDPOINT_URL_S3, value: {{ quote . }}}
+            {{- end }}
+            {{- with $blobs.region }}
+            - {name: AWS_REGION, value: {{ quote . }}}
+            {{- end }}
+            {{- if $blobs.secretName }}
+            {{- range list "AWS_ACCESS_KEY_ID" "AWS_SECRET_ACCESS_KEY" "AWS_SESSION_TOKEN" }}
+            - name: {{ . }}
+              valueFrom:
+                secretKeyRef: {name: {{ quote $blobs.secretName }}, key: {{ . }}, optional: {{ eq . "AWS_SESSION_TOKEN" }}}
+            {{- end }}
             {{- end }}
             {{- if $pool.enabled }}
             - name: DECKHAND_EXECUTOR_TOKEN

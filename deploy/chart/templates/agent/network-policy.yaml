@@ -1,5 +1,5 @@
 {{- if .Values.networkPolicy.enabled }}
-# Egress is open: the addresses of the model, PostgreSQL and the API server are not the chart's to know.
+# Egress is open: the addresses of the model, PostgreSQL, S3 and the API server are not the chart's to know.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -1,4 +1,5 @@
 {{- $pool := .Values.pool }}
+{{- $sandboxes := $pool.sandboxes | default dict }}
 {{- if $pool.enabled }}
 apiVersion: apps/v1
 kind: Deployment
@@ -24,11 +25,17 @@ spec:
       automountServiceAccountToken: false
       # Makes the pause process PID 1, which reaps what closed sessions leave.
       shareProcessNamespace: true
+      {{- if and $sandboxes.enabled (not $sandboxes.hostUsers) }}
+      hostUsers: false
+      {{- end }}
       terminationGracePeriodSeconds: {{ add $pool.drainSeconds 15 }}
       containers:
         - name: executor
           image: {{ $pool.image | default (include "deckhand.image" (list . "executor")) | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- if and $sandboxes.enabled $sandboxes.hostUsers }}
+          command: {{- include "deckhand.sandboxCommand" $sandboxes | nindent 12 }}
+          {{- end }}
           args:
             - serve
             - --listen=0.0.0.0:7071
@@ -44,6 +51,9 @@ spec:
             {{- if $pool.tls.clientSecretName }}
             - --tls-client-ca=/etc/deckhand/ca.crt
             {{- end }}
+            {{- if $sandboxes.enabled }}
+            {{- include "deckhand.sandboxFlags" $sandboxes | nindent 12 }}
+            {{- end }}
           env:
             - name: DECKHAND_TOKEN
               valueFrom: {{- include "deckhand.poolToken" . | nindent 16 }}
@@ -56,7 +66,11 @@ spec:
             - {name: health, containerPort: 7072}
           {{- include "deckhand.probes" "deckhand.v1.ExecutorService" | nindent 10 }}
           resources: {{- toYaml $pool.resources | nindent 12 }}
+          {{- if $sandboxes.enabled }}
+          securityContext: {{- include "deckhand.sandboxSecurity" $sandboxes | nindent 12 }}
+          {{- else }}
           securityContext: {{- include "deckhand.hardened" . | nindent 12 }}
+          {{- end }}
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: home, mountPath: /home/deckhand}
@@ -64,10 +78,19 @@ spec:
             {{- if $pool.tls.secretName }}
             - {name: tls, mountPath: /etc/deckhand, readOnly: true}
             {{- end }}
+            {{- if $sandboxes.enabled }}
+            - {name: sandboxes, mountPath: /var/lib/deckhand}
+            {{- end }}
+            {{- with $pool.extraVolumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - {name: home, emptyDir: {sizeLimit: {{ quote $pool.scratchSize }}}}
         - {name: tmp, emptyDir: {sizeLimit: {{ quote $pool.scratchSize }}}}
         {{- with $pool.tls.secretName }}
         - {name: tls, secret: {secretName: {{ quote . }}, defaultMode: 0440}}
         {{- end }}
+        {{- if $sandboxes.enabled }}
+        # The upper folder of an overlay cannot be on the container's own overlay.
+        - {name: sandboxes, emptyDir: {sizeLimit: {{ quote $sandboxes.size }}}}
+        {{- end }}
+        {{- with $pool.extraVolumes }}{{ toYaml . | nindent 8 }}{{ end }}
 {{- end }}
