@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 
 import pytest
-from harness import REPOSITORY, Scratch
+from harness import REPOSITORY, Scratch, until
 
 
 def blocks(language: str) -> list[str]:
@@ -25,7 +25,8 @@ def scratch() -> Iterator[Scratch]:
 
 
 def run_client(scratch: Scratch, server: str, client: str) -> str:
-    assert scratch.spawn("bash", "-c", server, env={"PRIVATE": "1"}).address
+    serving = scratch.spawn("bash", "-c", server, env={"PRIVATE": "1"})
+    until(lambda: "listening on" in serving.stderr or serving.stdout, "the server")
     env = {"PYTHONPATH": str(REPOSITORY / "clients/python/src")}
     return scratch.spawn(sys.executable, "-c", client, env=env).wait().ok().stdout
 
@@ -39,11 +40,13 @@ def test_the_client_prints_what_the_page_says(scratch: Scratch, server: str):
 def test_the_sandbox_has_the_current_folder_and_nothing_else_of_the_user_s(scratch: Scratch, server: str):
     probes = {
         "folder": "touch made",
-        "home": f"test -e {scratch.home}",
+        "home": f"test -e {scratch.home}/private",
         "variables": "test -v PRIVATE",
         "network": f"test $(readlink /proc/self/ns/net) = {os.readlink('/proc/self/ns/net')!r}",
     }
-    script = "".join(f"{probe} && echo {name} >> reached\n" for name, probe in probes.items())
+    (scratch.home / "private").touch()
+    script = "".join(f"{probe} && printf '{name} '\n" for name, probe in probes.items())
     (scratch.work / "probes").write_text(script)
-    run_client(scratch, server, CLIENT.replace("echo $((n * 7))", ". ./probes"))
-    assert scratch.read("reached").split() == (["folder"] if server == SANDBOX else list(probes))
+    printed = run_client(scratch, server, CLIENT.replace("echo $((n * 7))", ". ./probes"))
+    reached = printed.partition("probes\\n")[2].split()[:-1]
+    assert reached == (["folder"] if server == SANDBOX else list(probes))

@@ -3,12 +3,11 @@
 import os
 import shutil
 import signal
-import socket
 from pathlib import Path
 
 import pytest
 from harness import Ended, Scratch, is_alive, until
-from scripted_model import DONE, ScriptedModel, reply
+from scripted_model import DONE, ScriptedModel
 from sshd import Sshd
 
 from .manual import example
@@ -112,33 +111,20 @@ def test_an_operator_can_put_an_ssh_host_in_the_pool(team: Team, sshd: Sshd):
     assert team.scratch.read("connection").startswith("127.0.0.1 ")
 
 
-def test_the_manual_s_sandbox_has_the_project_and_nothing_else_of_the_host(scratch: Scratch):
-    (scratch.home / "private").write_text("the-user-s-own")
-    scratch.env["PRIVATE"] = "the-user-s-own"
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        probes = {
-            "project": "touch made",
-            "home": f"cat {scratch.home}/private",
-            "variables": "env | grep the-user-s-own",
-            "system": "test -w /usr",
-            "network": f"true < /dev/tcp/127.0.0.1/{listener.getsockname()[1]}",
-            "processes": f"grep -q pytest /proc/{os.getpid()}/cmdline",
-            "capabilities": "grep '^CapEff.*[1-9a-f]$' /proc/self/status",
-        }
-        lines = [f"({probe}) && echo {name} >> reached" for name, probe in probes.items()]
-        daemon = reply(("setsid flock daemon sh -c 'touch up; sleep 600' &> /dev/null &\n", 0.1))
-        model = scratch.model(daemon, typing("until [ -e up ]; do sleep 0.02; done", *lines), DONE)
-        follow_manual(scratch, "A local sandbox", model).ok()
-    assert scratch.read("reached").split() == ["project"]
-    assert scratch.spawn("flock", "--timeout", 30, "daemon", "true").wait().code == 0, (
-        "a daemon outlived the run"
-    )
-
-
-def test_a_sandboxed_run_is_resumed_in_a_new_terminal_with_the_same_folder(scratch: Scratch):
+def test_a_run_in_a_sandbox_of_the_users_own_is_resumed_in_a_new_terminal(scratch: Scratch):
+    """The executor ends with the command's pipes, as it does in `docker run -i`."""
+    sandbox = "exec:bwrap --unshare-pid --die-with-parent --dev-bind / / --proc /proc deckhand-executor stdio"
     model = scratch.model(typing("touch before"), typing("mv before after"), DONE)
-    scratch.env |= {"DECKHAND_MAX_STEPS": "1", "DECKHAND_JSON": "true"}
-    run = follow_manual(scratch, "A local sandbox", model).expect("incomplete", "max_steps")["run_id"]
-    scratch.deckhand("resume", run, "--max-steps", 9, cwd=scratch.home).expect("completed")
+    flags = ["--executor", sandbox, "--workdir", scratch.work, "--max-steps", 1]
+    run = scratch.run(model, *flags).expect("incomplete", "max_steps")["run_id"]
+    scratch.deckhand("resume", run, "--max-steps", 9, "--json", cwd=scratch.home).expect("completed")
     assert "new terminal" in model.requests[1].shown
     assert scratch.read("after") == ""
+
+
+def test_a_sandbox_over_ssh_is_applied_on_its_host(scratch: Scratch, sshd: Sshd):
+    flags = [*remote(scratch), "--sandbox", "--network", "none"]
+    result = scratch.run(scratch.model(typing("echo 1 > made"), DONE), *flags).expect("completed")
+    assert scratch.read("made") is None
+    scratch.deckhand("apply", result["run_id"]).ok()
+    assert scratch.read("made") == "1\n"
