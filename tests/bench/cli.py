@@ -17,12 +17,18 @@ import render
 import scale
 import terminal
 import working_day
+import workspaces
 from harness import BIN
 from results import Result
 from sizes import QUICK, Sizes
 
 FIGURES = {
     "harbor": in_harbor.step,
+    "trial": in_harbor.whole_trial,
+    "sandbox": workspaces.start,
+    "checkpoint": workspaces.checkpoint,
+    "idle-step": workspaces.idle_step,
+    "forks": workspaces.forks,
     "start": loop.start,
     "step": loop.step,
     "late-step": loop.late_step,

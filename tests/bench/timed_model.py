@@ -34,15 +34,22 @@ class TimedModel(scripted_model.ScriptedModel):
     """Gives each run `steps` batches of `commands`, then two claims of completion, each after `think` s.
 
     With `holds`, every run's last call waits for `release`, so that all are alive together to be weighed.
+    `first` takes the place of the first batch.
     """
 
     def __init__(
-        self, steps: int, think: tuple[float, float] = (0, 0), holds: bool = False, commands: int = 1
+        self,
+        steps: int,
+        think: tuple[float, float] = (0, 0),
+        holds: bool = False,
+        commands: int = 1,
+        first: str | None = None,
     ) -> None:
         super().__init__()
         self.RequestHandlerClass = _Handler
         self.steps, self.think = steps, think
         self.step = scripted_model.reply(*[COMMAND] * commands)
+        self.first = first
         self.calls: dict[int, list[Call]] = defaultdict(list)
         self.at_last_call: list[int] = []
         self.release = threading.Event()
@@ -80,6 +87,8 @@ class _Handler(scripted_model._Handler):
             model.at_last_call.append(int(number[1]))
             model.release.wait()
         text = model.step if len(calls) < model.steps else scripted_model.DONE
+        if model.first and not calls:
+            text = model.first
         request = scripted_model.Request(time.time(), self.path, {}, {"model": "scripted"})
         data = json.dumps(scripted_model._body({"text": text}, request, len(body))).encode()
         self.send_response(200)
