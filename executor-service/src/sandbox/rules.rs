@@ -50,7 +50,7 @@ pub struct Options {
         value_delimiter = ','
     )]
     pub allow_networks: Option<Vec<Network>>,
-    /// Paths that no sandbox sees, even in a folder that it is lent.
+    /// Paths that no sandbox sees, even in a folder that it is lent. A relative one is in each session's workdir.
     #[arg(
         long,
         env = "DECKHAND_HIDE",

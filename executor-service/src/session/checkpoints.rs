@@ -68,7 +68,8 @@ impl Checkpoints {
                     folder: workdir.clone(),
                     base: None,
                 };
-                (vec![root], hidden::paths(spec.hide.iter().cloned(), false))
+                let named = spec.hide.iter().map(|path| workdir.join(path));
+                (vec![root], hidden::paths(named, false))
             }
         };
         let inherited = home.as_user(|| exported::read(&home.path("exported")));

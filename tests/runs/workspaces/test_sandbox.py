@@ -84,6 +84,11 @@ def test_the_journal_the_executor_and_keys_are_hidden_under_the_workdir(scratch)
     assert scratch.deckhand("diff", run["run_id"], "--all").ok().stdout == ""
 
 
+def test_a_user_hides_more_by_a_path_in_the_workdir(scratch):
+    write(scratch.work, {".env": "KEY=1", "d/.env": ""})
+    assert output_of(scratch, "find . -name .env", *SANDBOX, env={"DECKHAND_HIDE": ".env"}) == ["./d/.env"]
+
+
 def test_it_outlives_a_stop_and_a_crash_of_the_agent(scratch):
     release = threading.Event()
     model = scratch.model(

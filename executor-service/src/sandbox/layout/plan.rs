@@ -60,11 +60,9 @@ impl<'a> Plan<'a> {
         options: &Options,
         equipment: &'a Equipment,
     ) -> anyhow::Result<Self> {
-        let named = request
-            .hide
-            .iter()
-            .chain(&options.hide)
-            .chain([&equipment.store.folder]);
+        let named = request.hide.iter().chain(&options.hide);
+        let named = named.map(|path| Path::new(&request.workdir).join(path));
+        let named = named.chain([equipment.store.folder.clone()]);
         let mut plan = Self {
             request,
             image,
@@ -73,7 +71,7 @@ impl<'a> Plan<'a> {
             workdir: PathBuf::new(),
             is_workdir_lent: false,
             lent: Vec::new(),
-            hidden: hidden::paths(named.cloned(), image.is_none()),
+            hidden: hidden::paths(named, image.is_none()),
             home: PathBuf::new(),
             own_name: own_user_name(),
             user: request.user.clone(),
