@@ -13,7 +13,7 @@ override TASK := $(value TASK)
 export TASK MODEL
 
 .PHONY: help run build tools packages setup test test-rust test-python test-typescript lint test-model test-cluster \
-	test-containers frameworks soak catalog bench images wheel release
+	test-containers test-unprivileged frameworks soak catalog bench images wheel release
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -70,6 +70,11 @@ test-python: setup tools
 	$(PYTEST) --numprocesses 4 tests clients/python/tests --ignore tests/cluster --ignore tests/model \
 	    --ignore clients/python/tests/rollouts
 
+test-unprivileged: TESTS = tests/runs/workspaces
+test-unprivileged: setup tools ## As root, run the tests of workspaces, or TESTS=, as an ordinary user
+	scripts/unprivileged . $(TARGET) "$$($(VENV)/bin/python -c 'import sys; print(sys.base_prefix)')" -- \
+	    $(PYTEST) --numprocesses 4 -p no:cacheprovider $(TESTS)
+
 test-typescript: setup tools
 	$(NPM) test
 
@@ -92,7 +97,7 @@ test-cluster: $(VENV)/installed ## Install the chart on the cluster that KUBECON
 
 test-containers: setup frameworks tools ## Harbor and verifiers on Docker and Podman, with the image DECKHAND_TEST_IMAGE
 	@scripts/need busybox=busybox-static bash-static=bash-static
-	$(PYTEST) --numprocesses 2 -m containers clients/python/tests/trials
+	$(PYTEST) --numprocesses 2 -m containers clients/python/tests/trials tests/runs/workspaces
 	$(TARGET)/oldest-harbor/bin/python -m pytest --quiet --numprocesses 4 clients/python/tests/trials \
 	    --ignore clients/python/tests/trials/test_rollouts.py
 	$(TARGET)/verifiers/bin/python -m pytest --quiet --numprocesses 2 -m containers clients/python/tests/rollouts
