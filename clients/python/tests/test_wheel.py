@@ -1,4 +1,4 @@
-"""`pip install` is enough: away from the checkout, on a machine with no tmux and no other Deckhand."""
+"""`pip install` is enough: away from the checkout, on a machine with no tmux, bubblewrap or Deckhand."""
 
 import os
 import shutil
@@ -60,6 +60,21 @@ def test_the_installed_wheel_runs_a_task(scratch, outside):
     flags = ("--model", "openai/scripted", "--base-url", model.url, "--json")
     scratch.spawn(venv / "bin/deckhand", "run", "Answer.", *flags, env=env).wait().expect("completed")
     assert scratch.read("answer.txt") == "42\n"
+
+    (programs / "ldd").symlink_to(shutil.which("ldd"))
+    (scratch.work / "answer.txt").unlink()
+    # A private network's way out is an interface, which slirp4netns makes.
+    check = ("--check", "grep -qx 42 answer.txt && grep -q tap0: /proc/net/dev")
+    sandboxed = (venv / "bin/deckhand", "run", "Answer.", "--sandbox", *check, *flags)
+    assert scratch.spawn(*sandboxed, env=env).wait().expect("completed")["check_passed"]
+    assert scratch.read("answer.txt") is None
+
+    # They were the wheel's: it does not work without them.
+    for name, package in (("slirp4netns", "slirp4netns"), ("bwrap", "bubblewrap")):
+        (carried,) = venv.glob(f"lib/*/site-packages/deckhand_programs/tools/sandbox/{name}")
+        carried.unlink()
+        serve = (venv / "bin/deckhand", "serve", "sandbox", f"--listen=unix:{scratch.root}/sandbox.sock")
+        assert package in scratch.spawn(*serve, env=env).wait().stderr
 
 
 def test_no_wheel_is_built_without_the_programs(scratch):

@@ -29,11 +29,15 @@ MAX_TEMP_FOLDER_BYTES = 60
 SERVER_VARIABLE = re.compile("DECKHAND_(TOKEN.*|TLS.*|HEALTH_LISTEN|DATABASE_URL|EXECUTOR|ENDPOINT)")
 
 
-def private_folder() -> Path:
-    """A new folder whose path leaves room for a socket's name."""
+def socket_folder() -> str:
+    """A temporary folder whose path leaves room for a socket's name."""
     temp = tempfile.gettempdir()
-    is_short = len(os.fsencode(temp)) <= MAX_TEMP_FOLDER_BYTES
-    return Path(tempfile.mkdtemp(prefix="deckhand-py-", dir=temp if is_short else "/tmp"))
+    return temp if len(os.fsencode(temp)) <= MAX_TEMP_FOLDER_BYTES else "/tmp"
+
+
+def private_folder() -> Path:
+    """A new folder for sockets, which only this user can enter."""
+    return Path(tempfile.mkdtemp(prefix="deckhand-py-", dir=socket_folder()))
 
 
 class LocalService:

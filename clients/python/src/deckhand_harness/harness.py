@@ -123,7 +123,7 @@ class DeckhandHarness(Harness[DeckhandHarnessConfig]):
     ) -> AsyncRun:
         machine = RuntimeMachine(runtime, self.config.resolved_env)
         tools = Tools(machine, self._tool_folders[runtime])
-        settings = unattended.settings(await tools.shell(), secret)
+        settings = unattended.settings((await tools.shell()).variables, secret)
         settings.update(DEFAULTS)
         settings.update(cast("Settings", self.config.settings))
 

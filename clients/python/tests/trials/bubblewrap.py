@@ -1,4 +1,6 @@
-"""A Harbor environment for machines with no container engine: `harbor run -e bubblewrap:Bubblewrap`.
+"""Stands in for another provider's Harbor environment: `harbor run -e bubblewrap:Bubblewrap`.
+
+Unlike deckhand.harbor:Sandbox it has no executor, so it tests the upload of the tools and each transport.
 
 It has this machine's /usr and /etc, read-only and with tmux hidden, and its own files, processes and
 loopback. Like a container it lives between commands, which enter it with nsenter; that needs root. The task's

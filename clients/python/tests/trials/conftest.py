@@ -1,4 +1,4 @@
-"""Real Harbor trials, in this process, in the bubblewrap environment."""
+"""Real Harbor trials, in this process, by default in the bubblewrap environment."""
 
 import json
 import os

@@ -26,8 +26,9 @@ import deckhand_programs
 from deckhand.aio.client import AsyncClient, AsyncRun
 from deckhand.harbor import endings, files, model, prompt, report
 from deckhand.harbor.call import Call
+from deckhand.harbor.environment import Sandbox
 from deckhand.harbor.options import Options
-from deckhand.harbor.transport import HarborMachine, Transport
+from deckhand.harbor.transport import Direct, HarborMachine, Transport, Uploaded
 from deckhand.local import private_folder
 from deckhand.results import Result
 from deckhand.sandbox import faults, unattended
@@ -104,17 +105,29 @@ class Deckhand(BaseAgent):
             self.logger.warning("these arguments of the model's calls have no effect: %s", ", ".join(dropped))
         self._session_id = self.options.session_id or self.session_id or uuid.uuid4().hex
         with _as_infrastructure():
-            tools = await Tools.install(HarborMachine(environment))
             # Not in logs_dir, which the task can write to. Harbor never says that a trial is over.
             self._folder = private_folder()
-        weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
-        self._transport = Transport(environment, tools, self._folder / "executor", self.logger)
+            weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+            self._transport = await self._transport_to(environment)
+
+    async def _transport_to(self, environment: BaseEnvironment) -> Transport:
+        is_auto = self.options.transport == "auto"
+        if is_auto and isinstance(environment, Sandbox):
+            return Direct(environment)
+        tools = await Tools.install(HarborMachine(environment))
+        return Uploaded(environment, tools, self._folder / "executor", may_pipe=is_auto, logger=self.logger)
+
+    @property
+    def _ready_transport(self) -> Transport:
+        if self._transport is None:
+            raise RuntimeError("setup has not been called")
+        return self._transport
 
     async def run(self, instruction: str, environment: BaseEnvironment, context: AgentContext) -> None:
         self._run_id = None
         self._steps_reported = 0
         with _as_infrastructure():
-            skills = await prompt.skills(environment, self.skills_dir)
+            skills = await prompt.skills(self._ready_transport, self.skills_dir)
         await self._work(instruction + prompt.servers(self.mcp_servers) + skills, context)
 
     async def resume(self, instruction: str, environment: BaseEnvironment, context: AgentContext) -> None:
@@ -123,7 +136,7 @@ class Deckhand(BaseAgent):
         # Harbor copied the last step's files into the environment, and would copy them back over the new.
         logs = shlex.quote(str(self.environment_logs_dir))
         with _as_infrastructure():
-            await environment.exec(f"cd {logs} && rm -f {' '.join(files.PATTERNS)}", user="root")
+            await self._ready_transport.run(f"cd {logs} && rm -f {' '.join(files.PATTERNS)}", as_root=True)
         await self._work(instruction, context)
 
     async def _work(self, instruction: str, context: AgentContext) -> None:
@@ -147,26 +160,23 @@ class Deckhand(BaseAgent):
     async def _run_to_its_stop(
         self, instruction: str, context: AgentContext, downtime: faults.Downtime
     ) -> Result:
-        if (transport := self._transport) is None:
-            raise RuntimeError("setup has not been called")
-        shell = await transport.tools.shell()
         variables, settings = self._configuration()
-        settings.update(unattended.settings(shell, self.model_connection.api_key))
         async with (
-            transport.open(shell, downtime, may_pipe=self.options.transport == "auto") as route,
+            self._ready_transport.open(downtime) as route,
             AsyncClient(state=self._folder / "state", environment=variables) as client,
         ):
             before = None
             if self._run_id is None:
-                settings.update(route)
+                settings.update(unattended.settings(route.variables, self.model_connection.api_key))
+                settings.update(route.settings)
                 run = await client.start(instruction, **settings)
                 self._run_id = run.id
             else:
                 run = await client.get(self._run_id)
                 before = await run.result()
                 run.cursor = before.cursor
-                route["max_steps"] = before.steps_used + self.options.max_turns
-                await run.resume(instruction, **route)
+                route.settings["max_steps"] = before.steps_used + self.options.max_turns
+                await run.resume(instruction, **route.settings)
             try:
                 with downtime.watching(run):
                     await self._follow(run)

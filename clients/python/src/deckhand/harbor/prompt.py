@@ -7,8 +7,9 @@ import shlex
 from collections.abc import Sequence
 
 import yaml
-from harbor.environments.base import BaseEnvironment
 from harbor.models.task.config import MCPServerConfig
+
+from deckhand.harbor.transport import Transport
 
 MARK = "deckhand-skill:"
 FRONT_MATTER = re.compile(r"\ufeff?---[ \t]*\r?\n(.*?)\n---", re.DOTALL)
@@ -24,15 +25,15 @@ def servers(configs: Sequence[MCPServerConfig]) -> str:
     return _section("You can use these MCP servers:", lines)
 
 
-async def skills(environment: BaseEnvironment, folder: str | None) -> str:
+async def skills(transport: Transport, folder: str | None) -> str:
     if not folder:
         return ""
-    listed = await environment.exec(
+    listed = await transport.run(
         f'for file in {shlex.quote(folder.rstrip("/"))}/*/SKILL.md; do [ -f "$file" ] && '
         f'printf "\\n{MARK}%s\\n" "$file" && head -c 16384 "$file"; done'
     )
     lines = []
-    for entry in re.split(f"^{MARK}", listed.stdout or "", flags=re.MULTILINE)[1:]:
+    for entry in re.split(f"^{MARK}", listed, flags=re.MULTILINE)[1:]:
         path, _, text = entry.partition("\n")
         if summary := _summary(text):
             lines.append(f"- {summary} ({path.strip()})")

@@ -1,4 +1,8 @@
-"""How the agent service reaches the executor in a task's environment: one pipe, or a command a call."""
+"""How the agent service reaches the executor in a task's environment.
+
+Deckhand's own sandbox has one, whose socket is used directly. Any other environment has one uploaded, and
+that is reached by one pipe, or by a command for each call.
+"""
 
 from __future__ import annotations
 
@@ -20,6 +24,8 @@ from harbor.environments.docker.docker import DockerEnvironment
 from harbor.environments.docker.docker_unix import UnixOps
 from harbor.environments.ssh import StreamHandle
 
+from deckhand.harbor.environment import Sandbox
+from deckhand.harbor.sessions import user_name
 from deckhand.sandbox import relay
 from deckhand.sandbox.bridge import Bridge
 from deckhand.sandbox.faults import Downtime, Fault
@@ -49,22 +55,56 @@ class HarborMachine:
 
 
 @dataclass(frozen=True)
-class Transport:
+class Route:
+    settings: Settings
+    """What takes a run to the executor."""
+    variables: dict[str, str]
+    """What the agent's shell is to start with."""
+
+
+@dataclass(frozen=True)
+class Direct:
+    sandbox: Sandbox
+
+    async def run(self, script: str, *, as_root: bool = False) -> str:
+        user = "root" if as_root else self.sandbox.default_user
+        result = await self.sandbox.sessions.run(
+            script, user=user, folder=self.sandbox.task_env_config.workdir
+        )
+        return f"{result.stdout}\n{result.stderr}"
+
+    @contextlib.asynccontextmanager
+    async def open(self, downtime: Downtime) -> AsyncIterator[Route]:
+        sandbox = self.sandbox
+        settings = Settings(
+            executor=sandbox.sessions.address,
+            user=user_name(sandbox.default_user) or None,
+            workdir=sandbox.task_env_config.workdir,
+        )
+        yield Route(settings, sandbox.variables())
+
+
+@dataclass(frozen=True)
+class Uploaded:
     environment: BaseEnvironment
     tools: Tools
     socket: Path
     """Where to listen on the host, if that is needed."""
+    may_pipe: bool
     logger: logging.Logger
 
+    async def run(self, script: str, *, as_root: bool = False) -> str:
+        return await self.tools.machine.run(script, as_root=as_root)
+
     @contextlib.asynccontextmanager
-    async def open(self, shell: Shell, downtime: Downtime, *, may_pipe: bool) -> AsyncIterator[Settings]:
-        """Gives the settings of a run that uses it."""
+    async def open(self, downtime: Downtime) -> AsyncIterator[Route]:
+        shell = await self.tools.shell()
         self.socket.unlink(missing_ok=True)
         async with contextlib.AsyncExitStack() as stack:
             settings = None
             began = time.monotonic()
             try:
-                if may_pipe:
+                if self.may_pipe:
                     probing = self._pipe(shell, stack)
                     settings = await asyncio.wait_for(probing, PROBE_SECONDS)
             except Exception as error:  # Each provider raises its own kinds.
@@ -74,7 +114,7 @@ class Transport:
                 bridge = Bridge(self.tools, downtime, self.logger)
                 address = await stack.enter_async_context(bridge.serving(str(self.socket)))
                 settings = Settings(executor=address)
-            yield settings
+            yield Route(settings, shell.variables)
 
     async def _pipe(self, shell: Shell, stack: contextlib.AsyncExitStack) -> Settings | None:
         """None if the environment offers none. A pipe is tried first, as it may lead to another machine."""
@@ -116,6 +156,9 @@ class Transport:
             if process.stdout is None or process.stdin is None:
                 raise SandboxError("SSH has no pipes")
             yield relay.Pipes.of(process.stdout, process.stdin)
+
+
+Transport = Direct | Uploaded
 
 
 async def _succeed(command: list[str]) -> None:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-from deckhand.sandbox.tools import Shell
 from deckhand.settings import Settings
 
 
-def settings(shell: Shell, model_key: str | None) -> Settings:
+def settings(variables: Mapping[str, str], model_key: str | None) -> Settings:
     """The sandbox is the safety net, and no person is there to ask.
 
     The terminal and its servers stay for the grading and for later steps, even after a time limit. Tasks are
@@ -24,10 +23,10 @@ def settings(shell: Shell, model_key: str | None) -> Settings:
         call_timeout_seconds=120,
         send_batches=True,
         login=True,
-        workdir=shell.variables.get("PWD"),
+        workdir=variables.get("PWD"),
         env={
             name: value
-            for name, value in shell.variables.items()
+            for name, value in variables.items()
             if not (name.endswith("_API_KEY") and value == model_key)
         },
     )
