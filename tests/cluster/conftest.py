@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from .certificates import Authority
-from .kube import REGISTRY, ROOT, SUPPORT_IMAGE, Json, Namespace, attempt, manifest, output, pod
+from .kube import REGISTRY, ROOT, SMALL, SUPPORT_IMAGE, Json, Namespace, attempt, manifest, output, pod
 from .release import Release, Support
 
 POSTGRES = """
@@ -95,25 +95,23 @@ def team(
         "client-tls": authority.issue("client", "clientAuth"),
     }
     namespace.create(*(manifest("Secret", name, stringData=data) for name, data in contents.items()))
-    # So that everything fits on one small node.
-    small = {"requests": {"cpu": "20m", "memory": "64Mi"}}
     values = {
         "image": {"registry": REGISTRY},
         "model": {"secretName": "model", "endpoints": [support.endpoint]},
         "journal": {"postgres": {"secretName": "database"}},
         "agent": {
             "replicas": 2,
-            "resources": small,
+            "resources": SMALL,
             "tls": {"secretName": "agent-tls", "clientCaSecretName": "agent-tls"},
         },
         "pool": {
             "autoscaling": {"minReplicas": 1},
-            "resources": small,
+            "resources": SMALL,
             "tls": {"secretName": "pool-tls", "clientSecretName": "pool-client-tls"},
         },
         "runPods": {
             "images": [f"{REGISTRY}/deckhand-test-*"],
-            "resources": small,
+            "resources": SMALL,
             "maxResources": {"memory": "4Gi"},
         },
     }

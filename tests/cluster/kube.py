@@ -21,6 +21,10 @@ REGISTRY = os.environ.get("REGISTRY") or "localhost"
 SUPPORT_IMAGE = f"{REGISTRY}/deckhand-test-support:local"
 BASH_IMAGE = f"{REGISTRY}/deckhand-test-bash:local"
 SH_IMAGE = f"{REGISTRY}/deckhand-test-sh:local"
+S3_IMAGE = f"{REGISTRY}/deckhand-test-s3:local"
+
+# So that everything fits on one small node.
+SMALL = {"requests": {"cpu": "20m", "memory": "64Mi"}}
 
 PATIENCE_SECONDS = 120
 
@@ -95,6 +99,12 @@ class Namespace:
 
     def wait_for_pod(self, name: str) -> None:
         until(f"the pod {name} is ready", lambda: is_ready(self.get("pod", name)))
+
+    def evict(self, pod: str) -> None:
+        """As `kubectl drain` does, within any disruption budget."""
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+        path = f"/api/v1/namespaces/{self.name}/pods/{pod}/eviction"
+        self.kubectl("create", f"--raw={path}", "--filename=-", stdin=json.dumps(eviction))
 
     def secret(self, name: str, key: str) -> str:
         return base64.b64decode(self.get("secret", name)["data"][key]).decode()

@@ -9,6 +9,8 @@ from scripted_model import DONE, Json, Request, ScriptedModel, reply
 KEY = Path("/mnt/key")
 PORT = 8000
 REPORT = 'echo "typed=[${typed[*]}]"\n'
+# An item of the list of commands whose effects a new terminal lacks.
+LOST_WRITE = re.compile(r"^- .* >> numbers", re.M)
 # For the examples in docs/kubernetes.md.
 MANUAL_KEYSTROKES = 'echo "$((6 * 7)) from $HOSTNAME" > answer.txt\n'
 
@@ -23,6 +25,15 @@ def count(request: Request, gate: str) -> str:
     return reply((f'typed+=({request.turn}); echo "host=[$HOSTNAME]"; sleep 1\n', 10))
 
 
+def write(request: Request, gate: str) -> str:
+    """Appends 1, 2, 3 and on to a file until `gate` exists, and repeats what it is told was lost."""
+    if Path(gate).exists():
+        return DONE
+    told = (message["content"] for message in request.body["messages"] if message["role"] == "user")
+    lost = sum(len(LOST_WRITE.findall(text)) for text in told)
+    return reply((f'echo "$OWNER {request.turn + 1 - lost}" >> numbers; sleep 2\n', 10))
+
+
 def once(request: Request, keystrokes: str) -> str:
     return DONE if request.turn else reply((keystrokes, 30))
 
@@ -34,7 +45,8 @@ def answer(request: Request) -> str | Json:
         return once(request, MANUAL_KEYSTROKES)
     # In hex, so that the prompt around it can quote it in any way.
     argument = re.findall(r"argument=([0-9a-f]+)", json.dumps(request.body["messages"]))[0]
-    return {"count": count, "once": once}[request.body["model"]](request, bytes.fromhex(argument).decode())
+    script = {"count": count, "write": write, "once": once}[request.body["model"]]
+    return script(request, bytes.fromhex(argument).decode())
 
 
 if __name__ == "__main__":

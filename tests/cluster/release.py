@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 import re
+import shlex
 import subprocess
 import uuid
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from .kube import Json, Namespace, is_ready, name_of, pod, until
@@ -80,6 +82,12 @@ class Release:
         done = self.attempt(*arguments, "--json")
         assert done.returncode == code, done.stdout + done.stderr
         return json.loads(done.stdout)
+
+    def each(self, commands: Iterable[Sequence[str]]) -> list[Json]:
+        """Runs many commands that print JSON in one `kubectl exec`, which costs more than most of them do."""
+        lines = (shlex.join(["deckhand", *command, *self.flags]) + "; printf '\\0'" for command in commands)
+        printed = self.namespace.kubectl("exec", "client", "--", "bash", "-ec", "\n".join(lines))
+        return list(map(json.loads, printed.split("\0")[:-1]))
 
     def run(self, keystrokes: str, *flags: str, code: int = 0) -> Json:
         """Runs a task whose model types one line, and returns the result."""

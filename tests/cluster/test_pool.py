@@ -6,6 +6,7 @@ import pytest
 
 from .kube import name_of, until
 from .release import CountingRun, Release, assert_complete_with_each_command_typed_once
+from .writers import Writers
 
 
 @pytest.fixture(autouse=True)
@@ -58,6 +59,15 @@ def test_a_removed_executor_finishes_its_runs_and_gets_no_more(team: Release) ->
     assert {run.host() for run in later} == {staying}
     assert_complete_with_each_command_typed_once(*hosts, *later)
     until("the drained executor exits", lambda: team.names("pool") == {staying})
+
+
+def test_a_run_with_checkpoints_leaves_an_evicted_executor_with_its_files(team: Release) -> None:
+    writers = Writers.start(team, 1, "--checkpoint=on")
+    (executor,) = team.names("pool")
+    team.namespace.evict(executor)
+    until("the executor exits", lambda: executor not in team.names("pool"))
+    writers.finish()
+    assert writers.count_with_a_lost_write() == 0
 
 
 def test_the_runs_of_a_deleted_executor_are_incomplete_and_resume_on_request(team: Release) -> None:

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import pytest
 
-from .kube import BASH_IMAGE, REGISTRY, SH_IMAGE, SUPPORT_IMAGE, Json, until
+from .kube import BASH_IMAGE, REGISTRY, SH_IMAGE, SUPPORT_IMAGE, Json, name_of, until
 from .release import Release, assert_complete_with_each_command_typed_once, task
+from .writers import Writers
 
 
 @pytest.fixture(autouse=True)
@@ -84,6 +85,14 @@ def test_a_deleted_pod_leaves_its_run_incomplete_and_a_resume_gets_another(team:
     team.deckhand("resume", run.id, "--detach")
     run.wait_for_steps()
     assert_complete_with_each_command_typed_once(run, since_turn=stop["steps_used"])
+
+
+def test_a_run_with_checkpoints_goes_on_with_its_files_when_its_pod_is_evicted(team: Release) -> None:
+    writers = Writers.start(team, 1, f"--image={SUPPORT_IMAGE}", "--checkpoint=on")
+    (evicted,) = map(name_of, team.runs_namespace.pods())
+    team.runs_namespace.evict(evicted)
+    until("the pod is gone", lambda: evicted not in map(name_of, team.runs_namespace.pods()))
+    writers.finish()
 
 
 def test_the_operator_can_make_the_shell_root_in_the_folder_of_the_image(team: Release) -> None:
