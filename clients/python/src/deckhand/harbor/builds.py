@@ -15,8 +15,6 @@ import os
 import platform
 import shutil
 import stat
-import subprocess
-import tempfile
 import time
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -24,6 +22,8 @@ from typing import IO
 
 from harbor.environments.base import SandboxBuildFailedError
 from harbor.environments.definition import DOCKERFILE_NAME
+
+from deckhand.harbor.child import Child
 
 # In the order that they are tried.
 BUILDERS = ("buildah", "podman", "docker")
@@ -33,9 +33,8 @@ ARCHIVE_LIFE_SECONDS = 30 * 86_400
 
 LOCK_POLL_SECONDS = 0.05
 PROBE_SECONDS = 20
-SHOWN_LOG_BYTES = 3000
 
-# Runs a program, and ends it and its children when standard input closes, as it does if Harbor is killed.
+# Runs a program, and ends it and its children when standard input closes.
 TETHER = 'exec 3<&0; { read -r _ <&3; kill 0; } & exec "$@" < /dev/null 3<&-'
 
 # A forced build is done once in a job, not in each trial: an archive that is newer than this will do.
@@ -155,22 +154,11 @@ async def _build(builder: str, context: Path, path: Path, *, use_cache: bool) ->
 
 
 async def _run(builder: str, *arguments: str, folder: Path | None = None) -> None:
-    with tempfile.TemporaryFile() as log:
-        process = await asyncio.create_subprocess_exec(
-            *("/bin/sh", "-c", TETHER, "sh", builder, *arguments),
-            cwd=folder,
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
-        assert process.stdin
-        try:
-            await process.wait()
-        finally:
-            process.stdin.close()
-            code = await process.wait()
-        if code:
-            log.seek(max(log.seek(0, os.SEEK_END) - SHOWN_LOG_BYTES, 0))
-            said = log.read().decode(errors="replace").strip()
-            raise SandboxBuildFailedError(f"`{builder} {arguments[0]}` exited with code {code}:\n{said}")
+    child = Child(["/bin/sh", "-c", TETHER, "sh", builder, *arguments], folder=folder)
+    try:
+        if code := await child.wait():
+            raise SandboxBuildFailedError(
+                f"`{builder} {arguments[0]}` exited with code {code}:\n{child.log()}"
+            )
+    finally:
+        await child.stop()

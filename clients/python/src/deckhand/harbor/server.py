@@ -1,29 +1,26 @@
-"""`deckhand serve sandbox` as a child process.
+"""`deckhand serve sandbox`, which holds one sandbox.
 
-It removes the sandbox and its socket when its standard input closes, so also when this process is killed.
-For that reason the socket has no folder of its own, and the log has no name.
+It removes the sandbox and its socket when it ends. The socket has no folder of its own, which nothing would
+remove if Harbor were killed.
 """
 
 from __future__ import annotations
 
-import asyncio
 import json
-import subprocess
-import tempfile
+import re
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 import deckhand_programs
+from deckhand.harbor.child import Child
 from deckhand.local import socket_folder
 from deckhand.sandbox.tools import SandboxError
 
-# A sandbox's files are removed before its server exits, and there may be millions.
-STOP_SECONDS = 120
-
 # A call fails just before the server of a sandbox that has died says why.
-LAST_WORDS_SECONDS = 2
+LAST_WORDS_SECONDS = 5
+
+NO_CGROUP = re.compile("needs a cgroup|in its cgroup")
 
 
 class CgroupError(SandboxError):
@@ -41,77 +38,44 @@ class Limits:
         return cpu + memory
 
 
+@dataclass(frozen=True)
 class Server:
-    def __init__(self, process: asyncio.subprocess.Process, socket: Path, log: IO[bytes]) -> None:
-        self._process = process
-        self._socket = socket
-        self._log = log
-        self.address = f"unix:{socket}"
-        """Of the executor inside."""
-        self.warnings: list[str] = []
-        """What will not work in the sandbox."""
-        self.entrypoint: list[str] = []
-        """The image's, which nothing has run yet."""
+    child: Child
+    address: str
+    """Of the executor inside."""
+    warnings: list[str]
+    """What will not work in the sandbox."""
+    entrypoint: list[str]
+    """The image's, which nothing has run yet."""
 
     @classmethod
     async def start(cls, image: str, network: str, limits: Limits) -> Server:
         """Returns once the executor inside answers."""
-        socket = Path(socket_folder(), f"deckhand-{uuid.uuid4().hex}.sock")
-        flags = [f"--listen=unix:{socket}", f"--image={image}", f"--network={network}", *limits.flags()]
-        log = tempfile.TemporaryFile()  # noqa: SIM115 (`stop` closes it)
-        process = await asyncio.create_subprocess_exec(
-            *(deckhand_programs.command(), "serve", "sandbox", "--until-stdin-closes", *flags),
-            env=deckhand_programs.environment(),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            # Ctrl-C is for Harbor, which collects a trial's logs before it stops the environment.
-            start_new_session=True,
-        )
-        server = cls(process, socket, log)
+        address = f"unix:{Path(socket_folder(), f'deckhand-{uuid.uuid4().hex}.sock')}"
+        flags = [f"--listen={address}", f"--image={image}", f"--network={network}", *limits.flags()]
+        command = [deckhand_programs.command(), "serve", "sandbox", "--until-stdin-closes", *flags]
+        child = Child(command, variables=deckhand_programs.environment(), announces=True)
         try:
-            await server._wait_until_ready()
+            if not (line := await child.announcement()):
+                complaint = _complaint(child, await child.wait())
+                kind = CgroupError if NO_CGROUP.search(complaint) else SandboxError
+                raise kind(f"the sandbox did not start: {complaint}")
+            ready = json.loads(line)
+            return cls(child, address, ready["warnings"], ready["entrypoint"])
         except BaseException:
-            await asyncio.shield(server.stop())
+            await child.stop()
             raise
-        return server
 
     async def stop(self) -> None:
-        assert self._process.stdin
-        self._process.stdin.close()
-        if not await self._exits_within(STOP_SECONDS):
-            self._process.kill()
-            await self._process.wait()
-        self._socket.unlink(missing_ok=True)
-        self._log.close()
+        await self.child.stop()
+        # It is still there if the server itself was killed.
+        Path(self.address.removeprefix("unix:")).unlink(missing_ok=True)
 
     async def last_words(self) -> str | None:
         """Why the sandbox has ended, if it has."""
-        if self._log.closed:
-            return "the sandbox was stopped"
-        return self._complaint() if await self._exits_within(LAST_WORDS_SECONDS) else None
+        code = await self.child.wait(LAST_WORDS_SECONDS)
+        return None if code is None else _complaint(self.child, code)
 
-    async def _wait_until_ready(self) -> None:
-        assert self._process.stdout
-        if not (line := await self._process.stdout.readline()):
-            await self._process.wait()
-            complaint = self._complaint()
-            kind = (
-                CgroupError if "needs a cgroup" in complaint or "in its cgroup" in complaint else SandboxError
-            )
-            raise kind(f"the sandbox did not start: {complaint}")
-        ready = json.loads(line)
-        self.warnings = ready["warnings"]
-        self.entrypoint = ready["entrypoint"]
 
-    async def _exits_within(self, seconds: float) -> bool:
-        try:
-            await asyncio.wait_for(self._process.wait(), seconds)
-        except asyncio.TimeoutError:
-            return False
-        return True
-
-    def _complaint(self) -> str:
-        self._log.seek(0)
-        said = self._log.read().decode(errors="replace").strip().removeprefix("error: ")
-        return said[-1000:] or f"the sandbox's server exited with code {self._process.returncode}"
+def _complaint(child: Child, code: int | None) -> str:
+    return child.log().removeprefix("error: ") or f"the sandbox's server has exited with code {code}"
