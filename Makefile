@@ -100,6 +100,8 @@ test-containers: setup frameworks tools ## Harbor and verifiers on Docker and Po
 	$(PYTEST) --numprocesses 2 -m containers clients/python/tests/trials tests/runs/workspaces
 	$(TARGET)/oldest-harbor/bin/python -m pytest --quiet --numprocesses 4 clients/python/tests/trials \
 	    --ignore clients/python/tests/trials/test_rollouts.py
+	$(TARGET)/oldest-harbor/bin/python -m pytest --quiet -m containers clients/python/tests/trials/test_sandbox.py \
+	    -k 'solves or needs_no_exec'
 	$(TARGET)/verifiers/bin/python -m pytest --quiet --numprocesses 2 -m containers clients/python/tests/rollouts
 
 soak: setup tools ## 10,000 random batches by each route, a minute's flood, 200 kills, long outages and 1,000 rollouts

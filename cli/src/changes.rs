@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 
 use anyhow::anyhow;
 use clap::{Args, builder::BoolishValueParser};
-use deckhand_proto::{flags::value_name, v1};
+use deckhand_proto::{dial::AgentClient, flags::value_name, v1};
 use serde_json::{Value, json};
 use tonic::Streaming;
 
@@ -43,6 +43,9 @@ pub struct ApplyArgs {
     /// Write git's hooks and configuration without asking. They can make git run a program.
     #[arg(long, env = "DECKHAND_ALLOW_GIT_CONFIG", value_parser = BoolishValueParser::new())]
     allow_git_config: bool,
+    /// Leave out this path of the workdir, with all that is in it. * stands for any text.
+    #[arg(long, env = "DECKHAND_EXCLUDE", value_name = "PATH")]
+    exclude: Vec<String>,
     #[command(flatten)]
     pub target: RunArgs,
 }
@@ -181,11 +184,10 @@ pub async fn apply(connection: &Connection, args: ApplyArgs) -> anyhow::Result<i
     let mut request = v1::ApplyRunRequest {
         run_id: args.target.run,
         allow_git_config: args.allow_git_config,
+        exclude: args.exclude,
     };
     let (result, workdir) = loop {
-        let rpc = async |mut client: deckhand_proto::dial::AgentClient, request| {
-            client.apply_run(request).await
-        };
+        let rpc = async |mut client: AgentClient, request| client.apply_run(request).await;
         let response = connection.call(request.clone(), rpc).await?;
         let result = response.result.unwrap_or_default();
         if result.git_config.is_empty()
@@ -208,8 +210,8 @@ pub async fn apply(connection: &Connection, args: ApplyArgs) -> anyhow::Result<i
     if !result.conflicts.is_empty() {
         let paths = some_of(&result.conflicts);
         text::print_error(&anyhow!(
-            "nothing was applied, because these have changed in {workdir} since the run began: {paths}; \
-             undo that, or merge `deckhand diff` by hand"
+            "nothing was applied, because these have changed in {workdir} since the run began, or hold what it \
+             could not see: {paths}; undo that, or leave them out with --exclude"
         ));
         return Ok(RUNTIME_ERROR);
     }

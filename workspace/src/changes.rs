@@ -12,6 +12,8 @@ use crate::{ChunkId, Node, paths::quoted};
 pub struct Change {
     pub before: Option<Node>,
     pub after: Option<Node>,
+    /// `before` was changed on the host while the sandbox ran, so `after` may be made from an earlier version.
+    pub has_base_changed: bool,
 }
 
 impl Change {
@@ -34,13 +36,15 @@ pub struct Changes(BTreeMap<PathBuf, Change>);
 impl Changes {
     /// Adds a change that came after those that are here.
     pub fn push(&mut self, path: PathBuf, change: Change) {
-        let before = match self.0.remove(&path) {
-            Some(earlier) => earlier.before,
-            None => change.before,
+        let sum = match self.0.remove(&path) {
+            Some(earlier) => Change {
+                after: change.after,
+                ..earlier
+            },
+            None => change,
         };
-        let after = change.after;
-        if before != after {
-            self.0.insert(path, Change { before, after });
+        if sum.before != sum.after {
+            self.0.insert(path, sum);
         }
     }
 

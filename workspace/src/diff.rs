@@ -37,15 +37,20 @@ pub fn chunks(change: &Change) -> impl Iterator<Item = ChunkId> {
         .flat_map(|file| file.chunks.iter().copied())
 }
 
-/// Empty for what a diff cannot say, such as a folder. `read` gives a chunk's bytes.
+/// `None` if the file is binary or too large. Empty for what needs no patch, such as a folder. `read` gives a
+/// chunk's bytes.
 pub fn unified<'a>(
     path: &Path,
     change: &'a Change,
     read: impl Fn(&ChunkId) -> &'a [u8],
-) -> io::Result<Vec<u8>> {
+) -> io::Result<Option<Vec<u8>>> {
     let path = path.strip_prefix("/").unwrap_or(path);
     let before = change.before.as_ref().and_then(|node| side(node, &read));
     let after = change.after.as_ref().and_then(|node| side(node, &read));
+    let mut sides = before.iter().chain(&after);
+    if !hold_the_same(before.as_ref(), after.as_ref()) && !sides.all(Side::is_text) {
+        return Ok(None);
+    }
     let mut out = Vec::new();
     match (&before, &after) {
         (Some(before), Some(after)) if (before.mode == LINK_MODE) != (after.mode == LINK_MODE) => {
@@ -54,7 +59,7 @@ pub fn unified<'a>(
         }
         (before, after) => write_patch(&mut out, path, before.as_ref(), after.as_ref())?,
     }
-    Ok(out)
+    Ok(Some(out))
 }
 
 fn side<'a>(node: &'a Node, read: impl Fn(&ChunkId) -> &'a [u8]) -> Option<Side<'a>> {
@@ -91,8 +96,7 @@ fn write_patch(
         }
         (Some(_), Some(_)) => String::new(),
     };
-    let both = before.zip(after);
-    let holds_the_same = both.is_some_and(|(old, new)| old.node.holds_the_same_as(new.node));
+    let holds_the_same = hold_the_same(before, after);
     if holds_the_same && modes.is_empty() {
         return Ok(());
     }
@@ -105,9 +109,8 @@ fn write_patch(
 
     let old_name = before.map_or("/dev/null", |_| &old_name);
     let new_name = after.map_or("/dev/null", |_| &new_name);
-    let (Some(old), Some(new)) = (text(before), text(after)) else {
-        return writeln!(out, "Binary files {old_name} and {new_name} differ");
-    };
+    let old = before.map_or(&[][..], Side::bytes);
+    let new = after.map_or(&[][..], Side::bytes);
     if old == new {
         return Ok(());
     }
@@ -118,13 +121,21 @@ fn write_patch(
     write_hunks(out, old, new)
 }
 
-/// `None` for what is not text.
-fn text<'a>(side: Option<&'a Side>) -> Option<&'a [u8]> {
-    let Some(side) = side else {
-        return Some(b"");
-    };
-    let contents = side.contents.as_deref()?;
-    (!contents.contains(&0)).then_some(contents)
+fn hold_the_same(before: Option<&Side>, after: Option<&Side>) -> bool {
+    let both = before.zip(after);
+    both.is_some_and(|(old, new)| old.node.holds_the_same_as(new.node))
+}
+
+impl Side<'_> {
+    fn is_text(&self) -> bool {
+        self.contents
+            .as_ref()
+            .is_some_and(|bytes| !bytes.contains(&0))
+    }
+
+    fn bytes(&self) -> &[u8] {
+        self.contents.as_deref().unwrap_or_default()
+    }
 }
 
 /// Only a line feed ends a line, as in git, whereas the library would also end one at a carriage return.

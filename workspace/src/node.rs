@@ -36,7 +36,7 @@ pub struct File {
     pub modified_ns: i64,
     /// The first of its names, if it has several and this is not it.
     pub first_name: Option<PathBuf>,
-    /// It was being written, and was taken as it stood. Before a change, it was written on the host meanwhile.
+    /// It was being written, and was taken as it stood.
     pub is_unsettled: bool,
 }
 

@@ -45,6 +45,7 @@ pub fn pieces(changes: &Changes) -> impl Iterator<Item = Vec<v1::FileChange>> {
         path: path_bytes(path),
         before: change.before.as_ref().map(node_message),
         after: change.after.as_ref().map(node_message),
+        base_changed: change.has_base_changed,
     });
     std::iter::from_fn(move || {
         let mut piece = Vec::new();
@@ -64,6 +65,7 @@ pub fn add(changes: &mut Changes, piece: Vec<v1::FileChange>) -> io::Result<()> 
         let change = Change {
             before: message.before.map(node).transpose()?,
             after: message.after.map(node).transpose()?,
+            has_base_changed: message.base_changed,
         };
         changes.push(path(&message.path), change);
     }

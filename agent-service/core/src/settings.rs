@@ -137,6 +137,7 @@ impl TerminalSettings {
             || self.has_checkpoints() != new.has_checkpoints()
             || self.network != new.network
             || self.mounts != new.mounts
+            || (self.sandbox && self.workdir != new.workdir)
             || (self.sandbox && (self.cpu != new.cpu || self.memory != new.memory))
     }
 }

@@ -74,7 +74,12 @@ impl AgentService for Service {
     async fn apply_run(&self, call: Request<v1::ApplyRunRequest>) -> Reply<v1::ApplyRunResponse> {
         let by = Caller::of(&call);
         let asked = call.into_inner();
-        let applying = self.runs.apply(&asked.run_id, by, asked.allow_git_config);
+        let applying = self.runs.apply(runs::Apply {
+            run_id: asked.run_id,
+            by,
+            allows_git_config: asked.allow_git_config,
+            exclude: asked.exclude,
+        });
         let (applied, workdir) = Box::pin(applying).await?;
         let result = v1::ApplyChangesResponse {
             applied: applied.paths,

@@ -8,7 +8,10 @@ use deckhand_core::{
     run::{Effect, Interrupted, Run},
     terminal::{Position, ScriptResult},
 };
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::{
+    sync::{Notify, oneshot},
+    time::{Instant, timeout, timeout_at},
+};
 
 use super::{
     asker::Asker,
@@ -26,6 +29,9 @@ use crate::{
 
 /// A cancel waits no longer than this for the executor, or than the run's call timeout.
 const MAX_INTERRUPT_TIME: Duration = Duration::from_secs(10);
+
+/// A checkpoint waits so long to share a write with the model's reply.
+const MAX_CHECKPOINT_DELAY: Duration = Duration::from_millis(100);
 
 const SETUP_ID: &str = "setup";
 
@@ -67,7 +73,13 @@ impl<S: Store, T: Terminals, M: Models> Performer<S, T, M> {
     }
 
     /// The effects that are not part of every step are boxed, so that a run's future stays small.
-    pub async fn perform(&mut self, run: &Run, effect: Effect) -> Vec<Event> {
+    /// `early` takes an event that is to be journaled while the effect goes on.
+    pub async fn perform(
+        &mut self,
+        run: &Run,
+        effect: Effect,
+        early: oneshot::Sender<Event>,
+    ) -> Vec<Event> {
         let event = match effect {
             Effect::Attach { is_replaceable } => {
                 let attached = Box::pin(self.attach(run, is_replaceable)).await;
@@ -97,7 +109,7 @@ impl<S: Store, T: Terminals, M: Models> Performer<S, T, M> {
                 };
                 run.restored(Box::pin(restoring).await)
             }
-            Effect::Ask => return self.ask(run).await,
+            Effect::Ask => return self.ask(run, early).await,
             Effect::Checkpoint { since } => {
                 let taking = checkpoint(run, &mut self.connection, &mut self.checkpoints, since);
                 run.checkpointed(Box::pin(taking).await)
@@ -135,17 +147,24 @@ impl<S: Store, T: Terminals, M: Models> Performer<S, T, M> {
         vec![event]
     }
 
-    async fn ask(&mut self, run: &Run) -> Vec<Event> {
+    async fn ask(&mut self, run: &Run, early: oneshot::Sender<Event>) -> Vec<Event> {
+        let answered = Notify::new();
         let asking = async {
-            match self.images.load(&run.history).await {
+            let events = match self.images.load(&run.history).await {
                 Ok(images) => self.asker.ask(run, images).await,
                 Err(error) => vec![run.end(Incomplete::ConnectionLost.because(error.to_string()))],
-            }
+            };
+            answered.notify_one();
+            events
         };
         let saving = async {
             let since = run.due_checkpoint()?;
             let taking = checkpoint(run, &mut self.connection, &mut self.checkpoints, since);
-            run.checkpointed_aside(Box::pin(taking).await)
+            let event = run.checkpointed_aside(Box::pin(taking).await)?;
+            match timeout(MAX_CHECKPOINT_DELAY, answered.notified()).await {
+                Ok(()) => Some(event),
+                Err(_) => early.send(event).err(),
+            }
         };
         let (asked, saved) = tokio::join!(biased; asking, saving);
         saved.into_iter().chain(asked).collect()

@@ -32,7 +32,7 @@ use deckhand_core::{
     run::{Effect, Facts, Run},
 };
 use tokio::{
-    sync::watch,
+    sync::{oneshot, watch},
     time::{Instant, sleep},
 };
 use tracing::{Instrument, Span, info_span};
@@ -79,11 +79,11 @@ impl<S: Store, T: Terminals, M: Models> Driver<S, T, M> {
             let effect = self.next();
             if let Some(stop) = self.writer.run().stop() {
                 self.log(stop);
-                self.performer.perform(self.writer.run(), effect).await;
+                self.perform(effect).await?;
                 return Ok(self.writer.into_run());
             }
             let span = self.span(&effect);
-            let events = self.perform(effect).instrument(span).await;
+            let events = self.perform(effect).instrument(span).await?;
             self.append(events).await?;
         }
     }
@@ -104,18 +104,31 @@ impl<S: Store, T: Terminals, M: Models> Driver<S, T, M> {
         })
     }
 
-    async fn perform(&mut self, effect: Effect) -> Vec<Event> {
-        let run = self.writer.run();
+    /// Returns the effect's events, except one that could not wait for its end and has been appended.
+    async fn perform(&mut self, effect: Effect) -> Result<Vec<Event>, Error> {
+        let run = self.writer.snapshot();
+        let active = self.writer.active();
         let spends_time = matches!(
             effect,
             Effect::Ask | Effect::Compact(_) | Effect::Type { .. }
         );
-        tokio::select! {
-            biased;
-            by = cancelled(&mut self.cancellation), if run.can_be_cancelled() => run.cancel_under_way(&by),
-            stop = out_of_time(run, self.writer.active()), if spends_time => vec![run.end(stop)],
-            events = self.performer.perform(run, effect) => events,
-        }
+        let (sender, early) = oneshot::channel();
+        let performing = async {
+            Ok(tokio::select! {
+                biased;
+                by = cancelled(&mut self.cancellation), if run.can_be_cancelled() => run.cancel_under_way(&by),
+                stop = out_of_time(&run, active), if spends_time => vec![run.end(stop)],
+                events = self.performer.perform(&run, effect, sender) => events,
+            })
+        };
+        let appending = async {
+            match early.await {
+                Ok(event) => Box::pin(self.writer.append(vec![event])).await,
+                Err(_) => Ok(()),
+            }
+        };
+        let (events, ()) = tokio::try_join!(biased; performing, appending)?;
+        Ok(events)
     }
 
     async fn append(&mut self, events: Vec<Event>) -> Result<(), Error> {

@@ -22,7 +22,8 @@ use crate::{
 pub struct RunWriter<S> {
     store: Arc<S>,
     claim: Claim,
-    run: Box<Run>,
+    /// It is copied only if it changes while an effect still reads it.
+    run: Arc<Run>,
     /// For the first write of a new run.
     creation: Option<Creation>,
     /// Whether the next write leaves the run to whichever process first has room for it.
@@ -57,7 +58,7 @@ impl<S: Store> RunWriter<S> {
         Self {
             store,
             claim,
-            run: Box::new(run),
+            run: Arc::new(run),
             creation: None,
             is_queued: false,
             writes: watch::Sender::new(false),
@@ -78,8 +79,13 @@ impl<S: Store> RunWriter<S> {
         &self.run
     }
 
+    /// The run as it is now, whatever is appended later.
+    pub fn snapshot(&self) -> Arc<Run> {
+        self.run.clone()
+    }
+
     pub fn into_run(self) -> Run {
-        *self.run
+        Arc::unwrap_or_clone(self.run)
     }
 
     pub fn summary(&self) -> Summary {
@@ -103,7 +109,7 @@ impl<S: Store> RunWriter<S> {
     }
 
     pub fn stop_clock(&mut self) {
-        self.run.active = self.active();
+        Arc::make_mut(&mut self.run).active = self.active();
         self.clock = None;
     }
 
@@ -162,7 +168,7 @@ impl<S: Store> RunWriter<S> {
             .collect::<Result<Vec<_>, _>>()
             .map_err(|error| Error::Unavailable(format!("an entry cannot be stored: {error}")))?;
         for entry in &entries {
-            self.run.apply(entry);
+            Arc::make_mut(&mut self.run).apply(entry);
         }
         let (request_key, uploads) = match self.creation.take() {
             Some(creation) => (Some(creation.request_key), creation.uploads),

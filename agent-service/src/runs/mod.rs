@@ -1,10 +1,11 @@
 //! What a caller can do with runs, whatever the transport: nothing here knows protobuf.
 //!
 //! This file reads and deletes them. `launch` starts, resumes and forks, after `request` has checked the
-//! settings; `cancel` stops; `watch`, `drafts`, `export` and `files` stream; `changes` shows and applies.
+//! settings; `cancel` stops; `watch`, `drafts`, `export`, `files` and `diff` stream; `apply` writes.
 
+mod apply;
 mod cancel;
-mod changes;
+mod diff;
 mod drafts;
 mod error;
 mod export;
@@ -24,7 +25,8 @@ use tokio_util::sync::CancellationToken;
 
 use self::error::within_limit;
 pub use self::{
-    changes::{ChangedFile, Diff, DiffPiece},
+    apply::Apply,
+    diff::{ChangedFile, Diff, DiffPiece},
     drafts::DraftPiece,
     error::Error,
     launch::{Decision, Fork, Resume, Start, Upload},

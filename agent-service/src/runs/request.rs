@@ -201,6 +201,10 @@ fn make_paths_absolute(
                 "the working folder {named:?} is missing or is not a folder; make it, or pass --workdir"
             ))
         })?;
+        // As a mount, it is lent even if the image has a folder at that path.
+        if settings.image.is_some() && !settings.mounts.contains(&settings.workdir) {
+            settings.mounts.push(settings.workdir.clone());
+        }
     }
     for mount in &mut settings.mounts {
         let found = absolute(mount).filter(|path| Path::new(path).is_dir());

@@ -9,7 +9,7 @@ use std::{
 use deckhand_proto::{daemon::short_temp_dir, flags};
 use walkdir::WalkDir;
 
-/// In the executor's user's home: the usual journal, and where well-known programs keep keys.
+/// In a home: the usual journal, and where well-known programs keep keys.
 const IN_HOME: [&str; 17] = [
     ".aws",
     ".azure",
@@ -37,7 +37,7 @@ const TEMPORARY_PREFIX: &str = ".deckhand-";
 pub fn paths(named: impl Iterator<Item = PathBuf>, sees_etc: bool) -> Vec<PathBuf> {
     let mut paths: Vec<_> = named.chain(flags::secret_files()).collect();
     if let Some(home) = env::home_dir() {
-        paths.extend(IN_HOME.map(|name| home.join(name)));
+        paths.extend(in_home(&home));
     }
     let temporary = fs::read_dir(short_temp_dir())
         .into_iter()
@@ -52,6 +52,7 @@ pub fn paths(named: impl Iterator<Item = PathBuf>, sees_etc: bool) -> Vec<PathBu
     paths.extend(temporary.filter(is_deckhands).map(|entry| entry.path()));
     if sees_etc {
         paths.extend(not_for_everyone(Path::new("/etc")));
+        paths.extend(not_for_everyone(Path::new("/usr/local/etc")));
     }
     let mut paths: Vec<_> = paths
         .iter()
@@ -60,6 +61,10 @@ pub fn paths(named: impl Iterator<Item = PathBuf>, sees_etc: bool) -> Vec<PathBu
     paths.sort();
     paths.dedup_by(|later, earlier| later.starts_with(earlier));
     paths
+}
+
+pub fn in_home(home: &Path) -> impl Iterator<Item = PathBuf> {
+    IN_HOME.iter().map(|name| home.join(name))
 }
 
 /// A sandbox's user is the executor's, and may be root. So it would read `shadow` and the host's private keys.

@@ -198,6 +198,13 @@ impl Sandboxes {
         })
     }
 
+    /// Returns once every sandbox has been dropped, and its files are gone.
+    pub async fn cleaned_up(&self) {
+        if let Some(equipment) = self.equipment.get() {
+            equipment.store.emptied().await;
+        }
+    }
+
     async fn equipment(&self) -> anyhow::Result<&Arc<Equipment>> {
         let options = self.options.clone();
         let programs = self.programs.clone();
@@ -267,11 +274,5 @@ impl Sandbox {
     /// Returns once its processes have ended. Its files are removed in the background.
     pub async fn stop(mut self) {
         self.process.kill().await;
-    }
-
-    /// As [`Self::stop`], but returns once its files are gone too.
-    pub async fn remove(mut self) {
-        self.process.kill().await;
-        self.remains.scratch.remove().await;
     }
 }

@@ -3,13 +3,14 @@
 
 use std::{
     io::{self, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use deckhand_proto::{address::Address, flags, listen};
 use serde_json::json;
+use tokio_util::sync::CancellationToken;
 
 use super::{Network, Options, Request, Sandboxes};
 use crate::programs::Programs;
@@ -70,23 +71,32 @@ impl SandboxArgs {
             ..Request::default()
         };
         let sandboxes = sandboxes(self.sandbox_dir, self.tmux)?;
-        let starting = Box::pin(sandboxes.start(request, Some(&socket)));
-        let Some(started) = shutdown.run_until_cancelled(starting).await else {
-            return Ok(());
-        };
-        let mut sandbox = started?;
-        let ready = json!({"warnings": sandbox.warnings, "entrypoint": sandbox.entrypoint()});
-        let _ = writeln!(io::stdout(), "{ready}");
-        let has_ended = shutdown
-            .run_until_cancelled(sandbox.ended())
-            .await
-            .is_some();
-        sandbox.remove().await;
-        if has_ended {
-            bail!("the sandbox was killed, perhaps for want of memory");
-        }
-        Ok(())
+        let served = Box::pin(serve(&sandboxes, request, &socket, &shutdown)).await;
+        sandboxes.cleaned_up().await;
+        served
     }
+}
+
+async fn serve(
+    sandboxes: &Sandboxes,
+    request: Request,
+    socket: &Path,
+    shutdown: &CancellationToken,
+) -> anyhow::Result<()> {
+    let starting = sandboxes.start(request, Some(socket));
+    let Some(started) = shutdown.run_until_cancelled(starting).await else {
+        return Ok(());
+    };
+    let mut sandbox = started?;
+    let ready = json!({"warnings": sandbox.warnings, "entrypoint": sandbox.entrypoint()});
+    let _ = writeln!(io::stdout(), "{ready}");
+    let ended = shutdown.run_until_cancelled(sandbox.ended()).await;
+    sandbox.stop().await;
+    ensure!(
+        ended.is_none(),
+        "the sandbox was killed, perhaps for want of memory"
+    );
+    Ok(())
 }
 
 fn sandboxes(sandbox_dir: Option<PathBuf>, tmux: Option<PathBuf>) -> anyhow::Result<Sandboxes> {
@@ -100,7 +110,11 @@ fn sandboxes(sandbox_dir: Option<PathBuf>, tmux: Option<PathBuf>) -> anyhow::Res
 /// Starts a sandbox as a run would, and says which bubblewrap made it.
 pub async fn check(sandbox_dir: Option<PathBuf>, tmux: Option<PathBuf>) -> anyhow::Result<String> {
     let sandboxes = sandboxes(sandbox_dir, tmux)?;
-    let sandbox = Box::pin(sandboxes.start(Request::default(), None)).await?;
-    sandbox.remove().await;
+    // Dropping it ends it.
+    let started = Box::pin(sandboxes.start(Request::default(), None))
+        .await
+        .map(drop);
+    sandboxes.cleaned_up().await;
+    started?;
     Ok(sandboxes.equipment().await?.bubblewrap.version.clone())
 }

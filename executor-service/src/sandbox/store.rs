@@ -18,6 +18,7 @@ use std::{
 use anyhow::Context;
 use deckhand_workspace::remove_tree;
 use tokio::{runtime::Handle, task::spawn_blocking};
+use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 use uuid::Uuid;
 
 use super::{Equipment, bubblewrap, cgroups, helper::Helper, ids::IdMap};
@@ -34,6 +35,8 @@ pub struct Store {
     pub layers: PathBuf,
     /// Holds what each image's name was last found to stand for.
     pub images: PathBuf,
+    /// Counts this process's scratch folders, until they are gone.
+    in_use: TaskTracker,
 }
 
 impl Store {
@@ -52,6 +55,7 @@ impl Store {
             layers: folder.join(format!("layers-{}", image_ids.name())),
             images: folder.join("images"),
             folder,
+            in_use: TaskTracker::new(),
         };
         // They hold setuid programs, which no other user may reach.
         for part in [&store.scratch, &store.layers, &store.images] {
@@ -59,6 +63,12 @@ impl Store {
             fs::set_permissions(part, Permissions::from_mode(0o700))?;
         }
         Ok(store)
+    }
+
+    /// Returns once all of this process's scratch folders have been dropped and removed.
+    pub async fn emptied(&self) {
+        self.in_use.close();
+        self.in_use.wait().await;
     }
 
     pub fn cannot_write(&self) -> String {
@@ -88,6 +98,7 @@ pub struct Scratch {
     equipment: Arc<Equipment>,
     /// `None` once it is being removed.
     lock: Option<File>,
+    _counted: TaskTrackerToken,
 }
 
 impl Scratch {
@@ -103,6 +114,7 @@ impl Scratch {
             path,
             equipment: equipment.clone(),
             lock: Some(lock),
+            _counted: equipment.store.in_use.token(),
         })
     }
 
@@ -119,12 +131,6 @@ impl Scratch {
         let descriptor = self.lock.as_ref().map_or(-1, File::as_raw_fd);
         format!("/proc/self/fd/{descriptor}/{name}").into()
     }
-
-    pub async fn remove(mut self) {
-        if let Some(lock) = self.lock.take() {
-            remove(self.equipment.clone(), self.path.clone(), lock).await;
-        }
-    }
 }
 
 impl Drop for Scratch {
@@ -133,7 +139,8 @@ impl Drop for Scratch {
         if let Some(lock) = self.lock.take()
             && let Ok(runtime) = Handle::try_current()
         {
-            runtime.spawn(remove(self.equipment.clone(), self.path.clone(), lock));
+            let removal = remove(self.equipment.clone(), self.path.clone(), lock);
+            self.equipment.store.in_use.spawn_on(removal, &runtime);
         }
     }
 }

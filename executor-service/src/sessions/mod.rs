@@ -211,6 +211,7 @@ impl Sessions {
             entry.closing.cancel();
         }
         self.all_closed().await;
+        self.sandboxes.cleaned_up().await;
     }
 
     async fn all_closed(&self) {

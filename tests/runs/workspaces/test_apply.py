@@ -3,11 +3,14 @@
 import os
 import pty
 import stat
+import threading
 
 import pytest
 from harness import UNPRIVILEGED, until
+from scripted_model import DONE
 
-from ..readings import assert_refused, go_on
+from ..readings import assert_refused, go_on, listed
+from ..scripts import held, typing
 from .driving import SANDBOX, apply, run_steps, steps, tree, write
 
 FILES = {"edited": "0\n", "gone/a": "0\n", "kept/a": "0\n", "untouched": "0\n"}
@@ -36,11 +39,68 @@ def test_it_writes_nothing_if_you_have_changed_the_same_files(scratch, mine, con
 
 def test_a_change_of_yours_while_the_run_works_is_a_conflict_too(scratch):
     write(scratch.work, {"a": "0\n"})
-    model = steps(scratch, "copy=$(cat a)", "echo $copy 1 > a")
+    (scratch.work / "link").symlink_to("a")
+    model = steps(scratch, "copy=$(cat link)", "echo $copy 1 > a; rm link")
     result = scratch.run(model, *SANDBOX, "--max-steps", 1).json
     write(scratch.work, {"a": "mine\n"})
+    (scratch.work / "link").unlink()
+    (scratch.work / "link").symlink_to("mine")
     go_on(scratch, "resume", result, "--max-steps", 9).expect("completed")
-    assert apply(scratch, result).code == 1 and scratch.read("a") == "mine\n"
+    assert apply(scratch, result, "--json").json["conflicts"] == ["a", "link"]
+    assert "a changed on the host during the run" in scratch.deckhand("diff", result["run_id"]).ok().stderr
+
+
+def test_what_conflicts_can_be_left_out(scratch):
+    result = run_steps(scratch, "mkdir -p d/cache; echo 1 | tee a b.pyc d/cache/c d/e")
+    write(scratch.work, {"b.pyc": "mine", "d/cache/c": "mine"})
+    assert "--exclude" in apply(scratch, result).stderr
+    apply(scratch, result, "--exclude", "*.pyc", "--exclude", "./d/cache/").ok()
+    assert [scratch.read(name) for name in ["a", "b.pyc", "d/cache/c", "d/e"]] == [
+        "1\n",
+        "mine",
+        "mine",
+        "1\n",
+    ]
+
+
+def test_a_git_index_that_the_run_only_refreshed_is_no_conflict(scratch):
+    write(scratch.work, {"a": "0\n", "b": "0\n"})
+    scratch.spawn("sh", "-c", "git init --quiet && git add a").wait().ok()
+    result = run_steps(scratch, "touch -d 2020-01-01 a; git status; echo 1 > c")
+    assert ".git/index" in scratch.deckhand("diff", result["run_id"], "--all", "--names-only").stdout
+    scratch.spawn("git", "add", "b").wait().ok()
+    apply(scratch, result).ok()
+    assert scratch.spawn("git", "ls-files").wait().stdout == "a\nb\n" and scratch.read("c") == "1\n"
+
+
+def test_a_step_is_safe_before_the_next_reply_and_one_that_is_cut_off_is_not_passed_over(scratch):
+    release = threading.Event()
+    model = scratch.model(typing("echo 1 > a"), held(release, typing("echo 2 > b; sleep 3")), DONE)
+    run = scratch.start_run(model, *SANDBOX)
+    until(lambda: model.requests and listed(scratch)[0].get("checkpoint_step") == 1, "the checkpoint")
+    run.kill()
+    (result,) = listed(scratch)
+    apply(scratch, result).ok()
+    assert scratch.read("a") == "1\n"
+
+    release.set()
+    run = scratch.start("resume", result["run_id"])
+    until(lambda: listed(scratch)[0]["steps_used"] == 2, "the second step")
+    run.kill()
+    assert_refused(apply(scratch, result), "in no checkpoint", "resume")
+    go_on(scratch, "resume", result).expect("completed")
+    apply(scratch, result).ok()
+    assert scratch.read("b") == "2\n"
+
+
+def test_a_run_that_is_given_another_workdir_applies_all_its_changes_there(scratch):
+    result = run_steps(scratch, "echo 1 > a", flags=(*SANDBOX, "--keep"))
+    apply(scratch, result).ok()
+    (scratch.root / "other").mkdir()
+    flags = ["--message", "More.", "--workdir", "../other", "--base-url", steps(scratch, "echo 2 > b").url]
+    go_on(scratch, "resume", result, *flags).expect("completed")
+    apply(scratch, result).ok()
+    assert (sorted(tree(scratch.root / "other")), list(tree(scratch.work))) == (["a", "b"], ["a"])
 
 
 def test_it_follows_no_link_out_of_the_workdir(scratch):
@@ -118,7 +178,9 @@ def test_a_commit_is_applied_with_no_question(scratch):
 @pytest.mark.parametrize("keep", [["--keep"], []], ids=["the same sandbox", "a new sandbox"])
 def test_a_run_goes_on_after_an_apply_and_is_applied_again(scratch, keep):
     write(scratch.work, {"a": "0\n", "b": "0\n"})
-    result = run_steps(scratch, "echo 1 >> a; rm b; echo 1 > c", flags=(*SANDBOX, *keep))
+    result = run_steps(
+        scratch, "exec 3>> a; sleep 600 >&3 & echo 1 >&3; rm b; echo 1 > c", flags=(*SANDBOX, *keep)
+    )
     apply(scratch, result).ok()
     model = steps(scratch, "echo 2 >> a; rm c")
     go_on(scratch, "resume", result, "--message", "More.", "--base-url", model.url).expect("completed")

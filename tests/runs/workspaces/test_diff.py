@@ -45,9 +45,12 @@ def test_a_step_has_a_diff_of_its_own(scratch, flags):
     assert_refused(diff(scratch, result, "--step", 6), "5 steps")
 
 
-def test_a_binary_or_large_file_is_only_named(scratch):
-    result = run_steps(scratch, r"printf 'a\0' > binary; yes | head -c 5M > large")
-    assert diff(scratch, result).ok().stdout.count("Binary files /dev/null and b/") == 2
+def test_a_binary_or_large_file_is_named_and_spoils_no_patch(scratch):
+    result = run_steps(scratch, r"printf 'a\0' > binary; yes | head -c 5M > large; echo 1 > text")
+    printed = diff(scratch, result).ok()
+    assert "lacks binary and large files: binary, large" in printed.stderr
+    subprocess.run(["git", "apply"], input=printed.stdout, text=True, cwd=scratch.work, check=True)
+    assert list(tree(scratch.work)) == ["text"]
 
 
 def test_a_run_ends_by_listing_its_changes_and_what_to_do_next(scratch):

@@ -101,7 +101,8 @@ def test_a_layer_is_unpacked_once_for_all_its_images(scratch):
 
 def test_a_workdir_of_the_host_is_lent_and_only_it_is_applied(scratch):
     write(scratch.work, {"a": "0\n"})
-    flags = (*over(image_with(scratch)), "--workdir", ".")
+    image = image_with(scratch, tar(entry(f"{scratch.work}/the-images-own")))
+    flags = (*over(image), "--workdir", ".")
     result = run_steps(scratch, "echo 1 >> a; echo 2 > /etc/b; rm /bin/ls", flags=flags)
     assert output_in_fork(scratch, result, 1, "cat a /etc/b; type ls &> /dev/null") == ["0", "1", "2"]
     assert result["changes"]["omitted"] == 2

@@ -89,6 +89,12 @@ def test_a_user_hides_more_by_a_path_in_the_workdir(scratch):
     assert output_of(scratch, "find . -name .env", *SANDBOX, env={"DECKHAND_HIDE": ".env"}) == ["./d/.env"]
 
 
+def test_a_write_at_a_hidden_path_is_reported_and_never_applied(scratch):
+    write(scratch.work, {".env": "KEY=1"})
+    result = run_steps(scratch, "echo KEY=2 > .env", env={"DECKHAND_HIDE": ".env"})
+    assert changed(result) == {} and ".env: the host has a hidden file" in result["warnings"][0]
+
+
 def test_it_outlives_a_stop_and_a_crash_of_the_agent(scratch):
     release = threading.Event()
     model = scratch.model(

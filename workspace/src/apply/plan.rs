@@ -70,7 +70,9 @@ pub fn plan<'a>(
             continue;
         }
         if !can_replace(&present, change) || strands_a_file(workdir, path, change, changes)? {
-            conflicts.push(path.clone());
+            if !is_lone_git_index(path, changes) {
+                conflicts.push(path.clone());
+            }
             continue;
         }
         if let Some(node) = &change.after
@@ -156,9 +158,7 @@ fn can_replace(present: &Option<Node>, change: &Change) -> bool {
     let is_folder = |node: &Option<Node>| node.as_ref().is_some_and(Node::is_folder);
     let is_made_by_both =
         is_folder(present) && is_folder(&change.after) && !is_folder(&change.before);
-    let file = change.before.as_ref().and_then(Node::file);
-    let was_changed_meanwhile = file.is_some_and(|file| file.is_unsettled);
-    is_made_by_both || (are_alike(present, &change.before) && !was_changed_meanwhile)
+    is_made_by_both || (are_alike(present, &change.before) && !change.has_base_changed)
 }
 
 /// Whether a folder that is to go holds something that the changes know nothing of.
@@ -178,6 +178,14 @@ fn strands_a_file(
         }
     }
     Ok(false)
+}
+
+/// Even `git status` rewrites the index. If that is all that a run has changed of git's, the user's own can stay.
+fn is_lone_git_index(path: &Path, changes: &Changes) -> bool {
+    let is_in_its_folder = |other: &Path| path.parent().is_some_and(|git| other.starts_with(git));
+    let mut visible = changes.iter().filter(|(_, change)| change.is_visible());
+    path.ends_with(".git/index")
+        && visible.all(|(other, _)| other == path || !is_in_its_folder(other))
 }
 
 /// Whether `node` at `path` can make git run a program. Some file systems ignore the case of names.

@@ -72,6 +72,13 @@ struct Seen {
     covers_base: bool,
 }
 
+/// What was at a path before a scan.
+#[derive(Default)]
+struct Before {
+    node: Option<Node>,
+    has_changed_on_host: bool,
+}
+
 pub struct Scan {
     pub changes: Changes,
     /// The files that could not be read. They count as unchanged.
@@ -188,7 +195,7 @@ impl Pass<'_> {
         for (path, seen) in &scanner.seen {
             let is_gone = !listing.found.contains_key(path) && !listing.may_hide(path);
             if is_gone && seen.node.is_some() {
-                self.record(path, seen.node.clone(), Seen::GONE);
+                self.record(path, Before::as_seen(seen), Seen::GONE);
             }
         }
         Ok(())
@@ -225,7 +232,7 @@ impl Pass<'_> {
             is_settled &= !file.is_unsettled;
         }
         let before = match seen {
-            Some(seen) => seen.node.clone(),
+            Some(seen) => Before::as_seen(seen),
             None => self.read_base(base, path)?,
         };
         let was_covering = seen.is_some_and(|seen| seen.covers_base);
@@ -265,11 +272,11 @@ impl Pass<'_> {
         Ok(())
     }
 
-    fn read_base(&mut self, base: &mut Base, path: &Path) -> Result<Option<Node>, ScanError> {
+    fn read_base(&mut self, base: &mut Base, path: &Path) -> Result<Before, ScanError> {
         let Some((location, metadata)) = base.find(path)? else {
-            return Ok(None);
+            return Ok(Before::default());
         };
-        let mut node = if metadata.len() > MAX_DIFFED_BYTES {
+        let node = if metadata.len() > MAX_DIFFED_BYTES {
             Node::read(&location, &metadata, &mut discard)?
         } else {
             if metadata.is_file() {
@@ -280,11 +287,12 @@ impl Pass<'_> {
             }
             self.read(&location, &metadata)?
         };
-        // Someone has changed it on the host, so the terminal may have started from another version.
-        if let Some(file) = node.as_mut().and_then(Node::file_mut) {
-            file.is_unsettled |= Stamp::of(&metadata).changed > self.scanner.created;
-        }
-        Ok(node)
+        // A folder's stamp moves with whatever is put in it.
+        let is_recent = Stamp::of(&metadata).changed > self.scanner.created;
+        Ok(Before {
+            node,
+            has_changed_on_host: is_recent && !metadata.is_dir(),
+        })
     }
 
     fn read(&mut self, location: &Path, metadata: &Metadata) -> io::Result<Option<Node>> {
@@ -297,10 +305,14 @@ impl Pass<'_> {
         })
     }
 
-    fn record(&mut self, path: &Path, before: Option<Node>, now: Seen) {
-        let after = now.node.clone();
+    fn record(&mut self, path: &Path, before: Before, now: Seen) {
+        let change = Change {
+            before: before.node,
+            after: now.node.clone(),
+            has_base_changed: before.has_changed_on_host,
+        };
         let name = name_in(&self.scanner.workdir, path);
-        self.scan.changes.push(name, Change { before, after });
+        self.scan.changes.push(name, change);
         self.scan.update.seen.insert(path.to_owned(), now);
     }
 
@@ -309,6 +321,15 @@ impl Pass<'_> {
             let name = quoted(&name_in(&self.scanner.workdir, path));
             let warning = format!("checkpoints lack the changes to {name}: {error}");
             self.scan.warnings.push(warning);
+        }
+    }
+}
+
+impl Before {
+    fn as_seen(seen: &Seen) -> Self {
+        Self {
+            node: seen.node.clone(),
+            has_changed_on_host: false,
         }
     }
 }

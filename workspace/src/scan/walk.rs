@@ -4,7 +4,7 @@ use std::{
     collections::{HashMap, HashSet},
     fs::Metadata,
     io,
-    os::unix::fs::MetadataExt,
+    os::unix::fs::{FileTypeExt, MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -57,6 +57,11 @@ pub fn list(
             if excluded.contains(&path) {
                 if entry.file_type().is_dir() {
                     entries.skip_current_dir();
+                }
+                // In an upper folder, a hidden path is a whiteout until the terminal puts something there.
+                if root.base.is_some() && !entry.file_type().is_char_device() {
+                    let cause = io::Error::other("the host has a hidden file of that name");
+                    listing.unreadable.push((path, cause));
                 }
                 continue;
             }

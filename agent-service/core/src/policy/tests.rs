@@ -221,3 +221,21 @@ fn a_bad_rule_is_named_by_its_line() {
     assert!(error_for("arguments = '('").contains("line 4"));
     assert!(error_for("programme = 'rm'").contains("programme"));
 }
+
+#[test]
+fn in_a_sandbox_the_built_in_rules_stop_only_what_reaches_outside() {
+    let is_held = |network, earlier: &str, keys: &str| {
+        let mut settings = Settings::default();
+        settings.terminal.sandbox = true;
+        settings.terminal.network = network;
+        settings.policy =
+            Some("[[rule]]\nname = 'own'\nprogram = 'deploy'\naction = 'confirm'".into());
+        let policy = Policy::of(&settings).unwrap();
+        policy.judge(batch(&[earlier]).iter(), "", &batch(&[keys])) != Verdict::Allow
+    };
+    assert!(!is_held(Network::Private, "ls ~/.ssh\n", "rm -rf d\n"));
+    assert!(is_held(Network::Private, "ssh host\n", "rm -rf d\n"));
+    assert!(is_held(Network::Private, "", "git push -f\n"));
+    assert!(!is_held(Network::None, "ssh host\n", "git push -f\n"));
+    assert!(is_held(Network::None, "", "deploy\n"));
+}

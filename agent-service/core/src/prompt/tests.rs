@@ -186,3 +186,41 @@ fn other_words() {
             .join("\n=====\n")
     );
 }
+
+#[test]
+fn a_terminal_from_a_checkpoint() {
+    let command = |keys: &str| Command {
+        keystrokes: keys.to_owned(),
+        ..Command::default()
+    };
+    let unsaved = command("make\n");
+    let dropped = [command("make install\n")];
+    let processes = ["nginx".to_owned()];
+    let exact = || Rewound {
+        are_files_kept: false,
+        is_sandboxed: true,
+        is_mixture: false,
+        new_workdir: None,
+        lost_commands: Vec::new(),
+        processes: &[],
+    };
+    let inexact = Rewound {
+        is_sandboxed: false,
+        is_mixture: true,
+        new_workdir: Some("/tmp/new"),
+        lost_commands: vec![&unsaved],
+        processes: &processes,
+        ..exact()
+    };
+    let kept = Rewound {
+        are_files_kept: true,
+        ..exact()
+    };
+    let screen = snapshot("$ ");
+    let notices = [
+        new_terminal(true, Some(exact()), &[], true, &screen),
+        new_terminal(false, Some(inexact), &dropped, true, &screen),
+        new_terminal(false, Some(kept), &dropped, true, &screen),
+    ];
+    insta::assert_snapshot!(notices.join("\n=====\n"));
+}

@@ -1,7 +1,7 @@
 //! A run's checkpoints: when one is due, what a new terminal gets of them, and when the run may move by itself.
 //!
 //! A checkpoint is due after each step, and is taken while the model thinks. So in the journal it comes after the
-//! step's observation, in one write with the next reply.
+//! step's observation, and before the next reply.
 
 use std::sync::Arc;
 
@@ -85,6 +85,17 @@ impl Run {
 
     fn has_checkpoints(&self) -> bool {
         self.settings().terminal.has_checkpoints()
+    }
+
+    /// Why the checkpoints lack some of what the run has done, if they do.
+    pub fn gap_in_checkpoints(&self) -> Option<&str> {
+        let is_behind = self.stop().is_some_and(|stop| {
+            let was_cut_off = self.is_typing() && stop.outcome.is_connection_lost();
+            was_cut_off || !self.files.unsaved.is_empty()
+        });
+        let cause = "it stopped before the checkpoint of its last step; `resume` takes that";
+        let cut_off = is_behind.then_some(cause);
+        self.files.failure.as_deref().or(cut_off)
     }
 
     /// If a checkpoint is due, the number of the one that it follows.
@@ -195,7 +206,11 @@ impl Run {
                 .map(|changes| Link { step, changes }),
         );
         files.step = Some(step);
-        files.session = session.unwrap_or_default();
+        let session = session.unwrap_or_default();
+        if session.workdir != files.session.workdir {
+            files.applied = 0;
+        }
+        files.session = session;
         files.number = checkpoint.number;
         files.base.clone_from(&checkpoint.base);
         files.processes.clone_from(&checkpoint.processes);

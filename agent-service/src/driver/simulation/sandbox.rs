@@ -32,6 +32,7 @@ impl Sandbox {
             let change = Change {
                 before: None,
                 after: Some(node),
+                has_base_changed: false,
             };
             changes.push(name.into(), change);
         }

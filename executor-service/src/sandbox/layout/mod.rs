@@ -38,6 +38,9 @@ const SYSTEM_FOLDERS: [&str; 10] = [
     "/usr",
 ];
 
+/// The system folders that services keep keys and sockets in.
+const OVERLAID: [&str; 2] = ["etc", "opt"];
+
 /// Programs count the processors here. The rest of `/sys` is the host's own business.
 const PROCESSORS: &str = "/sys/devices/system/cpu";
 
@@ -55,6 +58,12 @@ pub struct Layout {
 
 fn is_system(path: &Path) -> bool {
     SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
+}
+
+fn has_mounts_below(folder: &Path) -> io::Result<bool> {
+    let table = fs::read("/proc/self/mounts")?;
+    let below = format!(" {}/", folder.display());
+    Ok(memchr::memmem::find(&table, below.as_bytes()).is_some())
 }
 
 #[derive(Default)]
@@ -215,11 +224,8 @@ impl Plan<'_> {
                 skeleton.add_link(folder, &target)?;
             } else if folder.is_dir() {
                 skeleton.add_folder(folder)?;
-                arguments.add("--ro-bind", &[&folder, &folder]);
+                self.add_system_folder(arguments, scratch, folder)?;
             }
-        }
-        for hidden in self.hidden.iter().filter(|hidden| is_system(hidden)) {
-            arguments.mask(hidden, hidden);
         }
         skeleton.add_shared_folder(Path::new("/var/tmp"))?;
         skeleton.add_folder(Path::new("/run"))?;
@@ -228,6 +234,40 @@ impl Plan<'_> {
             account.own(&home)?;
         }
         self.add_resolvers(arguments, scratch, skeleton)
+    }
+
+    /// An overlay is safer than a bind: it connects to no socket, and hides a file even after the host has
+    /// replaced it. But it is slower to start programs from, and cannot be had where something is mounted.
+    fn add_system_folder(
+        &self,
+        arguments: &mut Arguments,
+        scratch: &Path,
+        folder: &Path,
+    ) -> io::Result<()> {
+        let hidden = self
+            .hidden
+            .iter()
+            .filter_map(|path| path.strip_prefix(folder).ok());
+        let hidden: Vec<_> = hidden.collect();
+        let name = OVERLAID
+            .iter()
+            .find(|name| Path::new("/").join(name) == folder);
+        let is_hidden = hidden.contains(&Path::new(""));
+        if let Some(name) = name
+            && !is_hidden
+            && !has_mounts_below(folder)?
+        {
+            let whiteouts = scratch.join(name);
+            skeleton::make_upper(&whiteouts, folder, &hidden)?;
+            arguments.add_sources(&[folder.to_owned(), whiteouts]);
+            arguments.add("--ro-overlay", &[&folder]);
+            return Ok(());
+        }
+        arguments.add("--ro-bind", &[&folder, &folder]);
+        for path in hidden.iter().map(|name| folder.join(name)) {
+            arguments.mask(&path, &path);
+        }
+        Ok(())
     }
 
     /// The host's `resolv.conf` is often a link to a folder that a sandbox lacks.

@@ -2,10 +2,13 @@
 
 use std::{
     env,
+    fs::Metadata,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, bail, ensure};
+use rustix::process::{getegid, geteuid};
 
 use crate::{
     sandbox::{Equipment, Options, Request, hidden, ids::IdMap, image::Image},
@@ -60,9 +63,8 @@ impl<'a> Plan<'a> {
         options: &Options,
         equipment: &'a Equipment,
     ) -> anyhow::Result<Self> {
-        let named = request.hide.iter().chain(&options.hide);
-        let named = named.map(|path| Path::new(&request.workdir).join(path));
-        let named = named.chain([equipment.store.folder.clone()]);
+        let mut hidden = hidden_paths(request, options);
+        hidden.push(equipment.store.folder.clone());
         let mut plan = Self {
             request,
             image,
@@ -71,7 +73,7 @@ impl<'a> Plan<'a> {
             workdir: PathBuf::new(),
             is_workdir_lent: false,
             lent: Vec::new(),
-            hidden: hidden::paths(named, image.is_none()),
+            hidden: hidden::paths(hidden.into_iter(), image.is_none()),
             home: PathBuf::new(),
             own_name: own_user_name(),
             user: request.user.clone(),
@@ -83,6 +85,7 @@ impl<'a> Plan<'a> {
             Some(image) => plan.take_images_user(image)?,
             None => plan.take_hosts_user()?,
         }
+        plan.warn_of_foreign_folders();
         plan.workdir = workdir.unwrap_or_else(|| plan.home.clone());
         Ok(plan)
     }
@@ -92,10 +95,7 @@ impl<'a> Plan<'a> {
         let named = Path::new(&self.request.workdir);
         let workdir = match self.image {
             None if self.request.workdir.is_empty() => None,
-            // Of an image and the host, the image's folder comes first. One that neither has is made.
-            Some(image)
-                if self.request.workdir.is_empty() || image.has(named) || !named.is_dir() =>
-            {
+            Some(image) if !self.lends_workdir_over(image) => {
                 Some(image.workdir().join(named).components().collect())
             }
             _ => {
@@ -111,6 +111,13 @@ impl<'a> Plan<'a> {
             self.lend(mount, source)?;
         }
         Ok(workdir)
+    }
+
+    /// The image's own folder comes first, unless the host's is named as a mount too. One that neither has is made.
+    fn lends_workdir_over(&self, image: &Image) -> bool {
+        let named = Path::new(&self.request.workdir);
+        let is_mount = self.request.mounts.iter().any(|mount| mount == named);
+        named.is_dir() && (is_mount || !image.has(named))
     }
 
     /// Returns its path in the sandbox.
@@ -140,6 +147,21 @@ impl<'a> Plan<'a> {
             });
         }
         Ok(path)
+    }
+
+    /// An overlay cannot copy a file whose owner or group the sandbox lacks.
+    fn warn_of_foreign_folders(&mut self) {
+        let is_own = |found: Metadata| {
+            found.uid() == geteuid().as_raw() && found.gid() == getegid().as_raw()
+        };
+        for lent in &self.lent {
+            if self.ids != IdMap::All && !lent.source.metadata().is_ok_and(is_own) {
+                self.warnings.push(format!(
+                    "{} has another owner or group than the executor's, so the sandbox may not be able to change its files",
+                    lent.source.display()
+                ));
+            }
+        }
     }
 
     fn take_images_user(&mut self, image: &Image) -> anyhow::Result<()> {
@@ -173,6 +195,28 @@ impl<'a> Plan<'a> {
             .unwrap_or_else(|| SPARE_HOME.into());
         Ok(())
     }
+}
+
+/// What the client and the operator hide, in every folder that it may be relative to, and the keys in the homes of
+/// those folders' owners.
+fn hidden_paths(request: &Request, options: &Options) -> Vec<PathBuf> {
+    let allowed = options
+        .allow_workdirs
+        .iter()
+        .chain(&options.allow_mounts)
+        .flatten();
+    let others = request.mounts.iter().chain(allowed).map(PathBuf::as_path);
+    let mut paths = Vec::new();
+    for folder in others.chain([Path::new(&request.workdir)]) {
+        let named = request.hide.iter().chain(&options.hide);
+        paths.extend(named.map(|path| folder.join(path)));
+        if let Ok(found) = folder.metadata()
+            && let Ok(Some(owner)) = Account::find(&found.uid().to_string())
+        {
+            paths.extend(hidden::in_home(owner.home()));
+        }
+    }
+    paths
 }
 
 fn real_folder(path: &Path, kind: &str) -> anyhow::Result<PathBuf> {

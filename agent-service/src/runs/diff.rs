@@ -1,34 +1,28 @@
-//! What a run has changed in its files: showing that, and writing it to the real workdir.
+//! Showing what a run has changed in its files.
 
 use std::{
     collections::{HashMap, HashSet},
+    io,
     path::{Path, PathBuf},
 };
 
 use bytes::Bytes;
-use deckhand_core::{
-    event::Event,
-    run::{
-        Run,
-        files::{Link, cannot_rewind},
-    },
+use deckhand_core::run::{Run, files::Link};
+use deckhand_workspace::{
+    Change, Changes, Chunk, ChunkId, Node, apply::is_git_config, diff, quoted,
 };
-use deckhand_workspace::{Change, Changes, ChunkId, Node, apply::is_git_config, diff, quoted};
-use futures::{Stream, StreamExt, TryStreamExt};
+use futures::{Stream, TryStreamExt};
 use tokio::task::spawn_blocking;
 
 use super::{Error, Runs};
-use crate::{
-    driver::load_checkpoints,
-    journal,
-    terminal::{self, Application, Applied},
-};
+use crate::{driver::load_checkpoints, journal};
 
 /// So many files are read and compared at a time, or as many as have this many bytes.
 const FILES_PER_PAGE: usize = 1000;
 const BYTES_PER_PAGE: u64 = 8 << 20;
 
 const PIECE_BYTES: usize = 1 << 20;
+const NAMED_PATHS: usize = 10;
 
 pub struct Diff {
     pub run_id: String,
@@ -70,7 +64,7 @@ impl Runs {
         changes.retain(|path, change| asked.is_of_all || is_the_users(path, change));
         let first = DiffPiece {
             omitted: listed - changes.len(),
-            warnings: Vec::from_iter(run.files().failure.as_deref().map(cannot_rewind)),
+            warnings: Vec::from_iter(missing_changes(&run)),
             ..DiffPiece::default()
         };
         let runs = self.clone();
@@ -78,106 +72,79 @@ impl Runs {
             yield first;
             for page in pages(changes) {
                 let files = page.iter().map(|(path, change)| changed_file(path, change)).collect();
-                yield DiffPiece { files, ..DiffPiece::default() };
-                if !asked.is_of_names_only {
-                    let patch = runs.patch(&row.id, page).await?;
-                    for piece in patch.chunks(PIECE_BYTES) {
-                        yield DiffPiece { patch: patch.slice_ref(piece), ..DiffPiece::default() };
-                    }
+                let warnings = page.iter().filter_map(changed_base).collect();
+                yield DiffPiece { files, warnings, ..DiffPiece::default() };
+                if asked.is_of_names_only {
+                    continue;
                 }
+                let (patch, left_out) = runs.patch(&row.id, page).await?;
+                for piece in patch.chunks(PIECE_BYTES) {
+                    yield DiffPiece { patch: patch.slice_ref(piece), ..DiffPiece::default() };
+                }
+                yield DiffPiece { warnings: Vec::from_iter(not_in_patch(&left_out)), ..DiffPiece::default() };
             }
         })
     }
 
-    async fn patch(&self, run_id: &str, page: Page) -> Result<Bytes, Error> {
+    /// Also returns the paths that no patch can hold.
+    async fn patch(&self, run_id: &str, page: Page) -> Result<(Bytes, Vec<PathBuf>), Error> {
         let ids: HashSet<ChunkId> = page
             .iter()
             .flat_map(|(_, change)| diff::chunks(change))
             .collect();
-        let chunks = self
-            .journal
-            .chunks(run_id, Vec::from_iter(ids))
-            .try_concat()
-            .await?;
-        let compare = move || {
-            let by_id: HashMap<_, _> = chunks
-                .iter()
-                .map(|chunk| (chunk.id(), &chunk.data()[..]))
-                .collect();
-            let read = |id: &ChunkId| by_id.get(id).copied().unwrap_or_default();
-            let patches = page
-                .iter()
-                .map(|(path, change)| diff::unified(path, change, read));
-            patches
-                .collect::<Result<Vec<_>, _>>()
-                .map(|patches| patches.concat())
-        };
-        let patch = spawn_blocking(compare).await?;
-        Ok(patch.map_err(journal::Error::from)?.into())
-    }
-
-    /// Also returns the workdir.
-    pub async fn apply(
-        &self,
-        run_id: &str,
-        by: String,
-        allows_git_config: bool,
-    ) -> Result<(Applied, String), Error> {
-        let row = self.row(run_id).await?;
-        if !row.is_stopped {
-            return Err(Error::StillRunning(row.id));
-        }
-        let mut writer = self.scheduler.writer(&row).await?;
-        let run = writer.run();
-        check_can_apply(run, &row.id)?;
-        let files = run.files();
-        let mut changes = self
-            .changes_in_workdir(&row.id, &files.chain[files.applied..])
-            .await?;
-        if changes.is_empty() {
-            changes = self.changes_in_workdir(&row.id, &files.chain).await?;
-        }
-        let chunks = self
-            .journal
-            .chunks(&row.id, Vec::from_iter(changes.chunks()));
-        let settings = &run.settings().terminal;
-        let workdir = files.session.workdir.clone();
-        let application = Application {
-            workdir: workdir.clone(),
-            // An image's users are not the host's.
-            user: if settings.image.is_some() {
-                String::new()
-            } else {
-                settings.user.clone()
-            },
-            allows_git_config,
-            changes,
-            chunks: chunks
-                .map_err(|error| terminal::Error::Refused(error.to_string()))
-                .boxed(),
-        };
-        let applying = self
-            .executors
-            .apply(settings, &files.session.place, application);
-        let applied = Box::pin(applying).await?;
-        if applied.conflicts.is_empty() && applied.git_config.is_empty() {
-            match writer.append(vec![Event::Applied { by }]).await {
-                // Someone has resumed the run meanwhile. The files are written all the same.
-                Ok(()) | Err(journal::Error::Superseded) => {}
-                Err(error) => return Err(error.into()),
-            }
-        }
-        Ok((applied, workdir))
-    }
-
-    async fn changes_in_workdir(&self, run_id: &str, links: &[Link]) -> Result<Changes, Error> {
-        let (mut changes, _) = load_checkpoints(&self.journal, run_id, links).await?;
-        changes.retain(|path, change| path.is_relative() && change.is_visible());
-        Ok(changes)
+        let chunks = self.journal.chunks(run_id, Vec::from_iter(ids));
+        let chunks = chunks.try_concat().await?;
+        let compared = spawn_blocking(move || compare(&page, &chunks)).await?;
+        Ok(compared.map_err(journal::Error::from)?)
     }
 }
 
-fn check_has_checkpoints(run: &Run, run_id: &str) -> Result<u32, Error> {
+fn compare(page: &Page, chunks: &[Chunk]) -> io::Result<(Bytes, Vec<PathBuf>)> {
+    let by_id: HashMap<_, _> = chunks
+        .iter()
+        .map(|chunk| (chunk.id(), &chunk.data()[..]))
+        .collect();
+    let read = |id: &ChunkId| by_id.get(id).copied().unwrap_or_default();
+    let mut patch = Vec::new();
+    let mut left_out = Vec::new();
+    for (path, change) in page {
+        match diff::unified(path, change, read)? {
+            Some(part) => patch.extend(part),
+            None => left_out.push(path.clone()),
+        }
+    }
+    Ok((patch.into(), left_out))
+}
+
+fn changed_base((path, change): &(PathBuf, Change)) -> Option<String> {
+    let warning = || {
+        format!(
+            "{} changed on the host during the run, and this patch may undo that",
+            quoted(path)
+        )
+    };
+    change.has_base_changed.then(warning)
+}
+
+fn not_in_patch(paths: &[PathBuf]) -> Option<String> {
+    let named: Vec<_> = paths
+        .iter()
+        .take(NAMED_PATHS)
+        .map(|path| quoted(path))
+        .collect();
+    let more = if named.len() < paths.len() {
+        " and more"
+    } else {
+        ""
+    };
+    let warning = format!(
+        "the patch lacks binary and large files: {}{more}",
+        named.join(", ")
+    );
+    (!paths.is_empty()).then_some(warning)
+}
+
+pub(super) fn check_has_checkpoints(run: &Run, run_id: &str) -> Result<u32, Error> {
     let files = run.files();
     files.step.ok_or_else(|| {
         let cause = match &files.failure {
@@ -189,23 +156,11 @@ fn check_has_checkpoints(run: &Run, run_id: &str) -> Result<u32, Error> {
     })
 }
 
-fn check_can_apply(run: &Run, run_id: &str) -> Result<(), Error> {
-    check_has_checkpoints(run, run_id)?;
-    let files = run.files();
-    let cause = match &files.failure {
-        Some(failure) => format!("its latest changes are in no checkpoint: {failure}"),
-        None if files.session.is_workdir_lent => return Ok(()),
-        None if run.settings().terminal.sandbox => {
-            "it was lent no workdir; take its changes with `deckhand diff` or --copy-out".to_owned()
-        }
-        None => format!(
-            "it had no sandbox, so its changes are in {} already",
-            files.session.workdir
-        ),
-    };
-    Err(Error::NoChanges(format!(
-        "run {run_id} cannot be applied: {cause}"
-    )))
+pub(super) fn missing_changes(run: &Run) -> Option<String> {
+    let cause = run.gap_in_checkpoints()?;
+    Some(format!(
+        "the run's latest changes are in no checkpoint: {cause}"
+    ))
 }
 
 /// The checkpoints that hold the changes of one step, or of the whole run.
@@ -221,7 +176,9 @@ fn links_of(run: &Run, run_id: &str, step: Option<u32>) -> Result<Vec<Link>, Err
             );
             return Err(Error::invalid(message));
         }
-        Some(step) if step > last_step && (files.failure.is_some() || run.stop().is_none()) => {
+        Some(step)
+            if step > last_step && (run.gap_in_checkpoints().is_some() || run.stop().is_none()) =>
+        {
             return Err(Error::NoChanges(format!(
                 "no checkpoint holds step {step} of run {run_id}"
             )));
