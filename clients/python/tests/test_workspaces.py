@@ -90,9 +90,8 @@ def test_an_apply_that_is_refused_raises(scratch, client):
     assert pickle.loads(pickle.dumps(refusal.value)).conflicts == ("a",)
     assert (scratch.read("a"), scratch.read(".git/hooks/pre-commit")) == ("mine\n", None)
 
-    (scratch.work / "a").write_text("0\n")
-    run.apply(allow_git_config=True)
-    assert (scratch.read("a"), scratch.read(".git/hooks/pre-commit")) == ("1\n", "true\n")
+    run.apply(allow_git_config=True, exclude=["a"])
+    assert (scratch.read("a"), scratch.read(".git/hooks/pre-commit")) == ("mine\n", "true\n")
 
 
 def test_a_fork_has_the_files_of_its_step_and_a_mount_is_named_from_here(scratch, client):
@@ -125,6 +124,17 @@ def test_only_an_archives_name_is_made_absolute(scratch):
     here = scratch.work
     expected = ["debian:12", "ghcr.io/a/b", f"{here}/a.tar.zst", f"{here}/a", f"oci-archive:{here}/a", "/a"]
     assert [requests.absolute_image(name) for name in names] == expected
+
+
+def test_over_an_image_only_a_relative_workdir_is_lent(scratch):
+    def sent(**settings) -> tuple[str, list[str]]:
+        message = requests.run_settings({"image": "debian:12", **settings})
+        requests.make_paths_absolute(message, default_workdir=".")
+        return message.workdir, list(message.mount)
+
+    assert sent() == ("", [])
+    assert sent(workdir="/usr") == ("/usr", [])
+    assert sent(workdir=".", mount=["."]) == sent(workdir=".") == (str(scratch.work), [str(scratch.work)])
 
 
 def test_a_terminal_in_a_sandbox_sees_what_it_is_lent_and_changes_nothing(scratch):

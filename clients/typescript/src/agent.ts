@@ -27,11 +27,11 @@ export interface EventOptions extends CallOptions {
 /** What a run changed in its files. */
 export interface Diff {
   files: ChangedFile[];
-  /** A unified diff, which `git apply` takes. */
+  /** A unified diff, which `git apply` takes. It lacks binary files, and those over 4 MiB. */
   patch: Buffer;
   /** How many paths are left out, because `all` was not set. */
   omitted: number;
-  /** Why this may not be all that changed. */
+  /** What the list or the patch lacks, or might undo. */
   warnings: string[];
 }
 
@@ -111,7 +111,7 @@ export class Agent {
     return { run: required(resumed.run, "run"), cursor: resumed.cursor };
   }
 
-  /** Starts a new run from a run's first steps, with their files if it has checkpoints. Watch from the cursor returned. */
+  /** Starts a new run from a run's first steps and their checkpoint. Watch from the cursor returned. */
   async fork(init: MessageInitShape<typeof ForkRunRequestSchema>, options: CallOptions = {}) {
     const request = withRequestId(createChecked(ForkRunRequestSchema, init));
     const forked = await this.#connection.retry(() => this.rpc.forkRun(request, options), options.signal);
@@ -128,7 +128,7 @@ export class Agent {
         files: pieces.flatMap((piece) => piece.files),
         patch: Buffer.concat(pieces.map((piece) => piece.patch)),
         omitted: pieces[0]?.omitted ?? 0,
-        warnings: pieces[0]?.warnings ?? [],
+        warnings: pieces.flatMap((piece) => piece.warnings),
       };
     }, options.signal);
   }

@@ -34,7 +34,7 @@ export class ApplyRefusedError extends Error {
   constructor(workdir: string, conflicts: string[], gitConfig: string[]) {
     const cause =
       conflicts.length > 0
-        ? `these have changed there since the run began: ${some(conflicts)}; undo those changes, or merge the patch of diff() yourself`
+        ? `these have changed there since the run began: ${some(conflicts)}; undo those changes, or name them in exclude`
         : `these can make git run a program: ${some(gitConfig)}; read them in diff(), and set allowGitConfig`;
     super(`nothing was written to ${workdir}, because ${cause}`);
     this.workdir = workdir;

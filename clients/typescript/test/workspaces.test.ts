@@ -80,6 +80,9 @@ test("an apply that is refused throws", async (t) => {
   writeFileSync(join(machine.work, "a"), "mine\n");
   await assert.rejects(agent.apply({ runId, allowGitConfig: true }), { conflicts: ["a"] });
   assert.deepEqual(readdirSync(join(machine.work, ".git/hooks")), []);
+
+  await agent.apply({ runId, allowGitConfig: true, exclude: ["a"] });
+  assert.deepEqual([machine.read("a"), machine.read(hook)], ["mine\n", "true\n"]);
 });
 
 test("a terminal in a sandbox changes nothing", async (t) => {

@@ -33,7 +33,7 @@ class ApplyRefusedError(DeckhandError):
     def __init__(self, workdir: str, conflicts: Sequence[str], git_config: Sequence[str]) -> None:
         if conflicts:
             cause = f"these have changed there since the run began: {_some(conflicts)}"
-            cure = "undo those changes, or merge the patch of diff() yourself"
+            cure = "undo those changes, or name them in exclude"
         else:
             cause = f"these can make git run a program: {_some(git_config)}"
             cure = "read them in diff(), and pass allow_git_config=True"

@@ -73,6 +73,20 @@ def paths(name: str, values: Any) -> list[str]:
     return [os.fspath(path) for path in several(name, values)]
 
 
+def make_paths_absolute(settings: agent_pb2.RunSettings, default_workdir: str) -> None:
+    """For a run on this machine, whose service may have started in another folder than the current one."""
+    workdir = settings.workdir
+    if settings.image:
+        settings.image = absolute_image(settings.image)
+        # Any other workdir is the image's. As a mount, this one is lent even if the image has its path.
+        if not os.path.isabs(workdir) and os.path.isdir(workdir):
+            settings.workdir = os.path.abspath(workdir)
+            settings.mount.append(workdir)
+    elif workdir or default_workdir:
+        settings.workdir = os.path.abspath(workdir or default_workdir)
+    settings.mount[:] = dict.fromkeys(os.path.abspath(folder) for folder in settings.mount)
+
+
 def absolute_image(image: str) -> str:
     """An archive is named from the current folder. Any other image's name stays as it is."""
     if not (archive := ARCHIVE.fullmatch(image)):

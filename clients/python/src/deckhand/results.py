@@ -123,11 +123,11 @@ class Diff:
 
     files: tuple[ChangedFile, ...]
     patch: bytes
-    """A unified diff, which `git apply` takes."""
+    """A unified diff, which `git apply` takes. It lacks binary files, and those over 4 MiB."""
     omitted: int
     """How many paths are left out, because `all` was not set."""
     warnings: tuple[str, ...]
-    """Why this may not be all that changed."""
+    """What the list or the patch lacks, or might undo."""
 
     @classmethod
     def from_proto(cls, pieces: Sequence[agent_pb2.DiffRunResponse]) -> Diff:

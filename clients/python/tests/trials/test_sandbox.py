@@ -342,7 +342,7 @@ async def test_a_builder_must_work_and_ends_with_the_start(scratch, store, monke
         ("", {"kwargs": {"auto_mounting": True}}, "host mounts"),
         ("", {"kwargs": {"buildr": "podman"}}, "no option buildr"),
         ("", {"kwargs": {"builder": "rm"}}, "builder is one of"),
-        ("", {"kwargs": {"network": "none"}}, "network is one of"),
+        ("", {"kwargs": {"network": "bridge"}}, "network is one of"),
     ],
 )
 async def test_what_a_sandbox_cannot_do_is_refused_by_name(scratch, trials, task, environment, named):

@@ -92,7 +92,7 @@ class AsyncClient:
         request_id: str | None = None,
         **settings: Unpack[Settings],
     ) -> AsyncRun:
-        """Starts a run and returns at once. A local one works in the current folder, unless told another.
+        """Starts a run and returns at once. A local one works in the current folder, or in its image's.
 
         `copy_in` maps local files and folders to the folders, relative to the workdir, that they go into.
         `copy_out` names what to collect for `download` when the run stops. `replay` is steps to type
@@ -151,13 +151,8 @@ class AsyncClient:
 
     def _settings(self, settings: Settings, default_workdir: str = "") -> pb.RunSettings:
         message = requests.run_settings(settings)
-        if not self._connection.local or message.executor:
-            return message
-        if workdir := message.workdir or default_workdir:
-            message.workdir = os.path.abspath(workdir)
-        if message.image:
-            message.image = requests.absolute_image(message.image)
-        message.mount[:] = [os.path.abspath(folder) for folder in message.mount]
+        if self._connection.local and not message.executor:
+            requests.make_paths_absolute(message, default_workdir)
         return message
 
     async def _upload(self, path: Path) -> str:
@@ -283,13 +278,16 @@ class AsyncRun:
         pieces = self._connection.stream(self._stub.DiffRun, request)
         return Diff.from_proto([piece async for piece in pieces])
 
-    async def apply(self, *, allow_git_config: bool = False) -> Applied:
+    async def apply(self, *, allow_git_config: bool = False, exclude: Sequence[str] = ()) -> Applied:
         """Writes a stopped run's changes from its sandbox to the real workdir, on its executor's machine.
 
         It writes nothing, and raises `ApplyRefusedError`, if one of the files has changed there since, or if
-        git's hooks or configuration are among them and `allow_git_config` is not set.
+        git's hooks or configuration are among them and `allow_git_config` is not set. `exclude` names paths
+        in the workdir to leave out, in which `*` stands for any text.
         """
-        request = pb.ApplyRunRequest(run_id=self.id, allow_git_config=allow_git_config)
+        request = pb.ApplyRunRequest(
+            run_id=self.id, allow_git_config=allow_git_config, exclude=requests.several("exclude", exclude)
+        )
         response = await self._connection.call(self._stub.ApplyRun, request, APPLY_SECONDS)
         if response.result.conflicts or response.result.git_config:
             raise ApplyRefusedError(response.workdir, response.result.conflicts, response.result.git_config)

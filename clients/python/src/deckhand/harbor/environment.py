@@ -26,7 +26,7 @@ from deckhand.harbor.server import CgroupError, Limits, Server
 from deckhand.harbor.sessions import Sessions
 from deckhand.sandbox.tools import SandboxError
 
-NETWORKS = ("private", "host")
+NETWORKS = ("private", "host", "none")
 
 # What Harbor passes to any environment. The rest are a user's options.
 HARBORS_ARGUMENTS = {*inspect.signature(BaseEnvironment.__init__).parameters, "suppress_override_warnings"}

@@ -78,4 +78,6 @@ class Server:
 
 
 def _complaint(child: Child, code: int | None) -> str:
-    return child.log().removeprefix("error: ") or f"the sandbox's server has exited with code {code}"
+    """Its cure may name a flag of the server's, which a user of Harbor knows as an option."""
+    said = child.log().removeprefix("error: ").replace("--network ", "--ek network=")
+    return said or f"the sandbox's server has exited with code {code}"

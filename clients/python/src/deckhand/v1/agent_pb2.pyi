@@ -2115,7 +2115,7 @@ class DiffRunResponse(google.protobuf.message.Message):
     OMITTED_FIELD_NUMBER: builtins.int
     WARNINGS_FIELD_NUMBER: builtins.int
     patch: builtins.bytes
-    """The next bytes of the patch, which `git apply` takes. Files over 4 MiB count as binary."""
+    """The next bytes of the patch, which `git apply` takes. It lacks binary files, and those over 4 MiB."""
     omitted: builtins.int
     """In the first piece: how many paths are left out, since `all` is not set."""
     @property
@@ -2124,7 +2124,7 @@ class DiffRunResponse(google.protobuf.message.Message):
 
     @property
     def warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """In the first piece: why this may not be all that changed."""
+        """What the list or the patch lacks, or might undo."""
 
     def __init__(
         self,
@@ -2172,17 +2172,23 @@ class ApplyRunRequest(google.protobuf.message.Message):
 
     RUN_ID_FIELD_NUMBER: builtins.int
     ALLOW_GIT_CONFIG_FIELD_NUMBER: builtins.int
+    EXCLUDE_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     """The run."""
     allow_git_config: builtins.bool
     """Also write git's hooks and configuration, which can make git run a program."""
+    @property
+    def exclude(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Up to 100 paths in the workdir to leave out, with all that is in them. `*` stands for any text."""
+
     def __init__(
         self,
         *,
         run_id: builtins.str = ...,
         allow_git_config: builtins.bool = ...,
+        exclude: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["allow_git_config", b"allow_git_config", "run_id", b"run_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["allow_git_config", b"allow_git_config", "exclude", b"exclude", "run_id", b"run_id"]) -> None: ...
 
 global___ApplyRunRequest = ApplyRunRequest
 

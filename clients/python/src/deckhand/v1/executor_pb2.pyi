@@ -281,7 +281,7 @@ class OpenSessionRequest(google.protobuf.message.Message):
 
     @property
     def hide(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Up to 100 absolute paths that no sandbox sees and no checkpoint holds, even if they lie in the workdir."""
+        """Up to 100 paths, absolute or in the workdir, that no sandbox sees and no checkpoint holds."""
 
     def __init__(
         self,
@@ -334,7 +334,9 @@ class Sandbox(google.protobuf.message.Message):
     """The most memory. Zero is no limit."""
     @property
     def mounts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Up to 32 folders that it is lent besides the workdir, each at its own path and copy-on-write."""
+        """Up to 32 folders that it is lent besides the workdir, each at its own path and copy-on-write. Over an
+        image that has a folder at the workdir's path, the workdir is lent only if it is named here too.
+        """
 
     def __init__(
         self,
@@ -1403,8 +1405,11 @@ class FileChange(google.protobuf.message.Message):
     PATH_FIELD_NUMBER: builtins.int
     BEFORE_FIELD_NUMBER: builtins.int
     AFTER_FIELD_NUMBER: builtins.int
+    BASE_CHANGED_FIELD_NUMBER: builtins.int
     path: builtins.bytes
     """Relative if it is in the workdir, and otherwise absolute."""
+    base_changed: builtins.bool
+    """`before` was changed on the host while the sandbox ran, so `after` may be made from an earlier version."""
     @property
     def before(self) -> global___FileNode:
         """Unset if there was nothing."""
@@ -1419,9 +1424,10 @@ class FileChange(google.protobuf.message.Message):
         path: builtins.bytes = ...,
         before: global___FileNode | None = ...,
         after: global___FileNode | None = ...,
+        base_changed: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["after", b"after", "before", b"before"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["after", b"after", "before", b"before", "path", b"path"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["after", b"after", "base_changed", b"base_changed", "before", b"before", "path", b"path"]) -> None: ...
 
 global___FileChange = FileChange
 
@@ -1452,9 +1458,7 @@ class FileNode(google.protobuf.message.Message):
     target: builtins.bytes
     """A link's target. For a file with several names, the first of them, unless this is it."""
     unsettled: builtins.bool
-    """The file was being written, and was taken as it stood. In a `before`, it has changed on the host since the
-    sandbox started, and the `after` may have been made from an earlier version.
-    """
+    """The file was being written, and was taken as it stood."""
     @property
     def chunks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Chunk]:
         """A file's contents, in order, with no data."""
