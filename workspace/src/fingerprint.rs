@@ -1,13 +1,12 @@
 //! Identifying a folder, so that changes are never laid on another without a word.
 
 use std::{
-    fs::Metadata,
+    fs::{self, Metadata},
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
 use blake3::{Hash, Hasher};
-use walkdir::WalkDir;
 
 use crate::{Kind, Node, chunks::discard, node::Stamp};
 
@@ -18,28 +17,24 @@ const MAX_READ_BYTES: u64 = 64 << 20;
 
 /// Nothing at or below a `hidden` path counts.
 pub fn fingerprint(folder: &Path, hidden: &[PathBuf]) -> Hash {
-    let entries = WalkDir::new(folder)
-        .min_depth(1)
-        .sort_by(|a, b| a.path().as_os_str().cmp(b.path().as_os_str()))
-        .into_iter()
-        .filter_entry(|entry| !hidden.iter().any(|path| path.as_os_str() == entry.path()));
     let mut by_stamps = Hasher::new();
     let mut small = Some(Vec::new());
     let mut bytes: u64 = 0;
-    // What cannot be read here cannot be read in the sandbox either.
-    for entry in entries.flatten() {
-        let Ok(metadata) = entry.metadata() else {
-            continue;
-        };
-        add_name(&mut by_stamps, folder, entry.path(), &metadata);
-        // A folder's stamp also moves with what is hidden in it.
-        if !metadata.is_dir() {
-            add_stamp(&mut by_stamps, &metadata);
-            bytes = bytes.saturating_add(metadata.len());
-        }
-        small = small.filter(|small| small.len() < MAX_READ_PATHS && bytes <= MAX_READ_BYTES);
-        if let Some(small) = &mut small {
-            small.push((entry.into_path(), metadata));
+    let mut folders = vec![folder.to_owned()];
+    while let Some(next) = folders.pop() {
+        for (path, metadata) in list(&next, hidden) {
+            add_name(&mut by_stamps, folder, &path, &metadata);
+            // A folder's stamp also moves with what is hidden in it.
+            if metadata.is_dir() {
+                folders.push(path.clone());
+            } else {
+                add_stamp(&mut by_stamps, &metadata);
+                bytes = bytes.saturating_add(metadata.len());
+            }
+            small = small.filter(|small| small.len() < MAX_READ_PATHS && bytes <= MAX_READ_BYTES);
+            if let Some(small) = &mut small {
+                small.push((path, metadata));
+            }
         }
     }
     let Some(small) = small else {
@@ -51,6 +46,22 @@ pub fn fingerprint(folder: &Path, hidden: &[PathBuf]) -> Hash {
         add_contents(&mut by_contents, &path, &metadata);
     }
     by_contents.finalize()
+}
+
+/// In order. What cannot be read here cannot be read in the sandbox either. Unlike `walkdir`, this asks for each
+/// entry by its name in the open folder, which spares the kernel most of the work.
+fn list(folder: &Path, hidden: &[PathBuf]) -> Vec<(PathBuf, Metadata)> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut entries: Vec<_> = entries
+        .filter_map(|entry| Some((entry.path(), entry.metadata().ok()?)))
+        .collect();
+    entries.retain(|(path, _)| {
+        !hidden
+            .iter()
+            .any(|hidden| hidden.as_os_str() == path.as_os_str())
+    });
+    entries.sort_unstable_by(|(a, _), (b, _)| a.as_os_str().cmp(b.as_os_str()));
+    entries
 }
 
 fn add_name(hasher: &mut Hasher, folder: &Path, path: &Path, metadata: &Metadata) {

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use rustix::fs::OFlags;
+use rustix::fs::{OFlags, Stat};
 
 use crate::chunks::{self, ChunkId, Sink};
 
@@ -137,6 +137,16 @@ impl Stamp {
             inode: metadata.ino(),
             size: metadata.len(),
             changed: (metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+}
+
+impl From<Stat> for Stamp {
+    fn from(stat: Stat) -> Self {
+        Self {
+            inode: stat.st_ino,
+            size: stat.st_size.cast_unsigned(),
+            changed: (stat.st_ctime, stat.st_ctime_nsec as i64),
         }
     }
 }

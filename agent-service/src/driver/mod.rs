@@ -138,6 +138,11 @@ impl<S: Store, T: Terminals, M: Models> Driver<S, T, M> {
         let ends_step = events
             .iter()
             .any(|event| matches!(event, Event::Observed(_)));
+        for event in &events {
+            if let Event::TerminalLost { cause } = event {
+                tracing::info!("the run needs another terminal: {cause}");
+            }
+        }
         match self.writer.append(events).await {
             Err(Error::CancelPending) => self.append_pending_cancel().await?,
             appended => appended?,

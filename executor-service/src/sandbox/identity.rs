@@ -3,7 +3,14 @@
 //! A large folder takes a while to walk. So that goes on beside the sandbox's start, and sandboxes that start
 //! together share a walk.
 
-use std::{collections::HashMap, path::PathBuf, sync::Arc};
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use deckhand_workspace::{Hash, fingerprint};
 use futures::{
@@ -11,7 +18,7 @@ use futures::{
     future::{BoxFuture, Shared, join_all},
 };
 use parking_lot::Mutex;
-use tokio::{sync::Semaphore, task::spawn_blocking};
+use tokio::task::spawn_blocking;
 
 use super::layout::Layout;
 
@@ -23,12 +30,16 @@ type Walk = Shared<BoxFuture<'static, Option<Hash>>>;
 /// A folder, and what is hidden in it.
 type Key = (PathBuf, Vec<PathBuf>);
 
-static WALKERS: Semaphore = Semaphore::const_new(2);
-
 #[derive(Default)]
 pub struct Fingerprints {
-    /// The walks that have not begun. One that has might miss a change from before the sandbox was asked for.
-    waiting: Arc<Mutex<HashMap<Key, Walk>>>,
+    latest: Mutex<HashMap<Key, Queued>>,
+}
+
+/// A walk that begins when the one before it, of the same folder, has ended.
+struct Queued {
+    walk: Walk,
+    /// From then on, it might miss a change from before a sandbox was asked for.
+    has_begun: Arc<AtomicBool>,
 }
 
 impl Fingerprints {
@@ -51,23 +62,33 @@ impl Fingerprints {
     }
 
     fn walk(&self, key: Key) -> Walk {
-        let waiting = self.waiting.clone();
-        let start = |key: &Key| {
-            let key = key.clone();
-            let walking = tokio::spawn(async move {
-                let _permit = WALKERS.acquire().await;
-                waiting.lock().remove(&key);
-                let (folder, hidden) = key;
-                spawn_blocking(move || fingerprint(&folder, &hidden))
-                    .await
-                    .ok()
-            });
-            walking.map(|walked| walked.ok().flatten()).boxed().shared()
+        let mut latest = self.latest.lock();
+        latest.retain(|_, queued| queued.walk.peek().is_none());
+        let earlier = match latest.get(&key) {
+            Some(queued) if !queued.has_begun.load(Ordering::SeqCst) => return queued.walk.clone(),
+            queued => queued.map(|queued| queued.walk.clone()),
         };
-        self.waiting
-            .lock()
-            .entry(key)
-            .or_insert_with_key(start)
-            .clone()
+        let queued = Queued::after(earlier, key.clone());
+        let walk = queued.walk.clone();
+        latest.insert(key, queued);
+        walk
+    }
+}
+
+impl Queued {
+    fn after(earlier: Option<Walk>, (folder, hidden): Key) -> Self {
+        let has_begun = Arc::new(AtomicBool::new(false));
+        let flag = has_begun.clone();
+        let walk = async move {
+            if let Some(earlier) = earlier {
+                earlier.await;
+            }
+            flag.store(true, Ordering::SeqCst);
+            let walking = spawn_blocking(move || fingerprint(&folder, &hidden));
+            walking.await.ok()
+        };
+        let walk = walk.boxed().shared();
+        tokio::spawn(walk.clone());
+        Self { walk, has_begun }
     }
 }

@@ -3,6 +3,7 @@
 import random
 import threading
 
+import pytest
 from harness import until
 from scripted_model import DONE
 
@@ -33,6 +34,23 @@ def test_a_fork_has_the_folder_and_the_variables_of_its_step_but_no_process(scra
     model = steps(scratch)
     go_on(scratch, "fork", result, "--base-url", model.url).expect("completed")
     assert "These programs were running, and are gone: sleep." in news(model.requests[0])
+
+
+@pytest.mark.parametrize("flags", [SANDBOX, PLAIN], ids=["sandbox", "checkpoint on"])
+def test_no_change_is_missed_after_steps_that_changed_nothing(scratch, flags):
+    write(scratch.work, {"d/a": "1\n", "d/b": "", "c": ""})
+    changes = {
+        "echo 2 > d/a; touch -r c d/a": ["d/a"],
+        "echo 3 1<> d/a; touch -r c d/a": ["d/a"],
+        "mv d/b d/e": ["d/b", "d/e"],
+        "chmod +x d/e": ["d/e"],
+        "rm c": ["c"],
+    }
+    lines = [line for change in changes for line in [change, "sleep 0.02", "sleep 0.02"]]
+    run_id = run_steps(scratch, *lines, flags=flags)["run_id"]
+    for number, paths in enumerate(changes.values()):
+        files = scratch.deckhand("diff", run_id, "--step", 3 * number + 1, "--json").json["files"]
+        assert [file["path"] for file in files] == paths
 
 
 def test_an_inherited_variable_is_never_stored(scratch):

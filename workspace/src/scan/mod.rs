@@ -1,12 +1,14 @@
 //! Finding what has changed since the last checkpoint.
 //!
-//! 1. `walk` lists each root. In a sandbox that is the overlay's upper folder, which holds only what was touched.
+//! 1. Unless the last scan's `stamps` still hold, `walk` lists each root. In a sandbox that is the overlay's upper folder,
+//!    which holds only what was touched.
 //! 2. A path whose stamp has moved is read again. If it is new to an upper folder, the `base` says what it was.
 //! 3. What the upper folder has come to cover in the base is gone, and so is what was seen before and is not now.
 //!
 //! A scan changes nothing that the scanner knows until it is committed, so one that was not stored can be repeated.
 
 mod base;
+mod stamps;
 mod walk;
 
 use std::{
@@ -14,12 +16,14 @@ use std::{
     fs::Metadata,
     io,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use rustix::time::{ClockId, clock_gettime};
 
 use self::{
     base::Base,
+    stamps::Stamps,
     walk::{Found, Listing},
 };
 use crate::{
@@ -60,6 +64,8 @@ pub struct Scanner {
     seen: HashMap<PathBuf, Seen>,
     /// The chunks that committed scans have given out.
     given: HashSet<ChunkId>,
+    /// Those of the last scan, if any change since must have moved one.
+    stamps: Option<Arc<Stamps>>,
     created: (i64, i64),
 }
 
@@ -79,6 +85,7 @@ struct Before {
     has_changed_on_host: bool,
 }
 
+#[derive(Default)]
 pub struct Scan {
     pub changes: Changes,
     /// The files that could not be read. They count as unchanged.
@@ -91,6 +98,7 @@ pub struct Scan {
 pub struct Update {
     seen: HashMap<PathBuf, Seen>,
     given: HashSet<ChunkId>,
+    stamps: Option<Arc<Stamps>>,
 }
 
 impl Scanner {
@@ -104,6 +112,7 @@ impl Scanner {
             excluded,
             seen: HashMap::new(),
             given: HashSet::new(),
+            stamps: None,
             created: now(),
         }
     }
@@ -115,6 +124,11 @@ impl Scanner {
         being_written: &HashSet<PathBuf>,
         sink: &mut dyn FnMut(Chunk) -> io::Result<()>,
     ) -> Result<Scan, ScanError> {
+        let mut scan = Scan::default();
+        if self.is_as_it_was(being_written) {
+            scan.update.stamps = self.stamps.clone();
+            return Ok(scan);
+        }
         let began = now();
         let listing = walk::list(&self.roots, &self.excluded, max_bytes)?;
         let mut pass = Pass {
@@ -125,17 +139,23 @@ impl Scanner {
             has_sink_failed: false,
             max_bytes,
             bytes: listing.bytes,
-            scan: Scan {
-                changes: Changes::default(),
-                warnings: Vec::new(),
-                update: Update::default(),
-            },
+            scan,
         };
         pass.compare(&listing)?;
+        pass.keep_stamps(&listing);
         Ok(pass.scan)
     }
 
+    fn is_as_it_was(&self, being_written: &HashSet<PathBuf>) -> bool {
+        let is_writing = being_written
+            .iter()
+            .any(|path| self.seen.contains_key(path));
+        let stamps = self.stamps.as_ref();
+        !is_writing && stamps.is_some_and(|stamps| stamps.still_hold(&self.roots))
+    }
+
     pub fn commit(&mut self, update: Update) {
+        self.stamps = update.stamps;
         self.given.extend(update.given);
         for (path, seen) in update.seen {
             self.seen.insert(path, seen);
@@ -247,6 +267,18 @@ impl Pass<'_> {
         };
         self.record(path, before, now);
         Ok(())
+    }
+
+    fn keep_stamps(&mut self, listing: &Listing) {
+        let mut recorded = self.scan.update.seen.values();
+        let must_read_again = recorded.any(|seen| seen.node.is_some() && seen.stamp.is_none());
+        if must_read_again || !self.scan.warnings.is_empty() {
+            return;
+        }
+        let stamps = Stamps::of(&self.scanner.roots, listing).ok();
+        let are_settled =
+            |stamps: &Stamps| !stamps.iter().any(|stamp| self.may_change_unseen(stamp));
+        self.scan.update.stamps = stamps.filter(are_settled).map(Arc::new);
     }
 
     /// A second change within one tick of the file system's clock leaves the stamp as it is.
