@@ -39,7 +39,7 @@ def test_a_compressed_answer_of_exactly_the_limit_is_taken(scratch):
 def test_a_small_body_that_unpacks_to_a_huge_one_takes_little_memory(scratch, status):
     model = scratch.model({"status": status, "body": gzip.compress(b" " * (256 << 20), 1), "headers": GZIP})
     run = scratch.start_run(model)
-    assert peak_mib(run) < 128
+    assert peak_mib(run) < 64
     assert "16 MiB" in run.wait().expect("incomplete", "llm_unavailable")["detail"]
     assert len(model.requests) == 1
 
@@ -50,5 +50,5 @@ def test_a_small_body_that_unpacks_to_a_huge_one_takes_little_memory(scratch, st
 def test_a_body_of_many_small_values_takes_little_memory(scratch, status, outcome):
     model = scratch.model({"status": status, "body": b'{"unknown": [' + b"0," * (4 << 20) + b"0]}"})
     run = scratch.start_run(model, "--llm-retries", 0)
-    assert peak_mib(run) < 128
+    assert peak_mib(run) < 64
     assert len(run.wait().expect(*outcome)["detail"]) < 1000

@@ -45,7 +45,7 @@ from .readings import assert_refused, listed
         (["--trajectory", "file/t.json"], ["file/t.json"]),
         (["--copy-in", "missing"], ["missing"]),
         (["--executor", "nowhere"], ["nowhere"]),
-        (["--image", "debian"], ["image"]),
+        (["--cpu", "2"], ["--image"]),
         (["--state", "file"], ["file"]),
         (["--no-such-flag"], ["--no-such-flag"]),
     ],

@@ -30,7 +30,8 @@ def test_a_sound_machine_and_model_pass_with_one_tiny_call(scratch, protocol):
         scratch, "--model", protocol.model, "--base-url", model.url, env={protocol.variable: KEY}
     )
     assert [(name, check["status"]) for name, check in checks.items()] == [
-        (name, "ok") for name in ("tmux", "state", "kernel", "key", "endpoint", "window", "price", "call")
+        (name, "ok")
+        for name in ("tmux", "state", "kernel", "sandbox", "key", "endpoint", "window", "price", "call")
     ]
     assert protocol.variable in checks["key"]["detail"] and model.url in checks["endpoint"]["detail"]
     (request,) = model.requests

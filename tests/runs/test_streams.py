@@ -265,7 +265,7 @@ MIB_OF_TEXT = b'data: {"choices": [{"delta": {"content": "%b"}}]}\n\n' % (b"x" *
 )
 def test_a_stream_is_held_to_the_limit_for_an_answer(scratch, chunks):
     run = scratch.start_run(scratch.model({"chunks": chunks}))
-    assert peak_mib(run) < 128
+    assert peak_mib(run) < 64
     assert "16 MiB" in run.wait().expect("incomplete", "llm_unavailable")["detail"]
 
 

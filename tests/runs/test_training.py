@@ -70,7 +70,7 @@ def test_a_trajectory_with_every_prompts_ids_is_written_in_little_memory(scratch
     assert run.wait().expect("completed")["steps_used"] == 47
     last = agent_steps(json.loads(scratch.read("t.json")))[-1]
     assert last["metrics"]["prompt_token_ids"] == list(range(100_000, 198_600))
-    assert peak < 100
+    assert peak < 50
 
 
 def as_messages(trajectory):
