@@ -11,7 +11,7 @@ from pathlib import Path
 from results import Comparison, Reading, Result, number
 
 VERDICTS = {True: "met", False: "**missed**", None: ""}
-ROW_PIXELS, BAR_LEFT, BAR_PIXELS = 72, 110, 540
+ROW_PIXELS, BAR_LEFT, BAR_PIXELS = 72, 160, 490
 
 
 def machine() -> str:
@@ -56,7 +56,7 @@ def chart(results: Sequence[Result]) -> str:
         ratio = result.in_words(result.times_better)
         shapes.append(f'<text x="20" y="{top}" class="title">{title}</text>')
         shapes.append(f'<text x="740" y="{top}" class="title" text-anchor="end">{ratio}</text>')
-        sides = [("Deckhand", result.ours, "ours"), (result.peer, result.theirs, "theirs")]
+        sides = [("Deckhand", result.ours, "ours"), (result.peer.replace("`", ""), result.theirs, "theirs")]
         for line, (name, value, style) in enumerate(sides):
             y, width = top + 9 + line * 18, max(1, BAR_PIXELS * value / max(result.ours, result.theirs))
             shapes.append(f'<text x="20" y="{y + 11}">{name}</text>')

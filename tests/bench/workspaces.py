@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from functools import partial
 
 import daemon
@@ -36,6 +37,10 @@ def _typing(line: str) -> str:
 
 def _plant(scratch: Scratch, sizes: Sizes) -> None:
     scratch.spawn("bash", "-c", _make_tree(sizes)).wait(PATIENCE_SECONDS).ok()
+
+
+def _image_with_tree(base: str, sizes: Sizes) -> AbstractContextManager[str]:
+    return daemon.derived(base, f"mkdir /tree; cd /tree; {_make_tree(sizes)}")
 
 
 def start(sizes: Sizes) -> Iterator[Result]:
@@ -80,7 +85,7 @@ def checkpoint(sizes: Sizes) -> Iterator[Result]:
         return
     change = f"cd /tree; {_change_tree(sizes)}"
     with (
-        daemon.derived(daemon.IMAGE, f"mkdir /tree; cd /tree; {_make_tree(sizes)}") as image,
+        _image_with_tree(daemon.IMAGE, sizes) as image,
         Scratch() as scratch,
     ):
 
@@ -126,14 +131,26 @@ def idle_step(sizes: Sizes) -> Iterator[Result]:
 
 
 def forks(sizes: Sizes) -> Iterator[Result]:
+    def measure(scratch: Scratch, *flags: Argument) -> float:
+        model = scratch.model(_typing(_change_tree(sizes)), DONE)
+        original = scratch.start_run(model, *flags).wait(PATIENCE_SECONDS).expect("completed")
+        return statistics.median(_fork(scratch, original, sizes) for _ in range(sizes.rounds))
+
+    figure = f"{sizes.forks} forks at once, with a tree of {sizes.tree_files:,} files in their image"
+    if daemon.IMAGE:
+        with _image_with_tree(daemon.IMAGE, sizes) as image, Scratch() as scratch:
+            daemon.run("save", "--output", scratch.root / "image.tar", image)
+            seconds = measure(scratch, "--image", scratch.root / "image.tar", "--workdir", "/tree")
+        yield Reading(figure, f"{number(seconds)} s", "under 2 s", seconds < 2)
+    else:
+        yield daemon.not_measured(figure)
+
     with Scratch() as scratch:
         _plant(scratch, sizes)
-        original = scratch.run(scratch.model(_typing(_change_tree(sizes)), DONE), "--sandbox").expect(
-            "completed"
-        )
-        seconds = statistics.median(_fork(scratch, original, sizes) for _ in range(sizes.rounds))
-    figure = f"{sizes.forks} forks at once of that run, each to its first model call"
-    yield Reading(figure, f"{number(seconds)} s", "under 2 s", seconds < 2)
+        seconds = measure(scratch, "--sandbox")
+    yield Reading(
+        "The same, with the tree in a lent folder", f"{number(seconds)} s", "under 2 s", seconds < 2
+    )
 
 
 def _fork(scratch: Scratch, original: Json, sizes: Sizes) -> float:
