@@ -6,6 +6,8 @@ export DECKHAND_BIN := $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 VENV := $(CURDIR)/.venv
 PYTEST := $(VENV)/bin/python -m pytest --quiet
 NPM := npm --prefix clients/typescript --silent
+# A debug executor must fit a container's /dev, as a release does. Only x86-64 has a linker by default that can do this.
+FOLD_CODE := $(if $(filter dev-x86_64,$(PROFILE)-$(shell uname -m)),-C link-args="-Xlinker --icf=all")
 SANDBOX_PACKAGES := bwrap=bubblewrap slirp4netns=slirp4netns newuidmap=uidmap
 
 # As variables of the environment, so that no shell reads the task.
@@ -32,7 +34,7 @@ build:
 tools:
 	@scripts/need cc=build-essential tmux=tmux $(SANDBOX_PACKAGES)
 	cargo rustc --locked --profile $(PROFILE) --package deckhand-executor --bin deckhand-executor -- \
-	    -C target-feature=+crt-static -C strip=symbols
+	    -C target-feature=+crt-static -C strip=symbols $(FOLD_CODE)
 	deploy/bundle-tools "$$DECKHAND_BIN/deckhand-executor" "$$DECKHAND_BIN/tools"
 	$(MAKE) build
 

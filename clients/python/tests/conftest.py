@@ -43,14 +43,16 @@ def outside() -> dict[str, str]:
 
 
 @pytest.fixture
-def image(outside: dict[str, str], scratch: Scratch, monkeypatch: pytest.MonkeyPatch) -> str:
+def image(outside: dict[str, str], scratch: Scratch, monkeypatch: pytest.MonkeyPatch) -> Iterator[str]:
     """An image with bash and python3, on the caller's Docker and Podman, which the test can now reach."""
     own = {"DOCKER_CONFIG": f"{outside['HOME']}/.docker", "PATH": f"{sys.prefix}/bin:{scratch.env['PATH']}"}
     own |= {name: value for name, value in outside.items() if name.startswith(("DOCKER_", "CONTAINERS_"))}
     scratch.env.update(own)
-    for name, value in own.items():
-        monkeypatch.setenv(name, value)
-    return outside["DECKHAND_TEST_IMAGE"]
+    # Undone before `scratch` gives the caller's own variables back, which it would otherwise remove.
+    with monkeypatch.context() as patch:
+        for name, value in own.items():
+            patch.setenv(name, value)
+        yield outside["DECKHAND_TEST_IMAGE"]
 
 
 @pytest.fixture
