@@ -22,13 +22,13 @@ const TERMINFO_ENTRY: &str = "terminfo/s/screen-256color";
 const LOCALE: &str = "locale/C.utf8/LC_CTYPE";
 
 pub struct Carried {
-    pub executor: Program,
+    executor: Program,
     /// The host's path of each path in a sandbox.
     pub files: BTreeMap<PathBuf, PathBuf>,
 }
 
-pub struct Program {
-    pub path: PathBuf,
+struct Program {
+    path: PathBuf,
     /// By the name that it is loaded under. The loader itself is `ld.so`. A static program has none.
     libraries: Vec<(String, PathBuf)>,
 }

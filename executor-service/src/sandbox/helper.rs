@@ -26,11 +26,14 @@ impl Helper {
         }
     }
 
-    /// Does the job on `folder`, with nothing else but `writable` open to writing.
+    /// Does the job on `folder`, with nothing else of the host in sight but `writable`.
     pub fn command(self, equipment: &Equipment, writable: &Path, folder: &Path) -> Command {
         let mut command = equipment.bubblewrap.command();
-        command.args(["--ro-bind", "/", "/", "--bind"]);
-        command.args([writable, writable, &equipment.carried.executor.path]);
+        for (path, source) in &equipment.carried.files {
+            command.arg("--ro-bind").args([source, path]);
+        }
+        command.arg("--bind").args([writable, writable]);
+        command.args(equipment.carried.executor_command());
         command.arg(self.argument()).arg(folder);
         command
     }
