@@ -99,7 +99,8 @@ test-cluster: $(VENV)/installed ## Install the chart on the cluster that KUBECON
 
 test-containers: setup frameworks tools ## Harbor and verifiers on Docker and Podman, with the image DECKHAND_TEST_IMAGE
 	@scripts/need busybox=busybox-static bash-static=bash-static
-	$(PYTEST) --numprocesses 2 -m containers clients/python/tests/trials tests/runs/workspaces
+	$(PYTEST) --numprocesses 2 -m containers clients/python/tests/trials
+	$(PYTEST) -m containers tests/runs/workspaces
 	$(TARGET)/oldest-harbor/bin/python -m pytest --quiet --numprocesses 4 clients/python/tests/trials \
 	    --ignore clients/python/tests/trials/test_rollouts.py
 	$(TARGET)/oldest-harbor/bin/python -m pytest --quiet -m containers clients/python/tests/trials/test_sandbox.py \
