@@ -10,7 +10,8 @@ from scripted_model import DONE, reply
 pytestmark = [pytest.mark.anyio, pytest.mark.containers]
 
 DOCKER = {"import_path": None, "type": "docker"}
-PODMAN = {"import_path": None, "type": "podman"}
+# podman-compose takes any image under localhost/ for one that it built, and would delete the caller's.
+PODMAN = {"import_path": None, "type": "podman", "delete": False}
 
 # Only over a pipe is a relay there for longer than a step.
 FIND_RELAYS = "grep -l 'stdi[o]' /proc/[0-9]*/cmdline 2> /dev/null | cut -d/ -f3"
