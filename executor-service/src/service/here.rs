@@ -105,6 +105,7 @@ pub async fn run_script(
     let finished = session.run_script(script).await?;
     let mut response = v1::RunScriptResponse {
         exit_code: finished.exit_code,
+        result: String::from_utf8_lossy(&finished.result).into_owned(),
         ..Default::default()
     };
     if are_streams_apart {

@@ -44,12 +44,17 @@ const DEFAULT_SLACK: Duration = Duration::from_secs(10);
 /// Linux takes 128 KiB in one argument.
 const MAX_SCRIPT_BYTES: usize = 100 << 10;
 
+fn check_variable(name: &str, value: &str) -> Result<(), Status> {
+    if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
+        let message = format!("{name:?} cannot be an environment variable");
+        return Err(Status::invalid_argument(message));
+    }
+    Ok(())
+}
+
 fn spec(request: &v1::OpenSessionRequest) -> Result<Spec, Status> {
     for (name, value) in &request.env {
-        if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
-            let message = format!("{name:?} cannot be an environment variable");
-            return Err(Status::invalid_argument(message));
-        }
+        check_variable(name, value)?;
     }
     for (name, value) in &request.final_env {
         if !is_shell_name(name) || value.contains('\0') {
@@ -226,7 +231,16 @@ pub fn script(request: v1::RunScriptRequest) -> Result<Script, Status> {
         request.max_stream_bytes as usize,
         MAX_STREAM_BYTES,
     )?;
+    for (name, value) in &request.env {
+        check_variable(name, value)?;
+    }
+    let result_variable = Some(request.result_variable).filter(|name| !name.is_empty());
+    if let Some(name) = &result_variable {
+        check_variable(name, "")?;
+    }
     Ok(Script {
+        environment: request.env,
+        result_variable,
         max_stream_bytes: Some(request.max_stream_bytes.into()).filter(|bytes| *bytes > 0),
         request_id: request.request_id,
         text: request.script,

@@ -200,6 +200,20 @@ impl Home {
         spawn_blocking(move || home.as_user(|| home.write_missing_files())).await?
     }
 
+    /// Makes an empty file of the session's user, which lasts as long as the session.
+    pub async fn create_file(self: &Arc<Self>, prefix: &str) -> io::Result<PathBuf> {
+        let home = self.clone();
+        let path = self.path(&format!("{prefix}-{}", uuid::Uuid::new_v4().simple()));
+        spawn_blocking(move || {
+            home.as_user(|| {
+                home.write_missing_files()?;
+                File::create_new(&path)
+            })?;
+            Ok(path)
+        })
+        .await?
+    }
+
     /// Call it with the user's rights, not the executor's: the user may have put a link in the folder's place.
     fn write_missing_files(&self) -> io::Result<()> {
         let owned_folder = self.owned_folder.lock();

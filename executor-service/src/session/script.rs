@@ -8,9 +8,9 @@
 //!    until the session closes.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     fs::File,
-    io,
+    io::{self, Read},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
     process::Stdio,
@@ -21,7 +21,10 @@ use std::{
 use bytes::Bytes;
 use command_fds::{CommandFdExt, FdMapping};
 use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::{
+    fs::{Mode, OFlags},
+    process::{Pid, Signal, kill_process, kill_process_group},
+};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::Child,
@@ -35,6 +38,7 @@ use super::{Error, closing, home::Home};
 use crate::{kernel::Tree, spawning};
 
 const KEPT_OUTPUT_BYTES: u64 = 10_000;
+const KEPT_RESULT_BYTES: u64 = 1000;
 
 /// How many finished scripts a session remembers for a repeated request.
 const KEPT_RESULTS: usize = 256;
@@ -58,6 +62,9 @@ pub struct Script {
     pub timeout: Duration,
     /// If set, its output and its errors are kept apart, each to this many bytes.
     pub max_stream_bytes: Option<u64>,
+    pub environment: BTreeMap<String, String>,
+    /// The variable that names a file for it to write its result to.
+    pub result_variable: Option<String>,
 }
 
 #[derive(Clone, Default)]
@@ -67,6 +74,7 @@ pub struct Finished {
     /// With its errors, unless they are kept apart.
     pub stdout: Bytes,
     pub stderr: Bytes,
+    pub result: Bytes,
 }
 
 /// Files, not pipes: a server that the script starts may go on writing to them.
@@ -179,7 +187,14 @@ impl Scripts {
             return Ok(Finished::default());
         };
         let (folder, logs) = prepared?;
-        let mut wrapper = start_wrapper(home, &folder, &script.text, &logs).await?;
+        let mut environment = script.environment.clone();
+        let mut result_file = None;
+        if let Some(variable) = &script.result_variable {
+            let path = home.create_file("result").await?;
+            environment.insert(variable.clone(), path.to_string_lossy().into_owned());
+            result_file = Some(path);
+        }
+        let mut wrapper = start_wrapper(home, &folder, &script.text, &environment, &logs).await?;
         let pid = spawning::pid_of(&wrapper)?;
         let stdout = wrapper.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
 
@@ -196,12 +211,16 @@ impl Scripts {
             self.wrappers.lock().insert(pid, wrapper);
         }
         let limit = script.max_stream_bytes.unwrap_or(KEPT_OUTPUT_BYTES);
+        let home = home.clone();
         spawn_blocking(move || {
+            // The script may have removed the file, or put something else in its place.
+            let result = result_file.and_then(|path| home.as_user(|| read_head(&path)).ok());
             let stderr = logs.stderr.map(|log| read_tail(&log, limit));
             Ok(Finished {
                 exit_code,
                 stdout: read_tail(&logs.stdout, limit)?,
                 stderr: stderr.transpose()?.unwrap_or_default(),
+                result: result.unwrap_or_default(),
             })
         })
         .await?
@@ -231,10 +250,17 @@ async fn prepare(home: &Arc<Home>, script: &Script) -> io::Result<(PathBuf, Logs
     Ok((folder, logs.await??))
 }
 
-async fn start_wrapper(home: &Home, folder: &Path, script: &str, logs: &Logs) -> io::Result<Child> {
+async fn start_wrapper(
+    home: &Home,
+    folder: &Path,
+    script: &str,
+    environment: &BTreeMap<String, String>,
+    logs: &Logs,
+) -> io::Result<Child> {
     let bash = &home.programs.bash;
     let mut command = home.command(bash, folder);
     command.args(["-c", WRAPPER]).arg(bash).arg(script);
+    command.envs(environment);
     command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -267,4 +293,13 @@ fn read_tail(log: &File, limit: u64) -> io::Result<Bytes> {
     let length = log.read_at(&mut tail, start)?;
     tail.truncate(length);
     Ok(tail.into())
+}
+
+fn read_head(path: &Path) -> io::Result<Bytes> {
+    // A pipe would block.
+    let flags = OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    let mut head = Vec::new();
+    file.take(KEPT_RESULT_BYTES).read_to_end(&mut head)?;
+    Ok(head.into())
 }
