@@ -117,7 +117,7 @@ impl Agent {
         shutdown: CancellationToken,
     ) -> anyhow::Result<()> {
         let stopping = self.runs.stopping.clone();
-        let scheduler = self.runs.scheduler.clone();
+        let runs = self.runs.clone();
         let service = AgentServiceServer::new(api::Service { runs: self.runs })
             .max_decoding_message_size(MAX_MESSAGE_BYTES);
         let routes = Routes::new(InterceptedService::new(service, listener.gate.clone()));
@@ -126,7 +126,7 @@ impl Agent {
                 shutdown.cancelled().await;
                 stopping.cancel();
             };
-            tokio::join!(scheduler.work(), stop);
+            tokio::join!(runs.scheduler.clone().work(), runs.keep_indexing(), stop);
         };
         listener
             .serve(routes, SERVICE_NAME, shutdown.clone(), finished)

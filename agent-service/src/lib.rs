@@ -43,6 +43,6 @@ pub use self::{
     agent::{Agent, inspect_model},
     api::recording::{Recording, read as read_recording},
     journal::BucketUrl,
-    model::{ModelReport, Resolution, resolve as resolve_model},
+    model::{ModelReport, RETRY_LOG, Resolution, resolve as resolve_model},
     serve::{ExecutorAccess, ServeArgs, default_state},
 };

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use deckhand_core::{
     answer::Usage,
+    event::Checked,
     outcome::{Failure, Incomplete, Outcome},
     reply::Command,
-    run::{State, Summary},
+    run::{Grade, State, Summary},
 };
 use deckhand_proto::v1;
 use prost::Message;
@@ -54,7 +55,15 @@ pub fn decode(row: &Row) -> Result<Summary, Error> {
         labels: run.labels,
         annotations: run.annotations,
         forked_from: Some(run.forked_from).filter(|id| !id.is_empty()),
-        check_passed: run.check_passed,
+        batch_id: Some(run.batch_id).filter(|id| !id.is_empty()),
+        has_check: run.has_check,
+        checked: run.check_passed.map(|passed| Checked {
+            passed,
+            output: run.check_output,
+            score: run.score,
+        }),
+        final_summary: run.final_summary,
+        pending_rule: run.pending_rule,
         warnings: run.warnings,
         is_sandboxed: run.sandboxed,
         checkpoint_step: run.checkpoint_step,
@@ -77,6 +86,7 @@ fn stored_outcome(run: &v1::Run) -> Option<Outcome> {
         IncompleteReason::MaxTotalTokens => Incomplete::MaxTotalTokens,
         IncompleteReason::MaxTime => Incomplete::MaxTime,
         IncompleteReason::LlmUnavailable => Incomplete::LlmUnavailable,
+        IncompleteReason::MaxBatchCost => Incomplete::MaxBatchCost,
         IncompleteReason::ConnectionLost | IncompleteReason::Unspecified => {
             Incomplete::ConnectionLost
         }
@@ -109,6 +119,7 @@ pub fn message(summary: Summary) -> v1::Run {
     let pending_commands = summary.pending_commands.iter().flatten();
     v1::Run {
         state: state.into(),
+        grade: grade(summary.grade()).into(),
         run_outcome: outcome.map(run_outcome).unwrap_or_default().into(),
         incomplete_reason: incomplete_reason(outcome).into(),
         failure_reason: failure_reason(outcome).into(),
@@ -130,13 +141,32 @@ pub fn message(summary: Summary) -> v1::Run {
         labels: summary.labels,
         annotations: summary.annotations,
         forked_from: summary.forked_from.unwrap_or_default(),
-        check_passed: summary.check_passed,
+        batch_id: summary.batch_id.unwrap_or_default(),
+        has_check: summary.has_check,
+        check_passed: summary.checked.as_ref().map(|checked| checked.passed),
+        score: summary.checked.as_ref().and_then(|checked| checked.score),
+        check_output: summary
+            .checked
+            .map(|checked| checked.output)
+            .unwrap_or_default(),
+        final_summary: summary.final_summary,
+        pending_rule: summary.pending_rule,
         cursor: summary.cursor,
         warnings: summary.warnings,
         tmux_socket: summary.tmux_socket,
         sandboxed: summary.is_sandboxed,
         checkpoint_step: summary.checkpoint_step,
         lent_workdir: summary.lent_workdir,
+    }
+}
+
+pub fn grade(grade: Grade) -> v1::Grade {
+    match grade {
+        Grade::Running => v1::Grade::Unspecified,
+        Grade::Passed => v1::Grade::Passed,
+        Grade::Failed => v1::Grade::Failed,
+        Grade::NotScored => v1::Grade::NotScored,
+        Grade::Unchecked => v1::Grade::Unchecked,
     }
 }
 
@@ -155,6 +185,7 @@ pub fn incomplete_reason(outcome: Option<&Outcome>) -> v1::IncompleteReason {
             Incomplete::MaxTotalTokens => Reason::MaxTotalTokens,
             Incomplete::MaxTime => Reason::MaxTime,
             Incomplete::LlmUnavailable => Reason::LlmUnavailable,
+            Incomplete::MaxBatchCost => Reason::MaxBatchCost,
         })
 }
 

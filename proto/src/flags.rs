@@ -25,10 +25,21 @@ pub fn seconds(text: &str) -> Result<f64, String> {
     duration(text).map(|duration| duration.as_secs_f64())
 }
 
-/// Reads a UTF-8 file, without the byte-order mark and carriage returns that Windows editors add.
+/// Reads a file as [`text`].
 pub fn text_file(path: &str) -> Result<String, String> {
-    let text = fs::read_to_string(path).map_err(|error| format!("cannot read {path}: {error}"))?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    let bytes = fs::read(path).map_err(|error| error.to_string());
+    bytes
+        .and_then(|bytes| text(&bytes))
+        .map_err(|cause| format!("cannot read {path}: {cause}"))
+}
+
+/// Decodes UTF-8, or what a byte-order mark names, without the carriage returns that Windows editors add.
+pub fn text(bytes: &[u8]) -> Result<String, String> {
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        return Err(format!("it is not valid {}", encoding.name()));
+    }
+    Ok(text.replace("\r\n", "\n"))
 }
 
 static SECRET_FILES: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());

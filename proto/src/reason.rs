@@ -23,6 +23,8 @@ impl Reason {
     pub const RATE_LIMITED: Self = Self("RATE_LIMITED", Code::ResourceExhausted);
     pub const PATH_NOT_FOUND: Self = Self("PATH_NOT_FOUND", Code::FailedPrecondition);
     pub const RUN_NOT_FOUND: Self = Self("RUN_NOT_FOUND", Code::NotFound);
+    pub const BATCH_NOT_FOUND: Self = Self("BATCH_NOT_FOUND", Code::NotFound);
+    pub const RUN_HAS_STOPPED: Self = Self("RUN_HAS_STOPPED", Code::FailedPrecondition);
     pub const RUN_IS_ACTIVE: Self = Self("RUN_IS_ACTIVE", Code::FailedPrecondition);
     pub const NOT_AWAITING_CONFIRM: Self = Self("NOT_AWAITING_CONFIRM", Code::FailedPrecondition);
     pub const NOT_ALLOWED: Self = Self("NOT_ALLOWED", Code::PermissionDenied);

@@ -2,8 +2,8 @@
 //! none may be renamed or change its meaning.
 //!
 //! A version that meets a kind of event that it does not know leaves the run alone. So a run writes the
-//! kinds that format 1 lacks only when it has inputs, outputs, scripts or checkpoints, is resumed or cancelled, or meets a
-//! fault of its provider that leaves something to record.
+//! kinds that format 1 lacks only when it has inputs, outputs, scripts or checkpoints, is resumed, told something or
+//! cancelled, or meets a fault of its provider that leaves something to record.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -62,10 +62,18 @@ pub enum Event {
     /// The first prompt, or a message outside a step.
     #[serde(rename = "told")]
     Noted(Note),
+    /// A user's message has come while the run was under way. The model gets it before its next reply.
+    Messaged {
+        text: String,
+        by: String,
+    },
     Replied(Arc<Reply>),
     Decided {
         approved: bool,
         by: String,
+        /// The name of a rule that holds nothing for the rest of the run.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        allowed_rule: Option<String>,
     },
     /// Ends a step.
     Observed(Observation),
@@ -109,10 +117,7 @@ pub enum Event {
         /// No script runs beside the terminal any more.
         stopped_scripts: bool,
     },
-    Checked {
-        passed: bool,
-        output: String,
-    },
+    Checked(Checked),
     /// The check gave no result, and may still be running.
     CheckAborted {
         cause: String,
@@ -147,6 +152,30 @@ pub struct RunRequest {
     /// What the user should know about how the request was taken.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// Set if a batch made the request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<Attempt>,
+}
+
+/// A run's place in a batch, and what tells whether the batch can use the run again.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Attempt {
+    pub batch_id: String,
+    /// From 1.
+    pub number: u32,
+    /// The model's server, if it has one address.
+    pub endpoint: Option<String>,
+    /// Stands for the contents of the run's inputs. Empty if it has none.
+    pub inputs_digest: String,
+}
+
+/// What a check script said.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Checked {
+    pub passed: bool,
+    pub output: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub score: Option<f64>,
 }
 
 /// What belongs to one run alone, and so not to its forks.

@@ -10,9 +10,11 @@
 //! 3. [`event`] is the journal's format.
 //! 4. [`prompt`] and [`history`] make what the model is sent.
 //! 5. [`run`] is the state machine.
-//! 6. [`export`] writes a journal as files.
+//! 6. [`export`] writes a journal as files, and [`search`] gives its words to an index.
+//! 7. [`batch`] says which runs a batch can use again, and what their results come to.
 
 pub mod answer;
+pub mod batch;
 pub mod blob;
 pub mod event;
 pub mod export;
@@ -23,6 +25,7 @@ pub mod policy;
 pub mod prompt;
 pub mod reply;
 pub mod run;
+pub mod search;
 pub mod settings;
 pub mod terminal;
 pub mod text;

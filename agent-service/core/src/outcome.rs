@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// Begins the detail of a bad request that was the model's own doing.
+const MODEL_REFUSED: &str = "the model refused: ";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stop {
     pub outcome: Outcome,
@@ -42,6 +45,7 @@ pub enum Incomplete {
     MaxTotalTokens,
     MaxTime,
     LlmUnavailable,
+    MaxBatchCost,
 }
 
 impl Outcome {
@@ -60,6 +64,16 @@ impl Outcome {
             Self::AwaitingConfirm => "awaiting_confirm",
             Self::Cancelled { .. } => "cancelled",
         }
+    }
+
+    /// Why it is incomplete or has failed, as the journal spells it.
+    pub fn reason(&self) -> Option<String> {
+        let stored = match self {
+            Self::Failed(reason) => serde_json::to_value(reason),
+            Self::Incomplete(reason) => serde_json::to_value(reason),
+            _ => return None,
+        };
+        Some(stored.ok()?.as_str()?.to_owned())
     }
 
     pub fn incomplete(&self) -> Option<Incomplete> {
@@ -103,6 +117,29 @@ impl Incomplete {
 }
 
 impl Stop {
+    pub fn refused_by_model(detail: &str) -> Self {
+        Failure::BadRequest.because(format!("{MODEL_REFUSED}{detail}"))
+    }
+
+    /// Whether the model had its whole try, so that the run's check says something of the model.
+    pub fn is_models_doing(&self) -> bool {
+        match self.outcome {
+            Outcome::Completed | Outcome::Failed(Failure::UnusableReplies) => true,
+            Outcome::Failed(Failure::BadRequest) => self.detail.starts_with(MODEL_REFUSED),
+            Outcome::Failed(Failure::KeyRefused | Failure::NoTerminal | Failure::SetupFailed) => {
+                false
+            }
+            Outcome::Incomplete(reason) => !matches!(
+                reason,
+                Incomplete::ConnectionLost
+                    | Incomplete::LlmTimeout
+                    | Incomplete::LlmUnavailable
+                    | Incomplete::MaxBatchCost
+            ),
+            Outcome::AwaitingConfirm | Outcome::Cancelled { .. } => false,
+        }
+    }
+
     pub fn cancelled(by: &str) -> Self {
         Outcome::Cancelled { by: by.to_owned() }.because(format!("cancelled by {by}"))
     }

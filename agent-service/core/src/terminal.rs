@@ -1,6 +1,6 @@
 //! What a run knows of its terminal. The types that can be deserialised are journaled.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -76,12 +76,25 @@ pub struct FolderMark {
     pub is_empty: bool,
 }
 
+/// A setup or check script.
+#[derive(Clone, Debug)]
+pub struct Script {
+    /// A terminal runs the script once for each.
+    pub id: String,
+    pub text: String,
+    pub variables: BTreeMap<String, String>,
+    /// The variable that names a file for it to write its result to.
+    pub result_variable: Option<&'static str>,
+}
+
 /// How a setup or check script ended.
 #[derive(Clone, Debug)]
 pub struct ScriptResult {
     /// `None` if it was killed.
     pub exit_code: Option<i32>,
     pub output: String,
+    /// What it wrote to its result file.
+    pub result: String,
 }
 
 /// How far a terminal has been read, and the raw output up to there.

@@ -34,3 +34,8 @@ pub fn clip(text: &str, max_bytes: usize) -> Cow<'_, str> {
     let tail_start = text.ceil_char_boundary(text.len() - max_bytes / 2);
     format!("{} [...] {}", &text[..head_end], &text[tail_start..]).into()
 }
+
+/// The last `max_bytes` of a text.
+pub fn tail(text: &str, max_bytes: usize) -> &str {
+    &text[text.ceil_char_boundary(text.len().saturating_sub(max_bytes))..]
+}

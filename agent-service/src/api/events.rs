@@ -44,7 +44,7 @@ pub fn event(numbered: NumberedEntry) -> Option<v1::Event> {
         }),
         Event::Noted(note) => Kind::Note(v1::Note { text: note.text }),
         Event::Replied(reply) => Kind::Reply(reply_event(&reply, step)),
-        Event::Decided { approved, by } => {
+        Event::Decided { approved, by, .. } => {
             let decision = if approved {
                 v1::Decision::Approve
             } else {
@@ -64,13 +64,18 @@ pub fn event(numbered: NumberedEntry) -> Option<v1::Event> {
             steps: compaction.steps as u32,
             usage: Some(overview::usage(compaction.usage)),
         }),
-        Event::Checked { passed, output } => Kind::Checked(v1::Checked { passed, output }),
+        Event::Checked(checked) => Kind::Checked(v1::Checked {
+            passed: checked.passed,
+            output: checked.output,
+            score: checked.score,
+        }),
         Event::Warned { text } => Kind::Warned(v1::Warned { text }),
         Event::NotCheckpointed { cause } => Kind::Warned(v1::Warned {
             text: cannot_rewind(&cause),
         }),
         Event::Stopped { stop, .. } => stopped(stop),
         Event::Attached
+        | Event::Messaged { .. }
         | Event::TerminalLost { .. }
         | Event::Preparing(_)
         | Event::CopiedIn { .. }

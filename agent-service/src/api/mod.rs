@@ -1,18 +1,26 @@
 //! The gRPC edge of the agent service: each method turns a message into a call of [`Runs`], and back.
 
+mod batches;
 mod events;
 pub mod recording;
 mod requests;
 mod settings;
 mod status;
 
-use std::{future::ready, time::Duration};
+use std::future::ready;
 
+use bytes::Bytes;
 use deckhand_proto::{
+    MAX_MESSAGE_BYTES,
     auth::Caller,
-    v1::{self, agent_service_server::AgentService, delete_runs_request::Which},
+    reason::within_limit,
+    v1::{self, agent_service_server::AgentService},
 };
-use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
+use futures::{
+    Stream, StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
+use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::{
@@ -20,11 +28,55 @@ use crate::{
     runs::{self, Runs},
 };
 
+const PIECE_BYTES: usize = 1 << 20;
+
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 pub struct Service {
     pub runs: Runs,
+}
+
+/// A request that is about one run.
+trait NamesRun {
+    fn run_id(&mut self) -> &mut String;
+}
+
+macro_rules! names_run {
+    ($($request:ident),+) => {
+        $(impl NamesRun for v1::$request {
+            fn run_id(&mut self) -> &mut String {
+                &mut self.run_id
+            }
+        })+
+    };
+}
+
+names_run!(
+    ApplyRunRequest,
+    CancelRunRequest,
+    DiffRunRequest,
+    DownloadOutputRequest,
+    ExportRunRequest,
+    ForkRunRequest,
+    GetRunRequest,
+    ResumeRunRequest,
+    TellRunRequest,
+    WatchReplyRequest,
+    WatchRunRequest,
+    WatchTerminalRequest,
+    WatchTrajectoryRequest
+);
+
+impl Service {
+    /// A call's message, with the whole id of the run that it names.
+    async fn resolved<M: NamesRun>(&self, call: Request<M>) -> Result<M, Status> {
+        let caller = Caller::of(&call);
+        let mut asked = call.into_inner();
+        let name = asked.run_id();
+        *name = Box::pin(self.runs.resolve(name, &caller)).await?;
+        Ok(asked)
+    }
 }
 
 fn streamed<T>(
@@ -47,7 +99,7 @@ impl AgentService for Service {
         &self,
         call: Request<v1::ResumeRunRequest>,
     ) -> Reply<v1::ResumeRunResponse> {
-        let (request, resume) = requests::resume(Caller::of(&call), call.into_inner())?;
+        let (request, resume) = requests::resume(Caller::of(&call), self.resolved(call).await?)?;
         let launched = self.runs.resume(request, resume).await?;
         Ok(Response::new(v1::ResumeRunResponse {
             run: Some(overview::message(launched.run)),
@@ -56,7 +108,7 @@ impl AgentService for Service {
     }
 
     async fn fork_run(&self, call: Request<v1::ForkRunRequest>) -> Reply<v1::ForkRunResponse> {
-        let (request, fork) = requests::fork(Caller::of(&call), call.into_inner());
+        let (request, fork) = requests::fork(Caller::of(&call), self.resolved(call).await?);
         let launched = self.runs.fork(request, fork).await?;
         Ok(Response::new(v1::ForkRunResponse {
             run: Some(overview::message(launched.run)),
@@ -67,13 +119,16 @@ impl AgentService for Service {
     type DiffRunStream = Replies<v1::DiffRunResponse>;
 
     async fn diff_run(&self, call: Request<v1::DiffRunRequest>) -> Reply<Self::DiffRunStream> {
-        let pieces = self.runs.diff(requests::diff(call.into_inner())).await?;
+        let pieces = self
+            .runs
+            .diff(requests::diff(self.resolved(call).await?))
+            .await?;
         streamed(pieces.map_ok(events::diff_piece))
     }
 
     async fn apply_run(&self, call: Request<v1::ApplyRunRequest>) -> Reply<v1::ApplyRunResponse> {
         let by = Caller::of(&call);
-        let asked = call.into_inner();
+        let asked = self.resolved(call).await?;
         let applying = self.runs.apply(runs::Apply {
             run_id: asked.run_id,
             by,
@@ -93,7 +148,7 @@ impl AgentService for Service {
     }
 
     async fn get_run(&self, call: Request<v1::GetRunRequest>) -> Reply<v1::GetRunResponse> {
-        let run = self.runs.get(&call.get_ref().run_id).await?;
+        let run = self.runs.get(&self.resolved(call).await?.run_id).await?;
         Ok(Response::new(v1::GetRunResponse {
             run: Some(overview::message(run)),
         }))
@@ -104,29 +159,50 @@ impl AgentService for Service {
         call: Request<v1::CancelRunRequest>,
     ) -> Reply<v1::CancelRunResponse> {
         let by = Caller::of(&call);
-        let run = self.runs.cancel(&call.get_ref().run_id, &by).await?;
+        let run = self
+            .runs
+            .cancel(&self.resolved(call).await?.run_id, &by)
+            .await?;
         Ok(Response::new(v1::CancelRunResponse {
             run: Some(overview::message(run)),
         }))
     }
 
+    async fn tell_run(&self, call: Request<v1::TellRunRequest>) -> Reply<v1::TellRunResponse> {
+        let by = Caller::of(&call);
+        let asked = self.resolved(call).await?;
+        let tell = runs::Tell {
+            run_id: asked.run_id,
+            by,
+            request_id: asked.request_id,
+            message: asked.message,
+        };
+        let told = self.runs.tell(tell).await?;
+        Ok(Response::new(v1::TellRunResponse {
+            run: Some(overview::message(told.run)),
+            warnings: told.warnings,
+        }))
+    }
+
     async fn list_runs(&self, call: Request<v1::ListRunsRequest>) -> Reply<v1::ListRunsResponse> {
         let asked = call.into_inner();
-        let outcome = requests::outcome(asked.run_outcome)?;
+        let filtered = asked.filter.is_some();
+        let filter = requests::filter(asked.run_outcome, asked.filter)?;
         let listed = self
             .runs
-            .list(outcome, asked.page_size, &asked.page_token)
+            .list(filter, asked.page_size, &asked.page_token)
             .await?;
         Ok(Response::new(v1::ListRunsResponse {
             runs: listed.runs.into_iter().map(overview::message).collect(),
             next_page_token: listed.next_page_token.unwrap_or_default(),
+            filtered,
         }))
     }
 
     type WatchRunStream = Replies<v1::WatchRunResponse>;
 
     async fn watch_run(&self, call: Request<v1::WatchRunRequest>) -> Reply<Self::WatchRunStream> {
-        let asked = call.into_inner();
+        let asked = self.resolved(call).await?;
         let since = requests::since(asked.cursor);
         let entries = self.runs.entries(&asked.run_id, since).await?;
         let events = entries.try_filter_map(|entry| ready(Ok(events::event(entry))));
@@ -139,7 +215,7 @@ impl AgentService for Service {
         &self,
         call: Request<v1::WatchReplyRequest>,
     ) -> Reply<Self::WatchReplyStream> {
-        let pieces = self.runs.drafts(&call.get_ref().run_id).await?;
+        let pieces = self.runs.drafts(&self.resolved(call).await?.run_id).await?;
         streamed(pieces.map_ok(events::draft_piece))
     }
 
@@ -149,7 +225,7 @@ impl AgentService for Service {
         &self,
         call: Request<v1::WatchTerminalRequest>,
     ) -> Reply<Self::WatchTerminalStream> {
-        let frames = self.runs.frames(&call.get_ref().run_id).await?;
+        let frames = self.runs.frames(&self.resolved(call).await?.run_id).await?;
         streamed(frames.map_ok(|frame| v1::WatchTerminalResponse {
             frame: Some(v1::Frame {
                 offset: frame.offset,
@@ -165,7 +241,7 @@ impl AgentService for Service {
         &self,
         call: Request<v1::WatchTrajectoryRequest>,
     ) -> Reply<Self::WatchTrajectoryStream> {
-        let asked = call.into_inner();
+        let asked = self.resolved(call).await?;
         let pieces = self
             .runs
             .trajectories(&asked.run_id, asked.incremental)
@@ -183,7 +259,7 @@ impl AgentService for Service {
         &self,
         call: Request<v1::ExportRunRequest>,
     ) -> Reply<Self::ExportRunStream> {
-        let asked = call.into_inner();
+        let asked = self.resolved(call).await?;
         let run_id = &asked.run_id;
         let pieces = match requests::format(asked.format)? {
             Some(format) => self
@@ -203,19 +279,84 @@ impl AgentService for Service {
         &self,
         call: Request<v1::DeleteRunsRequest>,
     ) -> Reply<v1::DeleteRunsResponse> {
-        let deleted = match call.into_inner().which {
-            Some(Which::RunId(run_id)) => {
-                self.runs.delete(&run_id).await?;
-                1
+        let caller = Caller::of(&call);
+        let mut selection = requests::selection(call.into_inner())?;
+        if let Some(name) = &mut selection.run_id {
+            *name = self.runs.resolve(name, &caller).await?;
+        }
+        let deleted = self.runs.delete(selection).await?;
+        Ok(Response::new(v1::DeleteRunsResponse {
+            deleted: deleted.count,
+            run_ids: deleted.run_ids,
+        }))
+    }
+
+    async fn open_batch(
+        &self,
+        call: Request<v1::OpenBatchRequest>,
+    ) -> Reply<v1::OpenBatchResponse> {
+        let open = batches::open(Caller::of(&call), call.into_inner());
+        let batch_id = self.runs.open_batch(open).await?;
+        Ok(Response::new(v1::OpenBatchResponse { batch_id }))
+    }
+
+    async fn start_attempt(
+        &self,
+        call: Request<v1::StartAttemptRequest>,
+    ) -> Reply<v1::StartAttemptResponse> {
+        let (request, attempt) = batches::attempt(Caller::of(&call), call.into_inner());
+        let attempted = Box::pin(self.runs.start_attempt(request, attempt)).await?;
+        Ok(Response::new(batches::attempted(attempted)))
+    }
+
+    async fn report_batch(
+        &self,
+        call: Request<v1::ReportBatchRequest>,
+    ) -> Reply<v1::ReportBatchResponse> {
+        let caller = Caller::of(&call);
+        let asked = call.into_inner();
+        let other = requests::unless_empty(asked.other);
+        let mut report = self
+            .runs
+            .report(&asked.batch, other.as_deref(), &caller)
+            .await?;
+        if asked.summary_only {
+            for batch in &mut report.batches {
+                batch.tasks.clear();
             }
-            Some(Which::OlderThanSeconds(seconds)) => {
-                let age = Duration::try_from_secs_f64(seconds)
-                    .map_err(|_| Status::invalid_argument("an age cannot be negative"))?;
-                self.runs.delete_older_than(age).await?
-            }
-            None => return Err(Status::invalid_argument("name a run, or an age")),
-        };
-        Ok(Response::new(v1::DeleteRunsResponse { deleted }))
+        }
+        let response = batches::report(report);
+        within_limit(
+            "bytes of report (a CSV has no limit)",
+            response.encoded_len(),
+            MAX_MESSAGE_BYTES,
+        )?;
+        Ok(Response::new(response))
+    }
+
+    type ExportBatchStream = Replies<v1::ExportBatchResponse>;
+
+    async fn export_batch(
+        &self,
+        call: Request<v1::ExportBatchRequest>,
+    ) -> Reply<Self::ExportBatchStream> {
+        let caller = Caller::of(&call);
+        let asked = call.into_inner();
+        let format = batches::format(asked.format)?;
+        let other = requests::unless_empty(asked.other);
+        let report = self
+            .runs
+            .report(&asked.batch, other.as_deref(), &caller)
+            .await?;
+        let mut warnings = report.warnings.clone();
+        let file = Bytes::from(runs::write_report(report, format).await?);
+        let pieces = file
+            .chunks(PIECE_BYTES)
+            .map(|piece| v1::ExportBatchResponse {
+                data: file.slice_ref(piece),
+                warnings: std::mem::take(&mut warnings),
+            });
+        streamed(stream::iter(pieces.collect::<Vec<_>>()).map(Ok))
     }
 
     async fn upload_archive(
@@ -233,7 +374,7 @@ impl AgentService for Service {
         &self,
         call: Request<v1::DownloadOutputRequest>,
     ) -> Reply<Self::DownloadOutputStream> {
-        let asked = call.into_inner();
+        let asked = self.resolved(call).await?;
         let pieces = self
             .runs
             .output(&asked.run_id, &asked.path, asked.earlier_if_failed)

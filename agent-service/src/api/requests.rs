@@ -1,12 +1,17 @@
 //! The contract's requests as the calls of [`Runs`](crate::runs::Runs).
 
+use std::time::Duration;
+
 use deckhand_core::{export::Format, reply::Command};
-use deckhand_proto::{flags, v1};
+use deckhand_proto::{
+    flags,
+    v1::{self, delete_runs_request::Which},
+};
 use tonic::Status;
 
 use crate::{
     overview,
-    runs::{self, Decision, Diff, Fork, Resume, Since, Start, Upload},
+    runs::{self, Decision, Diff, Filter, Fork, Resume, Selection, Since, Start, Upload},
 };
 
 /// For a recorded command whose duration is no number.
@@ -47,13 +52,12 @@ fn recorded_step(step: v1::RecordedStep) -> Vec<Command> {
 }
 
 pub fn resume(by: String, asked: v1::ResumeRunRequest) -> Result<(Request, Resume), Status> {
-    let is_approved = match v1::Decision::try_from(asked.decision) {
-        Ok(v1::Decision::Unspecified) => None,
-        Ok(v1::Decision::Approve) => Some(true),
-        Ok(v1::Decision::Deny) => Some(false),
-        Err(_) => return Err(unknown("decision")),
-    };
-    let step = Some(asked.step).filter(|step| *step != 0);
+    let word = v1::Decision::try_from(asked.decision).map_err(|_| unknown("decision"))?;
+    let decision = (word != v1::Decision::Unspecified).then(|| Decision {
+        is_approved: word != v1::Decision::Deny,
+        allows_rule: word == v1::Decision::ApproveRule,
+        step: Some(asked.step).filter(|step| *step != 0),
+    });
     let request = Request {
         by,
         id: asked.request_id,
@@ -62,7 +66,7 @@ pub fn resume(by: String, asked: v1::ResumeRunRequest) -> Result<(Request, Resum
     };
     let resume = Resume {
         run_id: asked.run_id,
-        decision: is_approved.map(|is_approved| Decision { is_approved, step }),
+        decision,
         outputs: asked.outputs,
     };
     Ok((request, resume))
@@ -93,10 +97,40 @@ pub fn diff(asked: v1::DiffRunRequest) -> Diff {
     }
 }
 
-/// The name of the outcome that a list is narrowed to.
-pub fn outcome(number: i32) -> Result<Option<String>, Status> {
-    v1::RunOutcome::try_from(number).map_err(|_| unknown("outcome"))?;
-    Ok(flags::value_name(number, v1::RunOutcome::as_str_name))
+pub fn filter(outcome: i32, asked: Option<v1::RunFilter>) -> Result<Filter, Status> {
+    v1::RunOutcome::try_from(outcome).map_err(|_| unknown("outcome"))?;
+    let asked = asked.unwrap_or_default();
+    Ok(Filter {
+        outcome: flags::value_name(outcome, v1::RunOutcome::as_str_name),
+        is_active: asked.active,
+        labels: asked.labels,
+        batch: unless_empty(asked.batch),
+        model: unless_empty(asked.model),
+        owner: unless_empty(asked.started_by),
+        search: unless_empty(asked.search),
+    })
+}
+
+pub fn selection(asked: v1::DeleteRunsRequest) -> Result<Selection, Status> {
+    let age = |seconds| {
+        Duration::try_from_secs_f64(seconds)
+            .map_err(|_| Status::invalid_argument("an age cannot be negative"))
+    };
+    let mut selection = Selection::default();
+    match asked.which {
+        Some(Which::RunId(run_id)) => selection.run_id = Some(run_id),
+        Some(Which::OlderThanSeconds(seconds)) => selection.age = Some(age(seconds)?),
+        Some(Which::Selection(asked)) => {
+            selection = Selection {
+                run_id: unless_empty(asked.run_id),
+                age: asked.older_than_seconds.map(age).transpose()?,
+                filter: filter(asked.run_outcome, asked.filter)?,
+                is_dry_run: asked.dry_run,
+            };
+        }
+        None => {}
+    }
+    Ok(selection)
 }
 
 /// `None` for a run's images, which are no document.
@@ -118,6 +152,10 @@ pub fn since(cursor: u64) -> Since {
     }
 }
 
-fn unknown(what: &str) -> Status {
+pub fn unless_empty(text: String) -> Option<String> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+pub fn unknown(what: &str) -> Status {
     Status::invalid_argument(format!("the {what} is not a known one"))
 }

@@ -21,6 +21,8 @@ impl From<Error> for Status {
             }
             Error::NotAwaitingDecision(_) => Reason::NOT_AWAITING_CONFIRM.status(message),
             Error::NeedsInstruction(_) | Error::NoChanges(_) => Self::failed_precondition(message),
+            Error::HasStopped(_) => Reason::RUN_HAS_STOPPED.status(message),
+            Error::NoSuchBatch(_) => Reason::BATCH_NOT_FOUND.status(message),
             Error::NotCollected { .. } => Self::not_found(message),
             Error::Journal(error) => journal_status(&error, message),
             Error::Terminal(terminal::Error::Denied(_)) => Self::permission_denied(message),

@@ -5,15 +5,17 @@ use sqlx::{
     migrate::{MigrateError, Migration, MigrationType, Migrator},
 };
 
-pub const SQLITE: [&str; 3] = [
+pub const SQLITE: [&str; 4] = [
     include_str!("../../migrations/sqlite/1_journal.sql"),
     include_str!("../../migrations/sqlite/2_blobs.sql"),
     include_str!("../../migrations/sqlite/3_packs.sql"),
+    include_str!("../../migrations/sqlite/4_batches.sql"),
 ];
-pub const POSTGRES: [&str; 3] = [
+pub const POSTGRES: [&str; 4] = [
     include_str!("../../migrations/postgres/1_journal.sql"),
     include_str!("../../migrations/postgres/2_blobs.sql"),
     include_str!("../../migrations/postgres/3_packs.sql"),
+    include_str!("../../migrations/postgres/4_batches.sql"),
 ];
 
 pub async fn run(scripts: &[&'static str], connection: &mut AnyConnection) -> sqlx::Result<()> {

@@ -1,4 +1,4 @@
-//! The database under the journal and the blobs: SQLite or PostgreSQL, with the same SQL on both.
+//! The database under the journal and the blobs: SQLite or PostgreSQL, with the same SQL on both but for search.
 //!
 //! A query goes through [`Database::read`] or [`Database::write`], which try it again while the database is
 //! locked or away. So every query must be safe to repeat.
@@ -8,6 +8,7 @@ mod error;
 mod migrations;
 mod postgres;
 mod sqlite;
+mod statement;
 
 use std::{
     path::PathBuf,
@@ -19,8 +20,11 @@ use anyhow::Context;
 use sqlx::{Any, AnyPool, Transaction, any::AnyArguments};
 use tokio::time::Instant;
 
-pub use self::error::{Error, is_conflict};
 use self::sqlite::Sqlite;
+pub use self::{
+    error::{Error, is_conflict},
+    statement::Statement,
+};
 
 pub type Query<'a> = sqlx::query::Query<'a, Any, AnyArguments>;
 

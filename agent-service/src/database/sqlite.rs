@@ -232,6 +232,15 @@ impl Sqlite {
     }
 
     pub(super) async fn shrink(&self, is_idle: bool) -> sqlx::Result<()> {
+        // The index of words only marks what is deleted, until it is merged.
+        let sql = format!(
+            "INSERT INTO passage_words (passage_words, rank) VALUES ('merge', {})",
+            self.log_pages
+        );
+        let merge = || self.writer.execute(AssertSqlSafe(sql.clone()));
+        if let Err(error) = self.write(Priority::Ordinary, merge).await {
+            tracing::debug!("cannot merge the index of words: {error}");
+        }
         let usage = self.usage().await?;
         if usage.can_shrink_in_steps {
             let sql = format!("PRAGMA incremental_vacuum({})", self.log_pages);

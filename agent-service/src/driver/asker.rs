@@ -97,7 +97,8 @@ impl<M: Models> Asker<M> {
         let prepared = self.prepared.get_or_init(|| {
             let settings = run.settings();
             let model = self.models.model(settings, &run.started.replay);
-            let policy = Policy::of(settings);
+            let policy =
+                Policy::of(settings).map(|policy| policy.allowing(run.allowed_rules.clone()));
             Ok(Prepared {
                 model: model.map_err(|error| Failure::BadRequest.because(error.to_string()))?,
                 policy: policy.map_err(|error| Failure::BadRequest.because(error.to_string()))?,
@@ -157,7 +158,7 @@ fn unanswered(run: &Run, request: &Request, fault: &Fault) -> Event {
         FaultKind::Overflow => return run.overflowed(request.window, &detail),
         FaultKind::KeyRefused => Failure::KeyRefused.because(detail),
         FaultKind::BadRequest => Failure::BadRequest.because(detail),
-        FaultKind::Refused => Failure::BadRequest.because(format!("the model refused: {detail}")),
+        FaultKind::Refused => Stop::refused_by_model(&detail),
         FaultKind::Timeout => Incomplete::LlmTimeout.because(detail),
         FaultKind::Busy | FaultKind::Unavailable | FaultKind::BadSample => {
             Incomplete::LlmUnavailable.because(detail)

@@ -6,7 +6,7 @@ use deckhand_core::{
     event::{Checkpoint, Event},
     outcome::Incomplete,
     run::{Effect, Interrupted, Run},
-    terminal::{Position, ScriptResult},
+    terminal::{Position, Script, ScriptResult},
 };
 use tokio::{
     sync::{Notify, oneshot},
@@ -32,8 +32,6 @@ const MAX_INTERRUPT_TIME: Duration = Duration::from_secs(10);
 
 /// A checkpoint waits so long to share a write with the model's reply.
 const MAX_CHECKPOINT_DELAY: Duration = Duration::from_millis(100);
-
-const SETUP_ID: &str = "setup";
 
 pub struct Performer<S, T: Terminals, M: Models> {
     connection: Connection<T>,
@@ -94,7 +92,8 @@ impl<S: Store, T: Terminals, M: Models> Performer<S, T, M> {
                 run.copied_in(index, Box::pin(copying).await)
             }
             Effect::SetUp { script } => {
-                run.set_up(Box::pin(self.run_script(run, SETUP_ID, &script)).await)
+                let script = run.setup_script(&self.run_id, script);
+                run.set_up(Box::pin(self.run_script(run, script)).await)
             }
             Effect::Greet => match self.connection.terminal(run) {
                 Ok(terminal) => {
@@ -131,7 +130,8 @@ impl<S: Store, T: Terminals, M: Models> Performer<S, T, M> {
             }
             Effect::Interrupt => return run.interrupted(Box::pin(self.interrupt(run)).await),
             Effect::Check { id, script } => {
-                run.checked(Box::pin(self.run_script(run, &id, &script)).await)
+                let script = run.check_script(&self.run_id, id, script);
+                return run.checked(Box::pin(self.run_script(run, script)).await);
             }
             Effect::Collect { path } => Box::pin(self.collect(run, path)).await,
             Effect::Record(event) => event,
@@ -197,13 +197,8 @@ impl<S: Store, T: Terminals, M: Models> Performer<S, T, M> {
         events
     }
 
-    async fn run_script(
-        &mut self,
-        run: &Run,
-        id: &str,
-        script: &str,
-    ) -> Result<ScriptResult, Error> {
-        self.connection.terminal(run)?.run_script(id, script).await
+    async fn run_script(&mut self, run: &Run, script: Script) -> Result<ScriptResult, Error> {
+        self.connection.terminal(run)?.run_script(script).await
     }
 
     async fn interrupt(&mut self, run: &Run) -> Result<Interrupted, Error> {

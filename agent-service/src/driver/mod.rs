@@ -2,7 +2,7 @@
 //!
 //! It is made only once its claim on the run is in the journal. Then it loops:
 //!
-//! 1. Ask the run for its next effect.
+//! 1. Between steps, take what users have told the run. Then ask it for its next effect.
 //! 2. Perform it (`effects`; `asker` for the model, `typing` for a batch, `transfer` and `checkpoints` for files), unless a cancel
 //!    or the time budget comes first.
 //! 3. Append the resulting events (`writer`). If the journal refuses them because another driver has the run,
@@ -29,7 +29,7 @@ use std::{future::pending, sync::Arc, time::Duration};
 use deckhand_core::{
     event::Event,
     outcome::Stop,
-    run::{Effect, Facts, Run},
+    run::{BatchSpending, Effect, Facts, Run},
 };
 use tokio::{
     sync::{oneshot, watch},
@@ -76,7 +76,12 @@ impl<S: Store, T: Terminals, M: Models> Driver<S, T, M> {
     /// Drives the run until it has stopped, and returns it.
     pub async fn drive(mut self) -> Result<Run, Error> {
         loop {
-            let effect = self.next();
+            let mut batch = None;
+            if self.writer.run().wants_news() {
+                self.take_messages().await?;
+                batch = self.batch_spending().await?;
+            }
+            let effect = self.next(batch);
             if let Some(stop) = self.writer.run().stop() {
                 self.log(stop);
                 self.perform(effect).await?;
@@ -88,7 +93,21 @@ impl<S: Store, T: Terminals, M: Models> Driver<S, T, M> {
         }
     }
 
-    fn next(&mut self) -> Effect {
+    async fn take_messages(&mut self) -> Result<(), Error> {
+        let run_id = &self.writer.claim().run_id;
+        let taken = self.writer.run().messages_taken;
+        let messages = self.writer.store().messages(run_id, taken).await?;
+        Box::pin(self.append(messages)).await
+    }
+
+    async fn batch_spending(&self) -> Result<Option<BatchSpending>, Error> {
+        match &self.writer.run().attempt {
+            Some(attempt) => self.writer.store().batch_spending(&attempt.batch_id).await,
+            None => Ok(None),
+        }
+    }
+
+    fn next(&mut self, batch: Option<BatchSpending>) -> Effect {
         let is_attached = self.performer.is_attached(self.writer.run());
         if is_attached && self.writer.run().is_stepping() {
             self.writer.start_clock();
@@ -101,6 +120,7 @@ impl<S: Store, T: Terminals, M: Models> Driver<S, T, M> {
             window: self.performer.window(run),
             is_attached,
             is_asked_to_leave: is_attached && self.performer.is_asked_to_leave(),
+            batch,
         })
     }
 

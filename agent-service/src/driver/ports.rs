@@ -4,7 +4,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use deckhand_core::{blob::BlobId, reply::Command, settings::Settings};
+use deckhand_core::{
+    blob::BlobId, event::Event, reply::Command, run::BatchSpending, settings::Settings,
+};
 use deckhand_workspace::{Chunk, ChunkId};
 use futures::{StreamExt, stream::BoxStream};
 
@@ -21,6 +23,12 @@ pub trait Store {
 
     /// Who has asked to cancel a run that has not stopped.
     async fn cancelled_by(&self, run_id: &str) -> Result<Option<String>, Error>;
+
+    /// What users have told a run, after the messages that it has `taken`.
+    async fn messages(&self, run_id: &str, taken: u32) -> Result<Vec<Event>, Error>;
+
+    /// `None` if the batch has no cap.
+    async fn batch_spending(&self, batch_id: &str) -> Result<Option<BatchSpending>, Error>;
 
     async fn put(
         &self,
@@ -74,6 +82,14 @@ impl Store for Journal {
 
     async fn cancelled_by(&self, run_id: &str) -> Result<Option<String>, Error> {
         Ok(self.row(run_id).await?.cancelled_by)
+    }
+
+    async fn messages(&self, run_id: &str, taken: u32) -> Result<Vec<Event>, Error> {
+        Journal::messages(self, run_id, taken).await
+    }
+
+    async fn batch_spending(&self, batch_id: &str) -> Result<Option<BatchSpending>, Error> {
+        Journal::batch_spending(self, batch_id).await
     }
 
     async fn put(

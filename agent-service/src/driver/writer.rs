@@ -11,7 +11,7 @@ use tokio::{sync::watch, time::Instant};
 
 use super::Store;
 use crate::{
-    journal::{Claim, Error, Journal, Write, now_ms, pack_name},
+    journal::{BatchCost, Claim, Error, Journal, Write, now_ms, pack_name},
     metrics,
     model::Draft,
     overview, secrets,
@@ -167,9 +167,24 @@ impl<S: Store> RunWriter<S> {
             .map(secrets::redact_entry)
             .collect::<Result<Vec<_>, _>>()
             .map_err(|error| Error::Unavailable(format!("an entry cannot be stored: {error}")))?;
+        let cost_before = self.run.usage.cost;
         for entry in &entries {
             Arc::make_mut(&mut self.run).apply(entry);
         }
+        let cost = self
+            .run
+            .usage
+            .cost
+            .filter(|cost| Some(*cost) != cost_before);
+        let batch_cost = self
+            .run
+            .attempt
+            .as_ref()
+            .zip(cost)
+            .map(|(attempt, cost)| BatchCost {
+                batch_id: attempt.batch_id.clone(),
+                cost,
+            });
         let (request_key, uploads) = match self.creation.take() {
             Some(creation) => (Some(creation.request_key), creation.uploads),
             None => (None, Vec::new()),
@@ -187,6 +202,7 @@ impl<S: Store> RunWriter<S> {
             uploads,
             outcome: self.run.stop().map(|stop| stop.outcome.name()),
             pod: pod.map(|pod| pod.name.clone()),
+            batch_cost,
             overview: overview::encode(self.summary()),
         })
     }

@@ -9,7 +9,7 @@ use deckhand_core::blob::BlobId;
 use sqlx::{AnyConnection, AssertSqlSafe};
 use tokio::sync::{Mutex, mpsc, oneshot};
 
-use super::{Claim, Error, format_1, hidden, now_ms};
+use super::{BatchCost, Claim, Error, batches, format_1, hidden, now_ms};
 use crate::{
     blobs::uses,
     database::{Database, Priority, Query, ROWS_PER_INSERT, is_conflict, values_sharing_first},
@@ -42,6 +42,7 @@ pub struct Change {
     pub uploads: Vec<String>,
     pub outcome: Option<&'static str>,
     pub pod: Option<String>,
+    pub batch_cost: Option<BatchCost>,
     pub overview: Vec<u8>,
 }
 
@@ -170,6 +171,9 @@ impl Worker {
         }
         insert_entries(transaction, run_id, change.claim.cursor, &change.bodies).await?;
         uses::record(transaction, run_id, &change.uses).await?;
+        if let Some(cost) = &change.batch_cost {
+            batches::record_cost(transaction, run_id, cost).await?;
+        }
         for pin_id in &change.pin_ids {
             uses::release(transaction, pin_id).await?;
         }

@@ -14,7 +14,7 @@ use deckhand_core::blob::BlobId;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Error, Journal, Row, format_1, hidden};
+use super::{Error, Journal, Row, batches, format_1, hidden};
 use crate::{
     blobs::Blobs,
     database::{Database, Priority},
@@ -114,5 +114,6 @@ impl Sweeper {
 pub async fn sweep(database: &Database, blobs: &Blobs) -> Result<(), Error> {
     blobs.sweep().await?;
     hidden::sweep(database).await?;
+    batches::sweep(database).await?;
     format_1::sweep(database).await
 }

@@ -3,14 +3,18 @@
 //! Only the holder of a run may write to it (`write`), and a run changes hands only when its holder has stopped or
 //! its process is dead (`owner`). Writes that arrive together share a commit (`commit`), so whatever is large stays
 //! out of it: archives (`archives`) and long terminal output (`frames`) are blobs, and a fork's entries are written
-//! ahead (`hidden`).
+//! ahead (`hidden`). What finds a run again (`list`) is also written apart from its steps (`index`).
 
 mod archives;
+mod batches;
 mod commit;
 mod delete;
 mod format_1;
 mod frames;
 mod hidden;
+mod index;
+mod list;
+mod messages;
 mod owner;
 mod read;
 #[cfg(test)]
@@ -19,13 +23,16 @@ mod write;
 
 use self::{archives::HeldPins, commit::Committer, delete::Sweeper, owner::Owner};
 pub use self::{
-    read::{Orphan, Page, Row},
+    batches::{Batch, BatchCost, Slot},
+    index::Tag,
+    list::{Filter, Page},
+    read::{Orphan, Row},
     write::{Claim, Write},
 };
 use crate::{blobs::Blobs, database::Database};
 pub use crate::{
     blobs::{BucketUrl, PutError, pack_name},
-    database::{Error, Location, now_ms, random_name},
+    database::{Error, Location, ago, now_ms, random_name},
 };
 
 pub struct Journal {

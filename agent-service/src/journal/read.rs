@@ -1,15 +1,13 @@
 //! Reading runs and their entries.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::HashMap;
 
 use deckhand_core::event::Entry;
 use sqlx::{Row as _, any::AnyRow};
 
 use super::{Error, Journal};
-use crate::database::{Query, ago, without_nul};
+use crate::database::{Query, without_nul};
 
-/// A listing is cut before its overviews come to more than this, unless the first alone does.
-const MAX_LISTING_BYTES: i64 = 3 << 20;
 const ENTRIES_PER_READ: u64 = 128;
 /// More JSON than this is parsed off the async threads.
 const MAX_INLINE_PARSE_BYTES: usize = 128 << 10;
@@ -38,48 +36,22 @@ pub struct Orphan {
     pub cancelled_by: Option<String>,
 }
 
-pub struct Page {
-    /// Only the runs that stopped so.
-    pub outcome: Option<String>,
-    /// The `created_ms` and `id` of the last run of the page before.
-    pub after: Option<(i64, String)>,
-    pub size: u32,
+/// The columns of a whole row.
+macro_rules! row_columns {
+    () => {
+        "id, created_ms, outcome, holder, epoch, is_shared, last_cursor, pod, cancelled_by, overview"
+    };
 }
+pub(super) use row_columns;
 
-pub struct Listing {
-    /// Fewer than the page's size if their overviews are large, but at least one if there is any.
-    pub rows: Vec<Row>,
-    pub has_more: bool,
-}
-
-/// A query for whole rows. Its arguments are the SQL that follows their columns.
+/// A query for whole rows. Its argument is the SQL that follows their columns.
 macro_rules! select_rows {
-    ($($rest:literal),+) => {
-        sqlx::query(concat!(
-            "SELECT id, created_ms, outcome, holder, epoch, is_shared, last_cursor, pod, cancelled_by, overview ",
-            $($rest),+
-        ))
+    ($rest:literal) => {
+        sqlx::query(concat!("SELECT ", row_columns!(), " ", $rest))
     };
 }
 
-/// Measures one more run than the page holds, without loading any overview, and then selects those that fit.
-macro_rules! select_page {
-    ($filter:literal) => {
-        select_rows!(
-            ", candidates FROM runs JOIN (\
-                SELECT id AS listed_id, COUNT(*) OVER () AS candidates, \
-                    ROW_NUMBER() OVER newest_first AS place, SUM(bytes) OVER newest_first AS bytes_so_far \
-                FROM (SELECT id, created_ms, length(overview) AS bytes FROM runs WHERE ",
-            $filter,
-            " AND (created_ms, id) < ($2, $3) ORDER BY created_ms DESC, id DESC LIMIT $4 + 1) AS measured \
-                WINDOW newest_first AS (ORDER BY created_ms DESC, id DESC)\
-            ) AS page ON id = listed_id \
-            WHERE place = 1 OR place <= $4 AND bytes_so_far <= $5 ORDER BY place"
-        )
-    };
-}
-
-fn decode_row(stored: &AnyRow) -> sqlx::Result<Row> {
+pub(super) fn decode_row(stored: &AnyRow) -> sqlx::Result<Row> {
     let number = |column| stored.try_get::<i64, _>(column).map(|value| value as u64);
     let optional = |column| stored.try_get(column).map(unless_empty);
     Ok(Row {
@@ -94,6 +66,11 @@ fn decode_row(stored: &AnyRow) -> sqlx::Result<Row> {
         cancelled_by: optional("cancelled_by")?,
         overview: stored.try_get("overview")?,
     })
+}
+
+/// Sorts after every text that is `prefix` and hexadecimal digits.
+fn past_hexadecimals(prefix: &str) -> String {
+    format!("{prefix}g")
 }
 
 /// The columns hold an empty text for none.
@@ -118,38 +95,31 @@ impl Journal {
         Ok(self.rows(query).await?.pop())
     }
 
-    /// Newest first.
-    pub async fn list(&self, page: &Page) -> Result<Listing, Error> {
-        let (created_ms, id) = page.after.clone().unwrap_or((i64::MAX, String::new()));
+    /// The runs whose request keys are this one, or this one and more hexadecimal digits, with those keys. Newest
+    /// first.
+    pub async fn rows_of_requests(&self, request_key: &str) -> Result<Vec<(String, Row)>, Error> {
         let query = || {
-            let query = match &page.outcome {
-                Some(outcome) => select_page!("outcome = $1").bind(without_nul(outcome)),
-                None => select_page!("$1 = ''").bind(""),
-            };
-            query
-                .bind(created_ms)
-                .bind(without_nul(&id))
-                .bind(i64::from(page.size.max(1)))
-                .bind(MAX_LISTING_BYTES)
+            select_rows!(
+                ", request_key FROM runs WHERE request_key >= $1 AND request_key < $2 ORDER BY request_key DESC"
+            )
+            .bind(request_key)
+            .bind(past_hexadecimals(request_key))
+            .try_map(|row: AnyRow| Ok((row.try_get("request_key")?, decode_row(&row)?)))
         };
-        let stored = self.database.read(|pool| query().fetch_all(pool)).await?;
-        let candidates: i64 = match stored.first() {
-            Some(row) => row.try_get("candidates")?,
-            None => 0,
-        };
-        Ok(Listing {
-            has_more: candidates as usize > stored.len(),
-            rows: stored.iter().map(decode_row).collect::<Result<_, _>>()?,
-        })
+        Ok(self.database.read(|pool| query().fetch_all(pool)).await?)
     }
 
-    /// Some of the runs that stopped at least `age` ago.
-    pub async fn stopped_for(&self, age: Duration) -> Result<Vec<Row>, Error> {
-        let query = || {
-            select_rows!("FROM runs WHERE outcome <> '' AND updated_ms <= $1 LIMIT 200")
-                .bind(ago(age))
+    /// Up to `limit` of the ids that begin with these hexadecimal digits.
+    pub async fn ids_with_prefix(&self, prefix: &str, limit: u32) -> Result<Vec<String>, Error> {
+        let select = || {
+            sqlx::query_scalar(
+                "SELECT id FROM runs WHERE id >= $1 AND id < $2 ORDER BY id LIMIT $3",
+            )
+            .bind(prefix)
+            .bind(past_hexadecimals(prefix))
+            .bind(i64::from(limit))
         };
-        self.rows(query).await
+        Ok(self.database.read(|pool| select().fetch_all(pool)).await?)
     }
 
     /// Runs that have not stopped and have no driver: they are queued, or their process is dead, or is this one

@@ -13,7 +13,9 @@ use deckhand_core::{
     event::{Entry, Event},
 };
 
-use super::{Error, Journal, Row, commit::Change, format_1, frames, hidden, random_name};
+use super::{
+    BatchCost, Error, Journal, Row, commit::Change, format_1, frames, hidden, random_name,
+};
 use crate::{
     blobs::Pin,
     database::{Priority, without_nul},
@@ -68,6 +70,8 @@ pub struct Write {
     /// Set if the run has stopped.
     pub outcome: Option<&'static str>,
     pub pod: Option<String>,
+    /// Set if the run is of a batch, and this write may change its cost.
+    pub batch_cost: Option<BatchCost>,
     /// Opaque to the journal.
     pub overview: Vec<u8>,
 }
@@ -169,6 +173,7 @@ impl Journal {
             is_queued: write.is_queued,
             outcome: write.outcome,
             pod: write.pod,
+            batch_cost: write.batch_cost,
             overview: write.overview,
         };
         if change.request_key.is_none() || hidden::fit_one_page(&change.bodies) {

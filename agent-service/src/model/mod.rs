@@ -61,6 +61,9 @@ pub use self::{
 };
 use crate::{metrics, refusal::Refusal};
 
+/// The target of the log's lines about calls that are tried again, which a client may show in its own way.
+pub const RETRY_LOG: &str = "deckhand_agent::retries";
+
 pub struct Models {
     endpoints: Endpoints,
     clients: Clients,
@@ -76,6 +79,8 @@ pub struct Models {
 pub struct Checked {
     /// Each call's cost is known, or may be reported. The run stops if it turns out not to be.
     pub has_cost: bool,
+    /// Its server, if that has one address.
+    pub endpoint: Option<String>,
     pub warnings: Vec<String>,
 }
 
@@ -101,6 +106,11 @@ impl Models {
         let has_price = settings.model.price.is_some() || plan.facts.list_price().is_some();
         Ok(Checked {
             has_cost: has_price || plan.target.vendor().may_report_cost(),
+            endpoint: plan
+                .target
+                .url
+                .as_ref()
+                .map(|url| format!("{}{}", url.origin().ascii_serialization(), url.path())),
             warnings: plan.warnings,
         })
     }
@@ -289,6 +299,7 @@ fn announce(request: &Request, fault: &Fault, pause: &Pause) {
         None => String::new(),
     };
     tracing::warn!(
+        target: RETRY_LOG,
         "{}; trying again in {seconds:.1} s{countdown}",
         fault.message
     );

@@ -24,6 +24,12 @@ pub enum Error {
     StillRunning(String),
     #[error("run {0} is not awaiting a decision on that batch")]
     NotAwaitingDecision(String),
+    #[error(
+        "run {0} has stopped, so it was told nothing; give the message to `resume` or `deny` with --message"
+    )]
+    HasStopped(String),
+    #[error("there is no batch {0:.200?}; name one by its id, its --name or its file")]
+    NoSuchBatch(String),
     #[error("run {0} has completed; give it its next instruction with --message")]
     NeedsInstruction(String),
     /// Why there are none to show or apply.

@@ -3,17 +3,16 @@
 use std::collections::BTreeMap;
 
 use deckhand_core::{
-    event::{Entry, Event, Forked, Identity, Input, Source, Started},
+    event::{Entry, Event, Forked, Identity, Input, RunRequest, Source, Started},
     outcome::Outcome,
     reply::Command,
     run::{Run, Summary, fork},
     settings::{Dialect, REPLAY, Settings},
 };
-use sha2::{Digest, Sha256};
 
 use super::{
     Error, Overrides, Request, Runs,
-    request::{MAX_TEXT_BYTES, guard, key_warning},
+    request::{MAX_TEXT_BYTES, guard, key_warning, request_key},
     within_limit,
 };
 use crate::{
@@ -36,6 +35,17 @@ pub struct Start {
     pub replay: Vec<Vec<Command>>,
 }
 
+impl Start {
+    pub(super) fn check(&self) -> Result<(), Error> {
+        if self.task.trim().is_empty() {
+            return Err(Error::invalid("the task is empty; say what is to be done"));
+        }
+        within_limit("bytes of task", self.task.len(), MAX_TEXT_BYTES)?;
+        check_map("labels", &self.labels)?;
+        check_items("inputs", self.inputs.iter().map(|input| input.folder.len()))
+    }
+}
+
 /// An uploaded archive, and the folder to unpack it into.
 pub struct Upload {
     pub id: String,
@@ -51,6 +61,8 @@ pub struct Resume {
 
 pub struct Decision {
     pub is_approved: bool,
+    /// The rule that holds the batch is to hold no other of this run.
+    pub allows_rule: bool,
     /// The step whose batch the caller saw. With none, it is whichever is pending.
     pub step: Option<u32>,
 }
@@ -75,19 +87,25 @@ impl Runs {
         request: Request<impl Overrides>,
         start: Start,
     ) -> Result<Summary, Error> {
-        let request_key = request_key(&request);
+        let request_key = request_key(&request.by, &request.id);
         if let Some(row) = self.created_by(&request_key).await? {
             return self.summary(&row).await;
         }
-        if start.task.trim().is_empty() {
-            return Err(Error::invalid("the task is empty; say what is to be done"));
-        }
-        within_limit("bytes of task", start.task.len(), MAX_TEXT_BYTES)?;
-        check_map("labels", &start.labels)?;
-        check_items(
-            "inputs",
-            start.inputs.iter().map(|input| input.folder.len()),
-        )?;
+        start.check()?;
+        let mut blank = Run::default();
+        blank.started.replay = start.replay.clone();
+        let defaults = default_settings(&start.replay);
+        let request = self.accept(request, &blank, &defaults).await?;
+        check_replay(&start.replay, &request.settings)?;
+        self.start_accepted(request, start, request_key).await
+    }
+
+    pub(super) async fn start_accepted(
+        &self,
+        mut request: RunRequest,
+        start: Start,
+        request_key: String,
+    ) -> Result<Summary, Error> {
         let identity = identity(start.annotations, start.outputs)?;
         let inputs = match self.find_uploads(&start.inputs).await {
             Ok(inputs) => inputs,
@@ -95,13 +113,6 @@ impl Runs {
             Err(error) => return self.created_instead(&request_key, error).await,
         };
         self.check_queue().await?;
-
-        let mut blank = Run::default();
-        blank.started.replay = start.replay;
-        let defaults = default_settings(&blank.started.replay);
-        let mut request = self.accept(request, &blank, &defaults).await?;
-        let replay = blank.started.replay;
-        check_replay(&replay, &request.settings)?;
         request.warnings.extend(key_warning("task", &start.task));
 
         let creation = Creation {
@@ -116,7 +127,7 @@ impl Runs {
             task: start.task,
             labels: start.labels,
             inputs,
-            replay,
+            replay: start.replay,
         }));
         let entries = writer.stamp([started].into_iter().chain(guard));
         self.create(writer, entries, &request_key).await
@@ -149,6 +160,7 @@ impl Runs {
         let decided = resume.decision.map(|decision| Event::Decided {
             approved: decision.is_approved,
             by: request.by.clone(),
+            allowed_rule: run.pending_rule().filter(|_| decision.allows_rule),
         });
         let guard = guard(&request);
         let mut events = vec![Event::Resumed(Box::new(request))];
@@ -166,7 +178,7 @@ impl Runs {
         request: Request<impl Overrides>,
         fork: Fork,
     ) -> Result<Launched, Error> {
-        let request_key = request_key(&request);
+        let request_key = request_key(&request.by, &request.id);
         let identity = identity(fork.annotations, fork.outputs)?;
         if let Some(row) = self.created_by(&request_key).await? {
             return Ok(Launched {
@@ -211,7 +223,7 @@ impl Runs {
         })
     }
 
-    async fn find_uploads(&self, uploads: &[Upload]) -> Result<Vec<Input>, Error> {
+    pub(super) async fn find_uploads(&self, uploads: &[Upload]) -> Result<Vec<Input>, Error> {
         let mut inputs = Vec::new();
         for Upload { id, folder } in uploads {
             let Some(blob) = self.journal.uploaded(id).await? else {
@@ -272,16 +284,6 @@ impl Runs {
     }
 }
 
-/// One caller's request ids mean nothing to another.
-fn request_key<O>(request: &Request<O>) -> String {
-    let Request { by, id, .. } = request;
-    if id.is_empty() {
-        random_name()
-    } else {
-        format!("{:x}", Sha256::digest(format!("{by}:{id}")))
-    }
-}
-
 fn identity(
     annotations: BTreeMap<String, String>,
     outputs: Vec<String>,
@@ -328,6 +330,12 @@ fn check_resume(run: &Run, resume: &Resume, message: &str) -> Result<(), Error> 
         let is_pending_step = decision.step.is_none_or(|step| step == run.steps);
         if stop.outcome != Outcome::AwaitingConfirm || !is_pending_step {
             return Err(Error::NotAwaitingDecision(run_id));
+        }
+        if decision.allows_rule && run.pending_rule().is_none() {
+            return Err(Error::invalid(format!(
+                "step {} is not held by one rule that could be allowed; approve it alone, or change --confirm",
+                run.steps
+            )));
         }
     }
     if !run.is_resumable() && message.trim().is_empty() {

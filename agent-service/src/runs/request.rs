@@ -8,12 +8,13 @@ use deckhand_core::{
     settings::{REPLAY, Settings, TerminalSettings},
 };
 use deckhand_proto::{image, telemetry};
+use sha2::{Digest, Sha256};
 
 use super::{Error, Runs, within_limit};
-use crate::{refusal::Refusal, secrets};
+use crate::{journal::random_name, refusal::Refusal, secrets};
 
 pub const MAX_TEXT_BYTES: usize = 1 << 20;
-const MAX_REQUEST_ID_BYTES: usize = 200;
+pub const MAX_REQUEST_ID_BYTES: usize = 200;
 
 /// A caller's changes to a run's settings, in whatever form its transport has them.
 pub trait Overrides: Send {
@@ -66,7 +67,9 @@ impl Runs {
         check_continuity(run, old, &settings)?;
         // This also reads the model's keys, which the checks for keys below must know.
         let model = self.models.check(&settings)?;
-        check_cost_is_known(run, &settings, model.has_cost)?;
+        if settings.budgets.cost.is_some() {
+            check_cost_is_known("--max-cost", run, &settings, model.has_cost)?;
+        }
         check_no_key_is_needed(&settings)?;
         if self.executors.is_here(&settings.terminal) {
             // A restore makes its folder.
@@ -91,6 +94,7 @@ impl Runs {
             settings,
             message: Some(message).filter(|message| !message.trim().is_empty()),
             more_outputs: Vec::new(),
+            attempt: None,
             trace: telemetry::current_trace(),
         })
     }
@@ -109,6 +113,15 @@ impl Runs {
         };
         let queued = self.journal.queued().await?;
         within_limit("runs in the queue", queued + 1, limit)
+    }
+}
+
+/// One caller's request ids mean nothing to another.
+pub fn request_key(by: &str, request_id: &str) -> String {
+    if request_id.is_empty() {
+        random_name()
+    } else {
+        format!("{:x}", Sha256::digest(format!("{by}:{request_id}")))
     }
 }
 
@@ -147,12 +160,18 @@ fn check_continuity(run: &Run, old: &Settings, new: &Settings) -> Result<(), Err
     Ok(())
 }
 
-fn check_cost_is_known(run: &Run, settings: &Settings, has_cost: bool) -> Result<(), Error> {
-    if settings.budgets.cost.is_none() || run.usage.cost.is_some() && has_cost {
+/// For the budget that this `flag` sets.
+pub fn check_cost_is_known(
+    flag: &str,
+    run: &Run,
+    settings: &Settings,
+    has_cost: bool,
+) -> Result<(), Error> {
+    if run.usage.cost.is_some() && has_cost {
         return Ok(());
     }
     Err(Error::invalid(format!(
-        "--max-cost needs the price of every step, and that of {} is unknown; start with --price",
+        "{flag} needs the price of every step, and that of {} is unknown; start with --price",
         settings.model.name
     )))
 }

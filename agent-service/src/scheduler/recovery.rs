@@ -182,6 +182,7 @@ impl Scheduler {
             uploads: Vec::new(),
             outcome: Some(outcome),
             pod: row.pod.clone(),
+            batch_cost: None,
             overview: overview::encode(summary),
         };
         self.journal.write(write).await

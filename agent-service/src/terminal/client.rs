@@ -8,7 +8,7 @@ use deckhand_core::{
     reply::Command,
     run::typing::Sent,
     settings::{Profile, Settings},
-    terminal::{Place, Position, Read, ScriptResult, Session, Snapshot},
+    terminal::{Place, Position, Read, Script, ScriptResult, Session, Snapshot},
 };
 use deckhand_proto::{
     address::Address,
@@ -402,11 +402,13 @@ impl Terminal for Client {
         Ok(interrupted.scripts_stopped.is_some())
     }
 
-    async fn run_script(&mut self, id: &str, script: &str) -> Result<ScriptResult, Error> {
+    async fn run_script(&mut self, script: Script) -> Result<ScriptResult, Error> {
         let request = v1::RunScriptRequest {
             session_id: self.session.id.clone(),
-            request_id: id.to_owned(),
-            script: script.to_owned(),
+            request_id: script.id,
+            script: script.text,
+            env: script.variables,
+            result_variable: script.result_variable.unwrap_or_default().to_owned(),
             timeout_seconds: SCRIPT_TIMEOUT.as_secs_f64(),
             max_stream_bytes: 0,
         };
@@ -417,6 +419,7 @@ impl Terminal for Client {
         Ok(ScriptResult {
             exit_code: ran.exit_code,
             output: ran.output,
+            result: ran.result,
         })
     }
 

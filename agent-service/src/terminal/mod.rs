@@ -13,7 +13,7 @@ use deckhand_core::{
     reply::Command,
     run::{Run, typing::Sent},
     settings::{Settings, TerminalSettings},
-    terminal::{FolderMark, Position, ScriptResult, Session, Snapshot},
+    terminal::{FolderMark, Position, Script, ScriptResult, Session, Snapshot},
 };
 use deckhand_workspace::{Changes, Chunk, Shell};
 use futures::stream::BoxStream;
@@ -141,8 +141,8 @@ pub trait Terminal {
     /// Presses Ctrl-C. Returns whether the executor has also stopped the session's scripts.
     async fn interrupt(&mut self) -> Result<bool, Error>;
 
-    /// Runs a script beside the terminal, once for each `id`.
-    async fn run_script(&mut self, id: &str, script: &str) -> Result<ScriptResult, Error>;
+    /// Runs a script beside the terminal, once for each id.
+    async fn run_script(&mut self, script: Script) -> Result<ScriptResult, Error>;
 
     /// Unpacks an archive. One that ends early changes nothing.
     async fn upload(&mut self, folder: &str, tar: Receiver<Bytes>) -> Result<(), Error>;

@@ -211,6 +211,12 @@ struct RunExtra {
     steps_budget: u32,
     active_seconds: f64,
     check_passed: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    check: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    check_output: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    score: Option<f64>,
     labels: BTreeMap<String, String>,
     forked_from: Option<String>,
 }
@@ -382,6 +388,7 @@ impl Agent {
 impl RunExtra {
     fn new(run_id: &str, run: &Run) -> Self {
         let stop = run.stop();
+        let checked = run.checked.as_ref();
         Self {
             run_id: run_id.to_owned(),
             run_outcome: stop.map(|stop| stop.outcome.name()),
@@ -392,7 +399,10 @@ impl RunExtra {
             steps_used: run.steps,
             steps_budget: run.settings().budgets.steps,
             active_seconds: run.active.as_secs_f64(),
-            check_passed: run.check_passed,
+            check_passed: checked.map(|checked| checked.passed),
+            check: run.settings().terminal.check.clone(),
+            check_output: checked.map(|checked| checked.output.clone()),
+            score: checked.and_then(|checked| checked.score),
             labels: run.started.labels.clone(),
             forked_from: run.forked_from.clone(),
         }

@@ -44,6 +44,8 @@ pub enum Error {
     Json(#[from] serde_json::Error),
     #[error("cannot fill in the report: {0}")]
     Report(#[from] minijinja::Error),
+    #[error("cannot write the table: {0}")]
+    Table(#[from] csv::Error),
 }
 
 /// The next bytes of an exported file.

@@ -48,6 +48,8 @@ pub struct Policy {
     confirm: Confirm,
     rules: Rules,
     reach: Reach,
+    /// The names of the rules that no longer ask for approval.
+    allowed_rules: Vec<String>,
 }
 
 impl Policy {
@@ -58,6 +60,7 @@ impl Policy {
             confirm,
             rules,
             reach: Reach::Anything,
+            allowed_rules: Vec::new(),
         })
     }
 
@@ -71,6 +74,25 @@ impl Policy {
         };
         let policy = Self::new(settings.confirm, settings.policy.as_deref())?;
         Ok(Self { reach, ..policy })
+    }
+
+    /// The same, but what these rules would hold for approval is allowed.
+    pub fn allowing(self, allowed_rules: Vec<String>) -> Self {
+        Self {
+            allowed_rules,
+            ..self
+        }
+    }
+
+    /// The name of the rule that asked for approval, if one did.
+    pub fn rule_behind(&self, verdict: &Verdict) -> Option<&str> {
+        let Verdict::Confirm(message) = verdict else {
+            return None;
+        };
+        let names = self.rules.names();
+        names
+            .filter(|name| message.starts_with(&format!("{name}: ")))
+            .max_by_key(|name| name.len())
     }
 
     /// Decides on a batch. `open_input` is what the `earlier` commands typed and the shell has not run yet.
@@ -128,7 +150,10 @@ impl Policy {
     }
 
     fn judge_invocation(&self, invocation: &Invocation, reach: Reach) -> Verdict {
-        let Some(rule) = self.rules.first_match(invocation, reach) else {
+        let Some(rule) = self
+            .rules
+            .first_match(invocation, reach, &self.allowed_rules)
+        else {
             return Verdict::Allow;
         };
         let command = invocation.words.join(" ");

@@ -136,19 +136,39 @@ impl Rules {
         actions.fold(Action::Confirm, Action::max)
     }
 
-    /// The file's own rules are tried first.
-    pub fn first_match(&self, invocation: &Invocation, reach: Reach) -> Option<&Rule> {
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.in_order(Reach::Anything)
+            .map(|rule| rule.name.as_str())
+    }
+
+    /// A rule that a person has `allowed` asks for no approval, though a later one that matches still does.
+    pub fn first_match(
+        &self,
+        invocation: &Invocation,
+        reach: Reach,
+        allowed: &[String],
+    ) -> Option<&Rule> {
+        let asks = |rule: &Rule| rule.action == Action::Confirm;
+        let mut matching = self.in_order(reach).filter(|rule| rule.matches(invocation));
+        let first = matching.next()?;
+        if asks(first) && allowed.contains(&first.name) {
+            return matching.find(|rule| asks(rule) && !allowed.contains(&rule.name));
+        }
+        Some(first)
+    }
+
+    /// The file's own rules come first.
+    fn in_order(&self, reach: Reach) -> impl Iterator<Item = &Rule> {
         let built_in: &[Rule] = match self.built_in {
             Some(false) => &[],
             Some(true) | None => &BUILT_IN.own,
         };
-        let built_in = built_in.iter().filter(|rule| match reach {
+        let built_in = built_in.iter().filter(move |rule| match reach {
             Reach::Nothing => false,
             Reach::Network => OVER_THE_NETWORK.contains(&rule.name.as_str()),
             Reach::Anything => true,
         });
-        let mut rules = self.own.iter().chain(built_in);
-        rules.find(|rule| rule.matches(invocation))
+        self.own.iter().chain(built_in)
     }
 }
 

@@ -17,7 +17,48 @@ pub struct Used {
     pub time: Duration,
 }
 
+/// What all the runs of a batch with a cap have cost, in US dollars.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct BatchSpending {
+    pub spent: f64,
+    pub cap: f64,
+}
+
+impl BatchSpending {
+    pub fn is_over(self) -> bool {
+        self.spent >= self.cap
+    }
+
+    /// Why a run of the batch, with this `usage` of its own, may make no other call.
+    pub(super) fn stop(self, usage: Usage) -> Option<Stop> {
+        let detail = match usage.cost {
+            None => "the server did not report a call's cost, so the batch's cap cannot be kept; \
+                     run the batch with --price"
+                .to_owned(),
+            Some(_) if self.is_over() => {
+                format!("its batch has used ${:.4} of ${}", self.spent, self.cap)
+            }
+            Some(_) => return None,
+        };
+        Some(Incomplete::MaxBatchCost.because(detail))
+    }
+}
+
 impl Budgets {
+    /// Those of these budgets that are smaller than the `old` ones. The others have no limit.
+    pub fn lowered_from(&self, old: &Self) -> Self {
+        fn lowered<T: PartialOrd + Copy>(new: Option<T>, old: Option<T>) -> Option<T> {
+            new.filter(|new| old.is_none_or(|old| *new < old))
+        }
+        Self {
+            steps: lowered(Some(self.steps), Some(old.steps)).unwrap_or(u32::MAX),
+            tokens: lowered(self.tokens, old.tokens),
+            cost: lowered(self.cost, old.cost),
+            time: lowered(self.time, old.time),
+            command_time: lowered(self.command_time, old.command_time),
+        }
+    }
+
     /// A budget that leaves nothing for another call to the model.
     pub fn spent(&self, used: Used) -> Option<Stop> {
         if self.cost.is_some() && used.usage.cost.is_none() {

@@ -8,6 +8,7 @@ use std::{collections::VecDeque, mem};
 use super::{
     Run,
     phase::{Ending, OpenCheck, Phase, Stopped, Work},
+    scripts,
     typing::Typing,
 };
 use crate::{
@@ -105,19 +106,17 @@ impl Run {
         vec![self.observed(&step.reply, typing, snapshot), interrupted]
     }
 
-    pub fn checked(&self, result: Result<ScriptResult, Error>) -> Event {
+    pub fn checked(&self, result: Result<ScriptResult, Error>) -> Vec<Event> {
         let is_awaited = self.phase.ending().is_some();
-        match result {
-            Ok(result) if is_awaited => Event::Checked {
-                passed: result.exit_code == Some(0),
-                output: result.output,
-            },
+        let event = match result {
+            Ok(result) if is_awaited => return scripts::read_check(result),
             Err(error) if is_awaited => self.moved_for(&error).unwrap_or(Event::CheckAborted {
                 cause: error.to_string(),
             }),
             Err(error) if error.is_lost() => self.lost(&error),
             Ok(_) | Err(_) => Event::CheckDiscarded,
-        }
+        };
+        vec![event]
     }
 
     /// Stops a run that has no driver and will get none, without touching its terminal.
@@ -198,6 +197,8 @@ impl Run {
     fn check_for(&self, outcome: &Outcome) -> Option<&String> {
         let is_checked = match outcome {
             Outcome::Completed | Outcome::Failed(_) => true,
+            // Its batch would not count the result, and will go on with it given more money.
+            Outcome::Incomplete(Incomplete::MaxBatchCost) => false,
             Outcome::Incomplete(_) => !outcome.is_connection_lost(),
             Outcome::AwaitingConfirm | Outcome::Cancelled { .. } => false,
         };

@@ -43,8 +43,19 @@ impl Run {
             Event::TerminalOpened(session) => self.apply_terminal_opened(session),
 
             Event::Noted(note) => self.apply_note(note),
+            Event::Messaged { text, .. } => {
+                self.messages_taken += 1;
+                self.messages.push_back(text.clone());
+            }
             Event::Replied(reply) => self.apply_reply(reply),
-            Event::Decided { approved, .. } => self.apply_decision(*approved),
+            Event::Decided {
+                approved,
+                allowed_rule,
+                ..
+            } => {
+                self.allowed_rules.extend(allowed_rule.clone());
+                self.apply_decision(*approved);
+            }
             Event::Observed(observation) => self.apply_observation(observation),
             Event::Checkpointed(checkpoint) => self.apply_checkpoint(checkpoint),
             Event::NotCheckpointed { cause } => self.apply_no_checkpoint(cause),
@@ -69,8 +80,8 @@ impl Run {
                 failure,
                 stopped_scripts,
             } => self.apply_interrupted(*found_terminal, failure.as_deref(), *stopped_scripts),
-            Event::Checked { passed, .. } => {
-                self.check_passed = Some(*passed);
+            Event::Checked(checked) => {
+                self.checked = Some(checked.clone());
                 self.forget_check();
             }
             Event::CheckAborted { cause } => self.apply_check_aborted(cause),
@@ -102,6 +113,9 @@ impl Run {
         self.last_session_id = None;
         self.resumes.clear();
         self.messages.clear();
+        self.messages_taken = 0;
+        self.allowed_rules.clear();
+        self.attempt = None;
         self.streaks.reset_faults();
         self.apply_creation(entry, &forked.request, &forked.identity);
     }
@@ -119,11 +133,12 @@ impl Run {
             self.phase.work_mut().drop_session();
         }
         if request.message.is_none()
+            && self.messages.is_empty()
             && let Some(stop) = self.completed_but_for_a_copy()
         {
-            let check_passed = self.check_passed;
+            let checked = self.checked.take();
             self.apply_request(request);
-            self.check_passed = check_passed;
+            self.checked = checked;
             self.collect_again(stop);
             return;
         }
@@ -138,7 +153,8 @@ impl Run {
         self.messages.extend(request.message.clone());
         self.identity.outputs.extend(request.more_outputs.clone());
         self.warnings = request.warnings.clone();
-        self.check_passed = None;
+        self.checked = None;
+        self.attempt = request.attempt.clone().or(self.attempt.take());
         self.files.moves_in_a_row = 0;
         let old = &self.settings().model;
         let new = &request.settings.model;

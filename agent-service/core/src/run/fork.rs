@@ -51,7 +51,7 @@ fn is_part_of_an_ending(event: &Event) -> bool {
         Event::Ending { .. }
             | Event::CancelRequested { .. }
             | Event::Interrupted { .. }
-            | Event::Checked { .. }
+            | Event::Checked(_)
             | Event::CheckAborted { .. }
             | Event::CheckDiscarded
             | Event::Collected(_)

@@ -23,6 +23,7 @@ mod next;
 mod notices;
 mod opening;
 mod phase;
+mod scripts;
 pub mod step;
 mod streaks;
 mod summary;
@@ -35,9 +36,10 @@ use std::{
 };
 
 pub use self::{
+    budget::{BatchSpending, Used},
     ending::Interrupted,
     next::{Effect, Facts},
-    summary::{State, Summary},
+    summary::{Grade, State, Summary},
 };
 use self::{
     files::Files,
@@ -47,11 +49,12 @@ use self::{
 };
 use crate::{
     answer::Usage,
-    event::{Identity, RunRequest, Started},
+    event::{Attempt, Checked, Identity, RunRequest, Started},
     history::History,
     outcome::Stop,
+    policy::Policy,
     reply::Command,
-    settings::{Budgets, Settings},
+    settings::{Budgets, Confirm, Settings},
     terminal::{Position, Session},
 };
 
@@ -69,7 +72,13 @@ pub struct Run {
     pub usage: Usage,
     /// How long it has been running, in all.
     pub active: Duration,
-    pub check_passed: Option<bool>,
+    /// The check of its latest ending.
+    pub checked: Option<Checked>,
+    pub attempt: Option<Attempt>,
+    /// The names of the rules that a person has allowed for the rest of the run.
+    pub allowed_rules: Vec<String>,
+    /// How many messages it has taken while it was under way.
+    pub messages_taken: u32,
     /// The token ids of the latest prompt and completion, of which the next prompt's are a continuation.
     pub token_ids: Vec<u32>,
 
@@ -103,6 +112,14 @@ pub struct Run {
 impl Run {
     pub fn settings(&self) -> &Settings {
         &self.request.settings
+    }
+
+    pub fn used(&self) -> Used {
+        Used {
+            steps: self.steps,
+            usage: self.usage,
+            time: self.active,
+        }
     }
 
     pub fn cursor(&self) -> u64 {
@@ -144,6 +161,16 @@ impl Run {
             Some(step) if step.clearance == Clearance::Held => &step.reply.parsed.commands,
             _ => &[],
         }
+    }
+
+    /// The name of the rule that holds the pending commands, if allowing it would spare the next question.
+    pub fn pending_rule(&self) -> Option<String> {
+        let step = self.work().step()?;
+        if step.clearance != Clearance::Held || self.settings().confirm != Confirm::Risky {
+            return None;
+        }
+        let policy = Policy::of(self.settings()).ok()?;
+        policy.rule_behind(&step.reply.verdict).map(str::to_owned)
     }
 
     /// Whether the run is taking steps, which is when its time counts.

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     Run,
-    budget::Used,
+    budget::{BatchSpending, Used},
     context::Plan,
     phase::{Clearance, Ending, OpenCheck, Phase, Preparing, Step, Terminal, Work},
 };
@@ -79,9 +79,20 @@ pub struct Facts {
     pub is_attached: bool,
     /// The session's executor is draining, and no job is running there.
     pub is_asked_to_leave: bool,
+    /// Set if the run is of a batch that has a cap.
+    pub batch: Option<BatchSpending>,
 }
 
 impl Run {
+    /// Whether the next effect may be a call to the model or the stop, so that a driver should first look for
+    /// users' messages, and at what the run's batch has spent.
+    pub fn wants_news(&self) -> bool {
+        matches!(
+            self.phase,
+            Phase::Working(Work::AwaitingReply(_) | Work::AwaitingDecision(..)) | Phase::Ending(..)
+        )
+    }
+
     pub fn next(&self, facts: Facts) -> Effect {
         match &self.phase {
             Phase::Working(work) => self.next_at_work(work, facts),
@@ -148,9 +159,8 @@ impl Run {
         }
         let budgets = &self.settings().budgets;
         let used = Used {
-            steps: self.steps,
-            usage: self.usage,
             time: facts.active,
+            ..self.used()
         };
         if self.streaks.is_complete() {
             let completed = Outcome::Completed.because("the model claimed completion twice");
@@ -163,6 +173,9 @@ impl Run {
             return Err(stop);
         }
         if let Some(stop) = budgets.spent(used) {
+            return Err(stop);
+        }
+        if let Some(stop) = facts.batch.and_then(|batch| batch.stop(self.usage)) {
             return Err(stop);
         }
         if facts.is_asked_to_leave

@@ -2,10 +2,12 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use serde::Serialize;
+
 use super::{Run, phase::Phase};
 use crate::{
     answer::Usage,
-    event::rfc3339,
+    event::{Checked, rfc3339},
     outcome::{Outcome, Stop},
     prompt,
     reply::Command,
@@ -14,6 +16,20 @@ use crate::{
 
 const TASK_CHARACTERS: usize = 500;
 const MAX_DETAIL_BYTES: usize = 16 << 10;
+const MAX_FINAL_SUMMARY_BYTES: usize = 4 << 10;
+
+/// How a run counts in a batch's rates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Grade {
+    Running,
+    Passed,
+    Failed,
+    /// Something other than the model stopped it, or its check could not run.
+    NotScored,
+    /// It has no check.
+    Unchecked,
+}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum State {
@@ -38,6 +54,10 @@ pub struct Summary {
     pub max_steps: u32,
     /// Where the work stood, if it stopped short.
     pub partial_summary: String,
+    /// What the model says that it did, if it has completed.
+    pub final_summary: String,
+    /// The rule that holds the pending commands, if it can be allowed. Empty otherwise.
+    pub pending_rule: String,
     /// The batch that awaits a decision, or `None` if that was left out for its size.
     pub pending_commands: Option<Vec<Command>>,
     pub usage: Usage,
@@ -51,7 +71,9 @@ pub struct Summary {
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub forked_from: Option<String>,
-    pub check_passed: Option<bool>,
+    pub batch_id: Option<String>,
+    pub has_check: bool,
+    pub checked: Option<Checked>,
     pub warnings: Vec<String>,
     pub is_sandboxed: bool,
     /// The latest step whose files are in a checkpoint.
@@ -66,6 +88,19 @@ impl Summary {
         match &self.state {
             State::Stopped(stop) => Some(&stop.outcome),
             State::Queued | State::Running => None,
+        }
+    }
+
+    pub fn grade(&self) -> Grade {
+        let State::Stopped(stop) = &self.state else {
+            return Grade::Running;
+        };
+        match &self.checked {
+            _ if !stop.is_models_doing() => Grade::NotScored,
+            Some(checked) if checked.passed => Grade::Passed,
+            Some(_) => Grade::Failed,
+            None if self.has_check => Grade::NotScored,
+            None => Grade::Unchecked,
         }
     }
 
@@ -86,7 +121,9 @@ impl Run {
     pub fn is_resumable(&self) -> bool {
         match &self.phase {
             Phase::Stopped(stopped, _) => {
-                stopped.stop.outcome != Outcome::Completed || stopped.has_failed_copy
+                stopped.stop.outcome != Outcome::Completed
+                    || stopped.has_failed_copy
+                    || !self.messages.is_empty()
             }
             Phase::Working(_) | Phase::Ending(..) => false,
         }
@@ -103,6 +140,21 @@ impl Run {
             Some(Outcome::AwaitingConfirm) => self.pending_commands().to_vec(),
             _ => Vec::new(),
         };
+        let final_summary = match outcome {
+            Some(Outcome::Completed) => self.final_summary(),
+            _ => String::new(),
+        };
+        let pending_rule = match outcome {
+            Some(Outcome::AwaitingConfirm) => self.pending_rule(),
+            _ => None,
+        };
+        let mut warnings = self.warnings.clone();
+        if outcome.is_some() && !self.messages.is_empty() {
+            warnings.push(
+                "the model has not had a user's message yet; it gets it when the run goes on"
+                    .to_owned(),
+            );
+        }
         let tmux_socket = self.session().map(|session| session.tmux_socket.clone());
         let session = &self.files.session;
         let lent_workdir = session.is_workdir_lent.then_some(&session.workdir);
@@ -115,6 +167,8 @@ impl Run {
             steps: self.steps,
             max_steps: self.settings().budgets.steps,
             partial_summary,
+            final_summary,
+            pending_rule: pending_rule.unwrap_or_default(),
             pending_commands: Some(pending_commands),
             usage: self.usage,
             active: self.active,
@@ -125,8 +179,13 @@ impl Run {
             labels: self.started.labels.clone(),
             annotations: self.identity.annotations.clone(),
             forked_from: self.forked_from.clone(),
-            check_passed: self.check_passed,
-            warnings: self.warnings.clone(),
+            batch_id: self
+                .attempt
+                .as_ref()
+                .map(|attempt| attempt.batch_id.clone()),
+            has_check: self.settings().terminal.check.is_some(),
+            checked: self.checked.clone(),
+            warnings,
             is_sandboxed: self.settings().terminal.sandbox,
             checkpoint_step: self.files.step,
             lent_workdir: lent_workdir.cloned().unwrap_or_default(),
@@ -143,6 +202,21 @@ impl Run {
             None if is_queued || self.work().terminal().is_none() => State::Queued,
             None => State::Running,
         }
+    }
+
+    /// The latest words that came with a claim of completion.
+    fn final_summary(&self) -> String {
+        let replies = self
+            .history
+            .turns
+            .iter()
+            .rev()
+            .map(|turn| &turn.reply.parsed);
+        let claims = replies.take_while(|parsed| parsed.task_complete || parsed.error.is_some());
+        let words = claims
+            .flat_map(|parsed| [parsed.analysis.trim(), parsed.plan.trim()])
+            .find(|words| !words.is_empty());
+        clip(words.unwrap_or_default(), MAX_FINAL_SUMMARY_BYTES).into_owned()
     }
 
     /// Where the work stands, in the model's own latest words.

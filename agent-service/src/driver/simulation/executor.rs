@@ -338,9 +338,12 @@ impl Terminal for FakeTerminal {
         Ok(true)
     }
 
-    async fn run_script(&mut self, id: &str, script: &str) -> Result<ScriptResult, Error> {
+    async fn run_script(
+        &mut self,
+        script: deckhand_core::terminal::Script,
+    ) -> Result<ScriptResult, Error> {
         let index = self
-            .call(|machine| machine.start_script(self.shell, id, script))
+            .call(|machine| machine.start_script(self.shell, &script.id, &script.text))
             .await?;
         let machine = &self.fake.0.machine;
         let ends = machine.lock().scripts[index].ends;
@@ -350,6 +353,7 @@ impl Terminal for FakeTerminal {
         Ok(ScriptResult {
             exit_code: (!was_killed).then_some(0),
             output: String::new(),
+            result: String::new(),
         })
     }
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use deckhand_core::{
     blob::BlobId,
     event::{Entry, Event},
-    run::Run,
+    run::{BatchSpending, Run},
 };
 use deckhand_workspace::{Chunk, ChunkId};
 use futures::{
@@ -112,6 +112,14 @@ impl Store for Fake {
     async fn cancelled_by(&self, _: &str) -> Result<Option<String>, Error> {
         self.0.point().await;
         Ok(self.0.database.lock().cancelled_by.clone())
+    }
+
+    async fn messages(&self, _: &str, _: u32) -> Result<Vec<Event>, Error> {
+        Ok(Vec::new())
+    }
+
+    async fn batch_spending(&self, _: &str) -> Result<Option<BatchSpending>, Error> {
+        Ok(None)
     }
 
     async fn put(

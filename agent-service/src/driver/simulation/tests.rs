@@ -53,7 +53,11 @@ pub async fn survive(script: &Script, faults: &[(usize, Fault)]) -> Arc<World> {
             let copy = &database.archives[&Journal::output_name(OUTPUT)];
             assert_eq!(copy.0, machine.output(), "the last copy has all the work");
             let was_told = !run.summary("", false).warnings.is_empty();
-            assert!(run.check_passed == Some(true) || run.check_passed.is_none() && was_told);
+            assert!(
+                run.checked
+                    .as_ref()
+                    .map_or(was_told, |checked| checked.passed)
+            );
         }
     }
     world
@@ -112,7 +116,7 @@ async fn an_unbroken_run_passes_through_every_phase() {
     assert!(machine.shells.iter().all(|shell| shell.is_closed));
     let database = world.database.lock();
     assert!(database.run.history.summary.is_some(), "it never compacted");
-    assert_eq!(database.run.check_passed, Some(true));
+    assert!(database.run.checked.as_ref().unwrap().passed);
 }
 
 #[tokio::test(start_paused = true)]

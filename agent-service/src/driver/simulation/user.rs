@@ -158,6 +158,7 @@ fn resumption(run: &Run, script: &Script) -> Vec<Event> {
     let mut events = vec![Event::Resumed(Box::new(request))];
     if run.stop().unwrap().outcome == Outcome::AwaitingConfirm {
         events.push(Event::Decided {
+            allowed_rule: None,
             approved: script.turns[run.steps as usize - 1] == Turn::Approved,
             by: "user".to_owned(),
         });

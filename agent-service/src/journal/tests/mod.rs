@@ -140,6 +140,7 @@ fn write(claim: &Claim, text: &str) -> Write {
         uploads: Vec::new(),
         outcome: None,
         pod: None,
+        batch_cost: None,
         overview: vec![0, 1],
     }
 }
@@ -192,9 +193,8 @@ async fn texts(journal: &Journal, claim: &Claim) -> Vec<String> {
 
 fn first_page(size: u32) -> Page {
     Page {
-        outcome: None,
-        after: None,
         size,
+        ..Page::default()
     }
 }
 

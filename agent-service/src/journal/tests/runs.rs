@@ -174,7 +174,10 @@ async fn pages_hold_each_run_once(location: Location) {
     let claims = join_all((0..6).map(|_| start(&journal))).await;
     append(&journal, stop(&claims[0], "failed")).await;
     let failed = Page {
-        outcome: Some("failed".into()),
+        filter: super::super::Filter {
+            outcome: Some("failed".into()),
+            ..Default::default()
+        },
         ..first_page(9)
     };
     assert_eq!(pages(&journal, failed).await, [[claims[0].run_id.clone()]]);

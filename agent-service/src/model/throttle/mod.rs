@@ -260,7 +260,7 @@ impl Throttle {
         if is_alone {
             tracing::info!("{message}");
         } else {
-            tracing::warn!("{message}");
+            tracing::warn!(target: super::RETRY_LOG, "{message}");
         }
     }
 

@@ -1,0 +1,301 @@
+//! Giving one attempt of a batch its run.
+//!
+//! 1. Check the request as a start would.
+//! 2. Find the attempt's earlier runs. Their request keys are the attempt's own, and that with a rising number.
+//! 3. Take the newest that was asked for the same, and let `reuse` say whether it stands, goes on or is replaced.
+//! 4. Do that, unless it would cost more than the batch has left, and record the run as the attempt's result.
+
+use deckhand_core::{
+    batch::reuse::{Plan, Wanted},
+    event::{Attempt, Event, RunRequest},
+    run::{Grade, Run, Summary},
+    settings::Settings,
+};
+use serde_json::json;
+
+use super::{
+    Error, Overrides, Request, Runs, Start,
+    request::{guard, request_key},
+    within_limit,
+};
+use crate::{
+    journal::{self, Batch, BatchCost, Row, Slot},
+    overview, secrets,
+};
+
+pub const BATCH_LABEL: &str = "batch";
+
+const MAX_DIGEST_BYTES: usize = 200;
+
+pub struct StartAttempt {
+    pub batch_id: String,
+    pub slot: Slot,
+    pub start: Start,
+    /// If empty, the inputs' archives stand for themselves.
+    pub inputs_digest: String,
+    pub retries_failure: bool,
+    pub is_dry_run: bool,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Action {
+    Started,
+    Reused,
+    Resumed,
+    /// For this reason.
+    Replaced(String),
+    Capped,
+}
+
+pub struct Attempted {
+    pub action: Action,
+    pub run: Option<Summary>,
+    /// About an earlier run that is kept.
+    pub warning: Option<String>,
+}
+
+/// The earlier run that decides what is done for an attempt.
+struct Earlier {
+    row: Row,
+    plan: Plan,
+    /// It can stand as the attempt's result, if nothing more is done.
+    stands: bool,
+    warning: Option<String>,
+}
+
+impl Runs {
+    pub async fn start_attempt(
+        &self,
+        request: Request<impl Overrides>,
+        mut asked: StartAttempt,
+    ) -> Result<Attempted, Error> {
+        let batch = self.own_batch(&asked, &request.by).await?;
+        add_labels(&mut asked, &batch);
+        let first_key = first_key(&request, &asked);
+        let (request, attempt) = self.accept_attempt(request, &asked, &batch).await?;
+
+        let runs = self.journal.rows_of_requests(&first_key).await?;
+        let next_key = next_key(&first_key, runs.first().map(|(key, _)| key));
+        let wanted = Wanted {
+            task: &secrets::redact(&asked.start.task),
+            settings: &request.settings,
+            attempt: &attempt,
+            retries_failure: asked.retries_failure,
+        };
+        let earlier = self.decisive_run(runs, &wanted).await?;
+        let plan = earlier.as_ref().map(|earlier| &earlier.plan);
+        let is_retry = plan == Some(&Plan::Retry);
+        let action = self.action(plan, &asked.batch_id).await?;
+
+        let is_kept = matches!(action, Action::Reused | Action::Resumed);
+        let warning = earlier
+            .as_ref()
+            .filter(|_| is_kept)
+            .and_then(|earlier| earlier.warning.clone());
+        let acts = !asked.is_dry_run && !matches!(action, Action::Reused | Action::Capped);
+        let request = RunRequest {
+            attempt: Some(attempt),
+            ..request
+        };
+        let run = match earlier {
+            Some(earlier) if acts && is_kept => {
+                Some(self.resume_attempt(&earlier.row, request).await?)
+            }
+            _ if acts && asked.start.inputs.is_empty() && !asked.inputs_digest.is_empty() => {
+                return Err(Error::invalid(
+                    "the attempt needs a new run, and the inputs that its digest stands for",
+                ));
+            }
+            _ if acts => Some(self.start_accepted(request, asked.start, next_key).await?),
+            Some(earlier) if earlier.stands => Some(self.summary(&earlier.row).await?),
+            _ => None,
+        };
+        if let Some(run) = &run {
+            let cost = BatchCost {
+                batch_id: asked.batch_id,
+                cost: run.usage.cost.unwrap_or(0.0),
+            };
+            self.journal
+                .place(&run.run_id, &cost, &asked.slot, acts && is_retry)
+                .await?;
+        }
+        Ok(Attempted {
+            action,
+            run,
+            warning,
+        })
+    }
+
+    async fn own_batch(&self, asked: &StartAttempt, caller: &str) -> Result<Batch, Error> {
+        let batches = self.journal.batches(&asked.batch_id, caller).await?;
+        let is_it =
+            |batch: &Batch| batch.description.batch_id == asked.batch_id && batch.owner == caller;
+        let batch = batches.into_iter().find(is_it);
+        let batch = batch.ok_or_else(|| Error::NoSuchBatch(asked.batch_id.clone()))?;
+        let attempts = batch.description.attempts;
+        if asked.slot.attempt > attempts {
+            return Err(Error::invalid(format!(
+                "the batch was opened with {attempts} attempts at each task, so it has no attempt {}",
+                asked.slot.attempt
+            )));
+        }
+        Ok(batch)
+    }
+
+    async fn accept_attempt(
+        &self,
+        request: Request<impl Overrides>,
+        asked: &StartAttempt,
+        batch: &Batch,
+    ) -> Result<(RunRequest, Attempt), Error> {
+        within_limit(
+            "bytes of inputs_digest",
+            asked.inputs_digest.len(),
+            MAX_DIGEST_BYTES,
+        )?;
+        if !asked.start.replay.is_empty() {
+            return Err(Error::invalid("a replay cannot be an attempt of a batch"));
+        }
+        asked.start.check()?;
+        let request = self
+            .accept(request, &Run::default(), &Settings::default())
+            .await?;
+        let model = &request.settings.model.name;
+        if *model != batch.description.model {
+            return Err(Error::invalid(format!(
+                "the batch is of {}, so {model} needs a batch of its own",
+                batch.description.model
+            )));
+        }
+        let mut inputs_digest = asked.inputs_digest.clone();
+        if inputs_digest.is_empty() && !asked.start.inputs.is_empty() {
+            let inputs = json!(self.find_uploads(&asked.start.inputs).await?);
+            inputs_digest = blake3::hash(inputs.to_string().as_bytes()).to_string();
+        }
+        let attempt = Attempt {
+            batch_id: asked.batch_id.clone(),
+            number: asked.slot.attempt,
+            endpoint: self.models.check(&request.settings)?.endpoint,
+            inputs_digest,
+        };
+        Ok((request, attempt))
+    }
+
+    /// The newest of `runs` that was asked for what is wanted, or else the newest of all.
+    async fn decisive_run(
+        &self,
+        runs: Vec<(String, Row)>,
+        wanted: &Wanted<'_>,
+    ) -> Result<Option<Earlier>, Error> {
+        let mut newest = None;
+        for (_, row) in runs {
+            let row = self.row(&row.id).await?;
+            let run = match self.scheduler.load(&row).await {
+                Ok(run) => run,
+                Err(journal::Error::Unreadable(_)) => {
+                    newest.get_or_insert(Earlier::unreadable(row, wanted));
+                    continue;
+                }
+                Err(error) => return Err(error.into()),
+            };
+            if let Some(change) = wanted.change_from(&run) {
+                newest.get_or_insert(Earlier::replaced(row, change));
+                continue;
+            }
+            // An earlier format's overview does not say whether the run has a check.
+            let mut summary = overview::decode(&row)?;
+            summary.has_check = run.settings().terminal.check.is_some();
+            let grade = summary.grade();
+            let plan = wanted.plan(&run, grade);
+            return Ok(Some(Earlier {
+                row,
+                stands: matches!(plan, Plan::Reuse | Plan::Retry) || grade == Grade::NotScored,
+                warning: wanted.endpoint_warning(&run),
+                plan,
+            }));
+        }
+        Ok(newest)
+    }
+
+    async fn action(&self, plan: Option<&Plan>, batch_id: &str) -> Result<Action, Error> {
+        let action = match plan {
+            Some(Plan::Reuse) => return Ok(Action::Reused),
+            Some(Plan::Resume) => Action::Resumed,
+            Some(Plan::Replace(reason)) => Action::Replaced(reason.clone()),
+            Some(Plan::Retry) => Action::Replaced("it failed".to_owned()),
+            None => Action::Started,
+        };
+        let spending = self.journal.batch_spending(batch_id).await?;
+        let is_capped = spending.is_some_and(|spending| spending.is_over());
+        Ok(if is_capped { Action::Capped } else { action })
+    }
+
+    /// With the settings now given, whole, so that a budget which is no longer given is gone.
+    async fn resume_attempt(&self, row: &Row, mut request: RunRequest) -> Result<Summary, Error> {
+        self.check_queue().await?;
+        request.request_id.clear();
+        let writer = self.scheduler.writer(row).await?;
+        let guard = guard(&request);
+        let entries = writer.stamp([Event::Resumed(Box::new(request))].into_iter().chain(guard));
+        match self.scheduler.launch(writer, entries).await {
+            // A twin of this call has resumed it.
+            Err(journal::Error::Superseded) => self.get(&row.id).await,
+            launched => Ok(launched?),
+        }
+    }
+}
+
+impl Earlier {
+    /// Nothing says what it was asked, so it can stand only where it counts in no rate.
+    fn unreadable(row: Row, wanted: &Wanted) -> Self {
+        let is_not_scored = overview::decode(&row).is_ok_and(|run| run.grade() == Grade::NotScored);
+        if !is_not_scored || wanted.retries_failure {
+            return Self::replaced(row, "it cannot be read".to_owned());
+        }
+        Self {
+            row,
+            plan: Plan::Reuse,
+            stands: true,
+            warning: None,
+        }
+    }
+
+    fn replaced(row: Row, reason: String) -> Self {
+        Self {
+            row,
+            plan: Plan::Replace(reason),
+            stands: false,
+            warning: None,
+        }
+    }
+}
+
+/// The caller's own labels of these names are kept.
+fn add_labels(asked: &mut StartAttempt, batch: &Batch) {
+    let labels = [
+        (BATCH_LABEL, batch.description.name.clone()),
+        ("task_id", asked.slot.task_id.clone()),
+        ("attempt", asked.slot.attempt.to_string()),
+    ];
+    for (name, value) in labels {
+        asked.start.labels.entry(name.to_owned()).or_insert(value);
+    }
+}
+
+/// The request key of the attempt's first run.
+fn first_key<O>(request: &Request<O>, asked: &StartAttempt) -> String {
+    if request.id.is_empty() {
+        let place = json!([asked.batch_id, asked.slot.task_id, asked.slot.attempt]);
+        return request_key(&request.by, &place.to_string());
+    }
+    request_key(&request.by, &request.id)
+}
+
+/// Two calls that see the same `latest` key get the same, and so make one run.
+fn next_key(first: &str, latest: Option<&String>) -> String {
+    let Some(suffix) = latest.and_then(|key| key.strip_prefix(first)) else {
+        return first.to_owned();
+    };
+    let number = u32::from_str_radix(suffix, 16).unwrap_or(0) + 1;
+    format!("{first}{number:08x}")
+}

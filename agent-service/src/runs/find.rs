@@ -1,0 +1,224 @@
+//! Finding runs: one by its name, or a page of them by a filter.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use deckhand_core::{
+    outcome::Incomplete,
+    run::{State, Summary},
+    search,
+};
+use tokio::time::sleep;
+
+use super::{Error, Runs, within_limit};
+use crate::{
+    journal::{self, Page, Row, Tag},
+    model, overview,
+};
+
+const DEFAULT_PAGE_SIZE: u32 = 50;
+const MAX_PAGE_SIZE: usize = 1000;
+const MAX_SEARCH_BYTES: usize = 1000;
+const MAX_LABELS: usize = 64;
+
+const ID_DIGITS: usize = 16;
+const LAST: &str = "last";
+
+/// How many of the runs that a prefix fits are named in the error.
+const MAX_CANDIDATES: u32 = 3;
+
+/// How often the runs that have stopped are indexed, so that a search has little left to do.
+const INDEX_INTERVAL: Duration = Duration::from_secs(3);
+
+/// Each condition that is set must hold.
+#[derive(Default)]
+pub struct Filter {
+    /// An outcome's name.
+    pub outcome: Option<String>,
+    pub is_active: bool,
+    pub labels: BTreeMap<String, String>,
+    /// A name or an id.
+    pub batch: Option<String>,
+    pub model: Option<String>,
+    pub owner: Option<String>,
+    pub search: Option<String>,
+}
+
+pub struct Listed {
+    pub runs: Vec<Summary>,
+    /// Asks for the next page, if there is one.
+    pub next_page_token: Option<String>,
+}
+
+impl Runs {
+    /// The id of the run that `name` stands for: a whole id, a prefix of only one, or the `caller`'s last.
+    pub async fn resolve(&self, name: &str, caller: &str) -> Result<String, Error> {
+        if name == LAST {
+            return self.last(caller).await;
+        }
+        let is_prefix = (1..ID_DIGITS).contains(&name.len())
+            && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+        if !is_prefix {
+            return Ok(name.to_owned());
+        }
+        let prefix = name.to_ascii_lowercase();
+        let mut ids = self
+            .journal
+            .ids_with_prefix(&prefix, MAX_CANDIDATES)
+            .await?;
+        if ids.len() > 1 {
+            let candidates = ids.join(", ");
+            return Err(Error::invalid(format!(
+                "several runs begin with {prefix}, such as {candidates}; give more of the id"
+            )));
+        }
+        Ok(ids
+            .pop()
+            .ok_or_else(|| journal::Error::NoSuchRun(name.to_owned()))?)
+    }
+
+    async fn last(&self, caller: &str) -> Result<String, Error> {
+        // The newest of all needs no index, which a full disk would not take.
+        let mut page = Page::default();
+        let mut newest = self.journal.list(&page).await?.rows.pop();
+        if let Some(row) = &newest
+            && !tags_of(row).contains(&owner_tag(caller))
+        {
+            let own = Filter {
+                owner: Some(caller.to_owned()),
+                ..Filter::default()
+            };
+            page.filter = self.prepare(own).await?;
+            newest = self.journal.list(&page).await?.rows.pop();
+        }
+        let row = newest.ok_or_else(|| journal::Error::NoSuchRun(LAST.to_owned()))?;
+        Ok(row.id)
+    }
+
+    /// Newest first. A `size` of zero is the default, and an empty `token` asks for the first page.
+    pub async fn list(&self, filter: Filter, size: u32, token: &str) -> Result<Listed, Error> {
+        within_limit("runs in a page", size as usize, MAX_PAGE_SIZE)?;
+        let page = Page {
+            after: read_page_token(token)?,
+            size: if size == 0 { DEFAULT_PAGE_SIZE } else { size },
+            filter: self.prepare(filter).await?,
+        };
+        let listing = self.journal.list(&page).await?;
+        let last = listing.rows.last().filter(|_| listing.has_more);
+        let runs = listing.rows.iter().map(|row| self.listed(row));
+        Ok(Listed {
+            runs: runs.collect::<Result<_, _>>()?,
+            next_page_token: last.map(|row| format!("{}-{}", row.created_ms, row.id)),
+        })
+    }
+
+    /// The filter in the journal's terms, once the runs and the indexes that it needs are up to date.
+    pub(super) async fn prepare(&self, filter: Filter) -> Result<journal::Filter, Error> {
+        within_limit("labels in a filter", filter.labels.len(), MAX_LABELS)?;
+        let phrase = filter.search.as_deref().map(phrase).transpose()?;
+        if filter.is_active && filter.outcome.is_some() {
+            return Err(Error::invalid(
+                "a run that is active has no outcome; ask for one or the other",
+            ));
+        }
+        let labels = filter.labels.iter();
+        let mut tags: Vec<_> = labels.map(|(name, value)| label_tag(name, value)).collect();
+        tags.extend(filter.batch.as_deref().map(batch_tag));
+        tags.extend(filter.model.map(|name| model_tag(&model::full_name(&name))));
+        tags.extend(filter.owner.as_deref().map(owner_tag));
+
+        self.recover_local_orphans().await?;
+        if !tags.is_empty() {
+            self.journal.update_tags(tags_of).await?;
+        }
+        if phrase.is_some() {
+            self.journal.update_words(true).await?;
+        }
+        Ok(journal::Filter {
+            outcome: filter.outcome.or(filter.is_active.then(String::new)),
+            tags,
+            phrase,
+            ..journal::Filter::default()
+        })
+    }
+
+    /// Ends when the service does.
+    pub async fn keep_indexing(&self) {
+        let indexing = async {
+            loop {
+                sleep(INDEX_INTERVAL).await;
+                let tagged = self.journal.update_tags(tags_of).await;
+                // A list that needs the index meets the same fault, and reports it.
+                if let Err(error) = tagged.and(self.journal.update_words(false).await) {
+                    tracing::debug!("cannot index the runs: {error}");
+                }
+            }
+        };
+        self.stopping.run_until_cancelled(Box::pin(indexing)).await;
+    }
+
+    pub(super) fn listed(&self, row: &Row) -> Result<Summary, Error> {
+        let mut summary = overview::decode(row)?;
+        // Format 1 stored a batch of any size.
+        summary.omit_large_batch();
+        if let Some(error) = self.scheduler.unrecordable(row) {
+            summary.state = State::Stopped(Incomplete::ConnectionLost.because(error.to_string()));
+        }
+        Ok(summary)
+    }
+}
+
+fn phrase(text: &str) -> Result<String, Error> {
+    within_limit("bytes to search for", text.len(), MAX_SEARCH_BYTES)?;
+    let words = search::words(text);
+    if words.is_empty() {
+        return Err(Error::invalid(format!(
+            "a search is for words, and {text:.60?} has no letter or digit"
+        )));
+    }
+    Ok(words)
+}
+
+fn tags_of(row: &Row) -> Vec<Tag> {
+    let Ok(run) = overview::decode(row) else {
+        return Vec::new();
+    };
+    let mut tags = vec![model_tag(&run.model), owner_tag(&run.created_by)];
+    tags.extend(
+        run.labels
+            .iter()
+            .map(|(name, value)| label_tag(name, value)),
+    );
+    tags.extend(run.batch_id.as_deref().map(batch_tag));
+    tags
+}
+
+fn label_tag(name: &str, value: &str) -> Tag {
+    Tag::new(&["label", name, value])
+}
+
+/// A batch's name is a label of its runs, and its id is tagged as if it were one too.
+fn batch_tag(name_or_id: &str) -> Tag {
+    label_tag(super::attempts::BATCH_LABEL, name_or_id)
+}
+
+fn model_tag(name: &str) -> Tag {
+    Tag::new(&["model", name])
+}
+
+fn owner_tag(name: &str) -> Tag {
+    Tag::new(&["owner", name])
+}
+
+/// The `created_ms` and id of the last run of the page before.
+fn read_page_token(token: &str) -> Result<Option<(i64, String)>, Error> {
+    if token.is_empty() {
+        return Ok(None);
+    }
+    if let Some((created_ms, id)) = token.split_once('-')
+        && let Ok(created_ms) = created_ms.parse()
+        && !id.contains('\0')
+    {
+        return Ok(Some((created_ms, id.to_owned())));
+    }
+    Err(Error::invalid("the page token is not one that a list gave"))
+}
