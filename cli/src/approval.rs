@@ -2,7 +2,7 @@
 //!
 //! Only what is typed after the batch is on the screen counts as an answer:
 //!
-//! 1. Print the whole batch.
+//! 1. Print the whole batch, unless it has just been printed.
 //! 2. Discard all that was typed so far, an unfinished line included.
 //! 3. Print the question, and read one line. Nothing is read ahead, so this process holds no earlier keys.
 //! 4. If the answer might be a yes but is not plainly one, go back to 2.
@@ -12,12 +12,13 @@ use std::io::{self, IsTerminal, Write};
 use deckhand_proto::v1;
 use rustix::termios::{QueueSelector, tcdrain, tcflush};
 
-use crate::{result, text};
+use crate::{layout, result, text};
 
 const MAX_REASON_COLUMNS: usize = 200;
 
 /// These lists are in lower case, without punctuation.
 const APPROVALS: [&str; 3] = ["y", "yes", "yes please"];
+const RULE_APPROVALS: [&str; 2] = ["a", "always"];
 const DENIALS: [&str; 3] = ["", "n", "no"];
 
 /// An answer that begins with one of these might be a yes.
@@ -69,6 +70,8 @@ const AFFIRMATIVE_ALONE: &[&str] = &[
 #[derive(Debug, PartialEq)]
 pub enum Answer {
     Approve,
+    /// And let the rule that held it hold no other batch of this run.
+    ApproveRule,
     /// The reason is for the model, and may be empty.
     Deny {
         reason: String,
@@ -81,17 +84,29 @@ pub fn can_ask() -> bool {
 }
 
 /// Blocks until there is an answer. `None` means that the input ended or the terminal is gone.
-pub fn ask(run: &v1::Run) -> Option<Answer> {
+pub fn ask(run: &v1::Run, has_shown_commands: bool) -> Option<Answer> {
+    let columns = layout::stderr_columns();
+    let has_rule = !run.pending_rule.is_empty();
     let reason = text::one_line(&run.detail, MAX_REASON_COLUMNS);
     let heading = format!("Approval needed for step {} ({reason})", run.steps_used);
-    let heading = console::style(heading).for_stderr().yellow().bold();
-    let commands = result::describe_commands(&run.pending_commands);
-    writeln!(io::stderr(), "{heading}\n{commands}").ok()?;
+    let heading = console::style(layout::wrap(&heading, columns).join("\n"));
+    writeln!(io::stderr(), "{}", heading.for_stderr().yellow().bold()).ok()?;
+    if !has_shown_commands {
+        let commands = result::describe_commands(&run.pending_commands, columns - 2);
+        writeln!(io::stderr(), "  {}", commands.join("\n  ")).ok()?;
+    }
+    if has_rule {
+        let rule = text::one_line(&run.pending_rule, MAX_REASON_COLUMNS);
+        let offer = format!("Answer a to allow \"{rule}\" for the rest of this run.");
+        text::print_note(&layout::wrap(&offer, columns).join("\n"));
+    }
     loop {
         discard_typed_keys().ok()?;
         write!(io::stderr(), "Type this? [y/N, or say why not] ").ok()?;
-        if let Some(answer) = interpret(&read_line()?) {
-            return Some(answer);
+        match interpret(&read_line()?) {
+            Some(Answer::ApproveRule) if !has_rule => {}
+            Some(answer) => return Some(answer),
+            None => {}
         }
         text::print_note("Answer y to type all of it as it is. To deny it, begin with no.");
     }
@@ -141,6 +156,9 @@ fn interpret(line: &str) -> Option<Answer> {
         let is_plain = lower.is_ascii() && lower.trim_start().starts_with('y');
         return is_plain.then_some(Answer::Approve);
     }
+    if RULE_APPROVALS.contains(&phrase.as_str()) {
+        return (lower.trim() == phrase).then_some(Answer::ApproveRule);
+    }
     if might_be_affirmative(&phrase) {
         return None;
     }
@@ -177,6 +195,17 @@ mod tests {
         for line in ["y", "Y", " yes ", "YES!", "yes please", "Yes, please."] {
             assert_eq!(interpret(line), Some(Answer::Approve), "{line}");
         }
+    }
+
+    #[test]
+    fn only_a_plain_always_allows_the_rule() {
+        assert_eq!(interpret(" A "), Some(Answer::ApproveRule));
+        assert_eq!(interpret("always"), Some(Answer::ApproveRule));
+        assert_eq!(interpret("always?"), None);
+        assert_eq!(
+            interpret("a backup comes first"),
+            denial("a backup comes first")
+        );
     }
 
     #[test]

@@ -1,37 +1,50 @@
 //! Turns each command into calls to the agent service, and returns its exit code.
 
-use std::time::Duration;
-
 use anyhow::{Context, anyhow};
 use deckhand_proto::{
     flags,
-    v1::{self, Decision, RunOutcome, RunState, delete_runs_request::Which},
+    v1::{self, Decision, RunOutcome},
 };
-use prost::Message;
+use tokio::task::spawn_blocking;
 
 use crate::{
-    RUNTIME_ERROR,
     args::{ClientCommand, ContinueArgs, DecideArgs, StartArgs},
-    batch, changes,
-    connection::{CallError, Connection, NO_EVENTS, request_id},
+    batch, cancel, changes,
+    connection::{Connection, request_id},
+    delete,
+    display::Display,
     export,
+    filter::Targets,
     follow::{Follower, Launched},
-    progress::Progress,
-    result, text, transfer,
+    list, report, result, text, transfer,
 };
 
-/// `list --json` stops fetching the batches that a page left out once it holds this much of them.
-const MAX_FETCHED_BYTES: usize = 32 << 20;
+/// A shorter name is a prefix, or `last`.
+const RUN_ID_DIGITS: usize = 16;
 
-pub async fn run(connection: &Connection, command: ClientCommand) -> anyhow::Result<i32> {
+pub async fn run(connection: &Connection, mut command: ClientCommand) -> anyhow::Result<i32> {
+    // Every call of one command must be about the same run, though another starts meanwhile.
+    if let Some(name) = command.run_name()
+        && name.len() < RUN_ID_DIGITS
+    {
+        *name = connection.run(name).await?.run_id;
+    }
     match command {
-        ClientCommand::Run { task, start: args } => start(connection, args, task, Vec::new()).await,
+        ClientCommand::Run { task, start: args } => {
+            let task = spawn_blocking(|| task.read()).await??;
+            start(connection, args, task, Vec::new()).await
+        }
         ClientCommand::Replay { recording, start } => {
             Box::pin(replay(connection, &recording, start)).await
         }
         ClientCommand::Resume(args) => resume(connection, args, Decision::Unspecified, None).await,
-        ClientCommand::Approve(DecideArgs { step, args }) => {
-            resume(connection, args, Decision::Approve, step).await
+        ClientCommand::Approve { allow_rule, decide } => {
+            let decision = if allow_rule {
+                Decision::ApproveRule
+            } else {
+                Decision::Approve
+            };
+            resume(connection, decide.args, decision, decide.step).await
         }
         ClientCommand::Deny(DecideArgs { step, args }) => {
             resume(connection, args, Decision::Deny, step).await
@@ -39,7 +52,8 @@ pub async fn run(connection: &Connection, command: ClientCommand) -> anyhow::Res
         ClientCommand::Fork { at_step, args } => fork(connection, args, at_step).await,
         ClientCommand::Diff(args) => changes::diff(connection, args).await,
         ClientCommand::Apply(args) => changes::apply(connection, args).await,
-        ClientCommand::Batch(args) => batch::run(connection, args).await,
+        ClientCommand::Batch(args) => Box::pin(batch::run(connection, args)).await,
+        ClientCommand::Report(args) => report::run(connection, args).await,
         ClientCommand::Watch {
             terminal,
             cursor,
@@ -56,37 +70,16 @@ pub async fn run(connection: &Connection, command: ClientCommand) -> anyhow::Res
             result::print_with_changes(connection, &run).await?;
             Ok(0)
         }
-        ClientCommand::Cancel(target) => cancel(connection, &target.run).await,
-        ClientCommand::List {
-            outcome,
-            page_size,
-            page_token,
-            ..
-        } => {
-            let request = v1::ListRunsRequest {
-                run_outcome: outcome.unwrap_or_default(),
-                page_size,
-                page_token: page_token.unwrap_or_default(),
-            };
-            list(connection, request).await
+        ClientCommand::Tell { target, message } => {
+            tell(connection, &target.run, &message.join(" ")).await
         }
-        ClientCommand::Export {
-            format,
-            output,
-            raw_content,
-            target,
-        } => {
-            let request = v1::ExportRunRequest {
-                run_id: target.run,
-                format,
-                raw_content,
-            };
-            export::run(connection, request, output).await?;
-            Ok(0)
-        }
-        ClientCommand::Delete {
-            run, older_than, ..
-        } => delete(connection, run, older_than).await,
+        ClientCommand::Cancel(args) => match args.read(connection).await? {
+            Targets::One(run_id) => cancel::one(connection, &run_id).await,
+            Targets::Many(filter) => cancel::many(connection, &filter).await,
+        },
+        ClientCommand::List(args) => list::run(connection, args).await,
+        ClientCommand::Export(args) => export::run(connection, args).await,
+        ClientCommand::Delete(args) => delete::run(connection, args).await,
     }
 }
 
@@ -113,7 +106,11 @@ async fn start(
     };
     let launch = async {
         let run = connection.start(request).await?;
-        Ok(Launched { run, cursor: 0 })
+        Ok(Launched {
+            run,
+            cursor: 0,
+            decided: Vec::new(),
+        })
     };
     follower.follow(launch).await
 }
@@ -156,6 +153,7 @@ async fn resume(
             (Ok(resumed), _) => Ok(Launched {
                 run: resumed.run.unwrap_or_default(),
                 cursor: resumed.cursor,
+                decided: before.pending_commands.clone(),
             }),
             (Err(error), Some(step)) if error.is_stale_decision() => {
                 let run = connection.run(&args.run).await?;
@@ -208,6 +206,7 @@ async fn fork(
         Ok(Launched {
             run,
             cursor: forked.cursor,
+            decided: Vec::new(),
         })
     };
     follower.follow(launch).await
@@ -216,8 +215,8 @@ async fn fork(
 async fn watch(connection: &Connection, run_id: &str, cursor: u64) -> anyhow::Result<i32> {
     let before = connection.run(run_id).await?;
     result::print_warnings(&before);
-    let progress = Progress::new(before.steps_budget, None);
-    let run = progress.follow(connection, run_id, cursor).await?;
+    let display = Display::new(&before, false);
+    let run = display.follow(connection, run_id, cursor, false).await?.run;
     result::print_with_changes(connection, &run).await?;
     Ok(result::exit_code(&run))
 }
@@ -235,87 +234,16 @@ async fn watch_terminal(connection: &Connection, run_id: String) -> anyhow::Resu
     Ok(0)
 }
 
-async fn cancel(connection: &Connection, run_id: &str) -> anyhow::Result<i32> {
-    let mut run = connection.cancel(run_id).await?;
-    let had_ended = matches!(
-        run.run_outcome(),
-        RunOutcome::Completed | RunOutcome::Failed
-    );
-    if run.state() != RunState::Stopped {
-        result::print_warnings(&run);
-        text::print_note("The cancel is recorded. Waiting for the run to stop.");
-        run = connection.watch(run_id, NO_EVENTS, drop).await?;
-    }
-    result::print(connection, &run)?;
-
-    if run.run_outcome() == RunOutcome::Cancelled {
-        return Ok(0);
-    }
-    let status = result::status(&run);
-    if had_ended {
-        text::warn_once(&format!(
-            "nothing was cancelled: run {run_id} had already ended as {status}"
-        ));
-        return Ok(0);
-    }
-    text::print_error(&anyhow!(
-        "run {run_id} is {status}, not cancelled; someone may have resumed it"
-    ));
-    Ok(RUNTIME_ERROR)
-}
-
-async fn list(connection: &Connection, request: v1::ListRunsRequest) -> anyhow::Result<i32> {
-    let mut page = connection.list(request).await?;
-    // Only JSON shows the pending commands.
+async fn tell(connection: &Connection, run_id: &str, message: &str) -> anyhow::Result<i32> {
+    let run = connection.tell(run_id, message).await?;
     if connection.wants_json {
-        fetch_omitted_commands(connection, &mut page.runs).await?;
-    }
-    result::print_page(connection, &page)?;
-    Ok(0)
-}
-
-/// A run that has moved on or cannot be fetched stays as it was listed, and says that its batch is omitted.
-async fn fetch_omitted_commands(
-    connection: &Connection,
-    runs: &mut [v1::Run],
-) -> Result<(), CallError> {
-    let mut fetched_bytes = 0;
-    for listed in runs {
-        if !listed.pending_commands_omitted || fetched_bytes >= MAX_FETCHED_BYTES {
-            continue;
-        }
-        match connection.run(&listed.run_id).await {
-            Ok(whole) if whole.cursor == listed.cursor => {
-                fetched_bytes += whole.encoded_len();
-                *listed = whole;
-            }
-            Ok(_) | Err(CallError::Refused(_)) => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(())
-}
-
-async fn delete(
-    connection: &Connection,
-    run_id: Option<String>,
-    older_than: Option<Duration>,
-) -> anyhow::Result<i32> {
-    let which = match run_id {
-        Some(run_id) => Some(Which::RunId(run_id)),
-        None => older_than.map(|age| Which::OlderThanSeconds(age.as_secs_f64())),
-    };
-    let request = v1::DeleteRunsRequest { which };
-    let response = connection
-        .call(request, async |mut client, request| {
-            client.delete_runs(request).await
-        })
-        .await?;
-    if connection.wants_json {
-        text::print_json(&serde_json::json!({ "deleted": response.deleted }))?;
+        text::print_json(&result::json(&run))?;
     } else {
-        let runs = text::counted(response.deleted.into(), "run");
-        text::print(format!("Deleted {runs}.\n").as_bytes())?;
+        let said = format!(
+            "The model of run {} gets this before its next reply.\n",
+            run.run_id
+        );
+        text::print(text::escape(&said).as_bytes())?;
     }
     Ok(0)
 }

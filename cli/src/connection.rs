@@ -65,6 +65,8 @@ pub enum CallError {
     /// A server that had answered does so no more.
     #[error("lost the server at {address}: {cause}")]
     ServerLost { address: Address, cause: String },
+    #[error("the server at {address} is too old for this command, or is no agent service")]
+    TooOld { address: Address },
     #[error("{}", dial::explain(.0))]
     Refused(Status),
 }
@@ -177,6 +179,8 @@ impl Connection {
         let cause = dial::explain(&status);
         if self.is_server_away(&status) {
             CallError::ServerLost { address, cause }
+        } else if status.code() == Code::Unimplemented {
+            CallError::TooOld { address }
         } else if dial::is_transport_error(&status) {
             CallError::Unreachable { address, cause }
         } else {
@@ -235,6 +239,24 @@ impl Connection {
             client.resume_run(request).await
         })
         .await
+    }
+
+    /// Prints the warnings about the message.
+    pub async fn tell(&self, run_id: &str, message: &str) -> Result<v1::Run, CallError> {
+        let request = v1::TellRunRequest {
+            run_id: run_id.to_owned(),
+            request_id: request_id(),
+            message: message.to_owned(),
+        };
+        let response = self
+            .call(request, async |mut client, request| {
+                client.tell_run(request).await
+            })
+            .await?;
+        for warning in &response.warnings {
+            text::warn_once(warning);
+        }
+        Ok(response.run.unwrap_or_default())
     }
 
     /// Returns once the cancel is recorded. The run may not have stopped yet.

@@ -1,4 +1,4 @@
-//! `deckhand export`: writes a run's files as their pieces arrive.
+//! `deckhand export`: writes the files of a run, or of several, as their pieces arrive.
 
 use std::{
     fs::File,
@@ -7,22 +7,102 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use clap::{Args, builder::BoolishValueParser};
 use deckhand_proto::{
     dial::AgentClient,
+    flags,
     v1::{self, ExportFormat},
 };
+use serde_json::json;
 use tonic::{Code, Streaming};
 
 use crate::{
+    RUNTIME_ERROR,
     connection::{CallError, Connection},
     draft::Draft,
+    filter::{RunsArgs, Targets},
     text,
 };
 
 type Pieces = Streaming<v1::ExportRunResponse>;
 
+#[derive(Args)]
+#[command(about = None, long_about = None)]
+pub struct ExportArgs {
+    /// atif, linear, cast, html or images. linear gives a trajectory for each history between compactions, exactly as
+    /// the model saw it.
+    #[arg(long, env = "DECKHAND_FORMAT", default_value = "atif", value_parser = flags::choice(ExportFormat::as_str_name))]
+    format: i32,
+    /// A file or a folder. It is a folder for linear, images and a filter, and a trajectory's images go beside it.
+    /// Default: standard output.
+    #[arg(long, env = "DECKHAND_OUTPUT", value_name = "PATH")]
+    output: Option<PathBuf>,
+    /// Give each reply as the model wrote it, with no tool calls. Default: as the run was started.
+    #[arg(long, env = "DECKHAND_RAW_CONTENT", value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    raw_content: Option<bool>,
+    #[command(flatten)]
+    pub targets: RunsArgs,
+}
+
+pub async fn run(connection: &Connection, args: ExportArgs) -> anyhow::Result<i32> {
+    let request = |run_id| v1::ExportRunRequest {
+        run_id,
+        format: args.format,
+        raw_content: args.raw_content,
+    };
+    let filter = match args.targets.read(connection).await? {
+        Targets::One(run_id) => {
+            export(connection, request(run_id), args.output).await?;
+            return Ok(0);
+        }
+        Targets::Many(filter) => filter,
+    };
+    let folder = args
+        .output
+        .context("the runs of a filter go to a folder; pass --output FOLDER")?;
+    let mut exported = Vec::new();
+    let mut code = 0;
+    for run_id in filter.ids(connection, |_| true).await? {
+        ensure!(
+            run_id.bytes().all(|byte| byte.is_ascii_alphanumeric()),
+            "the server named a run badly"
+        );
+        let request = request(run_id.clone());
+        let path = folder
+            .join(&run_id)
+            .with_extension(extension(request.format()));
+        match export(connection, request, Some(path.clone())).await {
+            Ok(()) => exported.push(json!({"run_id": run_id, "path": path.to_string_lossy()})),
+            // A run that is damaged, or has just been deleted, does not keep the others from being written.
+            Err(error) if matches!(error.downcast_ref(), Some(CallError::Refused(_))) => {
+                text::print_error(&error.context(format!("cannot export run {run_id}")));
+                code = RUNTIME_ERROR;
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    if connection.wants_json {
+        text::print_json(&json!({"exported": exported.len(), "runs": exported}))?;
+    } else {
+        let runs = text::counted(exported.len() as u64, "run");
+        text::print(format!("Exported {runs}.\n").as_bytes())?;
+    }
+    Ok(code)
+}
+
+/// None for a folder.
+fn extension(format: ExportFormat) -> &'static str {
+    match format {
+        ExportFormat::Atif | ExportFormat::Unspecified => "json",
+        ExportFormat::Cast => "cast",
+        ExportFormat::Html => "html",
+        ExportFormat::Linear | ExportFormat::Images => "",
+    }
+}
+
 /// `output` is a file, or a folder for a format that may have several. Without it the export is printed.
-pub async fn run(
+async fn export(
     connection: &Connection,
     request: v1::ExportRunRequest,
     output: Option<PathBuf>,

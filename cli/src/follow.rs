@@ -29,9 +29,9 @@ use crate::{
     args::LaunchArgs,
     connection::{Connection, NO_EVENTS, request_id},
     destinations::Destinations,
+    display::{Display, Followed, retries},
     interrupts::Interrupts,
-    progress::Progress,
-    result, text, trajectory, transfer,
+    layout, result, text, trajectory, transfer,
 };
 
 /// A cancel that takes longer than this tells the user how to leave.
@@ -42,6 +42,8 @@ pub struct Launched {
     pub run: v1::Run,
     /// The events after this one are new.
     pub cursor: u64,
+    /// The commands that awaited a decision.
+    pub decided: Vec<v1::Command>,
 }
 
 /// A second Ctrl-C. The process ends without waiting for anything, a service that it hosts included.
@@ -131,6 +133,14 @@ impl<'a> Follower<'a> {
                 return Err(InterruptedTwice::Launching { service_flag }.into());
             }
         };
+        if !self.detaches && !self.is_quiet() {
+            let run = &launched.run;
+            let heading = text::one_line(
+                &format!("Run {} · {}", run.run_id, run.model),
+                layout::stderr_columns(),
+            );
+            text::print_note(&console::style(heading).for_stderr().bold().to_string());
+        }
         result::print_warnings(&launched.run);
         if self.detaches {
             result::print(self.connection, &launched.run)?;
@@ -172,9 +182,10 @@ impl<'a> Follower<'a> {
     /// Returns the run once it has stopped with nothing to ask here.
     async fn until_decided(&self, mut launched: Launched) -> anyhow::Result<v1::Run> {
         loop {
-            let run = self.until_stopped(&launched).await?;
-            result::print_warnings(&run);
-            let answer = self.ask_if_needed(&run).await;
+            let followed = self.until_stopped(&launched).await?;
+            result::print_warnings(&followed.run);
+            let answer = self.ask_if_needed(&followed).await;
+            let run = followed.run;
 
             let can_be_cancelled = matches!(
                 run.run_outcome(),
@@ -183,8 +194,12 @@ impl<'a> Follower<'a> {
             if can_be_cancelled && self.interrupts.count() > 0 {
                 // It stopped by itself before the cancel came, and must still end as cancelled.
                 self.connection.cancel(&run.run_id).await?;
-                let cursor = run.cursor;
-                return self.until_stopped(&Launched { run, cursor }).await;
+                let cancelled = Launched {
+                    cursor: run.cursor,
+                    run,
+                    decided: Vec::new(),
+                };
+                return Ok(self.until_stopped(&cancelled).await?.run);
             }
             match answer {
                 Some(answer) => launched = self.decide(run, answer).await?,
@@ -194,7 +209,7 @@ impl<'a> Follower<'a> {
     }
 
     /// Returns the run once it has stopped and its trajectory is written.
-    async fn until_stopped(&self, launched: &Launched) -> anyhow::Result<v1::Run> {
+    async fn until_stopped(&self, launched: &Launched) -> anyhow::Result<Followed> {
         let trajectory = async {
             if let Some(path) = &self.destinations.trajectory {
                 let written = trajectory::follow(self.connection, &launched.run.run_id, path).await;
@@ -202,29 +217,49 @@ impl<'a> Follower<'a> {
             }
             Ok(())
         };
-        let (run, ()) = tokio::try_join!(self.watch(launched), trajectory)?;
-        Ok(run)
+        let (followed, ()) = tokio::try_join!(self.watch(launched), trajectory)?;
+        Ok(followed)
     }
 
-    async fn watch(&self, Launched { run, cursor }: &Launched) -> anyhow::Result<v1::Run> {
-        if self.connection.wants_json && !io::stderr().is_terminal() {
-            return Ok(self.connection.watch(&run.run_id, NO_EVENTS, drop).await?);
+    /// Whether a program reads the result, and nobody the steps.
+    fn is_quiet(&self) -> bool {
+        self.connection.wants_json && !io::stderr().is_terminal()
+    }
+
+    async fn watch(&self, launched: &Launched) -> anyhow::Result<Followed> {
+        let Launched {
+            run,
+            cursor,
+            decided,
+        } = launched;
+        if self.is_quiet() {
+            let run = tokio::select! {
+                stopped = self.connection.watch(&run.run_id, NO_EVENTS, drop) => stopped?,
+                never = retries::follow(self.connection, &run.run_id, drop) => match never {},
+            };
+            return Ok(Followed {
+                run,
+                has_shown_commands: false,
+            });
         }
-        let progress = Progress::new(run.steps_budget, (*cursor > 0).then_some(run));
-        let stopped = progress.follow(self.connection, &run.run_id, *cursor).await;
+        let display = Display::new(run, *cursor > 0).expecting(decided);
+        let followed = display
+            .follow(self.connection, &run.run_id, *cursor, true)
+            .await;
         text::print_note("");
-        Ok(stopped?)
+        Ok(followed?)
     }
 
     /// `None` if there is no question, nobody to ask, or no answer before Ctrl-C or the end of input.
-    async fn ask_if_needed(&self, run: &v1::Run) -> Option<Answer> {
+    async fn ask_if_needed(&self, followed: &Followed) -> Option<Answer> {
+        let run = followed.run.clone();
+        let has_shown_commands = followed.has_shown_commands;
         let awaits_approval = run.run_outcome() == RunOutcome::AwaitingConfirm;
         if !awaits_approval || !approval::can_ask() || self.interrupts.count() > 0 {
             return None;
         }
-        let run = run.clone();
         tokio::select! {
-            answer = spawn_blocking(move || approval::ask(&run)) => answer.ok().flatten(),
+            answer = spawn_blocking(move || approval::ask(&run, has_shown_commands)) => answer.ok().flatten(),
             () = self.interrupts.reach(1) => None,
         }
     }
@@ -233,6 +268,7 @@ impl<'a> Follower<'a> {
     async fn decide(&self, shown: v1::Run, answer: Answer) -> anyhow::Result<Launched> {
         let (decision, message) = match answer {
             Answer::Approve => (v1::Decision::Approve, String::new()),
+            Answer::ApproveRule => (v1::Decision::ApproveRule, String::new()),
             Answer::Deny { reason } => (v1::Decision::Deny, reason),
         };
         let request = v1::ResumeRunRequest {
@@ -257,7 +293,11 @@ impl<'a> Follower<'a> {
             }
             Err(error) => return Err(error.into()),
         };
-        Ok(Launched { run: shown, cursor })
+        Ok(Launched {
+            decided: shown.pending_commands.clone(),
+            run: shown,
+            cursor,
+        })
     }
 
     /// Ends only if the cancel fails. Otherwise the run stops, which whoever watches it sees.
@@ -270,7 +310,7 @@ impl<'a> Follower<'a> {
         };
         let hint = async {
             sleep(SLOW_CANCEL).await;
-            text::print_above_spinner("Cancelling. Press Ctrl-C again to leave at once.");
+            text::print_note("Cancelling. Press Ctrl-C again to leave at once.");
             Ok(())
         };
         tokio::try_join!(cancel, hint)?;

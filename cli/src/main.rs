@@ -3,18 +3,23 @@
 mod approval;
 mod args;
 mod batch;
+mod cancel;
 mod changes;
 mod commands;
 mod connection;
+mod delete;
 mod destinations;
+mod display;
 mod doctor;
 mod draft;
 mod export;
+mod filter;
 mod follow;
 mod interrupts;
-mod progress;
+mod layout;
+mod list;
+mod report;
 mod result;
-mod status_line;
 mod text;
 mod trajectory;
 mod transfer;
@@ -22,8 +27,6 @@ mod usage;
 
 use std::{env, ffi::OsString, process, thread};
 
-use anyhow::anyhow;
-use clap::{FromArgMatches, error::ErrorKind};
 use deckhand_proto::{listen, telemetry};
 use tokio::runtime::{Builder, Runtime};
 use tracing::Instrument;
@@ -48,19 +51,8 @@ fn main() {
 }
 
 fn parse_and_run() -> anyhow::Result<i32> {
-    let parsed = args::command()
-        .try_get_matches()
-        .and_then(|matches| Command::from_arg_matches(&matches));
-    match parsed {
-        Ok(command) => runtime()?.block_on(run(command)),
-        Err(help) if is_help(&help) => help.exit(),
-        Err(error) => Err(anyhow!(args::error_message(&error))),
-    }
-}
-
-/// clap gives the help and the version as errors.
-fn is_help(error: &clap::Error) -> bool {
-    !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
+    let command = args::parse()?;
+    runtime()?.block_on(run(command))
 }
 
 fn exit_code(error: &anyhow::Error) -> i32 {
@@ -111,7 +103,9 @@ async fn run(command: Command) -> anyhow::Result<i32> {
 }
 
 async fn run_client(command: ClientCommand) -> anyhow::Result<i32> {
-    let telemetry = telemetry::init("deckhand", Default::default(), "warn")?;
+    // The display says when a call is tried again.
+    let levels = format!("warn,{}=error", deckhand_agent::RETRY_LOG);
+    let telemetry = telemetry::init("deckhand", Default::default(), &levels)?;
     listen::raise_descriptor_limit();
     listen::hide_arguments();
     let client = command.client().clone();

@@ -1,4 +1,4 @@
-//! A run's result and a list of runs: as JSON, as text, and as an exit code.
+//! A run's result: as JSON, as text, and as an exit code.
 
 use console::{StyledObject, style};
 use deckhand_proto::{
@@ -7,10 +7,11 @@ use deckhand_proto::{
 };
 use serde_json::{Value, json};
 
-use crate::{changes::Listing, connection::Connection, text, usage};
+use crate::{changes::Listing, connection::Connection, layout, text, usage};
 
-const RESULT_TASK_COLUMNS: usize = 100;
-const LIST_TASK_COLUMNS: usize = 46;
+/// A field's name, with the spaces before and after it.
+const NAME_COLUMNS: usize = 11;
+const CHECK_OUTPUT_LINES: usize = 12;
 
 pub fn exit_code(run: &v1::Run) -> i32 {
     match run.run_outcome() {
@@ -38,7 +39,7 @@ fn failure_reason(run: &v1::Run) -> Option<String> {
     value_name(run.failure_reason, FailureReason::as_str_name)
 }
 
-fn non_empty(text: &str) -> Option<&str> {
+pub fn non_empty(text: &str) -> Option<&str> {
     (!text.is_empty()).then_some(text)
 }
 
@@ -69,6 +70,10 @@ pub fn json(run: &v1::Run) -> Value {
         "cost_usd": usage.cost_usd,
         "active_seconds": run.active_seconds,
         "check_passed": run.check_passed,
+        "score": run.score,
+        "check_output": run.check_passed.map(|_| &run.check_output),
+        "grade": value_name(run.grade, v1::Grade::as_str_name),
+        "final_summary": non_empty(&run.final_summary),
         "task": run.task,
         "model": run.model,
         "created_at": run.created_at,
@@ -79,6 +84,12 @@ pub fn json(run: &v1::Run) -> Value {
     });
     if let Some(step) = run.checkpoint_step {
         object["checkpoint_step"] = json!(step);
+    }
+    if !run.pending_rule.is_empty() {
+        object["pending_rule"] = json!(run.pending_rule);
+    }
+    if !run.batch_id.is_empty() {
+        object["batch_id"] = json!(run.batch_id);
     }
     if !run.warnings.is_empty() {
         object["warnings"] = json!(run.warnings);
@@ -98,7 +109,7 @@ pub fn status(run: &v1::Run) -> String {
     }
 }
 
-fn coloured_status(run: &v1::Run) -> StyledObject<String> {
+pub fn coloured_status(run: &v1::Run) -> StyledObject<String> {
     let status = style(status(run));
     match run.run_outcome() {
         RunOutcome::Completed => status.green(),
@@ -108,46 +119,73 @@ fn coloured_status(run: &v1::Run) -> StyledObject<String> {
     }
 }
 
-/// Every character of each command, since a person may be about to approve them.
-pub fn describe_commands(commands: &[v1::Command]) -> String {
-    let lines: Vec<_> = commands.iter().map(describe_command).collect();
-    lines.join("\n")
+/// What the check said, if it has run.
+pub fn check(run: &v1::Run) -> Option<String> {
+    let verdict = if run.check_passed? {
+        "passed"
+    } else {
+        "failed"
+    };
+    Some(match run.score {
+        Some(score) => format!("{verdict} {}", text::score(score)),
+        None => verdict.to_owned(),
+    })
 }
 
-fn describe_command(command: &v1::Command) -> String {
-    let keystrokes = command.keystrokes.as_str();
-    if keystrokes.is_empty() {
-        return format!("  (wait up to {} s)", command.duration);
+/// Every character of each command, since a person may be about to approve them. A line that goes on from the one
+/// before begins with an arrow.
+pub fn describe_commands(commands: &[v1::Command], columns: usize) -> Vec<String> {
+    let mut rows = Vec::new();
+    for command in commands {
+        let keystrokes = command.keystrokes.as_str();
+        if keystrokes.is_empty() {
+            rows.push(format!("(wait up to {} s)", command.duration));
+            continue;
+        }
+        let lines = text::escape(keystrokes.strip_suffix('\n').unwrap_or(keystrokes));
+        let mut mark = '$';
+        for line in lines.split('\n') {
+            for row in layout::fold(line, columns - 2) {
+                rows.push(format!("{mark} {row}"));
+                mark = '↪';
+            }
+            mark = ' ';
+        }
     }
-    let lines = text::escape(keystrokes.strip_suffix('\n').unwrap_or(keystrokes));
-    format!("  $ {}", lines.replace('\n', "\n    "))
+    rows
 }
 
-/// The command that a user most likely wants next.
-fn next_command(run: &v1::Run, service_flag: &str) -> String {
+/// The commands that a user most likely wants next.
+fn next_commands(run: &v1::Run, has_changes: bool, service_flag: &str) -> Vec<String> {
     let target = format!("{}{service_flag}", run.run_id);
     match run.run_outcome() {
-        RunOutcome::Unspecified => format!("deckhand watch {target}"),
-        RunOutcome::Completed => {
-            format!("deckhand export {target} --format html --output report.html")
+        RunOutcome::Unspecified => vec![format!("deckhand watch {target}")],
+        RunOutcome::Completed if has_changes => {
+            let apply = non_empty(&run.lent_workdir).map(|_| format!("deckhand apply {target}"));
+            [format!("deckhand diff {target}")]
+                .into_iter()
+                .chain(apply)
+                .collect()
+        }
+        RunOutcome::Completed if !run.resumable => {
+            vec![format!(
+                "deckhand export {target} --format html --output report.html"
+            )]
         }
         RunOutcome::AwaitingConfirm if run.pending_commands_omitted => {
-            format!("deckhand show {target}")
+            vec![format!("deckhand show {target}")]
         }
         RunOutcome::AwaitingConfirm => {
             let step = format!("{} --step {}{service_flag}", run.run_id, run.steps_used);
-            format!("deckhand approve {step}, or deckhand deny {step} --message WHY")
+            vec![
+                format!("deckhand approve {step}"),
+                format!("deckhand deny {step} --message WHY"),
+            ]
         }
-        _ => format!("deckhand resume {target}{}", budget_flag(run)),
-    }
-}
-
-fn review_command(run: &v1::Run, service_flag: &str) -> String {
-    let target = format!("{}{service_flag}", run.run_id);
-    if run.lent_workdir.is_empty() {
-        format!("deckhand diff {target}")
-    } else {
-        format!("deckhand diff {target}, then deckhand apply {target}")
+        _ if run.incomplete_reason() == IncompleteReason::MaxBatchCost => {
+            vec!["run its batch again with a larger --max-batch-cost".to_owned()]
+        }
+        _ => vec![format!("deckhand resume {target}{}", budget_flag(run))],
     }
 }
 
@@ -158,9 +196,7 @@ fn budget_flag(run: &v1::Run) -> String {
         IncompleteReason::MaxCost => " --max-cost USD".to_owned(),
         IncompleteReason::MaxTotalTokens => " --max-total-tokens N".to_owned(),
         IncompleteReason::MaxTime => " --max-time TIME".to_owned(),
-        IncompleteReason::ContextBudget => {
-            " --compaction on (or a model with a larger window)".to_owned()
-        }
+        IncompleteReason::ContextBudget => " --compaction on (or a larger model)".to_owned(),
         _ => String::new(),
     }
 }
@@ -200,7 +236,19 @@ fn print_result(
         }
         return text::print_json(&object);
     }
-    let task = text::one_line(&run.task, RESULT_TASK_COLUMNS);
+    text::print(describe(run, changes, &connection.service_flag).as_bytes())
+}
+
+fn describe(run: &v1::Run, changes: Option<&Listing>, service_flag: &str) -> String {
+    let columns = layout::stdout_columns() - NAME_COLUMNS;
+    let prose = |text: &str| layout::wrap(&text::escape(text.trim_end()), columns);
+    let output = |text: &str| -> Vec<_> {
+        text::escape(text)
+            .lines()
+            .flat_map(|line| layout::fold(line, columns))
+            .collect()
+    };
+
     let used = format!(
         "{} of {} steps, {}, {}",
         run.steps_used,
@@ -208,78 +256,49 @@ fn print_result(
         usage::describe(&run.usage.unwrap_or_default()),
         text::duration(run.active_seconds)
     );
-    let check = match run.check_passed {
-        Some(true) => "passed",
-        Some(false) => "failed",
-        None => "",
-    };
-    let pending = describe_commands(&run.pending_commands);
-    let attach = non_empty(&run.tmux_socket)
-        .map(|socket| format!("tmux -S {socket} attach"))
-        .unwrap_or_default();
-    let changed = changes.map(Listing::describe).unwrap_or_default();
-    let next = match changes {
-        Some(changes) if changes.count > 0 && run.run_outcome() == RunOutcome::Completed => {
-            review_command(run, &connection.service_flag)
-        }
-        _ => next_command(run, &connection.service_flag),
-    };
-    let fields: [(&str, &str); _] = [
-        ("why", &run.detail),
-        ("run", &run.run_id),
-        ("task", &task),
-        ("model", &run.model),
-        ("used", &used),
+    let mut check = Vec::from_iter(check(run));
+    if run.check_passed == Some(false) {
+        let rows = output(run.check_output.trim_end());
+        check.extend_from_slice(&rows[rows.len().saturating_sub(CHECK_OUTPUT_LINES)..]);
+    }
+    let attach = non_empty(&run.tmux_socket).map(|socket| format!("tmux -S {socket} attach"));
+    let has_changes = changes.is_some_and(|changes| changes.count > 0);
+    let next = next_commands(run, has_changes, service_flag);
+    let fields = [
+        ("why", prose(&run.detail)),
+        ("run", prose(&run.run_id)),
+        ("task", vec![text::one_line(&run.task, columns)]),
+        ("model", prose(&run.model)),
+        ("used", prose(&used)),
         ("check", check),
-        ("so far", &run.partial_summary),
-        ("pending", pending.trim_start()),
-        ("changed", &changed),
-        ("terminal", &attach),
-        ("next", &next),
+        ("so far", prose(&run.partial_summary)),
+        ("pending", describe_commands(&run.pending_commands, columns)),
+        (
+            "changed",
+            output(&changes.map(Listing::describe).unwrap_or_default()),
+        ),
+        (
+            "terminal",
+            Vec::from_iter(attach.as_deref().map(text::escape)),
+        ),
+        (
+            "next",
+            next.iter()
+                .flat_map(|command| layout::wrap_command(&text::escape(command), columns))
+                .collect(),
+        ),
     ];
 
-    let mut output = format!("{}\n", coloured_status(run).bold());
-    for (name, value) in fields {
-        if !value.is_empty() {
-            let value = text::escape(value).replace('\n', "\n           ");
-            output += &format!("  {:<9}{value}\n", style(name).dim());
+    let mut text = format!("{}\n", coloured_status(run).bold());
+    let between_rows = format!("\n{:NAME_COLUMNS$}", "");
+    for (name, rows) in fields {
+        if rows.iter().any(|row| !row.is_empty()) {
+            text += &format!("  {:<9}{}\n", style(name).dim(), rows.join(&between_rows));
         }
     }
-    text::print(output.as_bytes())
-}
-
-pub fn print_page(connection: &Connection, page: &v1::ListRunsResponse) -> anyhow::Result<()> {
-    let next_page_token = non_empty(&page.next_page_token);
-    if connection.wants_json {
-        let runs: Vec<_> = page.runs.iter().map(json).collect();
-        let mut object = json!({ "runs": runs });
-        if let Some(token) = next_page_token {
-            object["next_page_token"] = json!(token);
-        }
-        return text::print_json(&object);
+    if !run.final_summary.is_empty() {
+        let account = layout::wrap(&text::escape(&run.final_summary), layout::stdout_columns());
+        text += &format!("\n{}\n", account.join("\n"));
     }
-
-    let heading = format!(
-        "{:<18}{:<18}{:<31}STEPS  TASK",
-        "RUN", "STARTED (UTC)", "OUTCOME"
-    );
-    let rows: String = page.runs.iter().map(list_row).collect();
-    text::print(format!("{}\n{rows}", style(heading).dim()).as_bytes())?;
-    if let Some(token) = next_page_token {
-        let token = text::escape(token);
-        text::print_note(&format!("There are more: add --page-token {token}"));
-    }
-    Ok(())
-}
-
-fn list_row(run: &v1::Run) -> String {
-    let to_the_minute = run.created_at.get(.."YYYY-MM-DDTHH:MM".len());
-    let started = to_the_minute.unwrap_or_default().replace('T', " ");
-    format!(
-        "{:<18}{started:<18}{:<31}{:>5}  {}\n",
-        run.run_id,
-        coloured_status(run),
-        run.steps_used,
-        text::one_line(&run.task, LIST_TASK_COLUMNS)
-    )
+    text
 }

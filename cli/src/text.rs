@@ -7,14 +7,19 @@ use std::{
     collections::BTreeSet,
     fmt::Write as _,
     io::{self, Write},
-    sync::{Mutex, PoisonError},
+    sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
 use anyhow::Context;
-use console::{Term, style};
+use console::{Style, Term};
+use indicatif::{ProgressBar, WeakProgressBar};
+
+use crate::layout;
 
 const MAX_MESSAGE_COLUMNS: usize = 2000;
+
+static BAR: Mutex<Option<WeakProgressBar>> = Mutex::new(None);
 
 /// Control characters, and those that reverse the text after them.
 fn needs_escape(character: char) -> bool {
@@ -56,37 +61,80 @@ pub fn print_json(value: &serde_json::Value) -> anyhow::Result<()> {
     print(escape(&format!("{value:#}\n")).as_bytes())
 }
 
-/// Writes a line to standard error, if anyone still reads it.
-pub fn print_note(text: &str) {
-    let _ = writeln!(io::stderr(), "{text}");
+/// From now on, what goes to standard error goes above this spinner or bar, which is drawn again below.
+pub fn print_above(bar: &ProgressBar) {
+    *lock(&BAR) = Some(bar.downgrade());
 }
 
-/// [`print_note`], over the line that a spinner or a bar may be on. That is drawn again below.
-pub fn print_above_spinner(text: &str) {
-    let stderr = Term::stderr();
-    if stderr.is_term() {
-        let _ = stderr.clear_line();
+/// Writes a line to standard error, if anyone still reads it.
+pub fn print_note(text: &str) {
+    let write = || {
+        let _ = writeln!(io::stderr(), "{text}");
+    };
+    let bar = lock(&BAR).as_ref().and_then(WeakProgressBar::upgrade);
+    match bar.filter(|bar| !bar.is_finished()) {
+        Some(bar) => bar.suspend(write),
+        None => write(),
     }
-    print_note(text);
 }
 
 /// Writes a warning to standard error, unless this process has written the same one before.
 pub fn warn_once(message: &str) {
+    note_once("warning:", message);
+}
+
+/// [`warn_once`], with another label.
+pub fn note_once(label: &str, message: &str) {
     static PRINTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    let mut printed = PRINTED.lock().unwrap_or_else(PoisonError::into_inner);
-    let is_new = printed.insert(message.to_owned());
+    let is_new = lock(&PRINTED).insert(message.to_owned());
     if is_new {
-        let label = style("warning:").for_stderr().yellow().bold();
-        let message = one_line(message, MAX_MESSAGE_COLUMNS);
-        print_above_spinner(&format!("{label} {message}"));
+        print_labelled(label, Style::new().yellow(), message);
     }
 }
 
-/// Writes an error and its causes to standard error, as one line.
+/// Writes an error and its causes to standard error.
 pub fn print_error(error: &anyhow::Error) {
-    let label = style("error:").for_stderr().red().bold();
-    let message = one_line(&format!("{error:#}"), MAX_MESSAGE_COLUMNS);
-    print_note(&format!("{label} {message}"));
+    print_labelled("error:", Style::new().red(), &format!("{error:#}"));
+}
+
+/// In a file it is one line, and on a terminal it is broken between words.
+fn print_labelled(label: &str, style: Style, message: &str) {
+    let mut text = format!("{label} {}", one_line(message, MAX_MESSAGE_COLUMNS));
+    if Term::stderr().is_term() {
+        text = layout::wrap(&text, layout::stderr_columns() - 2).join("\n  ");
+    }
+    let styled_label = style.for_stderr().bold().apply_to(label);
+    print_note(&format!("{styled_label}{}", &text[label.len()..]));
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Quoted if need be, for a command that the user may copy.
+pub fn shell_word(text: &str) -> String {
+    shlex::try_quote(text).map_or_else(|_| format!("{text:?}"), String::from)
+}
+
+/// To at most three places.
+pub fn score(score: f64) -> String {
+    if score.abs() >= 1e6 {
+        return format!("{score:.2e}");
+    }
+    let places = format!("{score:.3}");
+    places
+        .trim_end_matches('0')
+        .trim_end_matches('.')
+        .to_owned()
+}
+
+/// Such as `0:07` or `1:02:03`.
+pub fn clock(time: Duration) -> String {
+    let seconds = time.as_secs();
+    match seconds / 3600 {
+        0 => format!("{}:{:02}", seconds / 60, seconds % 60),
+        hours => format!("{hours}:{:02}:{:02}", seconds / 60 % 60, seconds % 60),
+    }
 }
 
 /// Such as `1 step` or `1,200 steps`.

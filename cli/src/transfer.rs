@@ -40,12 +40,17 @@ enum TransferError {
     Local(anyhow::Error),
 }
 
-/// Uploads `LOCAL[:FOLDER]`. It fails if a file could not be read, so that no run starts without it.
-pub async fn copy_in(connection: &Connection, flag: &str) -> anyhow::Result<v1::Input> {
-    let (local, folder) = match flag.rsplit_once(':') {
+/// The two parts of `LOCAL[:FOLDER]`. A path that exists may have a colon in it.
+pub fn split_input(flag: &str) -> (&str, &str) {
+    match flag.rsplit_once(':') {
         Some(parts) if !Path::new(flag).exists() => parts,
         _ => (flag, ""),
-    };
+    }
+}
+
+/// Uploads `LOCAL[:FOLDER]`. It fails if a file could not be read, so that no run starts without it.
+pub async fn copy_in(connection: &Connection, flag: &str) -> anyhow::Result<v1::Input> {
+    let (local, folder) = split_input(flag);
     connection.check_reachable().await?;
     let (archive_id, report) =
         with_retries(connection, async || upload(connection, local.into()).await).await?;

@@ -27,7 +27,11 @@ pub fn add(total: &mut v1::Usage, more: Option<v1::Usage>) {
 pub fn describe(usage: &v1::Usage) -> String {
     let tokens = text::counted(usage.prompt_tokens + usage.completion_tokens, "token");
     match usage.cost_usd {
-        Some(cost) if cost > 0.0 => format!("{tokens}, ${cost:.4}"),
+        Some(cost) if cost > 0.0 => format!("{tokens}, {}", dollars(cost)),
         _ => tokens,
     }
+}
+
+pub fn dollars(cost: f64) -> String {
+    format!("${cost:.4}")
 }

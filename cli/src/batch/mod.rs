@@ -1,36 +1,42 @@
 //! `deckhand batch`: runs every task of a file, several at once, and prints a summary.
 //!
-//! It keeps no state. Each attempt has a request id made from its task, so the same command finds the runs
-//! that it started before, and resumes those that an outage stopped.
+//! 1. Read the file (`tasks`), and open the batch.
+//! 2. Ask the service what each attempt needs (`attempt`), which also checks every line before anything starts, and
+//!    say what is reused (`plan`).
+//! 3. Start or resume the others, and wait for them (`progress`).
+//! 4. Print the service's figures (`summary`).
 
+mod attempt;
+mod inputs;
+mod plan;
+mod progress;
 mod summary;
 mod tasks;
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    time::{Duration, Instant},
-};
+use std::{cell::Cell, fs, time::Instant};
 
 use anyhow::Context;
+use clap::builder::BoolishValueParser;
 use deckhand_proto::{
     listen,
-    v1::{self, FailureReason, IncompleteReason},
+    v1::{self, AttemptAction, RunState},
 };
 use futures::{StreamExt, TryStreamExt, stream};
-use indicatif::{ProgressBar, ProgressStyle};
-use serde_json::json;
-use sha2::{Digest, Sha256};
+use tokio::sync::Semaphore;
 
-use self::tasks::Task;
+use self::{attempt::Attempt, plan::Plan, progress::Progress, tasks::Task};
 use crate::{
-    args::ClientArgs,
-    connection::{Connection, NO_EVENTS, request_id},
+    args::{self, ClientArgs},
+    connection::{Connection, NO_EVENTS},
+    display::retries,
     text,
 };
 
 const INTERRUPTED: i32 = 130;
-const BAR_INTERVAL: Duration = Duration::from_millis(200);
+const QUESTIONS_AT_ONCE: usize = 16;
+
+/// A few runs are enough to show that the model's server is in trouble.
+const RUNS_WATCHED_FOR_RETRIES: usize = 4;
 
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
@@ -44,163 +50,181 @@ pub struct BatchArgs {
     /// How many runs each task gets.
     #[arg(long, env = "DECKHAND_ATTEMPTS", value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     attempts: u32,
-    /// Another name makes it another batch, which starts afresh. Default: the file's path.
+    /// Another name makes it another batch. Default: the file's path.
     #[arg(long, env = "DECKHAND_NAME")]
     name: Option<String>,
+    /// The most US dollars for the whole batch. It is checked before each call to the model.
+    #[arg(long, env = "DECKHAND_MAX_BATCH_COST", value_name = "N")]
+    max_batch_cost: Option<f64>,
+    /// Run the attempts that failed again, and reuse the rest.
+    #[arg(long, env = "DECKHAND_RETRY_FAILED", value_parser = BoolishValueParser::new())]
+    retry_failed: bool,
+    /// Copy a file or folder in before each run's first step, to the working folder or FOLDER.
+    #[arg(long, env = "DECKHAND_COPY_IN", value_name = "LOCAL[:FOLDER]")]
+    copy_in: Vec<String>,
+    /// A label to keep with each run.
+    #[arg(long, env = "DECKHAND_LABEL", value_name = "NAME=VALUE", value_parser = args::label)]
+    label: Vec<(String, String)>,
     #[command(flatten)]
     settings: v1::RunSettings,
     #[command(flatten)]
     pub client: ClientArgs,
 }
 
-#[derive(Clone, Copy)]
-struct Attempt<'a> {
-    task: &'a Task,
-    /// From 1.
-    number: u32,
+/// A batch that the service has opened.
+struct Batch<'a> {
+    connection: &'a Connection,
+    args: &'a BatchArgs,
+    id: String,
+    name: String,
+    /// Once the cap is spent, nothing more is uploaded or asked for.
+    is_capped: Cell<bool>,
+    retry_watches: Semaphore,
 }
 
-struct Finished<'a> {
+/// An attempt, with what the service has done for it or would do.
+struct Answered<'a> {
     attempt: Attempt<'a>,
-    run: v1::Run,
+    answer: v1::StartAttemptResponse,
 }
 
 pub async fn run(connection: &Connection, args: BatchArgs) -> anyhow::Result<i32> {
-    let workdirs_are_local =
-        connection.is_local() && args.settings.executor.is_none() && args.settings.image.is_none();
-    let tasks = tasks::read(&args.tasks, workdirs_are_local)?;
-    let name = match &args.name {
-        Some(name) => name.clone(),
-        None => fs::canonicalize(&args.tasks)?.display().to_string(),
-    };
+    let tasks = tasks::read(&args, connection.is_local())?;
     let started = Instant::now();
     let interrupt = listen::shutdown_signal()?;
-    let bar = progress_bar(tasks.len() as u64 * u64::from(args.attempts))?;
-
-    let attempts = (1..=args.attempts)
-        .flat_map(|number| tasks.iter().map(move |task| Attempt { task, number }));
-    let running = stream::iter(attempts)
-        .map(async |attempt| {
-            let request = start_request(&name, &args.settings, attempt);
-            let run = run_until_stopped(connection, request)
-                .await
-                .with_context(|| format!("{}, line {}", args.tasks, attempt.task.line))?;
-            bar.inc(1);
-            anyhow::Ok(Finished { attempt, run })
-        })
-        .buffer_unordered(args.concurrency as usize)
-        .try_collect::<Vec<_>>();
-    let finished = interrupt.run_until_cancelled(running).await;
-    bar.finish_and_clear();
-    let Some(mut runs) = finished.transpose()? else {
+    let batch = Batch::open(connection, &args, &tasks).await?;
+    let Some(finished) = interrupt.run_until_cancelled(batch.run(&tasks)).await else {
         text::print_note("Interrupted. The same command goes on from here.");
         return Ok(INTERRUPTED);
     };
-
-    runs.sort_by_key(|Finished { attempt, .. }| (attempt.task.line, attempt.number));
-    let seconds = started.elapsed().as_secs_f64();
-    if connection.wants_json {
-        summary::print_json(&runs, seconds)?;
-    } else {
-        summary::print_text(&runs, seconds)?;
-    }
+    let (mut answered, warnings) = finished?;
+    answered.sort_by_key(|Answered { attempt, .. }| (attempt.task.line, attempt.number));
+    summary::print(&batch, &answered, warnings, started.elapsed().as_secs_f64()).await?;
     Ok(0)
 }
 
-fn progress_bar(runs: u64) -> anyhow::Result<ProgressBar> {
-    let style =
-        ProgressStyle::with_template("{spinner} {bar:30} {pos}/{len} runs, {elapsed} {msg}")?;
-    let bar = ProgressBar::new(runs).with_style(style);
-    bar.enable_steady_tick(BAR_INTERVAL);
-    Ok(bar)
-}
-
-fn start_request(name: &str, shared: &v1::RunSettings, attempt: Attempt) -> v1::StartRunRequest {
-    let fields = &attempt.task.fields;
-    let mut settings = shared.clone();
-    settings.workdir = fields.workdir.clone().or(settings.workdir);
-    settings.image = fields.image.clone().or(settings.image);
-    settings.setup = fields.setup.clone().or(settings.setup);
-    settings.check = fields.check.clone().or(settings.check);
-    settings.release_terminal = settings.release_terminal.or(Some(true));
-
-    let mut labels = BTreeMap::from([
-        ("batch".to_owned(), name.to_owned()),
-        ("task_id".to_owned(), attempt.task.id.clone()),
-        ("attempt".to_owned(), attempt.number.to_string()),
-    ]);
-    labels.extend(fields.labels.clone());
-    v1::StartRunRequest {
-        request_id: attempt_id(name, shared, attempt),
-        task: fields.task.clone(),
-        settings: Some(settings),
-        labels,
-        ..Default::default()
-    }
-}
-
-/// Settings that change what the model does make another batch; budgets and addresses do not.
-fn attempt_id(name: &str, settings: &v1::RunSettings, attempt: Attempt) -> String {
-    let identity = json!([
-        name,
-        attempt.task.fingerprint,
-        attempt.number,
-        settings.model,
-        settings.dialect,
-        settings.profile,
-        settings.prompt_template,
-        settings.temperature,
-        settings.reasoning_effort,
-        settings.extra_body
-    ]);
-    format!("batch-{:x}", Sha256::digest(identity.to_string()))
-}
-
-/// Starts a run or finds it, resumes it if the infrastructure had stopped it, and waits for it to stop.
-async fn run_until_stopped(
-    connection: &Connection,
-    request: v1::StartRunRequest,
-) -> anyhow::Result<v1::Run> {
-    let settings = request.settings.clone().unwrap_or_default();
-    let run = connection.start(request).await?;
-    print_warnings(&run);
-    if run.resumable && was_stopped_by_infrastructure(&run) {
-        // The fault may have been in one of these, and put right since.
-        let addresses = v1::RunSettings {
-            base_url: settings.base_url,
-            header: settings.header,
-            executor: settings.executor,
-            ..Default::default()
+impl<'a> Batch<'a> {
+    async fn open(
+        connection: &'a Connection,
+        args: &'a BatchArgs,
+        tasks: &[Task],
+    ) -> anyhow::Result<Self> {
+        let name = match &args.name {
+            Some(name) => name.clone(),
+            None => {
+                let path = fs::canonicalize(&args.tasks)
+                    .context("a batch that is not in a file needs a --name")?;
+                path.display().to_string()
+            }
         };
-        let request = v1::ResumeRunRequest {
-            run_id: run.run_id.clone(),
-            request_id: request_id(),
-            settings: Some(addresses),
-            ..Default::default()
+        let request = v1::OpenBatchRequest {
+            name: name.clone(),
+            settings: Some(args.settings.clone()),
+            task_ids: tasks.iter().map(|task| task.id.clone()).collect(),
+            attempts: args.attempts,
+            max_cost: args.max_batch_cost,
         };
-        connection.resume(request).await?;
+        let opened = connection
+            .call(request, async |mut client, request| {
+                client.open_batch(request).await
+            })
+            .await?;
+        Ok(Self {
+            connection,
+            args,
+            id: opened.batch_id,
+            name,
+            is_capped: Cell::new(false),
+            retry_watches: Semaphore::new(RUNS_WATCHED_FOR_RETRIES),
+        })
     }
-    let stopped = connection.watch(&run.run_id, NO_EVENTS, drop).await?;
-    print_warnings(&stopped);
-    Ok(stopped)
+
+    /// Every task has its first attempt before any has its second, so a batch that is cut short is still even.
+    /// Also returns the warnings about the batch as a whole.
+    async fn run<'t>(&self, tasks: &'t [Task]) -> anyhow::Result<(Vec<Answered<'t>>, Vec<String>)> {
+        let attempts = (1..=self.args.attempts)
+            .flat_map(|number| tasks.iter().map(move |task| Attempt { task, number }));
+        let planned: Vec<_> = stream::iter(attempts)
+            .map(async |attempt| {
+                let answer = attempt
+                    .ask(self)
+                    .await
+                    .with_context(|| self.place(attempt))?;
+                anyhow::Ok(Answered { attempt, answer })
+            })
+            .buffered(QUESTIONS_AT_ONCE)
+            .try_collect()
+            .await?;
+        let mut plan = Plan::of(&planned);
+        plan.warnings.extend(plan::shared_folder(self, &planned));
+        plan.announce();
+
+        let progress = Progress::new(&planned)?;
+        let running = stream::iter(planned)
+            .map(async |planned| {
+                let place = self.place(planned.attempt);
+                if planned.is_settled() {
+                    return Ok(planned);
+                }
+                let finished = self.finish(planned, &progress).await.context(place)?;
+                progress.add(finished.answer.run.as_ref());
+                anyhow::Ok(finished)
+            })
+            .buffer_unordered(self.args.concurrency as usize)
+            .try_collect();
+        tokio::select! {
+            finished = running => Ok((finished?, Vec::from_iter(plan.warnings))),
+            never = progress.keep_logging() => match never {},
+        }
+    }
+
+    /// Returns once the attempt's run has stopped, or it will get none.
+    async fn finish<'t>(
+        &self,
+        mut answered: Answered<'t>,
+        progress: &Progress,
+    ) -> anyhow::Result<Answered<'t>> {
+        let planned = answered.answer.action();
+        if !matches!(planned, AttemptAction::Reused | AttemptAction::Capped) {
+            if self.is_capped.get() {
+                answered.answer.set_action(AttemptAction::Capped);
+            } else {
+                answered.answer = answered.attempt.start(self, planned).await?;
+            }
+        }
+        if answered.answer.action() == AttemptAction::Capped {
+            self.is_capped.set(true);
+        }
+        if let Some(run) = &mut answered.answer.run
+            && run.state() != RunState::Stopped
+        {
+            progress.warn_of(run);
+            let watch = self.retry_watches.try_acquire();
+            *run = tokio::select! {
+                stopped = self.connection.watch(&run.run_id, NO_EVENTS, drop) => stopped?,
+                never = retries::follow(self.connection, &run.run_id, drop), if watch.is_ok() => match never {},
+            };
+        }
+        Ok(answered)
+    }
+
+    fn place(&self, attempt: Attempt) -> String {
+        format!("{}, line {}", self.args.tasks, attempt.task.line)
+    }
 }
 
-fn print_warnings(run: &v1::Run) {
-    for warning in &run.warnings {
-        text::warn_once(&format!("run {}: {warning}", run.run_id));
+impl Answered<'_> {
+    /// Whether nothing is left to start or to wait for.
+    fn is_settled(&self) -> bool {
+        let has_stopped = self
+            .answer
+            .run
+            .iter()
+            .all(|run| run.state() == RunState::Stopped);
+        has_stopped
+            && matches!(
+                self.answer.action(),
+                AttemptAction::Reused | AttemptAction::Capped
+            )
     }
-}
-
-fn was_stopped_by_infrastructure(run: &v1::Run) -> bool {
-    let was_cut_off = matches!(
-        run.incomplete_reason(),
-        IncompleteReason::ConnectionLost
-            | IncompleteReason::LlmUnavailable
-            | IncompleteReason::LlmTimeout
-    );
-    let could_not_start = matches!(
-        run.failure_reason(),
-        FailureReason::KeyRefused | FailureReason::NoTerminal
-    );
-    was_cut_off || could_not_start
 }

@@ -1,112 +1,126 @@
-//! Prints the totals of a finished batch, and its runs: all of them as JSON, or as text those that need attention.
+//! Prints the figures of a finished batch, and its runs: all of them as JSON, or as text those that need attention.
 
-use std::collections::BTreeMap;
-
-use deckhand_proto::v1::{self, RunOutcome};
+use deckhand_proto::v1::{self, Grade, RunOutcome};
 use serde_json::{Value, json};
 
-use super::Finished;
-use crate::{result, text, usage};
+use super::{Answered, Batch, plan::Plan};
+use crate::{layout, report, result, text};
 
-/// More are in `--json`.
+/// More are in `--json`, and in the report.
 const MAX_LISTED_RUNS: usize = 20;
-const TASK_ID_COLUMNS: usize = 40;
-const CAUSE_COLUMNS: usize = 100;
+const TASK_ID_COLUMNS: usize = 24;
 
-struct Totals {
-    /// How many runs have each outcome.
-    outcomes: BTreeMap<String, u64>,
-    usage: v1::Usage,
-    checked: u64,
-    passed: u64,
-}
+/// `warnings` are those that were printed before it began.
+pub async fn print(
+    batch: &Batch<'_>,
+    answered: &[Answered<'_>],
+    mut warnings: Vec<String>,
+    seconds: f64,
+) -> anyhow::Result<()> {
+    let request = v1::ReportBatchRequest {
+        batch: batch.id.clone(),
+        summary_only: true,
+        ..Default::default()
+    };
+    let mut response = report::fetch(batch.connection, request).await?;
+    let summary = response
+        .batches
+        .pop()
+        .and_then(|batch| batch.summary)
+        .unwrap_or_default();
+    let plan = Plan::of(answered);
+    warnings.extend(response.warnings);
+    warnings.extend(cap_warning(batch, answered, &summary));
+    for warning in &warnings {
+        text::warn_once(warning);
+    }
 
-impl Totals {
-    fn of(runs: &[Finished]) -> Self {
-        let mut totals = Self {
-            outcomes: BTreeMap::new(),
-            usage: usage::zero(),
-            checked: 0,
-            passed: 0,
-        };
-        for Finished { run, .. } in runs {
-            let outcome = result::outcome(run).unwrap_or_default();
-            *totals.outcomes.entry(outcome).or_default() += 1;
-            usage::add(&mut totals.usage, run.usage);
-            if let Some(passed) = run.check_passed {
-                totals.checked += 1;
-                totals.passed += u64::from(passed);
-            }
+    if batch.connection.wants_json {
+        let mut figures = report::json::summary(&summary);
+        figures["reused"] = json!(plan.reused);
+        figures["resumed"] = json!(plan.resumed);
+        figures["replaced"] = json!(plan.replaced());
+        figures["seconds"] = json!(seconds);
+        let runs: Vec<_> = answered.iter().filter_map(run_json).collect();
+        let mut object =
+            json!({"batch_id": batch.id, "name": batch.name, "summary": figures, "runs": runs});
+        if !warnings.is_empty() {
+            object["warnings"] = json!(warnings);
         }
-        totals
+        return text::print_json(&object);
     }
 
-    fn pass_rate(&self) -> Option<f64> {
-        (self.checked > 0).then(|| self.passed as f64 / self.checked as f64)
+    let columns = layout::stdout_columns();
+    let problems: Vec<_> = answered.iter().filter_map(describe_problem).collect();
+    let mut lines: Vec<_> = problems
+        .iter()
+        .take(MAX_LISTED_RUNS)
+        .map(|line| console::truncate_str(line, columns, "…").into_owned())
+        .collect();
+    if problems.len() > MAX_LISTED_RUNS {
+        lines.push(format!("and {} more", problems.len() - MAX_LISTED_RUNS));
     }
+    lines.extend(report::plain::summary(&summary, columns));
+    lines.push(format!(
+        "{}, {} reused",
+        text::duration(seconds),
+        text::counted(plan.reused, "run")
+    ));
+    let next = format!(
+        "next: deckhand report {}{}",
+        batch.id, batch.connection.service_flag
+    );
+    lines.extend(layout::wrap_command(&next, columns));
+    text::print((lines.join("\n") + "\n").as_bytes())
 }
 
-pub fn print_json(runs: &[Finished], seconds: f64) -> anyhow::Result<()> {
-    let totals = Totals::of(runs);
-    let summary = json!({
-        "runs": runs.len(),
-        "outcomes": totals.outcomes,
-        "checked": totals.checked,
-        "passed": totals.passed,
-        "pass_rate": totals.pass_rate(),
-        "prompt_tokens": totals.usage.prompt_tokens,
-        "completion_tokens": totals.usage.completion_tokens,
-        "cost_usd": totals.usage.cost_usd,
-        "seconds": seconds,
-    });
-    let runs: Vec<_> = runs.iter().map(run_json).collect();
-    text::print_json(&json!({"summary": summary, "runs": runs}))
+fn cap_warning(batch: &Batch, answered: &[Answered], summary: &v1::BatchSummary) -> Option<String> {
+    let cap = batch.args.max_batch_cost?;
+    let is_cut_off = |Answered { answer, .. }: &&Answered| {
+        let mut reasons = answer.run.iter().map(v1::Run::incomplete_reason);
+        answer.action() == v1::AttemptAction::Capped
+            || reasons.any(|reason| reason == v1::IncompleteReason::MaxBatchCost)
+    };
+    let cut_off = answered.iter().filter(is_cut_off).count();
+    (cut_off > 0).then(|| {
+        format!(
+            "the batch has spent ${:.4} of its ${cap}, which leaves {} undone; a larger --max-batch-cost goes on",
+            summary.spent_usd,
+            text::counted(cut_off as u64, "attempt")
+        )
+    })
 }
 
-fn run_json(Finished { attempt, run }: &Finished) -> Value {
-    let mut object = result::json(run);
+fn run_json(Answered { attempt, answer }: &Answered) -> Option<Value> {
+    let mut object = result::json(answer.run.as_ref()?);
     object["task_id"] = json!(attempt.task.id);
     object["attempt"] = json!(attempt.number);
-    object
+    Some(object)
 }
 
-pub fn print_text(runs: &[Finished], seconds: f64) -> anyhow::Result<()> {
-    let totals = Totals::of(runs);
-    let mut lines: Vec<_> = runs
-        .iter()
-        .filter_map(describe_problem)
-        .take(MAX_LISTED_RUNS)
-        .collect();
-
-    let run_count = text::counted(runs.len() as u64, "run");
-    let outcomes: Vec<_> = totals
-        .outcomes
-        .iter()
-        .map(|(outcome, count)| format!("{count} {outcome}"))
-        .collect();
-    lines.push(format!("{run_count}: {}", outcomes.join(", ")));
-    if let Some(rate) = totals.pass_rate() {
-        lines.push(format!(
-            "{} of {} checks passed ({:.1}%)",
-            totals.passed,
-            totals.checked,
-            rate * 100.0
-        ));
-    }
-    let spent = usage::describe(&totals.usage);
-    lines.push(format!("{spent}, {}\n", text::duration(seconds)));
-    text::print(lines.join("\n").as_bytes())
-}
-
-/// A line about a run that did not complete, or that failed its check.
-fn describe_problem(Finished { attempt, run }: &Finished) -> Option<String> {
-    let detail = text::one_line(&run.detail, CAUSE_COLUMNS);
-    let cause = match run.run_outcome() {
-        RunOutcome::Completed if run.check_passed == Some(false) => "the check failed".to_owned(),
-        RunOutcome::Completed => return None,
-        RunOutcome::AwaitingConfirm => format!("step {} awaits approval: {detail}", run.steps_used),
-        _ => detail,
+/// A line about a run that did not complete, or that did not pass its check.
+fn describe_problem(Answered { attempt, answer }: &Answered) -> Option<String> {
+    let run = answer.run.as_ref()?;
+    let last_output = run
+        .check_output
+        .lines()
+        .rfind(|line| !line.trim().is_empty());
+    let cause = match (run.run_outcome(), run.grade()) {
+        (RunOutcome::Completed, Grade::Failed) => match last_output {
+            Some(line) => format!("the check failed: {line}"),
+            None => "the check failed".to_owned(),
+        },
+        (RunOutcome::Completed, Grade::NotScored) => "the check gave no result".to_owned(),
+        (RunOutcome::Completed, _) => return None,
+        (RunOutcome::AwaitingConfirm, _) => {
+            format!("step {} awaits approval: {}", run.steps_used, run.detail)
+        }
+        _ => run.detail.clone(),
     };
     let task_id = text::one_line(&attempt.task.id, TASK_ID_COLUMNS);
-    Some(format!("{}  task {task_id}: {cause}", run.run_id))
+    Some(format!(
+        "{}  task {task_id}: {}",
+        run.run_id,
+        text::one_line(&cause, usize::MAX)
+    ))
 }

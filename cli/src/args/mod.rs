@@ -1,39 +1,41 @@
 //! The commands and their flags. A run's settings are declared in `agent.proto`.
 
-use std::{path::PathBuf, time::Duration};
+mod defaults;
+mod parser;
+mod task;
 
-use clap::{Args, CommandFactory, Parser, Subcommand, builder::BoolishValueParser};
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, builder::BoolishValueParser};
 use deckhand_agent::{BucketUrl, ExecutorAccess};
 use deckhand_proto::{address::Address, flags, v1};
 
+pub use self::parser::{command, parse};
+use self::task::TaskArgs;
 use crate::{
     batch::BatchArgs,
     changes::{ApplyArgs, DiffArgs},
+    delete::DeleteArgs,
     doctor::DoctorArgs,
+    export::ExportArgs,
+    filter::RunsArgs,
+    list::ListArgs,
+    report::ReportArgs,
 };
-
-/// The fields of `RunSettings` whose variables apply to a stored run too.
-const CHANGEABLE_BY_VARIABLE: [&str; 6] = [
-    "max_steps",
-    "max_total_tokens",
-    "max_cost",
-    "max_time_seconds",
-    "max_command_time_seconds",
-    "raw_content",
-];
 
 /// A model, a task and a real tmux terminal.
 #[derive(Parser)]
 #[command(
     name = "deckhand",
     version,
-    max_term_width = 110,
     after_help = "\
 Exit codes: 0 completed, 1 failed, 2 usage error, 3 incomplete, 4 awaiting approval, 130 cancelled.
 
+Defaults for any flag of run or batch can go in ~/.config/deckhand/config.toml.
+
 Examples:
-  deckhand run 'Make the tests pass.' --model anthropic/claude-opus-5-5 --sandbox
-  deckhand apply RUN
+  deckhand run 'Fix the tests.' --model anthropic/claude-opus-5-5 --sandbox
+  deckhand apply last
   deckhand list --outcome incomplete
   deckhand resume RUN --max-steps 800"
 )]
@@ -74,11 +76,11 @@ pub enum ClientCommand {
     #[command(after_help = "\
 Examples:
   deckhand run 'Make the tests pass.' --model openai/gpt-6.2-sol --max-cost 2
-  deckhand run 'Free some disk.' --model openai/qwen3 --base-url http://localhost:8000/v1 --confirm always
-  deckhand run 'Renew the certificate.' --model openai/gpt-6.2-sol --executor 'exec:ssh web deckhand-executor stdio'")]
+  deckhand run -f task.md --model openai/qwen3 --base-url http://localhost:8000/v1
+  deckhand run 'Free some disk.' --executor 'exec:ssh web deckhand-executor stdio'")]
     Run {
-        /// What is to be done.
-        task: String,
+        #[command(flatten)]
+        task: TaskArgs,
         #[command(flatten)]
         start: StartArgs,
     },
@@ -88,13 +90,28 @@ Examples:
   deckhand resume RUN --max-steps 800
   deckhand resume RUN --message 'Now add a test.' --model openai/gpt-6.2-sol")]
     Resume(ContinueArgs),
+    /// Give a live run's model a message. It gets it before its next reply, and nothing is interrupted.
+    #[command(after_help = "Example:\n  deckhand tell last 'Use uv, not pip.'")]
+    Tell {
+        #[command(flatten)]
+        target: RunArgs,
+        /// What the model should know.
+        #[arg(required = true, value_name = "TEXT")]
+        message: Vec<String>,
+    },
     /// Type the batch that awaits approval, and go on.
     #[command(after_help = "Example:\n  deckhand approve RUN --step 3")]
-    Approve(DecideArgs),
+    Approve {
+        /// Also allow the rule that holds it, for the rest of the run.
+        #[arg(long)]
+        allow_rule: bool,
+        #[command(flatten)]
+        decide: DecideArgs,
+    },
     /// Type none of that batch, tell the model, and go on.
     #[command(after_help = "Example:\n  deckhand deny RUN --step 3 --message 'Keep that folder.'")]
     Deny(DecideArgs),
-    /// Start a new run from a run's first steps, in a new terminal. With checkpoints it has that step's files.
+    /// Start a new run from a run's first steps. It has a new terminal, and with checkpoints that step's files.
     #[command(
         after_help = "Example:\n  deckhand fork RUN --at-step 12 --message 'Try a virtual environment.'"
     )]
@@ -105,7 +122,7 @@ Examples:
         #[command(flatten)]
         args: ContinueArgs,
     },
-    /// Show what a run with checkpoints has changed, as a unified diff.
+    /// Show what a run has changed, as a unified diff. It needs checkpoints.
     #[command(
         after_help = "Examples:\n  deckhand diff RUN --step 3\n  deckhand diff RUN | git apply"
     )]
@@ -127,30 +144,23 @@ The exit code is 1 if you have changed the same files since, and 4 if git's hook
     },
     /// Do every task in a JSON Lines file. Run again, it goes on and repeats nothing.
     #[command(after_help = "\
-A line has \"task\", and may have \"id\", \"workdir\", \"labels\", \"image\", \"setup\" and \"check\".
+A line has \"task\", and may have \"id\", \"workdir\", \"image\", \"inputs\", \"env\", \"setup\", \"check\", \"labels\", \
+and budgets such as \"max_steps\".
 
 Example:
-  deckhand batch tasks.jsonl --model openai/gpt-6.2-sol --concurrency 32 --attempts 4 --confirm never")]
+  deckhand batch tasks.jsonl --model openai/gpt-6.2-sol --attempts 4 --sandbox")]
     Batch(BatchArgs),
+    /// Show a batch's results, or compare two.
+    #[command(after_help = "\
+Examples:
+  deckhand report tasks.jsonl
+  deckhand report before after --output report.html")]
+    Report(ReportArgs),
     /// List runs, newest first.
-    List {
-        /// Only runs with this outcome.
-        #[arg(long, env = "DECKHAND_OUTCOME", value_parser = flags::choice(v1::RunOutcome::as_str_name))]
-        outcome: Option<i32>,
-        /// The most runs to list, up to 1000.
-        #[arg(
-            long,
-            env = "DECKHAND_PAGE_SIZE",
-            value_name = "N",
-            default_value_t = 50
-        )]
-        page_size: u32,
-        /// Go on where the last page ended.
-        #[arg(long, env = "DECKHAND_PAGE_TOKEN", value_name = "TOKEN")]
-        page_token: Option<String>,
-        #[command(flatten)]
-        client: ClientArgs,
-    },
+    #[command(
+        after_help = "Example:\n  deckhand list --label team=blue --search 'permission denied'"
+    )]
+    List(ListArgs),
     /// Show a run as it stands.
     Show(RunArgs),
     /// Follow a run until it stops.
@@ -164,45 +174,25 @@ Example:
         #[command(flatten)]
         target: RunArgs,
     },
-    /// Stop a run, interrupt its foreground command, and wait until it has stopped.
-    Cancel(RunArgs),
+    /// Stop a run, and interrupt its command. It waits until the run has stopped.
+    #[command(after_help = "\
+A filter cancels the runs that have not stopped or await approval, and incomplete ones only with --outcome incomplete.")]
+    Cancel(RunsArgs),
     /// Write a run out as a trajectory, a recording or a page.
     #[command(after_help = "\
 Examples:
   deckhand export RUN > trajectory.json
   deckhand export RUN --format html --output report.html
-  deckhand export RUN --format linear --output histories/")]
-    Export {
-        /// linear gives a trajectory for each history between compactions, exactly as the model saw it.
-        #[arg(long, env = "DECKHAND_FORMAT", default_value = "atif", value_parser = flags::choice(v1::ExportFormat::as_str_name))]
-        format: i32,
-        /// A file, or for linear and images a folder. A trajectory's images go beside it. Default: standard output.
-        #[arg(long, env = "DECKHAND_OUTPUT", value_name = "PATH")]
-        output: Option<PathBuf>,
-        /// Give each reply as the model wrote it, with no tool calls. Default: as the run was started.
-        #[arg(long, env = "DECKHAND_RAW_CONTENT", value_name = "BOOL", num_args = 0..=1, require_equals = true)]
-        #[arg(default_missing_value = "true", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-        raw_content: Option<bool>,
-        #[command(flatten)]
-        target: RunArgs,
-    },
+  deckhand export --batch tasks.jsonl --format linear --output histories/")]
+    Export(ExportArgs),
     /// Remove stopped runs, and close their terminals.
-    Delete {
-        /// The run's id.
-        #[arg(required_unless_present = "older_than")]
-        run: Option<String>,
-        /// Without RUN, all that stopped at least this long ago, such as 30d.
-        #[arg(long, env = "DECKHAND_OLDER_THAN", value_name = "TIME", value_parser = flags::duration)]
-        older_than: Option<Duration>,
-        #[command(flatten)]
-        client: ClientArgs,
-    },
+    Delete(DeleteArgs),
 }
 
 #[derive(Args)]
 #[command(about = None, long_about = None)]
 pub struct RunArgs {
-    /// The run's id.
+    /// The run: its id, a prefix of that, or last.
     pub run: String,
     #[command(flatten)]
     pub client: ClientArgs,
@@ -224,7 +214,7 @@ pub struct StartArgs {
 #[derive(Args)]
 #[command(about = None, long_about = None)]
 pub struct ContinueArgs {
-    /// The run's id.
+    /// The run: its id, a prefix of that, or last.
     pub run: String,
     /// A message for the model. A completed run needs one: it is its next instruction.
     #[arg(long, env = "DECKHAND_MESSAGE", value_name = "TEXT")]
@@ -334,114 +324,54 @@ impl ClientCommand {
         match self {
             Self::Run { start, .. } | Self::Replay { start, .. } => &start.launch.client,
             Self::Resume(args)
-            | Self::Approve(DecideArgs { args, .. })
+            | Self::Approve {
+                decide: DecideArgs { args, .. },
+                ..
+            }
             | Self::Deny(DecideArgs { args, .. })
             | Self::Fork { args, .. } => &args.launch.client,
             Self::Show(target)
-            | Self::Cancel(target)
+            | Self::Tell { target, .. }
             | Self::Watch { target, .. }
             | Self::Diff(DiffArgs { target, .. })
-            | Self::Apply(ApplyArgs { target, .. })
-            | Self::Export { target, .. } => &target.client,
-            Self::List { client, .. }
-            | Self::Delete { client, .. }
+            | Self::Apply(ApplyArgs { target, .. }) => &target.client,
+            Self::Cancel(targets) | Self::Export(ExportArgs { targets, .. }) => &targets.client,
+            Self::List(ListArgs { client, .. })
+            | Self::Delete(DeleteArgs { client, .. })
+            | Self::Report(ReportArgs { client, .. })
             | Self::Batch(BatchArgs { client, .. }) => client,
         }
     }
+
+    /// What the user called the one run that the command is about.
+    pub fn run_name(&mut self) -> Option<&mut String> {
+        match self {
+            Self::Resume(args)
+            | Self::Approve {
+                decide: DecideArgs { args, .. },
+                ..
+            }
+            | Self::Deny(DecideArgs { args, .. })
+            | Self::Fork { args, .. } => Some(&mut args.run),
+            Self::Show(target)
+            | Self::Tell { target, .. }
+            | Self::Watch { target, .. }
+            | Self::Diff(DiffArgs { target, .. })
+            | Self::Apply(ApplyArgs { target, .. }) => Some(&mut target.run),
+            Self::Cancel(targets) | Self::Export(ExportArgs { targets, .. }) => {
+                targets.run.as_mut()
+            }
+            Self::Delete(args) => args.run.as_mut(),
+            Self::Run { .. }
+            | Self::Replay { .. }
+            | Self::List(_)
+            | Self::Report(_)
+            | Self::Batch(_) => None,
+        }
+    }
 }
 
-fn label(text: &str) -> Result<(String, String), &'static str> {
+pub fn label(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
     Ok((name.to_owned(), value.to_owned()))
-}
-
-/// The parser, in which each command reads only the variables that apply to it.
-pub fn command() -> clap::Command {
-    let mut command = Command::command()
-        .mut_subcommand("replay", |replay| replay.mut_args(hide_model_flag))
-        .mut_subcommand("doctor", |doctor| doctor.mut_args(hide_all_but_model_flags));
-    for name in ["resume", "approve", "deny", "fork"] {
-        command = command.mut_subcommand(name, ignore_defaults_for_new_runs);
-    }
-    command
-}
-
-/// A replay asks no model, so its help leaves out that section, and the section's variables are not read.
-fn hide_model_flag(flag: clap::Arg) -> clap::Arg {
-    if flag.get_help_heading() == Some("Model") && flag.get_id() != "profile" {
-        return flag.env(None).hide(true);
-    }
-    flag
-}
-
-/// The doctor starts no run, so only a model's settings matter to it.
-fn hide_all_but_model_flags(flag: clap::Arg) -> clap::Arg {
-    if flag
-        .get_help_heading()
-        .is_some_and(|heading| heading != "Model")
-    {
-        return flag.env(None).hide(true);
-    }
-    flag
-}
-
-/// A variable is a default for new runs. It must not quietly change the model or the policy of a stored one.
-fn ignore_defaults_for_new_runs(command: clap::Command) -> clap::Command {
-    let settings = v1::RunSettings::augment_args(clap::Command::new("settings"));
-    command.mut_args(|flag| {
-        let id = flag.get_id();
-        let is_setting = settings.get_arguments().any(|known| known.get_id() == id);
-        if is_setting && !CHANGEABLE_BY_VARIABLE.contains(&id.as_str()) {
-            return flag.env(None);
-        }
-        flag
-    })
-}
-
-/// clap's error as one line, without the usage that follows it.
-pub fn error_message(error: &clap::Error) -> String {
-    let text = error.render().to_string();
-    let lines: Vec<_> = text
-        .lines()
-        .map(str::trim)
-        .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"))
-        .filter(|line| !line.is_empty())
-        .collect();
-    lines.join(" ").trim_start_matches("error: ").to_owned()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn reads_variable(subcommand: &str, flag: &str) -> bool {
-        let command = command();
-        let mut flags = command.find_subcommand(subcommand).unwrap().get_arguments();
-        let flag = flags.find(|known| known.get_id() == flag).unwrap();
-        flag.get_env().is_some()
-    }
-
-    #[test]
-    fn the_flags_are_consistent() {
-        command().debug_assert();
-    }
-
-    #[test]
-    fn variables_change_the_budgets_of_a_stored_run_but_not_its_model_policy_or_terminal() {
-        for subcommand in ["resume", "approve", "deny", "fork"] {
-            for flag in CHANGEABLE_BY_VARIABLE {
-                assert!(reads_variable(subcommand, flag), "{subcommand} {flag}");
-            }
-            for flag in ["model", "confirm", "policy", "executor"] {
-                assert!(!reads_variable(subcommand, flag), "{subcommand} {flag}");
-            }
-            assert!(reads_variable(subcommand, "server"));
-        }
-    }
-
-    #[test]
-    fn a_replay_reads_no_model_from_the_environment() {
-        assert!(reads_variable("run", "model"));
-        assert!(!reads_variable("replay", "model"));
-    }
 }

@@ -1,0 +1,107 @@
+//! Says, before a batch starts, what it takes from earlier runs and what could spoil its figures.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::PathBuf,
+};
+
+use deckhand_proto::v1::{self, AttemptAction};
+
+use super::{Answered, Batch};
+use crate::text;
+
+#[derive(Default)]
+pub struct Plan {
+    pub reused: u64,
+    pub resumed: u64,
+    /// How many earlier runs are replaced, by the reason.
+    replaced: BTreeMap<String, u64>,
+    started: u64,
+    pub warnings: BTreeSet<String>,
+}
+
+impl Plan {
+    pub fn of(answered: &[Answered]) -> Self {
+        let mut plan = Self::default();
+        for Answered { answer, .. } in answered {
+            match answer.action() {
+                AttemptAction::Reused => plan.reused += 1,
+                AttemptAction::Resumed => plan.resumed += 1,
+                AttemptAction::Replaced => {
+                    *plan.replaced.entry(answer.reason.clone()).or_default() += 1
+                }
+                AttemptAction::Started => plan.started += 1,
+                AttemptAction::Capped | AttemptAction::Unspecified => {}
+            }
+            if !answer.warning.is_empty() {
+                plan.warnings.insert(answer.warning.clone());
+            }
+        }
+        plan
+    }
+
+    pub fn replaced(&self) -> u64 {
+        self.replaced.values().sum()
+    }
+
+    pub fn announce(&self) {
+        let runs = |count| text::counted(count, "run");
+        if self.reused + self.resumed + self.replaced() > 0 {
+            text::print_note(&format!(
+                "{} reused, {} resumed, {} replaced, {} new.",
+                runs(self.reused),
+                self.resumed,
+                self.replaced(),
+                self.started
+            ));
+        }
+        for (reason, count) in &self.replaced {
+            text::print_note(&format!(
+                "Replacing {}: {}.",
+                runs(*count),
+                text::escape(reason)
+            ));
+        }
+        for warning in &self.warnings {
+            text::warn_once(warning);
+        }
+    }
+}
+
+/// The warning for a batch in which a new run would find what another left in its folder.
+pub fn shared_folder(batch: &Batch, answered: &[Answered]) -> Option<String> {
+    // By folder: how many runs use it, and whether any of them is new.
+    let mut uses = BTreeMap::<PathBuf, (u64, bool)>::new();
+    for Answered { attempt, answer } in answered {
+        let Some(folder) = real_folder(batch, &attempt.task.settings) else {
+            continue;
+        };
+        let (runs, has_new) = uses.entry(folder).or_default();
+        let action = answer.action();
+        *runs += if action == AttemptAction::Replaced {
+            2
+        } else {
+            1
+        };
+        *has_new |= matches!(action, AttemptAction::Started | AttemptAction::Replaced);
+    }
+    let (folder, (runs, _)) = uses
+        .into_iter()
+        .find(|(_, (runs, has_new))| *runs > 1 && *has_new)?;
+    Some(format!(
+        "{runs} runs share the folder {}, so one can pass or fail on another's work; --sandbox gives each its own copy",
+        folder.display()
+    ))
+}
+
+/// `None` for a run in a sandbox or a pod, or in a folder that its executor chooses.
+fn real_folder(batch: &Batch, settings: &v1::RunSettings) -> Option<PathBuf> {
+    if settings.sandbox() || !settings.image().is_empty() {
+        return None;
+    }
+    if batch.connection.is_local() && settings.executor.is_none() {
+        return fs::canonicalize(PathBuf::from(".").join(settings.workdir())).ok();
+    }
+    settings.workdir.as_ref().map(PathBuf::from)
+}
