@@ -97,9 +97,11 @@ class Settings(TypedDict, total=False):
     release_terminal: bool | None
     """Close the terminal as soon as the run ends incomplete, instead of keeping it for a resume."""
     setup: str | None
-    """A script to run before the first step. If it fails, so does the run."""
+    """A script to run before the first step. If it fails, so does the run. It has DECKHAND_RUN_ID and
+    DECKHAND_ATTEMPT, as the check does."""
     check: str | None
-    """A script to run when the run ends, before its terminal closes. Exit code 0 is a pass."""
+    """A script to run when the run ends, before its terminal closes. Exit code 0 is a pass. It may write a
+    number to $DECKHAND_SCORE_FILE."""
     image: str | None
     """Work in this container image: in a pod of the run's own if the service has those, and otherwise in a
     sandbox."""

@@ -272,6 +272,8 @@ class _IncompleteReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrappe
     """The time budget is spent."""
     INCOMPLETE_REASON_LLM_UNAVAILABLE: _IncompleteReason.ValueType  # 10
     """The model could not be reached, retries included."""
+    INCOMPLETE_REASON_MAX_BATCH_COST: _IncompleteReason.ValueType  # 11
+    """The cost cap of the run's batch is spent."""
 
 class IncompleteReason(_IncompleteReason, metaclass=_IncompleteReasonEnumTypeWrapper):
     """Why a run is incomplete."""
@@ -298,7 +300,41 @@ INCOMPLETE_REASON_MAX_TIME: IncompleteReason.ValueType  # 9
 """The time budget is spent."""
 INCOMPLETE_REASON_LLM_UNAVAILABLE: IncompleteReason.ValueType  # 10
 """The model could not be reached, retries included."""
+INCOMPLETE_REASON_MAX_BATCH_COST: IncompleteReason.ValueType  # 11
+"""The cost cap of the run's batch is spent."""
 global___IncompleteReason = IncompleteReason
+
+class _Grade:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _GradeEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Grade.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    GRADE_UNSPECIFIED: _Grade.ValueType  # 0
+    """It has not stopped."""
+    GRADE_PASSED: _Grade.ValueType  # 1
+    """Its check passed."""
+    GRADE_FAILED: _Grade.ValueType  # 2
+    """Its check failed."""
+    GRADE_NOT_SCORED: _Grade.ValueType  # 3
+    """Something other than the model stopped it, or its check could not run. It counts in no rate."""
+    GRADE_UNCHECKED: _Grade.ValueType  # 4
+    """It has no check."""
+
+class Grade(_Grade, metaclass=_GradeEnumTypeWrapper):
+    """How a run counts in a batch's rates."""
+
+GRADE_UNSPECIFIED: Grade.ValueType  # 0
+"""It has not stopped."""
+GRADE_PASSED: Grade.ValueType  # 1
+"""Its check passed."""
+GRADE_FAILED: Grade.ValueType  # 2
+"""Its check failed."""
+GRADE_NOT_SCORED: Grade.ValueType  # 3
+"""Something other than the model stopped it, or its check could not run. It counts in no rate."""
+GRADE_UNCHECKED: Grade.ValueType  # 4
+"""It has no check."""
+global___Grade = Grade
 
 class _FailureReason:
     ValueType = typing.NewType("ValueType", builtins.int)
@@ -348,6 +384,8 @@ class _DecisionEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumT
     """Type it. This holds for that batch in that terminal only."""
     DECISION_DENY: _Decision.ValueType  # 2
     """Type none of it, and tell the model."""
+    DECISION_APPROVE_RULE: _Decision.ValueType  # 3
+    """Type it, and for the rest of the run hold nothing for the run's pending_rule."""
 
 class Decision(_Decision, metaclass=_DecisionEnumTypeWrapper):
     """A person's word on a pending batch."""
@@ -358,6 +396,8 @@ DECISION_APPROVE: Decision.ValueType  # 1
 """Type it. This holds for that batch in that terminal only."""
 DECISION_DENY: Decision.ValueType  # 2
 """Type none of it, and tell the model."""
+DECISION_APPROVE_RULE: Decision.ValueType  # 3
+"""Type it, and for the rest of the run hold nothing for the run's pending_rule."""
 global___Decision = Decision
 
 class _ChangeKind:
@@ -423,6 +463,66 @@ EXPORT_FORMAT_HTML: ExportFormat.ValueType  # 4
 EXPORT_FORMAT_IMAGES: ExportFormat.ValueType  # 5
 """The images that the model saw, if any, under the paths that its trajectories give: images/NAME."""
 global___ExportFormat = ExportFormat
+
+class _AttemptAction:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _AttemptActionEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_AttemptAction.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    ATTEMPT_ACTION_UNSPECIFIED: _AttemptAction.ValueType  # 0
+    """Never sent."""
+    ATTEMPT_ACTION_STARTED: _AttemptAction.ValueType  # 1
+    """It had none, and one was started."""
+    ATTEMPT_ACTION_REUSED: _AttemptAction.ValueType  # 2
+    """An earlier run stands as it is. It may still be running."""
+    ATTEMPT_ACTION_RESUMED: _AttemptAction.ValueType  # 3
+    """An earlier run goes on, since the infrastructure had stopped it or its budget has grown."""
+    ATTEMPT_ACTION_REPLACED: _AttemptAction.ValueType  # 4
+    """A new run was started in place of an earlier one."""
+    ATTEMPT_ACTION_CAPPED: _AttemptAction.ValueType  # 5
+    """Nothing was started or resumed, since the batch's cost cap is spent."""
+
+class AttemptAction(_AttemptAction, metaclass=_AttemptActionEnumTypeWrapper):
+    """How an attempt got its run."""
+
+ATTEMPT_ACTION_UNSPECIFIED: AttemptAction.ValueType  # 0
+"""Never sent."""
+ATTEMPT_ACTION_STARTED: AttemptAction.ValueType  # 1
+"""It had none, and one was started."""
+ATTEMPT_ACTION_REUSED: AttemptAction.ValueType  # 2
+"""An earlier run stands as it is. It may still be running."""
+ATTEMPT_ACTION_RESUMED: AttemptAction.ValueType  # 3
+"""An earlier run goes on, since the infrastructure had stopped it or its budget has grown."""
+ATTEMPT_ACTION_REPLACED: AttemptAction.ValueType  # 4
+"""A new run was started in place of an earlier one."""
+ATTEMPT_ACTION_CAPPED: AttemptAction.ValueType  # 5
+"""Nothing was started or resumed, since the batch's cost cap is spent."""
+global___AttemptAction = AttemptAction
+
+class _BatchFormat:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _BatchFormatEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_BatchFormat.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    BATCH_FORMAT_UNSPECIFIED: _BatchFormat.ValueType  # 0
+    """The same as CSV."""
+    BATCH_FORMAT_CSV: _BatchFormat.ValueType  # 1
+    """A row for each attempt."""
+    BATCH_FORMAT_HTML: _BatchFormat.ValueType  # 2
+    """One self-contained page."""
+
+class BatchFormat(_BatchFormat, metaclass=_BatchFormatEnumTypeWrapper):
+    """What a batch can be exported as."""
+
+BATCH_FORMAT_UNSPECIFIED: BatchFormat.ValueType  # 0
+"""The same as CSV."""
+BATCH_FORMAT_CSV: BatchFormat.ValueType  # 1
+"""A row for each attempt."""
+BATCH_FORMAT_HTML: BatchFormat.ValueType  # 2
+"""One self-contained page."""
+global___BatchFormat = BatchFormat
 
 @typing.final
 class RunSettings(google.protobuf.message.Message):
@@ -574,9 +674,13 @@ class RunSettings(google.protobuf.message.Message):
     release_terminal: builtins.bool
     """Close the terminal as soon as the run ends incomplete, instead of keeping it for a resume."""
     setup: builtins.str
-    """A script to run before the first step. If it fails, so does the run."""
+    """A script to run before the first step. If it fails, so does the run. It has DECKHAND_RUN_ID and
+    DECKHAND_ATTEMPT, as the check does.
+    """
     check: builtins.str
-    """A script to run when the run ends, before its terminal closes. Exit code 0 is a pass."""
+    """A script to run when the run ends, before its terminal closes. Exit code 0 is a pass. It may write a number
+    to $DECKHAND_SCORE_FILE.
+    """
     image: builtins.str
     """Work in this container image: in a pod of the run's own if the service has those, and otherwise in a sandbox."""
     cpu: builtins.str
@@ -908,6 +1012,13 @@ class Run(google.protobuf.message.Message):
     CHECKPOINT_STEP_FIELD_NUMBER: builtins.int
     LENT_WORKDIR_FIELD_NUMBER: builtins.int
     SANDBOXED_FIELD_NUMBER: builtins.int
+    SCORE_FIELD_NUMBER: builtins.int
+    CHECK_OUTPUT_FIELD_NUMBER: builtins.int
+    HAS_CHECK_FIELD_NUMBER: builtins.int
+    GRADE_FIELD_NUMBER: builtins.int
+    FINAL_SUMMARY_FIELD_NUMBER: builtins.int
+    PENDING_RULE_FIELD_NUMBER: builtins.int
+    BATCH_ID_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     """Names the run."""
     session_id: builtins.str
@@ -956,6 +1067,20 @@ class Run(google.protobuf.message.Message):
     """The real folder that ApplyRun writes to; empty unless the run's sandbox was lent one."""
     sandboxed: builtins.bool
     """The run works in a sandbox."""
+    score: builtins.float
+    """The number that the check wrote to $DECKHAND_SCORE_FILE."""
+    check_output: builtins.str
+    """The last 10,000 bytes of what the check printed."""
+    has_check: builtins.bool
+    """It has a check script, whether or not that has run."""
+    grade: global___Grade.ValueType
+    """How it counts in a batch's rates."""
+    final_summary: builtins.str
+    """What the model says that it did, once it has completed."""
+    pending_rule: builtins.str
+    """The name of the rule that holds the pending commands, if DECISION_APPROVE_RULE can allow it."""
+    batch_id: builtins.str
+    """The batch that it is an attempt of."""
     @property
     def pending_commands(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Command]:
         """The batch that awaits a decision."""
@@ -1010,13 +1135,22 @@ class Run(google.protobuf.message.Message):
         checkpoint_step: builtins.int | None = ...,
         lent_workdir: builtins.str = ...,
         sandboxed: builtins.bool = ...,
+        score: builtins.float | None = ...,
+        check_output: builtins.str = ...,
+        has_check: builtins.bool = ...,
+        grade: global___Grade.ValueType = ...,
+        final_summary: builtins.str = ...,
+        pending_rule: builtins.str = ...,
+        batch_id: builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_check_passed", b"_check_passed", "_checkpoint_step", b"_checkpoint_step", "check_passed", b"check_passed", "checkpoint_step", b"checkpoint_step", "usage", b"usage"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_check_passed", b"_check_passed", "_checkpoint_step", b"_checkpoint_step", "active_seconds", b"active_seconds", "annotations", b"annotations", "check_passed", b"check_passed", "checkpoint_step", b"checkpoint_step", "created_at", b"created_at", "cursor", b"cursor", "detail", b"detail", "failure_reason", b"failure_reason", "forked_from", b"forked_from", "incomplete_reason", b"incomplete_reason", "labels", b"labels", "lent_workdir", b"lent_workdir", "model", b"model", "partial_summary", b"partial_summary", "pending_commands", b"pending_commands", "pending_commands_omitted", b"pending_commands_omitted", "resumable", b"resumable", "run_id", b"run_id", "run_outcome", b"run_outcome", "sandboxed", b"sandboxed", "session_id", b"session_id", "started_by", b"started_by", "state", b"state", "steps_budget", b"steps_budget", "steps_used", b"steps_used", "task", b"task", "tmux_socket", b"tmux_socket", "usage", b"usage", "warnings", b"warnings"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_check_passed", b"_check_passed", "_checkpoint_step", b"_checkpoint_step", "_score", b"_score", "check_passed", b"check_passed", "checkpoint_step", b"checkpoint_step", "score", b"score", "usage", b"usage"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_check_passed", b"_check_passed", "_checkpoint_step", b"_checkpoint_step", "_score", b"_score", "active_seconds", b"active_seconds", "annotations", b"annotations", "batch_id", b"batch_id", "check_output", b"check_output", "check_passed", b"check_passed", "checkpoint_step", b"checkpoint_step", "created_at", b"created_at", "cursor", b"cursor", "detail", b"detail", "failure_reason", b"failure_reason", "final_summary", b"final_summary", "forked_from", b"forked_from", "grade", b"grade", "has_check", b"has_check", "incomplete_reason", b"incomplete_reason", "labels", b"labels", "lent_workdir", b"lent_workdir", "model", b"model", "partial_summary", b"partial_summary", "pending_commands", b"pending_commands", "pending_commands_omitted", b"pending_commands_omitted", "pending_rule", b"pending_rule", "resumable", b"resumable", "run_id", b"run_id", "run_outcome", b"run_outcome", "sandboxed", b"sandboxed", "score", b"score", "session_id", b"session_id", "started_by", b"started_by", "state", b"state", "steps_budget", b"steps_budget", "steps_used", b"steps_used", "task", b"task", "tmux_socket", b"tmux_socket", "usage", b"usage", "warnings", b"warnings"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_check_passed", b"_check_passed"]) -> typing.Literal["check_passed"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_checkpoint_step", b"_checkpoint_step"]) -> typing.Literal["checkpoint_step"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_score", b"_score"]) -> typing.Literal["score"] | None: ...
 
 global___Run = Run
 
@@ -1346,17 +1480,23 @@ class Checked(google.protobuf.message.Message):
 
     PASSED_FIELD_NUMBER: builtins.int
     OUTPUT_FIELD_NUMBER: builtins.int
+    SCORE_FIELD_NUMBER: builtins.int
     passed: builtins.bool
     """Whether it exited with 0."""
     output: builtins.str
     """The end of its output."""
+    score: builtins.float
+    """The number that it wrote to $DECKHAND_SCORE_FILE."""
     def __init__(
         self,
         *,
         passed: builtins.bool = ...,
         output: builtins.str = ...,
+        score: builtins.float | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["output", b"output", "passed", b"passed"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_score", b"_score", "score", b"score"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_score", b"_score", "output", b"output", "passed", b"passed", "score", b"score"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_score", b"_score"]) -> typing.Literal["score"] | None: ...
 
 global___Checked = Checked
 
@@ -1602,6 +1742,64 @@ class GetRunResponse(google.protobuf.message.Message):
 global___GetRunResponse = GetRunResponse
 
 @typing.final
+class RunFilter(google.protobuf.message.Message):
+    """Which runs. Each field that is set must hold."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class LabelsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    LABELS_FIELD_NUMBER: builtins.int
+    BATCH_FIELD_NUMBER: builtins.int
+    MODEL_FIELD_NUMBER: builtins.int
+    STARTED_BY_FIELD_NUMBER: builtins.int
+    SEARCH_FIELD_NUMBER: builtins.int
+    ACTIVE_FIELD_NUMBER: builtins.int
+    batch: builtins.str
+    """It is of the batch with this name or id."""
+    model: builtins.str
+    """Its model, as RunSettings names it."""
+    started_by: builtins.str
+    """The name of the token that started it."""
+    search: builtins.str
+    """Its task, a message, its keys, its terminal's output or its check's has these whole words, in this order.
+    Case and punctuation do not matter. Up to 1,000 bytes.
+    """
+    active: builtins.bool
+    """It has not stopped."""
+    @property
+    def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """It has all these labels."""
+
+    def __init__(
+        self,
+        *,
+        labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        batch: builtins.str = ...,
+        model: builtins.str = ...,
+        started_by: builtins.str = ...,
+        search: builtins.str = ...,
+        active: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["active", b"active", "batch", b"batch", "labels", b"labels", "model", b"model", "search", b"search", "started_by", b"started_by"]) -> None: ...
+
+global___RunFilter = RunFilter
+
+@typing.final
 class ListRunsRequest(google.protobuf.message.Message):
     """Asks for a page of runs."""
 
@@ -1610,20 +1808,27 @@ class ListRunsRequest(google.protobuf.message.Message):
     RUN_OUTCOME_FIELD_NUMBER: builtins.int
     PAGE_SIZE_FIELD_NUMBER: builtins.int
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    FILTER_FIELD_NUMBER: builtins.int
     run_outcome: global___RunOutcome.ValueType
     """Only runs with this outcome; unspecified means all."""
     page_size: builtins.int
     """Up to 1,000. Zero means 50."""
     page_token: builtins.str
     """The last page's next_page_token."""
+    @property
+    def filter(self) -> global___RunFilter:
+        """Only these runs."""
+
     def __init__(
         self,
         *,
         run_outcome: global___RunOutcome.ValueType = ...,
         page_size: builtins.int = ...,
         page_token: builtins.str = ...,
+        filter: global___RunFilter | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["page_size", b"page_size", "page_token", b"page_token", "run_outcome", b"run_outcome"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["filter", b"filter"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["filter", b"filter", "page_size", b"page_size", "page_token", b"page_token", "run_outcome", b"run_outcome"]) -> None: ...
 
 global___ListRunsRequest = ListRunsRequest
 
@@ -1635,8 +1840,11 @@ class ListRunsResponse(google.protobuf.message.Message):
 
     RUNS_FIELD_NUMBER: builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    FILTERED_FIELD_NUMBER: builtins.int
     next_page_token: builtins.str
     """Empty on the last page."""
+    filtered: builtins.bool
+    """The request had a filter, and it was applied. A service that knows no filters leaves this unset."""
     @property
     def runs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Run]:
         """Newest first."""
@@ -1646,8 +1854,9 @@ class ListRunsResponse(google.protobuf.message.Message):
         *,
         runs: collections.abc.Iterable[global___Run] | None = ...,
         next_page_token: builtins.str = ...,
+        filtered: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["next_page_token", b"next_page_token", "runs", b"runs"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["filtered", b"filtered", "next_page_token", b"next_page_token", "runs", b"runs"]) -> None: ...
 
 global___ListRunsResponse = ListRunsResponse
 
@@ -1908,6 +2117,59 @@ class CancelRunResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["run", b"run"]) -> None: ...
 
 global___CancelRunResponse = CancelRunResponse
+
+@typing.final
+class TellRunRequest(google.protobuf.message.Message):
+    """Steers a run."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: builtins.int
+    REQUEST_ID_FIELD_NUMBER: builtins.int
+    MESSAGE_FIELD_NUMBER: builtins.int
+    run_id: builtins.str
+    """The run."""
+    request_id: builtins.str
+    """Makes the call idempotent: the same id tells nothing a second time."""
+    message: builtins.str
+    """Words for the model, up to 1 MiB."""
+    def __init__(
+        self,
+        *,
+        run_id: builtins.str = ...,
+        request_id: builtins.str = ...,
+        message: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["message", b"message", "request_id", b"request_id", "run_id", b"run_id"]) -> None: ...
+
+global___TellRunRequest = TellRunRequest
+
+@typing.final
+class TellRunResponse(google.protobuf.message.Message):
+    """The message is recorded. If the run stops before its next reply, it waits for a resume."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: builtins.int
+    WARNINGS_FIELD_NUMBER: builtins.int
+    @property
+    def run(self) -> global___Run:
+        """The run."""
+
+    @property
+    def warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """What was done to the message, such as a key that was removed from it."""
+
+    def __init__(
+        self,
+        *,
+        run: global___Run | None = ...,
+        warnings: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["run", b"run"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["run", b"run", "warnings", b"warnings"]) -> None: ...
+
+global___TellRunResponse = TellRunResponse
 
 @typing.final
 class ResumeRunRequest(google.protobuf.message.Message):
@@ -2275,37 +2537,87 @@ class DeleteRunsRequest(google.protobuf.message.Message):
 
     RUN_ID_FIELD_NUMBER: builtins.int
     OLDER_THAN_SECONDS_FIELD_NUMBER: builtins.int
+    SELECTION_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     """This one, which must have stopped."""
     older_than_seconds: builtins.float
     """All that stopped at least this long ago."""
+    @property
+    def selection(self) -> global___DeleteSelection:
+        """The stopped runs that meet several conditions, or a dry run."""
+
     def __init__(
         self,
         *,
         run_id: builtins.str = ...,
         older_than_seconds: builtins.float = ...,
+        selection: global___DeleteSelection | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["older_than_seconds", b"older_than_seconds", "run_id", b"run_id", "which", b"which"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["older_than_seconds", b"older_than_seconds", "run_id", b"run_id", "which", b"which"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["which", b"which"]) -> typing.Literal["run_id", "older_than_seconds"] | None: ...
+    def HasField(self, field_name: typing.Literal["older_than_seconds", b"older_than_seconds", "run_id", b"run_id", "selection", b"selection", "which", b"which"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["older_than_seconds", b"older_than_seconds", "run_id", b"run_id", "selection", b"selection", "which", b"which"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["which", b"which"]) -> typing.Literal["run_id", "older_than_seconds", "selection"] | None: ...
 
 global___DeleteRunsRequest = DeleteRunsRequest
 
 @typing.final
+class DeleteSelection(google.protobuf.message.Message):
+    """Stopped runs. Each field that is set must hold, and one besides dry_run must be set."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: builtins.int
+    OLDER_THAN_SECONDS_FIELD_NUMBER: builtins.int
+    RUN_OUTCOME_FIELD_NUMBER: builtins.int
+    FILTER_FIELD_NUMBER: builtins.int
+    DRY_RUN_FIELD_NUMBER: builtins.int
+    run_id: builtins.str
+    """This run."""
+    older_than_seconds: builtins.float
+    """It stopped at least this long ago."""
+    run_outcome: global___RunOutcome.ValueType
+    """It has this outcome."""
+    dry_run: builtins.bool
+    """Remove nothing, and say what would be removed."""
+    @property
+    def filter(self) -> global___RunFilter:
+        """It passes this filter."""
+
+    def __init__(
+        self,
+        *,
+        run_id: builtins.str = ...,
+        older_than_seconds: builtins.float | None = ...,
+        run_outcome: global___RunOutcome.ValueType = ...,
+        filter: global___RunFilter | None = ...,
+        dry_run: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_older_than_seconds", b"_older_than_seconds", "filter", b"filter", "older_than_seconds", b"older_than_seconds"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_older_than_seconds", b"_older_than_seconds", "dry_run", b"dry_run", "filter", b"filter", "older_than_seconds", b"older_than_seconds", "run_id", b"run_id", "run_outcome", b"run_outcome"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_older_than_seconds", b"_older_than_seconds"]) -> typing.Literal["older_than_seconds"] | None: ...
+
+global___DeleteSelection = DeleteSelection
+
+@typing.final
 class DeleteRunsResponse(google.protobuf.message.Message):
-    """What was removed."""
+    """What was removed, or would be."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     DELETED_FIELD_NUMBER: builtins.int
+    RUN_IDS_FIELD_NUMBER: builtins.int
     deleted: builtins.int
     """How many runs."""
+    @property
+    def run_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The newest 10,000 of them."""
+
     def __init__(
         self,
         *,
         deleted: builtins.int = ...,
+        run_ids: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["deleted", b"deleted"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["deleted", b"deleted", "run_ids", b"run_ids"]) -> None: ...
 
 global___DeleteRunsResponse = DeleteRunsResponse
 
@@ -2398,3 +2710,576 @@ class DownloadOutputResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["data", b"data", "incomplete", b"incomplete", "warnings", b"warnings"]) -> None: ...
 
 global___DownloadOutputResponse = DownloadOutputResponse
+
+@typing.final
+class OpenBatchRequest(google.protobuf.message.Message):
+    """Asks to begin a batch. The same caller, name, model, dialect, profile, prompt template, temperature, reasoning
+    effort and extra body give the same batch.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    SETTINGS_FIELD_NUMBER: builtins.int
+    TASK_IDS_FIELD_NUMBER: builtins.int
+    ATTEMPTS_FIELD_NUMBER: builtins.int
+    MAX_COST_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """Up to 1 KiB."""
+    attempts: builtins.int
+    """How many runs each task gets. Zero means 1. A batch has up to 1,000,000 in all."""
+    max_cost: builtins.float
+    """The most US dollars for all the runs that it has ever had. It is checked before each call to the model."""
+    @property
+    def settings(self) -> global___RunSettings:
+        """The settings that its runs share."""
+
+    @property
+    def task_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Its tasks, in order. Each id is different, and up to 1 KiB."""
+
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        settings: global___RunSettings | None = ...,
+        task_ids: collections.abc.Iterable[builtins.str] | None = ...,
+        attempts: builtins.int = ...,
+        max_cost: builtins.float | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_max_cost", b"_max_cost", "max_cost", b"max_cost", "settings", b"settings"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_max_cost", b"_max_cost", "attempts", b"attempts", "max_cost", b"max_cost", "name", b"name", "settings", b"settings", "task_ids", b"task_ids"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_max_cost", b"_max_cost"]) -> typing.Literal["max_cost"] | None: ...
+
+global___OpenBatchRequest = OpenBatchRequest
+
+@typing.final
+class OpenBatchResponse(google.protobuf.message.Message):
+    """The batch."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    BATCH_ID_FIELD_NUMBER: builtins.int
+    batch_id: builtins.str
+    """Names it."""
+    def __init__(
+        self,
+        *,
+        batch_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["batch_id", b"batch_id"]) -> None: ...
+
+global___OpenBatchResponse = OpenBatchResponse
+
+@typing.final
+class StartAttemptRequest(google.protobuf.message.Message):
+    """Asks for the run of one attempt. The call can be repeated."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    BATCH_ID_FIELD_NUMBER: builtins.int
+    TASK_ID_FIELD_NUMBER: builtins.int
+    ATTEMPT_FIELD_NUMBER: builtins.int
+    RUN_FIELD_NUMBER: builtins.int
+    INPUTS_DIGEST_FIELD_NUMBER: builtins.int
+    RETRY_FAILED_FIELD_NUMBER: builtins.int
+    DRY_RUN_FIELD_NUMBER: builtins.int
+    batch_id: builtins.str
+    """What OpenBatch returned."""
+    task_id: builtins.str
+    """One of the batch's tasks."""
+    attempt: builtins.int
+    """Counts from 1. Zero means 1."""
+    inputs_digest: builtins.str
+    """Stands for the contents of the run's inputs, up to 200 bytes. By default their archives' bytes do."""
+    retry_failed: builtins.bool
+    """Start a new run in place of one that failed."""
+    dry_run: builtins.bool
+    """Start and resume nothing, and say what would be done. An earlier run that stands is still counted in the batch."""
+    @property
+    def run(self) -> global___StartRunRequest:
+        """The run, with all its settings. Earlier runs are found by its request_id, which by default is made of the
+        three fields above.
+        """
+
+    def __init__(
+        self,
+        *,
+        batch_id: builtins.str = ...,
+        task_id: builtins.str = ...,
+        attempt: builtins.int = ...,
+        run: global___StartRunRequest | None = ...,
+        inputs_digest: builtins.str = ...,
+        retry_failed: builtins.bool = ...,
+        dry_run: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["run", b"run"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["attempt", b"attempt", "batch_id", b"batch_id", "dry_run", b"dry_run", "inputs_digest", b"inputs_digest", "retry_failed", b"retry_failed", "run", b"run", "task_id", b"task_id"]) -> None: ...
+
+global___StartAttemptRequest = StartAttemptRequest
+
+@typing.final
+class StartAttemptResponse(google.protobuf.message.Message):
+    """The run of an attempt."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ACTION_FIELD_NUMBER: builtins.int
+    RUN_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    WARNING_FIELD_NUMBER: builtins.int
+    action: global___AttemptAction.ValueType
+    """What was done, or would be."""
+    reason: builtins.str
+    """Why an earlier run is replaced, such as "the check has changed"."""
+    warning: builtins.str
+    """Says so if an earlier run that is kept was made by another endpoint than the one now given."""
+    @property
+    def run(self) -> global___Run:
+        """Unset if the attempt has none."""
+
+    def __init__(
+        self,
+        *,
+        action: global___AttemptAction.ValueType = ...,
+        run: global___Run | None = ...,
+        reason: builtins.str = ...,
+        warning: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["run", b"run"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["action", b"action", "reason", b"reason", "run", b"run", "warning", b"warning"]) -> None: ...
+
+global___StartAttemptResponse = StartAttemptResponse
+
+@typing.final
+class ReportBatchRequest(google.protobuf.message.Message):
+    """Asks for a batch's results."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    BATCH_FIELD_NUMBER: builtins.int
+    OTHER_FIELD_NUMBER: builtins.int
+    SUMMARY_ONLY_FIELD_NUMBER: builtins.int
+    batch: builtins.str
+    """An id, or a name. Of several batches with one name, the caller's that was opened last is taken."""
+    other: builtins.str
+    """Another batch, to compare it with."""
+    summary_only: builtins.bool
+    """Leave the grids out."""
+    def __init__(
+        self,
+        *,
+        batch: builtins.str = ...,
+        other: builtins.str = ...,
+        summary_only: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["batch", b"batch", "other", b"other", "summary_only", b"summary_only"]) -> None: ...
+
+global___ReportBatchRequest = ReportBatchRequest
+
+@typing.final
+class ReportBatchResponse(google.protobuf.message.Message):
+    """The results."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    BATCHES_FIELD_NUMBER: builtins.int
+    COMPARISON_FIELD_NUMBER: builtins.int
+    WARNINGS_FIELD_NUMBER: builtins.int
+    @property
+    def batches(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___BatchReport]:
+        """One or two."""
+
+    @property
+    def comparison(self) -> global___Comparison:
+        """Set for two."""
+
+    @property
+    def warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """What a reader of the figures should know."""
+
+    def __init__(
+        self,
+        *,
+        batches: collections.abc.Iterable[global___BatchReport] | None = ...,
+        comparison: global___Comparison | None = ...,
+        warnings: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["comparison", b"comparison"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["batches", b"batches", "comparison", b"comparison", "warnings", b"warnings"]) -> None: ...
+
+global___ReportBatchResponse = ReportBatchResponse
+
+@typing.final
+class BatchReport(google.protobuf.message.Message):
+    """One batch as it stands."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    BATCH_ID_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    MODEL_FIELD_NUMBER: builtins.int
+    ATTEMPTS_FIELD_NUMBER: builtins.int
+    SUMMARY_FIELD_NUMBER: builtins.int
+    TASKS_FIELD_NUMBER: builtins.int
+    batch_id: builtins.str
+    """Names it."""
+    name: builtins.str
+    """As it was opened."""
+    model: builtins.str
+    """PROVIDER/NAME."""
+    attempts: builtins.int
+    """How many runs each task gets."""
+    @property
+    def summary(self) -> global___BatchSummary:
+        """Its figures."""
+
+    @property
+    def tasks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TaskResult]:
+        """In the batch's order."""
+
+    def __init__(
+        self,
+        *,
+        batch_id: builtins.str = ...,
+        name: builtins.str = ...,
+        model: builtins.str = ...,
+        attempts: builtins.int = ...,
+        summary: global___BatchSummary | None = ...,
+        tasks: collections.abc.Iterable[global___TaskResult] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["summary", b"summary"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["attempts", b"attempts", "batch_id", b"batch_id", "model", b"model", "name", b"name", "summary", b"summary", "tasks", b"tasks"]) -> None: ...
+
+global___BatchReport = BatchReport
+
+@typing.final
+class BatchSummary(google.protobuf.message.Message):
+    """A batch's figures, over the run that each attempt now has."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class OutcomesEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.int
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.int = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    RUNS_FIELD_NUMBER: builtins.int
+    NOT_STARTED_FIELD_NUMBER: builtins.int
+    RUNNING_FIELD_NUMBER: builtins.int
+    OUTCOMES_FIELD_NUMBER: builtins.int
+    CHECKED_FIELD_NUMBER: builtins.int
+    PASSED_FIELD_NUMBER: builtins.int
+    NOT_SCORED_FIELD_NUMBER: builtins.int
+    RETRIED_FIELD_NUMBER: builtins.int
+    PASS_RATE_FIELD_NUMBER: builtins.int
+    PASS_AT_K_FIELD_NUMBER: builtins.int
+    MEAN_SCORE_FIELD_NUMBER: builtins.int
+    USAGE_FIELD_NUMBER: builtins.int
+    SPENT_USD_FIELD_NUMBER: builtins.int
+    runs: builtins.int
+    """Attempts that have a run."""
+    not_started: builtins.int
+    """Attempts that have none."""
+    running: builtins.int
+    """Runs that have not stopped."""
+    checked: builtins.int
+    """Runs whose grade is passed or failed."""
+    passed: builtins.int
+    """Runs whose grade is passed."""
+    not_scored: builtins.int
+    """Runs whose grade is not scored."""
+    retried: builtins.int
+    """Runs that were started in place of a failure."""
+    pass_rate: builtins.float
+    """passed / checked."""
+    mean_score: builtins.float
+    """Over the checked runs that have a score."""
+    spent_usd: builtins.float
+    """The known cost of all the runs that the batch has had, which is what its cap counts."""
+    @property
+    def outcomes(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
+        """How many runs have each outcome, such as "completed"."""
+
+    @property
+    def pass_at_k(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PassAtK]:
+        """From k = 1 up to the fewest checked runs that a task with any has."""
+
+    @property
+    def usage(self) -> global___Usage:
+        """The runs' total."""
+
+    def __init__(
+        self,
+        *,
+        runs: builtins.int = ...,
+        not_started: builtins.int = ...,
+        running: builtins.int = ...,
+        outcomes: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
+        checked: builtins.int = ...,
+        passed: builtins.int = ...,
+        not_scored: builtins.int = ...,
+        retried: builtins.int = ...,
+        pass_rate: builtins.float | None = ...,
+        pass_at_k: collections.abc.Iterable[global___PassAtK] | None = ...,
+        mean_score: builtins.float | None = ...,
+        usage: global___Usage | None = ...,
+        spent_usd: builtins.float = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_mean_score", b"_mean_score", "_pass_rate", b"_pass_rate", "mean_score", b"mean_score", "pass_rate", b"pass_rate", "usage", b"usage"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_mean_score", b"_mean_score", "_pass_rate", b"_pass_rate", "checked", b"checked", "mean_score", b"mean_score", "not_scored", b"not_scored", "not_started", b"not_started", "outcomes", b"outcomes", "pass_at_k", b"pass_at_k", "pass_rate", b"pass_rate", "passed", b"passed", "retried", b"retried", "running", b"running", "runs", b"runs", "spent_usd", b"spent_usd", "usage", b"usage"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_mean_score", b"_mean_score"]) -> typing.Literal["mean_score"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_pass_rate", b"_pass_rate"]) -> typing.Literal["pass_rate"] | None: ...
+
+global___BatchSummary = BatchSummary
+
+@typing.final
+class PassAtK(google.protobuf.message.Message):
+    """The chance that k attempts at a task hold a pass, as a mean over the tasks. The estimate is unbiased."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    K_FIELD_NUMBER: builtins.int
+    VALUE_FIELD_NUMBER: builtins.int
+    LOW_FIELD_NUMBER: builtins.int
+    HIGH_FIELD_NUMBER: builtins.int
+    k: builtins.int
+    """How many attempts."""
+    value: builtins.float
+    """From 0 to 1."""
+    low: builtins.float
+    """Wilson's 95% interval, with the tasks as the sample."""
+    high: builtins.float
+    """Its other end."""
+    def __init__(
+        self,
+        *,
+        k: builtins.int = ...,
+        value: builtins.float = ...,
+        low: builtins.float = ...,
+        high: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["high", b"high", "k", b"k", "low", b"low", "value", b"value"]) -> None: ...
+
+global___PassAtK = PassAtK
+
+@typing.final
+class TaskResult(google.protobuf.message.Message):
+    """One row of a batch's grid."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: builtins.int
+    ATTEMPTS_FIELD_NUMBER: builtins.int
+    task_id: builtins.str
+    """The task."""
+    @property
+    def attempts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___AttemptResult]:
+        """Those that have a run, in order."""
+
+    def __init__(
+        self,
+        *,
+        task_id: builtins.str = ...,
+        attempts: collections.abc.Iterable[global___AttemptResult] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["attempts", b"attempts", "task_id", b"task_id"]) -> None: ...
+
+global___TaskResult = TaskResult
+
+@typing.final
+class AttemptResult(google.protobuf.message.Message):
+    """One cell of a batch's grid."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ATTEMPT_FIELD_NUMBER: builtins.int
+    RUN_ID_FIELD_NUMBER: builtins.int
+    GRADE_FIELD_NUMBER: builtins.int
+    SCORE_FIELD_NUMBER: builtins.int
+    RUN_OUTCOME_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    STEPS_USED_FIELD_NUMBER: builtins.int
+    COST_USD_FIELD_NUMBER: builtins.int
+    ACTIVE_SECONDS_FIELD_NUMBER: builtins.int
+    DETAIL_FIELD_NUMBER: builtins.int
+    CHECK_OUTPUT_FIELD_NUMBER: builtins.int
+    attempt: builtins.int
+    """Counts from 1."""
+    run_id: builtins.str
+    """Its run."""
+    grade: global___Grade.ValueType
+    """How that counts."""
+    score: builtins.float
+    """What its check wrote."""
+    run_outcome: builtins.str
+    """Such as "incomplete"; empty until it stops."""
+    reason: builtins.str
+    """Such as "max_steps"; empty unless it is incomplete or has failed."""
+    steps_used: builtins.int
+    """Its replies."""
+    cost_usd: builtins.float
+    """Unset when the price is unknown."""
+    active_seconds: builtins.float
+    """Time spent running."""
+    detail: builtins.str
+    """Why it stopped short, up to 300 bytes."""
+    check_output: builtins.str
+    """The last 1,000 bytes of what its check printed. This and `detail` are left out once a batch has 2 MiB of them."""
+    def __init__(
+        self,
+        *,
+        attempt: builtins.int = ...,
+        run_id: builtins.str = ...,
+        grade: global___Grade.ValueType = ...,
+        score: builtins.float | None = ...,
+        run_outcome: builtins.str = ...,
+        reason: builtins.str = ...,
+        steps_used: builtins.int = ...,
+        cost_usd: builtins.float | None = ...,
+        active_seconds: builtins.float = ...,
+        detail: builtins.str = ...,
+        check_output: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_cost_usd", b"_cost_usd", "_score", b"_score", "cost_usd", b"cost_usd", "score", b"score"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_cost_usd", b"_cost_usd", "_score", b"_score", "active_seconds", b"active_seconds", "attempt", b"attempt", "check_output", b"check_output", "cost_usd", b"cost_usd", "detail", b"detail", "grade", b"grade", "reason", b"reason", "run_id", b"run_id", "run_outcome", b"run_outcome", "score", b"score", "steps_used", b"steps_used"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_cost_usd", b"_cost_usd"]) -> typing.Literal["cost_usd"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_score", b"_score"]) -> typing.Literal["score"] | None: ...
+
+global___AttemptResult = AttemptResult
+
+@typing.final
+class Comparison(google.protobuf.message.Message):
+    """Two batches, over the tasks that have a checked run in both."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TASKS_FIELD_NUMBER: builtins.int
+    UNPAIRED_FIELD_NUMBER: builtins.int
+    DIFFERENCE_FIELD_NUMBER: builtins.int
+    P_VALUE_FIELD_NUMBER: builtins.int
+    SIGNIFICANT_FIELD_NUMBER: builtins.int
+    DIFFERING_FIELD_NUMBER: builtins.int
+    tasks: builtins.int
+    """How many tasks those are."""
+    unpaired: builtins.int
+    """How many others the batches have."""
+    difference: builtins.float
+    """The second batch's mean pass rate less the first's."""
+    p_value: builtins.float
+    """The chance of so large a difference if the batches were equally good, by a two-sided paired permutation test."""
+    significant: builtins.bool
+    """The p-value is under 0.05."""
+    @property
+    def differing(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TaskDifference]:
+        """The tasks whose pass rates differ, the largest difference first."""
+
+    def __init__(
+        self,
+        *,
+        tasks: builtins.int = ...,
+        unpaired: builtins.int = ...,
+        difference: builtins.float | None = ...,
+        p_value: builtins.float | None = ...,
+        significant: builtins.bool = ...,
+        differing: collections.abc.Iterable[global___TaskDifference] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_difference", b"_difference", "_p_value", b"_p_value", "difference", b"difference", "p_value", b"p_value"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_difference", b"_difference", "_p_value", b"_p_value", "difference", b"difference", "differing", b"differing", "p_value", b"p_value", "significant", b"significant", "tasks", b"tasks", "unpaired", b"unpaired"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_difference", b"_difference"]) -> typing.Literal["difference"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_p_value", b"_p_value"]) -> typing.Literal["p_value"] | None: ...
+
+global___Comparison = Comparison
+
+@typing.final
+class TaskDifference(google.protobuf.message.Message):
+    """A task on which two batches differ."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: builtins.int
+    FIRST_FIELD_NUMBER: builtins.int
+    SECOND_FIELD_NUMBER: builtins.int
+    task_id: builtins.str
+    """The task."""
+    first: builtins.float
+    """Its pass rate in the first batch."""
+    second: builtins.float
+    """And in the second."""
+    def __init__(
+        self,
+        *,
+        task_id: builtins.str = ...,
+        first: builtins.float = ...,
+        second: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["first", b"first", "second", b"second", "task_id", b"task_id"]) -> None: ...
+
+global___TaskDifference = TaskDifference
+
+@typing.final
+class ExportBatchRequest(google.protobuf.message.Message):
+    """Asks for a batch's results as a file."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    BATCH_FIELD_NUMBER: builtins.int
+    OTHER_FIELD_NUMBER: builtins.int
+    FORMAT_FIELD_NUMBER: builtins.int
+    batch: builtins.str
+    """As in ReportBatchRequest."""
+    other: builtins.str
+    """Another batch, to compare it with."""
+    format: global___BatchFormat.ValueType
+    """The format."""
+    def __init__(
+        self,
+        *,
+        batch: builtins.str = ...,
+        other: builtins.str = ...,
+        format: global___BatchFormat.ValueType = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["batch", b"batch", "format", b"format", "other", b"other"]) -> None: ...
+
+global___ExportBatchRequest = ExportBatchRequest
+
+@typing.final
+class ExportBatchResponse(google.protobuf.message.Message):
+    """A piece of the file."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DATA_FIELD_NUMBER: builtins.int
+    WARNINGS_FIELD_NUMBER: builtins.int
+    data: builtins.bytes
+    """Its next bytes."""
+    @property
+    def warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """In the first piece: what a reader of the figures should know."""
+
+    def __init__(
+        self,
+        *,
+        data: builtins.bytes = ...,
+        warnings: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["data", b"data", "warnings", b"warnings"]) -> None: ...
+
+global___ExportBatchResponse = ExportBatchResponse

@@ -8,9 +8,11 @@ from deckhand.v1 import agent_pb2 as deckhand_dot_v1_dot_agent__pb2
 class AgentServiceStub(object):
     """Runs tasks: asks the model, types its commands into an executor's terminal, and journals each step.
 
+    Wherever a request names a run, any unique prefix of its id will do, and `last` is the caller's newest run.
+
     An error carries a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of:
-    RUN_NOT_FOUND, RUN_IS_ACTIVE, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED, JOURNAL_UNAVAILABLE,
-    RATE_LIMITED (call again in a second), DRAINING (this replica is stopping; call again).
+    RUN_NOT_FOUND, BATCH_NOT_FOUND, RUN_IS_ACTIVE, RUN_HAS_STOPPED, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED,
+    JOURNAL_UNAVAILABLE, RATE_LIMITED (call again in a second), DRAINING (this replica is stopping; call again).
     """
 
     def __init__(self, channel):
@@ -59,6 +61,11 @@ class AgentServiceStub(object):
                 request_serializer=deckhand_dot_v1_dot_agent__pb2.CancelRunRequest.SerializeToString,
                 response_deserializer=deckhand_dot_v1_dot_agent__pb2.CancelRunResponse.FromString,
                 )
+        self.TellRun = channel.unary_unary(
+                '/deckhand.v1.AgentService/TellRun',
+                request_serializer=deckhand_dot_v1_dot_agent__pb2.TellRunRequest.SerializeToString,
+                response_deserializer=deckhand_dot_v1_dot_agent__pb2.TellRunResponse.FromString,
+                )
         self.ResumeRun = channel.unary_unary(
                 '/deckhand.v1.AgentService/ResumeRun',
                 request_serializer=deckhand_dot_v1_dot_agent__pb2.ResumeRunRequest.SerializeToString,
@@ -99,14 +106,36 @@ class AgentServiceStub(object):
                 request_serializer=deckhand_dot_v1_dot_agent__pb2.DownloadOutputRequest.SerializeToString,
                 response_deserializer=deckhand_dot_v1_dot_agent__pb2.DownloadOutputResponse.FromString,
                 )
+        self.OpenBatch = channel.unary_unary(
+                '/deckhand.v1.AgentService/OpenBatch',
+                request_serializer=deckhand_dot_v1_dot_agent__pb2.OpenBatchRequest.SerializeToString,
+                response_deserializer=deckhand_dot_v1_dot_agent__pb2.OpenBatchResponse.FromString,
+                )
+        self.StartAttempt = channel.unary_unary(
+                '/deckhand.v1.AgentService/StartAttempt',
+                request_serializer=deckhand_dot_v1_dot_agent__pb2.StartAttemptRequest.SerializeToString,
+                response_deserializer=deckhand_dot_v1_dot_agent__pb2.StartAttemptResponse.FromString,
+                )
+        self.ReportBatch = channel.unary_unary(
+                '/deckhand.v1.AgentService/ReportBatch',
+                request_serializer=deckhand_dot_v1_dot_agent__pb2.ReportBatchRequest.SerializeToString,
+                response_deserializer=deckhand_dot_v1_dot_agent__pb2.ReportBatchResponse.FromString,
+                )
+        self.ExportBatch = channel.unary_stream(
+                '/deckhand.v1.AgentService/ExportBatch',
+                request_serializer=deckhand_dot_v1_dot_agent__pb2.ExportBatchRequest.SerializeToString,
+                response_deserializer=deckhand_dot_v1_dot_agent__pb2.ExportBatchResponse.FromString,
+                )
 
 
 class AgentServiceServicer(object):
     """Runs tasks: asks the model, types its commands into an executor's terminal, and journals each step.
 
+    Wherever a request names a run, any unique prefix of its id will do, and `last` is the caller's newest run.
+
     An error carries a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of:
-    RUN_NOT_FOUND, RUN_IS_ACTIVE, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED, JOURNAL_UNAVAILABLE,
-    RATE_LIMITED (call again in a second), DRAINING (this replica is stopping; call again).
+    RUN_NOT_FOUND, BATCH_NOT_FOUND, RUN_IS_ACTIVE, RUN_HAS_STOPPED, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED,
+    JOURNAL_UNAVAILABLE, RATE_LIMITED (call again in a second), DRAINING (this replica is stopping; call again).
     """
 
     def StartRun(self, request, context):
@@ -161,6 +190,13 @@ class AgentServiceServicer(object):
 
     def CancelRun(self, request, context):
         """Stops a run, and interrupts its foreground command, its setup script, its check or its copying.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TellRun(self, request, context):
+        """Gives the model a message before its next reply. Nothing is interrupted. The run must not have stopped.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -222,6 +258,34 @@ class AgentServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def OpenBatch(self, request, context):
+        """Begins a batch, or begins it again. It then has no results until StartAttempt finds or starts their runs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StartAttempt(self, request, context):
+        """Gives one attempt of a batch its run: an earlier one if that still stands, and otherwise a new one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReportBatch(self, request, context):
+        """Returns a batch's figures and its grid of tasks by attempts, or those of two and their comparison.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExportBatch(self, request, context):
+        """Streams the same as a file.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AgentServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -265,6 +329,11 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     request_deserializer=deckhand_dot_v1_dot_agent__pb2.CancelRunRequest.FromString,
                     response_serializer=deckhand_dot_v1_dot_agent__pb2.CancelRunResponse.SerializeToString,
             ),
+            'TellRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.TellRun,
+                    request_deserializer=deckhand_dot_v1_dot_agent__pb2.TellRunRequest.FromString,
+                    response_serializer=deckhand_dot_v1_dot_agent__pb2.TellRunResponse.SerializeToString,
+            ),
             'ResumeRun': grpc.unary_unary_rpc_method_handler(
                     servicer.ResumeRun,
                     request_deserializer=deckhand_dot_v1_dot_agent__pb2.ResumeRunRequest.FromString,
@@ -305,6 +374,26 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     request_deserializer=deckhand_dot_v1_dot_agent__pb2.DownloadOutputRequest.FromString,
                     response_serializer=deckhand_dot_v1_dot_agent__pb2.DownloadOutputResponse.SerializeToString,
             ),
+            'OpenBatch': grpc.unary_unary_rpc_method_handler(
+                    servicer.OpenBatch,
+                    request_deserializer=deckhand_dot_v1_dot_agent__pb2.OpenBatchRequest.FromString,
+                    response_serializer=deckhand_dot_v1_dot_agent__pb2.OpenBatchResponse.SerializeToString,
+            ),
+            'StartAttempt': grpc.unary_unary_rpc_method_handler(
+                    servicer.StartAttempt,
+                    request_deserializer=deckhand_dot_v1_dot_agent__pb2.StartAttemptRequest.FromString,
+                    response_serializer=deckhand_dot_v1_dot_agent__pb2.StartAttemptResponse.SerializeToString,
+            ),
+            'ReportBatch': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportBatch,
+                    request_deserializer=deckhand_dot_v1_dot_agent__pb2.ReportBatchRequest.FromString,
+                    response_serializer=deckhand_dot_v1_dot_agent__pb2.ReportBatchResponse.SerializeToString,
+            ),
+            'ExportBatch': grpc.unary_stream_rpc_method_handler(
+                    servicer.ExportBatch,
+                    request_deserializer=deckhand_dot_v1_dot_agent__pb2.ExportBatchRequest.FromString,
+                    response_serializer=deckhand_dot_v1_dot_agent__pb2.ExportBatchResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'deckhand.v1.AgentService', rpc_method_handlers)
@@ -315,9 +404,11 @@ def add_AgentServiceServicer_to_server(servicer, server):
 class AgentService(object):
     """Runs tasks: asks the model, types its commands into an executor's terminal, and journals each step.
 
+    Wherever a request names a run, any unique prefix of its id will do, and `last` is the caller's newest run.
+
     An error carries a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of:
-    RUN_NOT_FOUND, RUN_IS_ACTIVE, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED, JOURNAL_UNAVAILABLE,
-    RATE_LIMITED (call again in a second), DRAINING (this replica is stopping; call again).
+    RUN_NOT_FOUND, BATCH_NOT_FOUND, RUN_IS_ACTIVE, RUN_HAS_STOPPED, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED,
+    JOURNAL_UNAVAILABLE, RATE_LIMITED (call again in a second), DRAINING (this replica is stopping; call again).
     """
 
     @staticmethod
@@ -457,6 +548,23 @@ class AgentService(object):
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
     @staticmethod
+    def TellRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/deckhand.v1.AgentService/TellRun',
+            deckhand_dot_v1_dot_agent__pb2.TellRunRequest.SerializeToString,
+            deckhand_dot_v1_dot_agent__pb2.TellRunResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
     def ResumeRun(request,
             target,
             options=(),
@@ -589,5 +697,73 @@ class AgentService(object):
         return grpc.experimental.unary_stream(request, target, '/deckhand.v1.AgentService/DownloadOutput',
             deckhand_dot_v1_dot_agent__pb2.DownloadOutputRequest.SerializeToString,
             deckhand_dot_v1_dot_agent__pb2.DownloadOutputResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def OpenBatch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/deckhand.v1.AgentService/OpenBatch',
+            deckhand_dot_v1_dot_agent__pb2.OpenBatchRequest.SerializeToString,
+            deckhand_dot_v1_dot_agent__pb2.OpenBatchResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def StartAttempt(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/deckhand.v1.AgentService/StartAttempt',
+            deckhand_dot_v1_dot_agent__pb2.StartAttemptRequest.SerializeToString,
+            deckhand_dot_v1_dot_agent__pb2.StartAttemptResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ReportBatch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/deckhand.v1.AgentService/ReportBatch',
+            deckhand_dot_v1_dot_agent__pb2.ReportBatchRequest.SerializeToString,
+            deckhand_dot_v1_dot_agent__pb2.ReportBatchResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ExportBatch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/deckhand.v1.AgentService/ExportBatch',
+            deckhand_dot_v1_dot_agent__pb2.ExportBatchRequest.SerializeToString,
+            deckhand_dot_v1_dot_agent__pb2.ExportBatchResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

@@ -20,9 +20,11 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
 class AgentServiceStub:
     """Runs tasks: asks the model, types its commands into an executor's terminal, and journals each step.
 
+    Wherever a request names a run, any unique prefix of its id will do, and `last` is the caller's newest run.
+
     An error carries a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of:
-    RUN_NOT_FOUND, RUN_IS_ACTIVE, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED, JOURNAL_UNAVAILABLE,
-    RATE_LIMITED (call again in a second), DRAINING (this replica is stopping; call again).
+    RUN_NOT_FOUND, BATCH_NOT_FOUND, RUN_IS_ACTIVE, RUN_HAS_STOPPED, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED,
+    JOURNAL_UNAVAILABLE, RATE_LIMITED (call again in a second), DRAINING (this replica is stopping; call again).
     """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
@@ -76,6 +78,12 @@ class AgentServiceStub:
     ]
     """Stops a run, and interrupts its foreground command, its setup script, its check or its copying."""
 
+    TellRun: grpc.UnaryUnaryMultiCallable[
+        deckhand.v1.agent_pb2.TellRunRequest,
+        deckhand.v1.agent_pb2.TellRunResponse,
+    ]
+    """Gives the model a message before its next reply. Nothing is interrupted. The run must not have stopped."""
+
     ResumeRun: grpc.UnaryUnaryMultiCallable[
         deckhand.v1.agent_pb2.ResumeRunRequest,
         deckhand.v1.agent_pb2.ResumeRunResponse,
@@ -124,12 +132,38 @@ class AgentServiceStub:
     ]
     """Streams, as a tar archive, one of the outputs that a run collected when it last stopped."""
 
+    OpenBatch: grpc.UnaryUnaryMultiCallable[
+        deckhand.v1.agent_pb2.OpenBatchRequest,
+        deckhand.v1.agent_pb2.OpenBatchResponse,
+    ]
+    """Begins a batch, or begins it again. It then has no results until StartAttempt finds or starts their runs."""
+
+    StartAttempt: grpc.UnaryUnaryMultiCallable[
+        deckhand.v1.agent_pb2.StartAttemptRequest,
+        deckhand.v1.agent_pb2.StartAttemptResponse,
+    ]
+    """Gives one attempt of a batch its run: an earlier one if that still stands, and otherwise a new one."""
+
+    ReportBatch: grpc.UnaryUnaryMultiCallable[
+        deckhand.v1.agent_pb2.ReportBatchRequest,
+        deckhand.v1.agent_pb2.ReportBatchResponse,
+    ]
+    """Returns a batch's figures and its grid of tasks by attempts, or those of two and their comparison."""
+
+    ExportBatch: grpc.UnaryStreamMultiCallable[
+        deckhand.v1.agent_pb2.ExportBatchRequest,
+        deckhand.v1.agent_pb2.ExportBatchResponse,
+    ]
+    """Streams the same as a file."""
+
 class AgentServiceAsyncStub:
     """Runs tasks: asks the model, types its commands into an executor's terminal, and journals each step.
 
+    Wherever a request names a run, any unique prefix of its id will do, and `last` is the caller's newest run.
+
     An error carries a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of:
-    RUN_NOT_FOUND, RUN_IS_ACTIVE, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED, JOURNAL_UNAVAILABLE,
-    RATE_LIMITED (call again in a second), DRAINING (this replica is stopping; call again).
+    RUN_NOT_FOUND, BATCH_NOT_FOUND, RUN_IS_ACTIVE, RUN_HAS_STOPPED, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED,
+    JOURNAL_UNAVAILABLE, RATE_LIMITED (call again in a second), DRAINING (this replica is stopping; call again).
     """
 
     StartRun: grpc.aio.UnaryUnaryMultiCallable[
@@ -182,6 +216,12 @@ class AgentServiceAsyncStub:
     ]
     """Stops a run, and interrupts its foreground command, its setup script, its check or its copying."""
 
+    TellRun: grpc.aio.UnaryUnaryMultiCallable[
+        deckhand.v1.agent_pb2.TellRunRequest,
+        deckhand.v1.agent_pb2.TellRunResponse,
+    ]
+    """Gives the model a message before its next reply. Nothing is interrupted. The run must not have stopped."""
+
     ResumeRun: grpc.aio.UnaryUnaryMultiCallable[
         deckhand.v1.agent_pb2.ResumeRunRequest,
         deckhand.v1.agent_pb2.ResumeRunResponse,
@@ -230,12 +270,38 @@ class AgentServiceAsyncStub:
     ]
     """Streams, as a tar archive, one of the outputs that a run collected when it last stopped."""
 
+    OpenBatch: grpc.aio.UnaryUnaryMultiCallable[
+        deckhand.v1.agent_pb2.OpenBatchRequest,
+        deckhand.v1.agent_pb2.OpenBatchResponse,
+    ]
+    """Begins a batch, or begins it again. It then has no results until StartAttempt finds or starts their runs."""
+
+    StartAttempt: grpc.aio.UnaryUnaryMultiCallable[
+        deckhand.v1.agent_pb2.StartAttemptRequest,
+        deckhand.v1.agent_pb2.StartAttemptResponse,
+    ]
+    """Gives one attempt of a batch its run: an earlier one if that still stands, and otherwise a new one."""
+
+    ReportBatch: grpc.aio.UnaryUnaryMultiCallable[
+        deckhand.v1.agent_pb2.ReportBatchRequest,
+        deckhand.v1.agent_pb2.ReportBatchResponse,
+    ]
+    """Returns a batch's figures and its grid of tasks by attempts, or those of two and their comparison."""
+
+    ExportBatch: grpc.aio.UnaryStreamMultiCallable[
+        deckhand.v1.agent_pb2.ExportBatchRequest,
+        deckhand.v1.agent_pb2.ExportBatchResponse,
+    ]
+    """Streams the same as a file."""
+
 class AgentServiceServicer(metaclass=abc.ABCMeta):
     """Runs tasks: asks the model, types its commands into an executor's terminal, and journals each step.
 
+    Wherever a request names a run, any unique prefix of its id will do, and `last` is the caller's newest run.
+
     An error carries a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of:
-    RUN_NOT_FOUND, RUN_IS_ACTIVE, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED, JOURNAL_UNAVAILABLE,
-    RATE_LIMITED (call again in a second), DRAINING (this replica is stopping; call again).
+    RUN_NOT_FOUND, BATCH_NOT_FOUND, RUN_IS_ACTIVE, RUN_HAS_STOPPED, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED,
+    JOURNAL_UNAVAILABLE, RATE_LIMITED (call again in a second), DRAINING (this replica is stopping; call again).
     """
 
     @abc.abstractmethod
@@ -305,6 +371,14 @@ class AgentServiceServicer(metaclass=abc.ABCMeta):
         """Stops a run, and interrupts its foreground command, its setup script, its check or its copying."""
 
     @abc.abstractmethod
+    def TellRun(
+        self,
+        request: deckhand.v1.agent_pb2.TellRunRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[deckhand.v1.agent_pb2.TellRunResponse, collections.abc.Awaitable[deckhand.v1.agent_pb2.TellRunResponse]]:
+        """Gives the model a message before its next reply. Nothing is interrupted. The run must not have stopped."""
+
+    @abc.abstractmethod
     def ResumeRun(
         self,
         request: deckhand.v1.agent_pb2.ResumeRunRequest,
@@ -367,5 +441,37 @@ class AgentServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[deckhand.v1.agent_pb2.DownloadOutputResponse], collections.abc.AsyncIterator[deckhand.v1.agent_pb2.DownloadOutputResponse]]:
         """Streams, as a tar archive, one of the outputs that a run collected when it last stopped."""
+
+    @abc.abstractmethod
+    def OpenBatch(
+        self,
+        request: deckhand.v1.agent_pb2.OpenBatchRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[deckhand.v1.agent_pb2.OpenBatchResponse, collections.abc.Awaitable[deckhand.v1.agent_pb2.OpenBatchResponse]]:
+        """Begins a batch, or begins it again. It then has no results until StartAttempt finds or starts their runs."""
+
+    @abc.abstractmethod
+    def StartAttempt(
+        self,
+        request: deckhand.v1.agent_pb2.StartAttemptRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[deckhand.v1.agent_pb2.StartAttemptResponse, collections.abc.Awaitable[deckhand.v1.agent_pb2.StartAttemptResponse]]:
+        """Gives one attempt of a batch its run: an earlier one if that still stands, and otherwise a new one."""
+
+    @abc.abstractmethod
+    def ReportBatch(
+        self,
+        request: deckhand.v1.agent_pb2.ReportBatchRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[deckhand.v1.agent_pb2.ReportBatchResponse, collections.abc.Awaitable[deckhand.v1.agent_pb2.ReportBatchResponse]]:
+        """Returns a batch's figures and its grid of tasks by attempts, or those of two and their comparison."""
+
+    @abc.abstractmethod
+    def ExportBatch(
+        self,
+        request: deckhand.v1.agent_pb2.ExportBatchRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[deckhand.v1.agent_pb2.ExportBatchResponse], collections.abc.AsyncIterator[deckhand.v1.agent_pb2.ExportBatchResponse]]:
+        """Streams the same as a file."""
 
 def add_AgentServiceServicer_to_server(servicer: AgentServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

@@ -1023,11 +1023,29 @@ class RunScriptRequest(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class EnvEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     SESSION_ID_FIELD_NUMBER: builtins.int
     REQUEST_ID_FIELD_NUMBER: builtins.int
     SCRIPT_FIELD_NUMBER: builtins.int
     TIMEOUT_SECONDS_FIELD_NUMBER: builtins.int
     MAX_STREAM_BYTES_FIELD_NUMBER: builtins.int
+    ENV_FIELD_NUMBER: builtins.int
+    RESULT_VARIABLE_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """The session."""
     request_id: builtins.str
@@ -1038,6 +1056,12 @@ class RunScriptRequest(google.protobuf.message.Message):
     """After this long the script is killed. Zero means ten minutes."""
     max_stream_bytes: builtins.int
     """If not zero, `stdout` and `stderr` are kept apart, each to this many of its last bytes, up to 7 MiB."""
+    result_variable: builtins.str
+    """If set, a variable of this name has the path of a new, empty file, which is read when the script ends."""
+    @property
+    def env(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """Variables for this script, besides the session's."""
+
     def __init__(
         self,
         *,
@@ -1046,8 +1070,10 @@ class RunScriptRequest(google.protobuf.message.Message):
         script: builtins.str = ...,
         timeout_seconds: builtins.float = ...,
         max_stream_bytes: builtins.int = ...,
+        env: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        result_variable: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["max_stream_bytes", b"max_stream_bytes", "request_id", b"request_id", "script", b"script", "session_id", b"session_id", "timeout_seconds", b"timeout_seconds"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["env", b"env", "max_stream_bytes", b"max_stream_bytes", "request_id", b"request_id", "result_variable", b"result_variable", "script", b"script", "session_id", b"session_id", "timeout_seconds", b"timeout_seconds"]) -> None: ...
 
 global___RunScriptRequest = RunScriptRequest
 
@@ -1061,6 +1087,7 @@ class RunScriptResponse(google.protobuf.message.Message):
     OUTPUT_FIELD_NUMBER: builtins.int
     STDOUT_FIELD_NUMBER: builtins.int
     STDERR_FIELD_NUMBER: builtins.int
+    RESULT_FIELD_NUMBER: builtins.int
     exit_code: builtins.int
     """Unset if it was killed, by its timeout or otherwise."""
     output: builtins.str
@@ -1069,6 +1096,8 @@ class RunScriptResponse(google.protobuf.message.Message):
     """If max_stream_bytes was set, its output, and `output` is empty."""
     stderr: builtins.bytes
     """Likewise, its errors."""
+    result: builtins.str
+    """The first 1,000 bytes of the file that result_variable named."""
     def __init__(
         self,
         *,
@@ -1076,9 +1105,10 @@ class RunScriptResponse(google.protobuf.message.Message):
         output: builtins.str = ...,
         stdout: builtins.bytes = ...,
         stderr: builtins.bytes = ...,
+        result: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code", "output", b"output", "stderr", b"stderr", "stdout", b"stdout"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_exit_code", b"_exit_code", "exit_code", b"exit_code", "output", b"output", "result", b"result", "stderr", b"stderr", "stdout", b"stdout"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_exit_code", b"_exit_code"]) -> typing.Literal["exit_code"] | None: ...
 
 global___RunScriptResponse = RunScriptResponse
