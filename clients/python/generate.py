@@ -102,7 +102,7 @@ def main() -> None:
     src = HERE / "src"
     files, descriptors = stubs(args.protos)
     files["deckhand/settings.py"] = settings(descriptors)
-    for name in ("client.py", "connection.py", "terminal.py"):
+    for name in ("batch.py", "client.py", "connection.py", "terminal.py"):
         files[f"deckhand/sync/{name}"] = blocking(src / "deckhand/aio" / name)
     stale = [name for name in files if not (src / name).is_file() or (src / name).read_text() != files[name]]
     if args.check and stale:

@@ -118,6 +118,46 @@ def test_a_decision_can_name_its_step(scratch, client):
     assert os.listdir() == ["one"]
 
 
+def test_an_approval_can_allow_its_rule_for_the_rest_of_the_run(scratch, client):
+    for name in ("one", "two"):
+        (scratch.work / name).mkdir()
+    model = scratch.model(reply(("rm -r one\n", 30)), reply(("rm -r two\n", 30)), DONE)
+    run = client.start("Remove.", **using(model))
+    assert run.wait().pending_rule == "recursive delete"
+    run.approve(allow_rule=True)
+
+    result = run.wait()
+    assert (result.run_outcome, result.pending_rule, os.listdir()) == ("completed", None, [])
+
+
+def test_a_live_run_is_told_once_and_a_stopped_one_refuses(scratch, client):
+    model = scratch.model(reply((f"{HELD}\n", 300)), DONE)
+    run = client.start("Hold.", **using(model))
+    until((scratch.work / "held").exists, "the command to start")
+    for _ in range(2):
+        assert run.tell("Use tabs.", request_id="tabs") == ()
+    run.tell("Be brief.")
+    (scratch.work / "go").touch()
+    run.wait()
+
+    sent = json.dumps(model.requests[1].body)
+    assert (sent.count("Use tabs."), sent.count("Be brief.")) == (1, 1)
+    with pytest.raises(DeckhandError) as refusal:
+        run.tell("Too late.")
+    assert refusal.value.reason == "RUN_HAS_STOPPED"
+
+
+def test_a_result_has_its_checks_score_and_output(scratch, client):
+    check = 'echo 0.5 > "$DECKHAND_SCORE_FILE"; echo half; false'
+    run = client.start("Done.", check=check, **using(scratch.model(DONE)))
+    result = run.wait()
+
+    assert (result.has_check, result.grade) == (True, "failed")
+    assert (result.score, result.check_output) == (0.5, "half\n")
+    assert "Seen." in result.final_summary
+    assert [event.body.score for event in run.events() if event.kind == "checked"] == [0.5]
+
+
 def test_a_listed_run_has_its_large_pending_batch(scratch, client):
     keystrokes = f"echo {'x' * 100_000}\n"
     client.start("Echo.", confirm="always", **using(scratch.model(reply((keystrokes, 30))))).wait()

@@ -69,6 +69,14 @@ def test_a_script_runs_beside_the_terminal(terminal):
     assert terminal.script("sleep 600", timeout=0.1).exit_code is None
 
 
+def test_a_script_has_its_own_variables_and_a_file_for_its_result(terminal):
+    script = 'echo $NAME; echo $N > "$OUT"'
+    own = {"env": {"N": "7"}, "result_variable": "OUT"}
+    assert terminal.script(script, **own) == ScriptResult(0, "world\n", "7\n")
+    assert terminal.capture(script, **own).result == "7\n"
+    assert terminal.script("echo $N") == ScriptResult(0, "\n")
+
+
 def test_files_go_both_ways(scratch, terminal):
     data = os.urandom(1 << 20)
     (scratch.root / "data").write_bytes(data)

@@ -8,12 +8,25 @@ from deckhand.aio.client import AsyncClient, AsyncRun
 from deckhand.aio.terminal import AsyncTerminal
 from deckhand.channel import Tls
 from deckhand.errors import ApplyRefusedError, CopyWarning, DeckhandError
-from deckhand.requests import SandboxSettings
+from deckhand.reports import (
+    AttemptResult,
+    BatchFile,
+    BatchReport,
+    BatchResult,
+    BatchSummary,
+    Comparison,
+    PassAtK,
+    Report,
+    TaskDifference,
+    TaskResult,
+)
+from deckhand.requests import Filter, SandboxSettings
 from deckhand.results import (
     Applied,
     Captured,
     ChangedFile,
     Command,
+    Deleted,
     Diff,
     Event,
     Output,
@@ -24,6 +37,7 @@ from deckhand.results import (
 from deckhand.settings import Settings
 from deckhand.sync.client import Client, Run
 from deckhand.sync.terminal import Terminal
+from deckhand.tasks import Task
 from deckhand.v1.agent_pb2 import Observation, Reply
 
 __version__ = "0.1.0"
@@ -34,22 +48,35 @@ __all__ = [
     "AsyncClient",
     "AsyncRun",
     "AsyncTerminal",
+    "AttemptResult",
+    "BatchFile",
+    "BatchReport",
+    "BatchResult",
+    "BatchSummary",
     "Captured",
     "ChangedFile",
     "Client",
     "Command",
+    "Comparison",
     "CopyWarning",
     "DeckhandError",
+    "Deleted",
     "Diff",
     "Event",
+    "Filter",
     "Observation",
     "Output",
+    "PassAtK",
     "Reply",
+    "Report",
     "Result",
     "Run",
     "SandboxSettings",
     "ScriptResult",
     "Settings",
+    "Task",
+    "TaskDifference",
+    "TaskResult",
     "Terminal",
     "TerminalState",
     "Tls",

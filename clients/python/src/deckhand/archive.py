@@ -19,13 +19,18 @@ TEMPORARY_PREFIX = ".deckhand-"
 
 def pack(path: str | os.PathLike[str], into: IO[bytes], name: str | None = None) -> None:
     """Writes `path` under `name` or its own, or a folder's contents if it is a string that ends in `.`."""
-    is_contents = name is None and os.path.basename(path) == "."
+    is_contents = name is None and packed_name(path) == "."
     with tarfile.open(fileobj=into, mode="w") as archive:
         if is_contents:
             for entry in sorted(os.listdir(path)):
                 archive.add(os.path.join(path, entry), entry)
         else:
-            archive.add(os.path.realpath(path), name or os.path.basename(os.path.abspath(path)))
+            archive.add(os.path.realpath(path), name or packed_name(path))
+
+
+def packed_name(path: str | os.PathLike[str]) -> str:
+    """What `pack` calls a path by default, which is `.` for a folder's contents."""
+    return "." if os.path.basename(path) == "." else os.path.basename(os.path.abspath(path))
 
 
 def chunks(archive: IO[bytes]) -> Iterator[bytes]:

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 
@@ -32,6 +32,37 @@ def number(enum: Any, what: str, word: str) -> Any:
     return found
 
 
+def run_outcome(word: str | None) -> agent_pb2.RunOutcome.ValueType:
+    if not word:
+        return agent_pb2.RUN_OUTCOME_UNSPECIFIED
+    return agent_pb2.RunOutcome.ValueType(number(agent_pb2.RunOutcome, "outcome", word))
+
+
+class Filter(TypedDict, total=False):
+    """Which runs. Each that is given must hold."""
+
+    labels: Mapping[str, str] | None
+    """It has all these labels."""
+    batch: str | None
+    """It is of the batch with this name or id."""
+    model: str | None
+    started_by: str | None
+    """The name of the token that started it."""
+    search: str | None
+    """Its task, a message, its keys or its output has these whole words, in this order."""
+    active: bool | None
+    """If true, it has not stopped."""
+
+
+def run_filter(conditions: Mapping[str, Any]) -> agent_pb2.RunFilter | None:
+    """None if every run would pass it."""
+    for name in conditions:
+        if name not in Filter.__annotations__:
+            raise TypeError(f"{name} is not a filter; they are {', '.join(Filter.__annotations__)}")
+    message = agent_pb2.RunFilter(**conditions)
+    return message if message.ListFields() else None
+
+
 def run_settings(settings: Mapping[str, Any]) -> agent_pb2.RunSettings:
     message = agent_pb2.RunSettings()
     fields = message.DESCRIPTOR.fields_by_name
@@ -51,15 +82,20 @@ def run_settings(settings: Mapping[str, Any]) -> agent_pb2.RunSettings:
 
 
 def _plain(name: str, value: Any) -> Any:
-    if name in PAIRS and isinstance(value, Mapping):
-        return [PAIRS[name].format(*pair) for pair in value.items()]
     if name in PAIRS:
-        return several(name, value)
+        return pairs(name, value)
     if name == "mount":
         return paths(name, value)
     if name == "extra_body" and isinstance(value, Mapping):
         return json.dumps(dict(value))
     return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def pairs(name: str, values: Mapping[str, str] | Sequence[str]) -> list[str]:
+    """The setting `env` or `header`, as the proto's list."""
+    if isinstance(values, Mapping):
+        return [PAIRS[name].format(*pair) for pair in values.items()]
+    return several(name, values)
 
 
 def several(name: str, values: Any) -> list[Any]:

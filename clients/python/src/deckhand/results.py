@@ -9,9 +9,11 @@ from typing import Any, Literal
 from deckhand.v1 import agent_pb2, executor_pb2
 
 Outcome = Literal["completed", "failed", "incomplete", "awaiting_confirm", "cancelled"]
+Grade = Literal["passed", "failed", "not_scored", "unchecked"]
 
 
-def _word(enum: Any, value: int) -> Any:
+def word(enum: Any, value: int) -> Any:
+    """A proto enum's value in lower case, without its prefix. None if it is unspecified."""
     if value == 0:
         return None
     if value not in enum.values():
@@ -67,16 +69,28 @@ class Result:
     """The latest step whose files are in a checkpoint."""
     lent_workdir: str | None = None
     """The real folder that `apply` writes to."""
+    has_check: bool = False
+    check_output: str | None = None
+    """The last 10,000 bytes of what the check printed, once it has run."""
+    score: float | None = None
+    """The number that the check wrote to $DECKHAND_SCORE_FILE."""
+    grade: Grade | None = None
+    """How it counts in a batch's rates, once it has stopped."""
+    final_summary: str | None = None
+    """What the model says that it did, once it has completed."""
+    pending_rule: str | None = None
+    """The rule that holds the pending commands, if `approve(allow_rule=True)` can allow it."""
+    batch_id: str | None = None
 
     @classmethod
     def from_proto(cls, run: agent_pb2.Run) -> Result:
         return cls(
             run_id=run.run_id,
             session_id=run.session_id or None,
-            state=_word(agent_pb2.RunState, run.state),
-            run_outcome=_word(agent_pb2.RunOutcome, run.run_outcome),
-            incomplete_reason=_word(agent_pb2.IncompleteReason, run.incomplete_reason),
-            failure_reason=_word(agent_pb2.FailureReason, run.failure_reason),
+            state=word(agent_pb2.RunState, run.state),
+            run_outcome=word(agent_pb2.RunOutcome, run.run_outcome),
+            incomplete_reason=word(agent_pb2.IncompleteReason, run.incomplete_reason),
+            failure_reason=word(agent_pb2.FailureReason, run.failure_reason),
             detail=run.detail or None,
             resumable=run.resumable,
             steps_used=run.steps_used,
@@ -103,7 +117,23 @@ class Result:
             sandboxed=run.sandboxed,
             checkpoint_step=run.checkpoint_step if run.HasField("checkpoint_step") else None,
             lent_workdir=run.lent_workdir or None,
+            has_check=run.has_check,
+            check_output=run.check_output if run.HasField("check_passed") else None,
+            score=run.score if run.HasField("score") else None,
+            grade=word(agent_pb2.Grade, run.grade),
+            final_summary=run.final_summary or None,
+            pending_rule=run.pending_rule or None,
+            batch_id=run.batch_id or None,
         )
+
+
+@dataclass(frozen=True)
+class Deleted:
+    """The runs that were removed, or that a dry run would remove."""
+
+    count: int
+    run_ids: tuple[str, ...]
+    """The newest 10,000 of them."""
 
 
 @dataclass(frozen=True)
@@ -133,7 +163,7 @@ class Diff:
     def from_proto(cls, pieces: Sequence[agent_pb2.DiffRunResponse]) -> Diff:
         return cls(
             files=tuple(
-                ChangedFile(file.path, _word(agent_pb2.ChangeKind, file.kind), file.unsettled)
+                ChangedFile(file.path, word(agent_pb2.ChangeKind, file.kind), file.unsettled)
                 for piece in pieces
                 for file in piece.files
             ),
@@ -196,7 +226,7 @@ class TerminalState:
     @classmethod
     def from_proto(cls, state: executor_pb2.TerminalState) -> TerminalState:
         return cls(
-            activity=_word(executor_pb2.Activity, state.activity),
+            activity=word(executor_pb2.Activity, state.activity),
             exit_code=state.exit_code if state.HasField("exit_code") else None,
             program=state.program or None,
             running_seconds=state.running_seconds,
@@ -222,6 +252,8 @@ class ScriptResult:
     exit_code: int | None
     """None if it was killed."""
     output: str
+    result: str = ""
+    """The first 1,000 bytes of the file that `result_variable` named."""
 
 
 @dataclass(frozen=True)
@@ -232,3 +264,5 @@ class Captured:
     """None if it was killed."""
     stdout: bytes
     stderr: bytes
+    result: str = ""
+    """As in `ScriptResult`."""

@@ -174,15 +174,34 @@ class AsyncTerminal:
         request = pb.InterruptRequest(session_id=self.session_id)
         await self._attached(lambda: self._connection.call(self._stub.Interrupt, request))
 
-    async def script(self, script: str, timeout: float = 600) -> ScriptResult:
-        """Runs bash beside the terminal, with the folder, user and environment that it began with."""
-        ran = await self._run_script(script, timeout, max_stream_bytes=0)
-        return ScriptResult(ran.exit_code if ran.HasField("exit_code") else None, ran.output)
+    async def script(
+        self,
+        script: str,
+        timeout: float = 600,
+        *,
+        env: Mapping[str, str] | None = None,
+        result_variable: str = "",
+    ) -> ScriptResult:
+        """Runs bash beside the terminal, with the folder, user and environment that it began with.
 
-    async def capture(self, script: str, timeout: float = 600) -> Captured:
+        `env` adds variables for this script alone. The variable that `result_variable` names has the path of
+        an empty file, and what the script writes there comes back as `result`.
+        """
+        ran = await self._run_script(script, timeout, env, result_variable, max_stream_bytes=0)
+        return ScriptResult(ran.exit_code if ran.HasField("exit_code") else None, ran.output, ran.result)
+
+    async def capture(
+        self,
+        script: str,
+        timeout: float = 600,
+        *,
+        env: Mapping[str, str] | None = None,
+        result_variable: str = "",
+    ) -> Captured:
         """As `script`, but gives its output and its errors apart, and as bytes."""
-        ran = await self._run_script(script, timeout, MAX_STREAM_BYTES)
-        return Captured(ran.exit_code if ran.HasField("exit_code") else None, ran.stdout, ran.stderr)
+        ran = await self._run_script(script, timeout, env, result_variable, MAX_STREAM_BYTES)
+        exit_code = ran.exit_code if ran.HasField("exit_code") else None
+        return Captured(exit_code, ran.stdout, ran.stderr, ran.result)
 
     async def upload(self, path: Path, folder: str = ".", *, name: str | None = None) -> None:
         """Copies a local file or folder into `folder`, relative to the workdir, as `name` if given."""
@@ -217,13 +236,22 @@ class AsyncTerminal:
             raise RuntimeError("the terminal is not open; use it inside a `with` block")
         return self._opened
 
-    async def _run_script(self, script: str, timeout: float, max_stream_bytes: int) -> pb.RunScriptResponse:
+    async def _run_script(
+        self,
+        script: str,
+        timeout: float,
+        env: Mapping[str, str] | None,
+        result_variable: str,
+        max_stream_bytes: int,
+    ) -> pb.RunScriptResponse:
         request = pb.RunScriptRequest(
             session_id=self.session_id,
             request_id=uuid.uuid4().hex,
             script=script,
             timeout_seconds=timeout,
             max_stream_bytes=max_stream_bytes,
+            env=env,
+            result_variable=result_variable,
         )
         return await self._attached(lambda: self._connection.call(self._stub.RunScript, request, timeout))
 

@@ -10,17 +10,21 @@ import os
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, cast
 
-from deckhand import archive, requests
+from deckhand import archive, inputs, requests
 from deckhand.sync import runtime
+from deckhand.sync.batch import Batch
 from deckhand.sync.connection import Connection
 from deckhand.channel import Tls
 from deckhand.errors import ApplyRefusedError, DeckhandError
 from deckhand.local import LocalService
-from deckhand.results import Applied, Command, Diff, Event, Outcome, Result
+from deckhand.reports import BatchFile, BatchResult, Report
+from deckhand.requests import Filter
+from deckhand.results import Applied, Command, Deleted, Diff, Event, Outcome, Result
 from deckhand.settings import Settings
+from deckhand.tasks import Task
 from deckhand.v1 import agent_pb2 as pb
 from deckhand.v1 import agent_pb2_grpc as rpc
 
@@ -31,6 +35,8 @@ Path = str | os.PathLike[str]
 
 # An apply writes every changed file before it answers.
 APPLY_SECONDS = 3600
+
+CANCELS_AT_ONCE = 16
 
 
 class Client:
@@ -101,13 +107,10 @@ class Client:
         `copy_out` names what to collect for `download` when the run stops. `replay` is steps to type
         instead of asking a model. The same `request_id` gives the same run.
         """
-        # Whoever has sent the command line's terminals elsewhere does not expect these on this machine.
-        if self._connection.local and not settings.get("executor"):
-            settings["executor"] = os.environ.get("DECKHAND_EXECUTOR") or None
         request = pb.StartRunRequest(
             request_id=request_id or uuid.uuid4().hex,
             task=task,
-            settings=self._settings(settings, default_workdir="."),
+            settings=self._start_settings(settings),
             labels=labels,
             outputs=requests.several("copy_out", copy_out),
         )
@@ -120,15 +123,21 @@ class Client:
         return Run(self, (self._connection.call(self._stub.StartRun, request)).run.run_id)
 
     def get(self, run_id: str) -> Run:
-        """A run that exists."""
+        """A run that exists, by its id, a unique prefix of that, or `last`."""
         return Run(self, (Run(self, run_id).result()).run_id)
 
-    def runs(self, outcome: Outcome | None = None, *, page_size: int = 100) -> Iterator[Result]:
-        """Every run, or those with one outcome, newest first."""
-        wanted = requests.number(pb.RunOutcome, "outcome", outcome) if outcome else pb.RUN_OUTCOME_UNSPECIFIED
-        request = pb.ListRunsRequest(run_outcome=wanted, page_size=page_size)
+    def runs(
+        self, outcome: Outcome | None = None, *, page_size: int = 100, **filter: Unpack[Filter]
+    ) -> Iterator[Result]:
+        """Every run, or those with one outcome that pass the filter, newest first."""
+        request = pb.ListRunsRequest(
+            run_outcome=requests.run_outcome(outcome), page_size=page_size, filter=requests.run_filter(filter)
+        )
         while True:
             page = self._connection.call(self._stub.ListRuns, request)
+            if request.HasField("filter") and not page.filtered:
+                message = f"the service at {self._connection.address} is too old to filter runs; upgrade it"
+                raise DeckhandError(message, "UNIMPLEMENTED")
             for run in page.runs:
                 yield Result.from_proto(self._with_pending_commands(run))
             if not page.next_page_token:
@@ -139,6 +148,96 @@ class Client:
         """Removes the runs that stopped at least this long ago, and says how many."""
         request = pb.DeleteRunsRequest(older_than_seconds=seconds)
         return (self._connection.call(self._stub.DeleteRuns, request)).deleted
+
+    def delete_runs(
+        self,
+        outcome: Outcome | None = None,
+        *,
+        older_than_seconds: float | None = None,
+        dry_run: bool = False,
+        **filter: Unpack[Filter],
+    ) -> Deleted:
+        """Removes the stopped runs that meet every condition, of which there must be one.
+
+        A `dry_run` removes nothing, and says what would go.
+        """
+        selection = pb.DeleteSelection(
+            run_outcome=requests.run_outcome(outcome),
+            older_than_seconds=older_than_seconds,
+            filter=requests.run_filter(filter),
+            dry_run=dry_run,
+        )
+        response = self._connection.call(
+            self._stub.DeleteRuns, pb.DeleteRunsRequest(selection=selection)
+        )
+        return Deleted(response.deleted, tuple(response.run_ids))
+
+    def cancel_runs(self, **filter: Unpack[Filter]) -> list[Result]:
+        """Cancels the queued and running runs that pass the filter, and returns them once stopped."""
+        if requests.run_filter(filter) is None:
+            raise ValueError("say which runs to cancel; active=True is all of them")
+        filter["active"] = True
+        runs = [Run(self, result.run_id) for result in self.runs(**filter)]
+        return runtime.map_concurrently(Run.cancel, runs, CANCELS_AT_ONCE)
+
+    def batch(
+        self,
+        tasks: Iterable[Task],
+        *,
+        name: str,
+        attempts: int = 1,
+        concurrency: int = 4,
+        max_batch_cost: float | None = None,
+        retry_failed: bool = False,
+        labels: Mapping[str, str] | None = None,
+        copy_in: Mapping[str, str] | Mapping[Path, str] | None = None,
+        **settings: Unpack[Settings],
+    ) -> BatchResult:
+        """Gives each task `attempts` runs, `concurrency` at once, and returns when all have stopped.
+
+        The same call again reuses the runs that still stand, and with `retry_failed` replaces the failures.
+        `max_batch_cost` is the most US dollars for all the runs that the batch has ever had. The other
+        arguments are those of `start`, and each task is laid over them.
+        """
+        if attempts < 1 or concurrency < 1:
+            raise ValueError("attempts and concurrency are at least 1")
+        tasks = list(tasks)
+        opening = pb.OpenBatchRequest(
+            name=name,
+            settings=self._start_settings(settings),
+            task_ids=[task.id for task in tasks],
+            attempts=attempts,
+            max_cost=max_batch_cost,
+        )
+        batch = Batch(self._connection, opening, retry_failed, self._upload, self._wait)
+        for task in tasks:
+            run = pb.StartRunRequest(
+                task=task.task,
+                settings=self._start_settings(task.settings_over(settings)),
+                labels={**(labels or {}), **(task.labels or {})},
+            )
+            batch.add(task.id, run, inputs.listed(copy_in) + inputs.listed(task.copy_in))
+        return batch.run(concurrency)
+
+    def report(self, batch: str, other: str | None = None, *, summary_only: bool = False) -> Report:
+        """A batch as it stands, by its id or name, or two and their comparison.
+
+        `summary_only` leaves each batch's `tasks` empty.
+        """
+        request = pb.ReportBatchRequest(batch=batch, other=other or "", summary_only=summary_only)
+        return Report.from_proto(self._connection.call(self._stub.ReportBatch, request))
+
+    def export_batch(
+        self, batch: str, other: str | None = None, *, format: Literal["csv", "html"] = "csv"
+    ) -> BatchFile:
+        """The same as `report`, as a file."""
+        wanted = requests.number(pb.BatchFormat, "format", format)
+        request = pb.ExportBatchRequest(batch=batch, other=other or "", format=wanted)
+        pieces = self._connection.stream(self._stub.ExportBatch, request)
+        return BatchFile.from_proto([piece for piece in pieces])
+
+    def _wait(self, run_id: str) -> Result:
+        return Run(self, run_id).wait()
 
     def _with_pending_commands(self, listed: pb.Run) -> pb.Run:
         """A page leaves out a large batch. A run that has moved on or cannot be fetched stays as listed."""
@@ -151,6 +250,12 @@ class Client:
                 raise
             return listed
         return fetched.run if fetched.run.cursor == listed.cursor else listed
+
+    def _start_settings(self, settings: Settings) -> pb.RunSettings:
+        # Whoever has sent the command line's terminals elsewhere does not expect these on this machine.
+        if self._connection.local and not settings.get("executor"):
+            settings = {**settings, "executor": os.environ.get("DECKHAND_EXECUTOR") or None}
+        return self._settings(settings, default_workdir=".")
 
     def _settings(self, settings: Settings, default_workdir: str = "") -> pb.RunSettings:
         message = requests.run_settings(settings)
@@ -232,18 +337,36 @@ class Run:
         self._connection.call(self._stub.CancelRun, pb.CancelRunRequest(run_id=self.id))
         return self.wait()
 
+    def tell(self, message: str, *, request_id: str | None = None) -> tuple[str, ...]:
+        """Gives the model a message before its next reply, and interrupts nothing.
+
+        Returns warnings, such as that a key was removed from it. The same `request_id` tells it only once.
+        A run that has stopped refuses with RUN_HAS_STOPPED, and takes a message through `resume`.
+        """
+        request = pb.TellRunRequest(
+            run_id=self.id, request_id=request_id or uuid.uuid4().hex, message=message
+        )
+        response = self._connection.call(self._stub.TellRun, request)
+        return tuple(response.warnings)
+
     def resume(self, message: str = "", **settings: Unpack[Settings]) -> None:
         """Lets a stopped run go on. Budgets are totals over its life. A completed run needs a `message`."""
         self._resume(pb.DECISION_UNSPECIFIED, message, settings)
 
     def approve(
-        self, message: str = "", *, step: int | None = None, **settings: Unpack[Settings]
+        self,
+        message: str = "",
+        *,
+        step: int | None = None,
+        allow_rule: bool = False,
+        **settings: Unpack[Settings],
     ) -> None:
-        """Types the pending batch and goes on.
+        """Types the pending batch and goes on. With `allow_rule`, its `pending_rule` holds no later one.
 
         Refused unless that is the batch of `step`, by default the one that this handle last saw.
         """
-        self._resume(pb.DECISION_APPROVE, message, settings, self._step_to_decide(step))
+        decision = pb.DECISION_APPROVE_RULE if allow_rule else pb.DECISION_APPROVE
+        self._resume(decision, message, settings, self._step_to_decide(step))
 
     def deny(self, message: str = "", *, step: int | None = None, **settings: Unpack[Settings]) -> None:
         """Types none of the pending batch, tells the model so, and goes on. `step` is as for `approve`."""

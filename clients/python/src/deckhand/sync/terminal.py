@@ -177,15 +177,34 @@ class Terminal:
         request = pb.InterruptRequest(session_id=self.session_id)
         self._attached(lambda: self._connection.call(self._stub.Interrupt, request))
 
-    def script(self, script: str, timeout: float = 600) -> ScriptResult:
-        """Runs bash beside the terminal, with the folder, user and environment that it began with."""
-        ran = self._run_script(script, timeout, max_stream_bytes=0)
-        return ScriptResult(ran.exit_code if ran.HasField("exit_code") else None, ran.output)
+    def script(
+        self,
+        script: str,
+        timeout: float = 600,
+        *,
+        env: Mapping[str, str] | None = None,
+        result_variable: str = "",
+    ) -> ScriptResult:
+        """Runs bash beside the terminal, with the folder, user and environment that it began with.
 
-    def capture(self, script: str, timeout: float = 600) -> Captured:
+        `env` adds variables for this script alone. The variable that `result_variable` names has the path of
+        an empty file, and what the script writes there comes back as `result`.
+        """
+        ran = self._run_script(script, timeout, env, result_variable, max_stream_bytes=0)
+        return ScriptResult(ran.exit_code if ran.HasField("exit_code") else None, ran.output, ran.result)
+
+    def capture(
+        self,
+        script: str,
+        timeout: float = 600,
+        *,
+        env: Mapping[str, str] | None = None,
+        result_variable: str = "",
+    ) -> Captured:
         """As `script`, but gives its output and its errors apart, and as bytes."""
-        ran = self._run_script(script, timeout, MAX_STREAM_BYTES)
-        return Captured(ran.exit_code if ran.HasField("exit_code") else None, ran.stdout, ran.stderr)
+        ran = self._run_script(script, timeout, env, result_variable, MAX_STREAM_BYTES)
+        exit_code = ran.exit_code if ran.HasField("exit_code") else None
+        return Captured(exit_code, ran.stdout, ran.stderr, ran.result)
 
     def upload(self, path: Path, folder: str = ".", *, name: str | None = None) -> None:
         """Copies a local file or folder into `folder`, relative to the workdir, as `name` if given."""
@@ -220,13 +239,22 @@ class Terminal:
             raise RuntimeError("the terminal is not open; use it inside a `with` block")
         return self._opened
 
-    def _run_script(self, script: str, timeout: float, max_stream_bytes: int) -> pb.RunScriptResponse:
+    def _run_script(
+        self,
+        script: str,
+        timeout: float,
+        env: Mapping[str, str] | None,
+        result_variable: str,
+        max_stream_bytes: int,
+    ) -> pb.RunScriptResponse:
         request = pb.RunScriptRequest(
             session_id=self.session_id,
             request_id=uuid.uuid4().hex,
             script=script,
             timeout_seconds=timeout,
             max_stream_bytes=max_stream_bytes,
+            env=env,
+            result_variable=result_variable,
         )
         return self._attached(lambda: self._connection.call(self._stub.RunScript, request, timeout))
 
