@@ -1,23 +1,37 @@
 import { randomUUID } from "node:crypto";
-import type { MessageInitShape } from "@bufbuild/protobuf";
-import { type Client, createClient } from "@connectrpc/connect";
+import { create, equals, type MessageInitShape } from "@bufbuild/protobuf";
+import { type Client, Code, ConnectError, createClient } from "@connectrpc/connect";
+import { Batch, type BatchResult } from "./batch.js";
+import { forEachConcurrently } from "./concurrently.js";
 import { type CallOptions, Connection, type ConnectionOptions, required } from "./connection.js";
 import { ApplyRefusedError } from "./errors.js";
 import {
   AgentService,
   ApplyRunRequestSchema,
   type ChangedFile,
+  type DeleteRunsResponse,
+  DeleteSelectionSchema,
   DiffRunRequestSchema,
   type DiffRunResponse,
   type Event,
+  ExportBatchRequestSchema,
+  type ExportBatchResponse,
   ExportRunRequestSchema,
   ForkRunRequestSchema,
+  ListRunsRequestSchema,
+  ReportBatchRequestSchema,
+  type ReportBatchResponse,
   ResumeRunRequestSchema,
   type Run,
+  RunFilterSchema,
   RunState,
   StartRunRequestSchema,
+  TellRunRequestSchema,
 } from "./gen/deckhand/v1/agent_pb.js";
 import { createChecked } from "./requests.js";
+import type { BatchRequest } from "./tasks.js";
+
+const CANCELS_AT_ONCE = 16;
 
 export interface EventOptions extends CallOptions {
   /** Give only the events after this one. Default: all. */
@@ -40,6 +54,13 @@ export interface Applied {
   workdir: string;
   /** How many paths were written or removed. Those that were already as they should be are not counted. */
   count: number;
+}
+
+/** A report as CSV or HTML. */
+export interface BatchFile {
+  data: Buffer;
+  /** What a reader of the figures should know. */
+  warnings: string[];
 }
 
 /** A client of the agent service. Its methods retry, under a request id where the call needs one. */
@@ -72,11 +93,29 @@ export class Agent {
     return required(run, "run");
   }
 
+  /** Every run that passes the request's filter, newest first and page after page. */
+  async *list(
+    init: MessageInitShape<typeof ListRunsRequestSchema> = {},
+    options: CallOptions = {},
+  ): AsyncGenerator<Run, void> {
+    const request = { ...createChecked(ListRunsRequestSchema, init) };
+    do {
+      const page = await this.#connection.retry(() => this.rpc.listRuns(request, options), options.signal);
+      if (request.filter && !page.filtered) {
+        throw new ConnectError("the service is too old to filter runs; upgrade it", Code.Unimplemented);
+      }
+      yield* page.runs;
+      request.pageToken = page.nextPageToken;
+    } while (request.pageToken);
+  }
+
   /** The run once it has stopped. */
   async wait(runId: string, options: CallOptions = {}): Promise<Run> {
     for (;;) {
       const run = await this.get(runId, options);
       if (run.state === RunState.STOPPED) return run;
+      // `last` may name another run by the next call.
+      runId = run.runId;
       const events = this.events(runId, { ...options, cursor: run.cursor });
       while (!(await events.next()).done);
     }
@@ -102,6 +141,13 @@ export class Agent {
         left.abort();
       }
     }
+  }
+
+  /** Gives the model a message before its next reply, and interrupts nothing. The run must not have stopped. */
+  async tell(init: MessageInitShape<typeof TellRunRequestSchema>, options: CallOptions = {}) {
+    const request = withRequestId(createChecked(TellRunRequestSchema, init));
+    const told = await this.#connection.retry(() => this.rpc.tellRun(request, options), options.signal);
+    return { run: required(told.run, "run"), warnings: told.warnings };
   }
 
   /** Lets a stopped run go on, or decides on its pending commands. Watch from the cursor returned. */
@@ -152,6 +198,66 @@ export class Agent {
   /** Returns once the cancel is recorded, which may be before the run has stopped. `wait` gives it then. */
   async cancel(runId: string, options: CallOptions = {}): Promise<void> {
     await this.#connection.retry(() => this.rpc.cancelRun({ runId }, options), options.signal);
+  }
+
+  /** Cancels, as `cancel` does, the queued and running runs that pass a filter, and gives their ids. */
+  async cancelRuns(
+    init: MessageInitShape<typeof RunFilterSchema>,
+    options: CallOptions = {},
+  ): Promise<string[]> {
+    const filter = createChecked(RunFilterSchema, init);
+    if (equals(RunFilterSchema, filter, create(RunFilterSchema))) {
+      throw new TypeError("say which runs to cancel; { active: true } is all of them");
+    }
+    const runIds: string[] = [];
+    for await (const run of this.list({ filter: { ...filter, active: true } }, options))
+      runIds.push(run.runId);
+    await forEachConcurrently(runIds, CANCELS_AT_ONCE, options.signal, (runId, signal) =>
+      this.cancel(runId, { signal }),
+    );
+    return runIds;
+  }
+
+  /** Removes the stopped runs that meet every condition, of which there must be one. `dryRun` only lists them. */
+  async deleteRuns(
+    init: MessageInitShape<typeof DeleteSelectionSchema>,
+    options: CallOptions = {},
+  ): Promise<DeleteRunsResponse> {
+    const selection = { ...createChecked(DeleteSelectionSchema, init) };
+    // A repeated call would remove one more run each time that it said `last`.
+    if (selection.runId) selection.runId = (await this.get(selection.runId, options)).runId;
+    const request = { which: { case: "selection", value: selection } } as const;
+    return this.#connection.retry(() => this.rpc.deleteRuns(request, options), options.signal);
+  }
+
+  /** Gives each task its runs, reusing those that still stand, and returns when all have stopped. */
+  async batch(request: BatchRequest, options: CallOptions = {}): Promise<BatchResult> {
+    return new Batch(this.#connection, request, this.wait.bind(this)).run(options);
+  }
+
+  /** A batch as it stands, by its id or name, or two and their comparison. */
+  async report(
+    init: MessageInitShape<typeof ReportBatchRequestSchema>,
+    options: CallOptions = {},
+  ): Promise<ReportBatchResponse> {
+    const request = createChecked(ReportBatchRequestSchema, init);
+    return this.#connection.retry(() => this.rpc.reportBatch(request, options), options.signal);
+  }
+
+  /** The same as `report`, as a file. */
+  async exportBatch(
+    init: MessageInitShape<typeof ExportBatchRequestSchema>,
+    options: CallOptions = {},
+  ): Promise<BatchFile> {
+    const request = createChecked(ExportBatchRequestSchema, init);
+    return this.#connection.retry(async () => {
+      const pieces: ExportBatchResponse[] = [];
+      for await (const piece of this.rpc.exportBatch(request, options)) pieces.push(piece);
+      return {
+        data: Buffer.concat(pieces.map((piece) => piece.data)),
+        warnings: pieces.flatMap((piece) => piece.warnings),
+      };
+    }, options.signal);
   }
 
   /** A run's files by name. Every format but LINEAR gives one. */

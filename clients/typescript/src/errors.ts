@@ -4,7 +4,9 @@ import { Code, ConnectError } from "@connectrpc/connect";
 /** Why a service refused a call. A later version may add reasons. */
 export type Reason =
   | "RUN_NOT_FOUND"
+  | "BATCH_NOT_FOUND"
   | "RUN_IS_ACTIVE"
+  | "RUN_HAS_STOPPED"
   | "NOT_AWAITING_CONFIRM"
   | "NOT_ALLOWED"
   | "JOURNAL_UNAVAILABLE"

@@ -6,6 +6,12 @@ export function createChecked<T extends DescMessage>(schema: T, init: MessageIni
   return create(schema, init);
 }
 
+/** The same check, for an object that is no message. `what` is such as "a field of a task". */
+export function refuseOtherFields(init: object, known: readonly string[], what: string): void {
+  const other = Object.keys(init).find((name) => !known.includes(name));
+  if (other !== undefined) throw new TypeError(`${other} is not ${what}; they are ${known.join(", ")}`);
+}
+
 function refuseUnknownFields(schema: DescMessage, init: unknown): void {
   if (typeof init !== "object" || init === null) return;
   for (const [name, value] of Object.entries(init)) {

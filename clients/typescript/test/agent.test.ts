@@ -1,4 +1,6 @@
 import assert from "node:assert/strict";
+import { mkdirSync, readdirSync } from "node:fs";
+import { join } from "node:path";
 import { test, type TestContext } from "node:test";
 import {
   Agent,
@@ -138,6 +140,38 @@ test("pending commands are typed only once they are approved", async (t) => {
 
   assert.equal((await agent.wait(runId)).runOutcome, RunOutcome.COMPLETED);
   assert.equal(machine.read("approved"), "yes\n");
+});
+
+test("an approval can allow its rule for the rest of the run", async (t) => {
+  const { machine, agent, settings } = await serve(t, reply("rm -r one"), reply("rm -r two"), DONE);
+  for (const name of ["one", "two"]) mkdirSync(join(machine.work, name));
+  const { runId, pendingRule } = await agent.run({ task, settings });
+  assert.equal(pendingRule, "recursive delete");
+
+  await agent.resume({ runId, decision: Decision.APPROVE_RULE });
+
+  assert.equal((await agent.wait(runId)).runOutcome, RunOutcome.COMPLETED);
+  assert.deepEqual(readdirSync(machine.work), []);
+});
+
+test("a live run is told once for each request id, and a stopped one refuses", async (t) => {
+  const { machine, agent, settings } = await serve(t, reply(HELD), DONE);
+  const { runId } = await agent.start({ task, settings });
+  await machine.held();
+
+  await agent.tell({ runId, message: "Use tabs.", requestId: "tabs" });
+  await agent.tell({ runId, message: "Use tabs.", requestId: "tabs" });
+  await agent.tell({ runId, message: "Be brief." });
+  machine.release();
+
+  const notes = (await all(agent.events(runId))).flatMap(({ kind }) =>
+    kind.case === "note" ? [kind.value.text] : [],
+  );
+  assert.deepEqual(notes.join().match(/Use tabs|Be brief/g), ["Use tabs", "Be brief"]);
+  await assert.rejects(
+    agent.tell({ runId, message: "Too late." }),
+    (error) => reasonOf(error) === "RUN_HAS_STOPPED",
+  );
 });
 
 test("a signal ends the watch, and only a cancel ends the run", async (t) => {
