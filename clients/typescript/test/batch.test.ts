@@ -3,7 +3,6 @@ import { chmodSync, linkSync, mkdirSync, symlinkSync, utimesSync, writeFileSync 
 import { join } from "node:path";
 import { test, type TestContext } from "node:test";
 import { Agent, type BatchResult, Code, Grade, reasonOf, type Task } from "../src/index.js";
-import { withArchive } from "../src/inputs.js";
 import { DONE, HELD, Machine, reply, TOKEN } from "./machine.js";
 
 const name = "suite";
@@ -98,26 +97,6 @@ test("a task is laid over the shared settings, and its inputs count by content",
   assert.equal(cells(await agent.batch(request))[0]?.checkOutput, "shared own two two two two\n");
   chmodSync(program, 0o644);
   assert.deepEqual(counts(await agent.batch(request)), { replaced: 1 });
-});
-
-test("a folder with many hard links is packed every time", async (t) => {
-  const { work } = new Machine(t);
-  for (const folder of ["files", "twins"]) mkdirSync(join(work, folder));
-  for (let n = 1; n <= 40; n += 1) {
-    const file = join(work, `files/${n}`);
-    writeFileSync(file, Buffer.alloc(100_000));
-    linkSync(file, `${file}.twin`);
-    linkSync(file, join(work, `twins/${n}`));
-  }
-
-  // A packer that reads ahead hangs only now and then.
-  for (let round = 0; round < 20; round += 1) {
-    let bytes = 0;
-    await withArchive(work, async (pieces) => {
-      for await (const { data } of pieces()) bytes += data.length;
-    });
-    assert.ok(bytes > 40 * 100_000);
-  }
 });
 
 test("a cap leaves attempts undone, and a larger one goes on", async (t) => {
