@@ -243,8 +243,10 @@ impl<'a> Follower<'a> {
             });
         }
         let display = Display::new(run, *cursor > 0).expecting(decided);
+        // After Ctrl-C, a question that was left may still be reading the keyboard.
+        let steers = self.interrupts.count() == 0;
         let followed = display
-            .follow(self.connection, &run.run_id, *cursor, true)
+            .follow(self.connection, &run.run_id, *cursor, steers)
             .await;
         text::print_note("");
         Ok(followed?)

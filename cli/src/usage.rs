@@ -33,5 +33,6 @@ pub fn describe(usage: &v1::Usage) -> String {
 }
 
 pub fn dollars(cost: f64) -> String {
-    format!("${cost:.4}")
+    let places = if cost < 1.0 { 4 } else { 2 };
+    format!("${cost:.places$}")
 }

@@ -11,6 +11,7 @@ import time
 import traceback
 from pathlib import Path
 
+import finding
 import in_harbor
 import loop
 import render
@@ -39,6 +40,7 @@ FIGURES = {
     "day": working_day.idle_time,
     "crowd": scale.crowd,
     "growth": scale.growth,
+    "finding": finding.pages,
 }
 
 

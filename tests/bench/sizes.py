@@ -27,6 +27,8 @@ class Sizes:
     crowd_think_seconds: tuple[float, float] = (3, 7)
     short_run: int = 500
     long_run: int = 5000
+    few_runs: int = 1000
+    many_runs: int = 100_000
 
 
 QUICK = Sizes(
@@ -48,6 +50,8 @@ QUICK = Sizes(
     crowd_think_seconds=(0.15, 0.35),
     short_run=10,
     long_run=100,
+    few_runs=100,
+    many_runs=1000,
 )
 
 

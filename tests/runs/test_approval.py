@@ -36,6 +36,22 @@ def test_an_approval_types_that_batch_once_and_no_other(scratch):
     assert scratch.read("f") == "a\n" and turns(model) == [0, 1]
 
 
+def test_an_allowed_rule_holds_nothing_more_in_that_run_alone(scratch):
+    forced = typing(RISKY, "git push --force")
+    waiting = scratch.run(scratch.model(BATCH, BATCH, forced, DONE)).expect("awaiting_confirm")
+    assert waiting["pending_rule"] == "recursive delete"
+    again = go_on(scratch, "approve", waiting, "--allow-rule").expect("awaiting_confirm")
+    assert again["steps_used"] == 3 and "git push" in again["detail"] and scratch.read("f") == "a\na\n"
+    assert agent_steps(exported(scratch, again))[0]["extra"]["decision"]["allowed_rule"] == "recursive delete"
+    assert go_on(scratch, "fork", waiting, "--at-step", 1).expect("awaiting_confirm")["steps_used"] == 2
+
+
+def test_a_batch_that_no_rule_holds_has_none_to_allow(scratch):
+    waiting = scratch.run(scratch.model(typing("touch f")), "--confirm", "always").expect("awaiting_confirm")
+    assert_refused(go_on(scratch, "approve", waiting, "--allow-rule"), "rule")
+    assert scratch.read("f") is None
+
+
 def test_a_resume_is_no_approval(scratch):
     model = scratch.model(BATCH, DONE)
     waiting = scratch.run(model).json
@@ -79,7 +95,7 @@ def test_with_no_terminal_the_commands_and_the_way_on_are_printed(scratch):
     ended = scratch.deckhand("run", "Task.", "--model", "openai/m", "--base-url", scratch.model(BATCH).url)
     text, run_id = ended.stdout + ended.stderr, listed(scratch)[0]["run_id"]
     assert ended.code == 4 and RISKY in text
-    assert f"deckhand approve {run_id} --step 1, or deckhand deny {run_id} --step 1" in text
+    assert all(f"deckhand {verb} {run_id} --step 1" in text for verb in ("approve", "deny"))
     assert f"deckhand approve {run_id} --step 1" in scratch.deckhand("show", run_id).stdout
 
 
@@ -121,8 +137,9 @@ def test_keys_typed_before_the_question_do_not_answer_it(scratch, early, late):
     screen = run_on_screen(scratch, model)
     until(lambda: model.requests, "the call to the model")
     # The echo of the last key shows that the terminal has taken them all.
-    screen.press(f"{early}@\x7f")
+    screen.press(f"{early}@")
     screen.await_text("@")
+    screen.press("\x7f")
     release.set()
     screen.await_text(QUESTION)
     screen.press(late)

@@ -1,6 +1,5 @@
 """`deckhand batch`: many tasks from a file."""
 
-import json
 import signal
 import threading
 from collections import Counter
@@ -9,31 +8,10 @@ import pytest
 from harness import is_alive, until
 from scripted_model import DONE
 
+from .batches import batch, command, obey, task, write
 from .readings import assert_refused, database, listed
 from .screen import Screen
-from .scripts import BLOCK, RISKY, costing, in_order, typing
-
-
-def obey(request):
-    """Types the task, which stands between « and », and then claims completion."""
-    task = request.body["messages"][0]["content"].partition("«")[2].partition("»")[0]
-    return costing(DONE if request.turn else typing(task), 1000, 0)
-
-
-def task(line, **fields):
-    return {"task": f"«{line}»", **fields}
-
-
-def write(scratch, *tasks):
-    (scratch.work / "tasks.jsonl").write_text("".join(json.dumps(entry) + "\n" for entry in tasks))
-
-
-def command(model, *flags):
-    return ["batch", "tasks.jsonl", "--model", "openai/m", "--base-url", model.url, *flags]
-
-
-def batch(scratch, model, *flags, **options):
-    return scratch.deckhand(*command(model, "--json", *flags), **options)
+from .scripts import BLOCK, RISKY, in_order
 
 
 def test_each_task_runs_in_its_folder_and_is_checked(scratch):

@@ -27,6 +27,8 @@ COMMANDS = [
     "delete",
     "export",
     "batch",
+    "report",
+    "tell",
     "doctor",
     "resolve",
     "completions",
@@ -140,6 +142,7 @@ def test_a_warning_about_a_message_is_printed(scratch, verb):
 def test_a_batch_prints_each_runs_warning_once_with_its_id(scratch):
     (scratch.work / "tasks.jsonl").write_text(json.dumps({"task": f"Use {KEY}."}))
     flags = ["--model", "openai/m", "--base-url", scratch.model(DONE).url, "--attempts", 2, "--json"]
+    flags.append("--sandbox")
     ended = scratch.deckhand("batch", "tasks.jsonl", *flags, env=WITH_KEY).ok()
     expected = [f"run {run['run_id']}: {run['warnings'][0]}" for run in ended.json["runs"]]
     assert sorted(warnings(ended.stderr)) == sorted(expected)
@@ -182,19 +185,20 @@ def test_help_lists_every_command_and_gives_examples(scratch):
 
 
 @pytest.mark.parametrize("command", ["run", "replay", "list", "watch", "export", "batch"])
-def test_every_flag_has_a_variable(scratch, command):
+def test_every_flag_but_a_filter_and_the_tasks_file_has_a_variable(scratch, command):
     text = scratch.deckhand(command, "--help").ok().stdout
-    flags = set(re.findall(r"^ {2,6}(?:-\w, )?--([\w-]+)", text, re.MULTILINE)) - {"help", "version"}
-    assert (
-        flags
-        and {flag for flag in flags if f"DECKHAND_{flag.upper().replace('-', '_')}" not in text} == set()
-    )
+    flags = set(re.findall(r"^ {2,6}(?:-\w, )?--([\w-]+)", text, re.MULTILINE))
+    flags -= {"help", "version", "task-file"}
+    if command in ("list", "export"):
+        flags -= {"outcome", "active", "label", "batch", "model", "owner", "search"}
+    assert flags
+    assert {flag for flag in flags if f"DECKHAND_{flag.upper().replace('-', '_')}" not in text} == set()
 
 
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
-        ("re", {"resume", "replay", "resolve"}),
+        ("re", {"resume", "replay", "report", "resolve"}),
         ("run --max-c", {"--max-cost", "--max-command-time"}),
         ("run --dialect x", {"xml"}),
     ],

@@ -126,7 +126,7 @@ def test_an_error_names_the_url_and_the_keys_variable(scratch, env, words):
 def test_an_outage_is_waited_out_for_ten_minutes_whatever_the_count(scratch):
     down = {"status": 503, "text": "Down."}
     run = scratch.start_run(scratch.model(in_order(down, DONE)))
-    assert "and for 600 s more" in run.wait().ok().stderr
+    assert "retrying for up to 10m: " in run.wait().ok().stderr
 
 
 def test_an_outage_that_outlasts_its_time_stops_the_run(scratch):

@@ -150,7 +150,9 @@ def test_a_full_disk_stops_the_run_before_more_keys_and_loses_nothing(scratch):
         deckhand resume "$run" --json > resumed
     """
     fill = f"cat /dev/zero > {scratch.state}/filler"
-    model = scratch.model(typing("echo a >> f"), typing(fill), "x" * 50_000 + typing("echo b >> f"), DONE)
+    # It does not fit the room that the write-ahead log has already.
+    too_long = "x" * 200_000 + typing("echo b >> f")
+    model = scratch.model(typing("echo a >> f"), typing(fill), too_long, DONE)
     small_disk = [
         "bwrap",
         "--dev-bind",

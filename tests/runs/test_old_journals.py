@@ -180,6 +180,12 @@ def test_a_journal_of_format_1_opens_whole(scratch, old_runs, stored_result):
     assert stored_result(old_runs["waiting"]) == "waiting\n"
 
 
+def test_runs_of_format_1_are_found_by_a_filter_and_a_search(scratch, old_runs):
+    finished = old_runs["finished"]
+    assert listed(scratch, "--model", finished["model"]) == list(old_runs.values())
+    assert listed(scratch, "--search", "touch first-half") == [old_runs["killed"]]
+
+
 @pytest.mark.parametrize(
     ("name", "flags"), [("finished", ["--message", "Again."]), ("fork", []), ("waiting", [])]
 )

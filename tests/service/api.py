@@ -41,7 +41,7 @@ class Api:
         )
         self.metadata = [] if token is None else [("authorization", f"Bearer {token}")]
 
-    def __call__(self, name: str, *pieces: dict[str, Any], **fields: Any) -> Any:
+    def __call__(self, name: str, /, *pieces: dict[str, Any], **fields: Any) -> Any:
         """Calls a method with a request of `fields`, or with a stream of `pieces`."""
         method = METHODS[name]
         request, response = GetMessageClass(method.input_type), GetMessageClass(method.output_type)

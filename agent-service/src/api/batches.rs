@@ -68,6 +68,7 @@ pub fn attempted(attempted: Attempted) -> v1::StartAttemptResponse {
         run: attempted.run.map(overview::message),
         reason,
         warning: attempted.warning.unwrap_or_default(),
+        folder: attempted.folder.unwrap_or_default(),
     }
 }
 

@@ -44,7 +44,11 @@ pub fn event(numbered: NumberedEntry) -> Option<v1::Event> {
         }),
         Event::Noted(note) => Kind::Note(v1::Note { text: note.text }),
         Event::Replied(reply) => Kind::Reply(reply_event(&reply, step)),
-        Event::Decided { approved, by, .. } => {
+        Event::Decided {
+            approved,
+            by,
+            allowed_rule,
+        } => {
             let decision = if approved {
                 v1::Decision::Approve
             } else {
@@ -53,6 +57,7 @@ pub fn event(numbered: NumberedEntry) -> Option<v1::Event> {
             Kind::Decided(v1::Decided {
                 decision: decision.into(),
                 by,
+                allowed_rule: allowed_rule.unwrap_or_default(),
             })
         }
         Event::Observed(observation) => Kind::Observation(v1::Observation {

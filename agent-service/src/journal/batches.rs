@@ -6,7 +6,7 @@ use deckhand_core::{batch::Description, run::BatchSpending};
 use sqlx::{AnyConnection, Row as _, any::AnyRow};
 
 use super::{
-    Error, Journal, Row, now_ms,
+    Error, Journal, Row,
     read::{decode_row, row_columns},
 };
 use crate::database::{Database, Priority, ago, without_nul};
@@ -24,6 +24,8 @@ pub struct Batch {
     pub description: Description,
     pub owner: String,
     pub max_cost: Option<f64>,
+    /// When it was last opened, since the Unix epoch.
+    pub opened_ms: i64,
 }
 
 /// One attempt of a batch.
@@ -61,7 +63,7 @@ impl Journal {
                 .bind(without_nul(&description.name))
                 .bind(without_nul(&batch.owner))
                 .bind(without_nul(&description.model))
-                .bind(now_ms() as i64)
+                .bind(batch.opened_ms)
                 .bind(i64::from(description.attempts))
                 .bind(batch.max_cost.unwrap_or(0.0))
                 .bind(&task_ids)
@@ -78,7 +80,7 @@ impl Journal {
 
     /// Those with this id or name: first the `caller`'s own, and among those the one that was opened last.
     pub async fn batches(&self, id_or_name: &str, caller: &str) -> Result<Vec<Batch>, Error> {
-        let sql = "SELECT id, name, owner, model, attempts, max_cost FROM batches WHERE id = $1 OR name = $1 \
+        let sql = "SELECT id, name, owner, model, attempts, max_cost, opened_ms FROM batches WHERE id = $1 OR name = $1 \
                    ORDER BY id = $1 DESC, owner = $2 DESC, opened_ms DESC LIMIT $3";
         let select = || {
             sqlx::query(sql)
@@ -205,6 +207,7 @@ fn decode_batch(stored: &AnyRow) -> sqlx::Result<Batch> {
         },
         owner: stored.try_get("owner")?,
         max_cost: stored.try_get("max_cost")?,
+        opened_ms: stored.try_get("opened_ms")?,
     })
 }
 

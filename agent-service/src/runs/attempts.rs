@@ -9,12 +9,13 @@ use deckhand_core::{
     batch::reuse::{Plan, Wanted},
     event::{Attempt, Event, RunRequest},
     run::{Grade, Run, Summary},
-    settings::Settings,
+    settings::{Settings, TerminalSettings},
 };
 use serde_json::json;
 
 use super::{
     Error, Overrides, Request, Runs, Start,
+    batches::batch_id,
     request::{guard, request_key},
     within_limit,
 };
@@ -52,6 +53,8 @@ pub struct Attempted {
     pub run: Option<Summary>,
     /// About an earlier run that is kept.
     pub warning: Option<String>,
+    /// Names the real folder that the run works in, unless it has files of its own.
+    pub folder: Option<String>,
 }
 
 /// The earlier run that decides what is done for an attempt.
@@ -76,11 +79,13 @@ impl Runs {
 
         let runs = self.journal.rows_of_requests(&first_key).await?;
         let next_key = next_key(&first_key, runs.first().map(|(key, _)| key));
+        // A repeat of this call must not take the first call's run for another failure to try again.
+        let is_from_earlier = |(_, row): &(String, Row)| row.created_ms < batch.opened_ms;
         let wanted = Wanted {
             task: &secrets::redact(&asked.start.task),
             settings: &request.settings,
             attempt: &attempt,
-            retries_failure: asked.retries_failure,
+            retries_failure: asked.retries_failure && runs.iter().all(is_from_earlier),
         };
         let earlier = self.decisive_run(runs, &wanted).await?;
         let plan = earlier.as_ref().map(|earlier| &earlier.plan);
@@ -93,6 +98,7 @@ impl Runs {
             .filter(|_| is_kept)
             .and_then(|earlier| earlier.warning.clone());
         let acts = !asked.is_dry_run && !matches!(action, Action::Reused | Action::Capped);
+        let folder = real_folder(&request.settings.terminal);
         let request = RunRequest {
             attempt: Some(attempt),
             ..request
@@ -123,6 +129,7 @@ impl Runs {
             action,
             run,
             warning,
+            folder,
         })
     }
 
@@ -160,12 +167,11 @@ impl Runs {
         let request = self
             .accept(request, &Run::default(), &Settings::default())
             .await?;
-        let model = &request.settings.model.name;
-        if *model != batch.description.model {
-            return Err(Error::invalid(format!(
-                "the batch is of {}, so {model} needs a batch of its own",
-                batch.description.model
-            )));
+        if batch_id(&batch.owner, &batch.description.name, &request.settings) != asked.batch_id {
+            return Err(Error::invalid(
+                "an attempt has the model, dialect, profile, prompt template, temperature, reasoning effort and \
+                 extra body that its batch was opened with",
+            ));
         }
         let mut inputs_digest = asked.inputs_digest.clone();
         if inputs_digest.is_empty() && !asked.start.inputs.is_empty() {
@@ -268,6 +274,16 @@ impl Earlier {
             warning: None,
         }
     }
+}
+
+fn real_folder(terminal: &TerminalSettings) -> Option<String> {
+    if terminal.sandbox || terminal.image.is_some() {
+        return None;
+    }
+    Some(match terminal.workdir.as_str() {
+        "" => "the executor's own folder".to_owned(),
+        path => format!("the folder {path}"),
+    })
 }
 
 /// The caller's own labels of these names are kept.

@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::task::spawn_blocking;
 
 use super::{Error, Overrides, Runs, request::check_cost_is_known, within_limit};
-use crate::journal::{Batch, Slot};
+use crate::journal::{Batch, Slot, now_ms};
 
 const MAX_NAME_BYTES: usize = 1 << 10;
 const MAX_RUNS: usize = 1_000_000;
@@ -33,18 +33,18 @@ impl Runs {
         check_plan(&open.name, &open.task_ids, open.attempts)?;
         let settings = open.overrides.apply(Settings::default())?;
         let model = self.models.check(&settings)?;
+        let needs_price =
+            |flag| check_cost_is_known(flag, &Run::default(), &settings, model.has_cost);
+        if settings.budgets.cost.is_some() {
+            needs_price("--max-cost")?;
+        }
         if let Some(cap) = open.max_cost {
             if !(1e-9..=1e9).contains(&cap) {
                 return Err(Error::invalid(format!(
                     "--max-batch-cost must be above 0, and at most 1e9, not {cap}"
                 )));
             }
-            check_cost_is_known(
-                "--max-batch-cost",
-                &Run::default(),
-                &settings,
-                model.has_cost,
-            )?;
+            needs_price("--max-batch-cost")?;
         }
         let batch = Batch {
             description: Description {
@@ -55,6 +55,7 @@ impl Runs {
             },
             owner: open.by,
             max_cost: open.max_cost,
+            opened_ms: now_ms() as i64,
         };
         self.journal.open_batch(&batch, &open.task_ids).await?;
         Ok(batch.description.batch_id)
@@ -135,7 +136,7 @@ fn describe(batch: &Batch) -> String {
 }
 
 /// Runs that differ in any of these are meant to be compared, so they do not replace each other.
-fn batch_id(owner: &str, name: &str, settings: &Settings) -> String {
+pub(super) fn batch_id(owner: &str, name: &str, settings: &Settings) -> String {
     let model = &settings.model;
     let identity = json!([
         owner,
@@ -156,6 +157,9 @@ fn check_plan(name: &str, task_ids: &[String], attempts: u32) -> Result<(), Erro
         return Err(Error::invalid(
             "a batch needs a name, and at least one task",
         ));
+    }
+    if name.contains('\0') {
+        return Err(Error::invalid("a batch's name cannot hold a NUL"));
     }
     within_limit("bytes of a batch's name", name.len(), MAX_NAME_BYTES)?;
     within_limit(

@@ -72,6 +72,8 @@ const BRIEF_FLAGS: [(&str, &[&str]); 11] = [
 /// The commands that `-h` leaves to `--help`.
 const RARE_COMMANDS: [&str; 5] = ["replay", "delete", "serve", "resolve", "completions"];
 
+const BRIEF_OVERVIEW: &str = "{about}\n\n{usage-heading} {usage}\n\n{subcommands}{after-help}";
+
 const MAX_HELP_COLUMNS: usize = 110;
 
 /// Prints the help or the version and exits, if that is what was asked for.
@@ -83,7 +85,7 @@ pub fn parse() -> anyhow::Result<Command> {
 
     let mut parser = command();
     if wants_brief_help {
-        parser = brief(parser);
+        parser = brief(parser).help_template(BRIEF_OVERVIEW);
     } else if !wants_help
         && let Some(name) = words[1].to_str()
         && parser.find_subcommand(name).is_some()
@@ -144,9 +146,10 @@ fn brief(command: clap::Command) -> clap::Command {
             let is_hidden = !is_shown(&flag);
             let help = flag.get_help().map(|help| first_clause(&help.to_string()));
             let flag = flag.help(help.unwrap_or_default()).help_heading(None);
+            let takes_values = flag.get_action().takes_values();
             flag.hide(is_hidden)
                 .hide_env(true)
-                .hide_possible_values(true)
+                .hide_possible_values(takes_values)
         })
         .mut_subcommands(|subcommand| {
             let about = subcommand
@@ -229,6 +232,7 @@ mod tests {
     #[test]
     fn the_flags_are_consistent() {
         command().debug_assert();
+        brief(command()).debug_assert();
     }
 
     #[test]

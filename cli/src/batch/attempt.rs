@@ -19,12 +19,12 @@ pub struct Attempt<'a> {
 
 impl Attempt<'_> {
     /// What [`Self::start`] would do.
-    pub async fn ask(self, batch: &Batch<'_>) -> anyhow::Result<v1::StartAttemptResponse> {
+    pub async fn ask(self, batch: &Batch<'_>) -> Result<v1::StartAttemptResponse, CallError> {
         let request = v1::StartAttemptRequest {
             dry_run: true,
             ..self.request(batch, Vec::new())
         };
-        Ok(call(batch, request).await?)
+        call(batch, request).await
     }
 
     /// The inputs are uploaded only if a new run is `planned`.

@@ -27,7 +27,7 @@ use tokio::sync::Semaphore;
 use self::{attempt::Attempt, plan::Plan, progress::Progress, tasks::Task};
 use crate::{
     args::{self, ClientArgs},
-    connection::{Connection, NO_EVENTS},
+    connection::{CallError, Connection, NO_EVENTS},
     display::retries,
     text,
 };
@@ -140,23 +140,31 @@ impl<'a> Batch<'a> {
     }
 
     /// Every task has its first attempt before any has its second, so a batch that is cut short is still even.
-    /// Also returns the warnings about the batch as a whole.
-    async fn run<'t>(&self, tasks: &'t [Task]) -> anyhow::Result<(Vec<Answered<'t>>, Vec<String>)> {
+    async fn ask_all<'t>(&self, tasks: &'t [Task]) -> anyhow::Result<Vec<Answered<'t>>> {
         let attempts = (1..=self.args.attempts)
             .flat_map(|number| tasks.iter().map(move |task| Attempt { task, number }));
-        let planned: Vec<_> = stream::iter(attempts)
-            .map(async |attempt| {
-                let answer = attempt
-                    .ask(self)
-                    .await
-                    .with_context(|| self.place(attempt))?;
-                anyhow::Ok(Answered { attempt, answer })
-            })
-            .buffered(QUESTIONS_AT_ONCE)
-            .try_collect()
-            .await?;
+        let mut answers = stream::iter(attempts)
+            .map(async |attempt| (attempt, attempt.ask(self).await))
+            .buffered(QUESTIONS_AT_ONCE);
+        let mut planned = Vec::new();
+        let mut refusal = None;
+        while let Some((attempt, answer)) = answers.next().await {
+            let placed = |error| anyhow::Error::from(error).context(self.place(attempt));
+            match answer {
+                Ok(answer) => planned.push(Answered { attempt, answer }),
+                // The others are still asked for, so that their earlier runs stay in the batch's report.
+                Err(error @ CallError::Refused(_)) => refusal = refusal.or(Some(placed(error))),
+                Err(error) => return Err(placed(error)),
+            }
+        }
+        refusal.map_or(Ok(planned), Err)
+    }
+
+    /// Also returns the warnings about the batch as a whole.
+    async fn run<'t>(&self, tasks: &'t [Task]) -> anyhow::Result<(Vec<Answered<'t>>, Vec<String>)> {
+        let planned = self.ask_all(tasks).await?;
         let mut plan = Plan::of(&planned);
-        plan.warnings.extend(plan::shared_folder(self, &planned));
+        plan.warnings.extend(plan::shared_folder(&planned));
         plan.announce();
 
         let progress = Progress::new(&planned)?;

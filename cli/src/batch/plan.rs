@@ -1,14 +1,10 @@
 //! Says, before a batch starts, what it takes from earlier runs and what could spoil its figures.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fs,
-    path::PathBuf,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use deckhand_proto::v1::{self, AttemptAction};
+use deckhand_proto::v1::AttemptAction;
 
-use super::{Answered, Batch};
+use super::Answered;
 use crate::text;
 
 #[derive(Default)]
@@ -70,38 +66,21 @@ impl Plan {
 }
 
 /// The warning for a batch in which a new run would find what another left in its folder.
-pub fn shared_folder(batch: &Batch, answered: &[Answered]) -> Option<String> {
+pub fn shared_folder(answered: &[Answered]) -> Option<String> {
     // By folder: how many runs use it, and whether any of them is new.
-    let mut uses = BTreeMap::<PathBuf, (u64, bool)>::new();
-    for Answered { attempt, answer } in answered {
-        let Some(folder) = real_folder(batch, &attempt.task.settings) else {
-            continue;
-        };
-        let (runs, has_new) = uses.entry(folder).or_default();
+    let mut uses = BTreeMap::<&str, (u64, bool)>::new();
+    for Answered { answer, .. } in answered {
+        let (runs, has_new) = uses.entry(&answer.folder).or_default();
         let action = answer.action();
-        *runs += if action == AttemptAction::Replaced {
-            2
-        } else {
-            1
-        };
+        // A run that was replaced has worked there too.
+        *runs += 1 + u64::from(action == AttemptAction::Replaced);
         *has_new |= matches!(action, AttemptAction::Started | AttemptAction::Replaced);
     }
+    uses.remove("");
     let (folder, (runs, _)) = uses
         .into_iter()
         .find(|(_, (runs, has_new))| *runs > 1 && *has_new)?;
     Some(format!(
-        "{runs} runs share the folder {}, so one can pass or fail on another's work; --sandbox gives each its own copy",
-        folder.display()
+        "{runs} runs share {folder}, so one can pass or fail on another's work; --sandbox gives each its own copy"
     ))
-}
-
-/// `None` for a run in a sandbox or a pod, or in a folder that its executor chooses.
-fn real_folder(batch: &Batch, settings: &v1::RunSettings) -> Option<PathBuf> {
-    if settings.sandbox() || !settings.image().is_empty() {
-        return None;
-    }
-    if batch.connection.is_local() && settings.executor.is_none() {
-        return fs::canonicalize(PathBuf::from(".").join(settings.workdir())).ok();
-    }
-    settings.workdir.as_ref().map(PathBuf::from)
 }

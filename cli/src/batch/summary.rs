@@ -4,7 +4,7 @@ use deckhand_proto::v1::{self, Grade, RunOutcome};
 use serde_json::{Value, json};
 
 use super::{Answered, Batch, plan::Plan};
-use crate::{layout, report, result, text};
+use crate::{layout, report, result, text, usage};
 
 /// More are in `--json`, and in the report.
 const MAX_LISTED_RUNS: usize = 20;
@@ -84,8 +84,8 @@ fn cap_warning(batch: &Batch, answered: &[Answered], summary: &v1::BatchSummary)
     let cut_off = answered.iter().filter(is_cut_off).count();
     (cut_off > 0).then(|| {
         format!(
-            "the batch has spent ${:.4} of its ${cap}, which leaves {} undone; a larger --max-batch-cost goes on",
-            summary.spent_usd,
+            "the batch has spent {} of its ${cap}, which leaves {} undone; a larger --max-batch-cost goes on",
+            usage::dollars(summary.spent_usd),
             text::counted(cut_off as u64, "attempt")
         )
     })

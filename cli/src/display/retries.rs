@@ -19,10 +19,17 @@ pub async fn follow(
         let mut pieces = response.into_inner();
         while let Ok(Some(piece)) = pieces.message().await {
             if let Some(retry) = &piece.retry {
-                text::note_once("retrying:", &retry.cause);
+                text::note_once(&label(retry), &retry.cause);
             }
             on_piece(piece);
         }
     }
     pending().await
+}
+
+fn label(retry: &v1::Retry) -> String {
+    match retry.outage_seconds_left {
+        Some(seconds) => format!("retrying for up to {}:", text::duration(seconds.round())),
+        None => "retrying:".to_owned(),
+    }
 }

@@ -15,6 +15,12 @@ pub const QUOTE_COLUMNS: usize = 4;
 
 pub fn reply(reply: &v1::Reply) -> Vec<String> {
     let heading = format!("Step {}", reply.step);
+    let bold_heading = styled(&heading).bold().to_string();
+    let claim = styled("claims that the task is done").green();
+    // Its words are the model's account of the run, which the result gives.
+    if reply.task_complete && reply.commands.is_empty() {
+        return vec![String::new(), format!("{bold_heading} {claim}")];
+    }
     let words = if reply.plan.is_empty() {
         &reply.analysis
     } else {
@@ -22,7 +28,6 @@ pub fn reply(reply: &v1::Reply) -> Vec<String> {
     };
     let words = text::one_line(words, MAX_PLAN_COLUMNS);
     let paragraph = layout::wrap(&format!("{heading} {words}"), layout::stderr_columns());
-    let bold_heading = styled(&heading).bold().to_string();
     let mut lines = vec![
         String::new(),
         paragraph.join("\n").replacen(&heading, &bold_heading, 1),
@@ -31,7 +36,7 @@ pub fn reply(reply: &v1::Reply) -> Vec<String> {
         lines.push(styled(line).cyan().to_string());
     }
     if reply.task_complete {
-        lines.push(styled("  claims that the task is done").green().to_string());
+        lines.push(format!("  {claim}"));
     }
     lines
 }
@@ -88,10 +93,13 @@ pub fn typed_lines(commands: &[v1::Command]) -> impl Iterator<Item = &str> {
     lines.map(str::trim).filter(|line| !line.is_empty())
 }
 
-/// Whether a line is what was typed, after a prompt or alone.
+/// Whether a line is what was typed, after a prompt or alone. It goes by words, since a tab is echoed as spaces.
 pub fn is_echo(line: &str, typed: &str) -> bool {
-    let before = line.trim_end().strip_suffix(typed);
-    before.is_some_and(|before| before.is_empty() || before.ends_with(' '))
+    let mut words = line.split_whitespace().rev();
+    typed
+        .split_whitespace()
+        .rev()
+        .all(|word| words.next() == Some(word))
 }
 
 fn command_lines(commands: &[v1::Command]) -> Vec<String> {

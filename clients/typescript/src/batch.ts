@@ -48,6 +48,7 @@ interface Attempt {
   action: AttemptAction;
   run?: Run;
   warning?: string;
+  folder?: string;
 }
 
 /** Gives a run once it has stopped. */
@@ -145,6 +146,7 @@ export class Batch {
       attempt.action = answer.action;
       attempt.run = answer.run;
       attempt.warning = answer.warning;
+      attempt.folder = answer.folder;
     } catch (error) {
       throw error instanceof ConnectError ? aboutTask(task.id, error) : error;
     }
@@ -192,18 +194,17 @@ function conclude(attempts: Attempt[], response: ReportBatchResponse): BatchResu
 function sharedFolderWarning(attempts: Attempt[]): string | undefined {
   const byFolder = new Map<string, Attempt[]>();
   for (const attempt of attempts) {
-    const { settings } = attempt.task.run;
-    if (!settings?.workdir || settings.sandbox || settings.image) continue;
-    const sharing = byFolder.get(settings.workdir) ?? [];
+    if (!attempt.folder) continue;
+    const sharing = byFolder.get(attempt.folder) ?? [];
     sharing.push(attempt);
-    byFolder.set(settings.workdir, sharing);
+    byFolder.set(attempt.folder, sharing);
   }
   for (const [folder, sharing] of byFolder) {
     // A run that was replaced has worked there too.
     const runs = sharing.length + count(sharing, AttemptAction.REPLACED);
     if (runs > 1 && sharing.some(hasNewRun)) {
       return (
-        `${runs} runs share the folder ${folder}, so one can pass or fail on another's work; ` +
+        `${runs} runs share ${folder}, so one can pass or fail on another's work; ` +
         "the setting sandbox gives each its own copy"
       );
     }

@@ -61,7 +61,8 @@ def test_a_run_ends_by_listing_its_changes_and_what_to_do_next(scratch):
         line.removeprefix("  changed").strip() for line in ended.stdout.split("used")[1].splitlines()[1:]
     ]
     assert listing[:4] == [r'A "\033[2Jc"', "M a", "D b", "A d/"]
-    assert "1 path outside the workdir" in listing[4] and "deckhand apply" in listing[5]
+    assert "1 path outside the workdir" in listing[4]
+    assert "deckhand diff" in listing[5] and "deckhand apply" in listing[6]
 
 
 def test_a_run_with_no_checkpoints_has_no_diff(scratch):

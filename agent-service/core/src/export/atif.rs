@@ -120,6 +120,8 @@ pub struct ReplyExtra {
 pub struct Decision {
     pub approved: bool,
     pub by: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allowed_rule: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -104,10 +104,15 @@ impl Trajectory {
             return;
         };
         match &entry.event {
-            Event::Decided { approved, by, .. } => {
+            Event::Decided {
+                approved,
+                by,
+                allowed_rule,
+            } => {
                 extra.decision = Some(Decision {
                     approved: *approved,
                     by: by.clone(),
+                    allowed_rule: allowed_rule.clone(),
                 });
             }
             Event::Observed(observation) => {

@@ -46,6 +46,7 @@ class _Attempt:
     action: pb.AttemptAction.ValueType = pb.ATTEMPT_ACTION_UNSPECIFIED
     result: Result | None = None
     warning: str = ""
+    folder: str = ""
 
     @property
     def is_capped(self) -> bool:
@@ -133,6 +134,7 @@ class AsyncBatch:
         attempt.action = answer.action
         attempt.result = Result.from_proto(answer.run) if answer.HasField("run") else None
         attempt.warning = answer.warning
+        attempt.folder = answer.folder
 
 
 def _conclude(attempts: Sequence[_Attempt], report: Report) -> BatchResult:
@@ -157,16 +159,15 @@ def _shared_folder_warning(attempts: Sequence[_Attempt]) -> str:
     """Empty unless a new run could find what another left in its folder."""
     by_folder: dict[str, list[_Attempt]] = collections.defaultdict(list)
     for attempt in attempts:
-        settings = attempt.task.run.settings
-        if settings.workdir and not settings.sandbox and not settings.image:
-            by_folder[settings.workdir].append(attempt)
+        if attempt.folder:
+            by_folder[attempt.folder].append(attempt)
     for folder, sharing in by_folder.items():
         actions = [attempt.action for attempt in sharing]
         # A run that was replaced has worked there too.
         runs = len(actions) + actions.count(pb.ATTEMPT_ACTION_REPLACED)
         if runs > 1 and any(action in NEW_RUN_ACTIONS for action in actions):
             return (
-                f"{runs} runs share the folder {folder}, so one can pass or fail on another's work; "
+                f"{runs} runs share {folder}, so one can pass or fail on another's work; "
                 "sandbox=True gives each its own copy"
             )
     return ""

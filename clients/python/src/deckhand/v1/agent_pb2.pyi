@@ -1389,17 +1389,21 @@ class Decided(google.protobuf.message.Message):
 
     DECISION_FIELD_NUMBER: builtins.int
     BY_FIELD_NUMBER: builtins.int
+    ALLOWED_RULE_FIELD_NUMBER: builtins.int
     decision: global___Decision.ValueType
     """What they decided."""
     by: builtins.str
     """The name of their token."""
+    allowed_rule: builtins.str
+    """The rule that an approval has allowed for the rest of the run, if any."""
     def __init__(
         self,
         *,
         decision: global___Decision.ValueType = ...,
         by: builtins.str = ...,
+        allowed_rule: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["by", b"by", "decision", b"decision"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["allowed_rule", b"allowed_rule", "by", b"by", "decision", b"decision"]) -> None: ...
 
 global___Decided = Decided
 
@@ -2793,7 +2797,7 @@ class StartAttemptRequest(google.protobuf.message.Message):
     inputs_digest: builtins.str
     """Stands for the contents of the run's inputs, up to 200 bytes. By default their archives' bytes do."""
     retry_failed: builtins.bool
-    """Start a new run in place of one that failed."""
+    """Start a new run in place of one that failed, if that was started before the batch was last opened."""
     dry_run: builtins.bool
     """Start and resume nothing, and say what would be done. An earlier run that stands is still counted in the batch."""
     @property
@@ -2828,12 +2832,17 @@ class StartAttemptResponse(google.protobuf.message.Message):
     RUN_FIELD_NUMBER: builtins.int
     REASON_FIELD_NUMBER: builtins.int
     WARNING_FIELD_NUMBER: builtins.int
+    FOLDER_FIELD_NUMBER: builtins.int
     action: global___AttemptAction.ValueType
     """What was done, or would be."""
     reason: builtins.str
     """Why an earlier run is replaced, such as "the check has changed"."""
     warning: builtins.str
     """Says so if an earlier run that is kept was made by another endpoint than the one now given."""
+    folder: builtins.str
+    """Names the real folder that the run works in, for a person. Empty for a run in a sandbox or a pod. Runs that share
+    one can pass or fail on each other's work.
+    """
     @property
     def run(self) -> global___Run:
         """Unset if the attempt has none."""
@@ -2845,9 +2854,10 @@ class StartAttemptResponse(google.protobuf.message.Message):
         run: global___Run | None = ...,
         reason: builtins.str = ...,
         warning: builtins.str = ...,
+        folder: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["run", b"run"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["action", b"action", "reason", b"reason", "run", b"run", "warning", b"warning"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["action", b"action", "folder", b"folder", "reason", b"reason", "run", b"run", "warning", b"warning"]) -> None: ...
 
 global___StartAttemptResponse = StartAttemptResponse
 
