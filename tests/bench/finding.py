@@ -1,6 +1,7 @@
 """A filtered page and a search, among few runs and among many, on each database.
 
-The runs are copies of one real run, each with its own labels, model and output. The service indexes them itself.
+The runs are copies of one real run, each with its own labels, model and output. The service
+indexes them itself.
 """
 
 import contextlib

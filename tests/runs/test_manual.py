@@ -23,7 +23,9 @@ def answer(request):
     return with_ids(typing(lines[request.turn]) if request.turn < len(lines) else DONE, [1, 2], [3])
 
 
-@pytest.mark.parametrize("page", ["runs.md", "safety.md", "providers.md", "models.md", "workspaces.md"])
+@pytest.mark.parametrize(
+    "page", ["cli.md", "runs.md", "batches.md", "safety.md", "providers.md", "models.md", "workspaces.md"]
+)
 def test_the_examples_print_what_the_page_says(scratch, page):
     model = scratch.model(answer)
     text = (REPOSITORY / "docs" / page).read_text().replace("http://localhost:8000/v1", model.url)
