@@ -9,16 +9,16 @@ import csv
 import hashlib
 import random
 import sqlite3
-import statistics
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from deckhand.v1 import agent_pb2, agent_pb2_grpc
 from harness import Scratch
 from postgres import Postgres
-from results import Reading, Result, number
+from results import Reading, Result, in_turn, number
 from scripted_model import DONE, reply
 from sizes import Sizes
 from terminal import channel_to
@@ -40,9 +40,12 @@ FILTERS = {
     "a common word beside a rare one": {"search": "everywhere seldom"},
     "a word that no run has": {"search": "nowhere"},
     "a common word and a rare label": {"search": "everywhere", "labels": {"rare": "yes"}},
+    "a common word and a common label": {"search": "everywhere", "labels": {"team": "0"}},
+    "a common word in an old batch of 600": {"search": "everywhere", "batch": "old"},
 }
 
 RUN_COLUMNS = "id, request_key, created_ms, updated_ms, outcome, epoch, last_cursor, overview"
+Agent = agent_pb2_grpc.AgentServiceStub
 Rows = list[tuple[Any, ...]]
 
 
@@ -63,6 +66,7 @@ def _copies(count: int) -> tuple[Rows, Rows]:
         overview.run_id = hashlib.sha256(b"%d" % index).hexdigest()[:16]
         overview.model = f"openai/m{index % 2}"
         overview.labels.update(team=str(index % 4), rare="yes" if is_rare else "no")
+        overview.labels["batch"] = "old" if index < 600 else "new"
         created_ms = now_ms - 1000 * (count - index)
         times = (created_ms, created_ms)
         runs.append(
@@ -88,50 +92,50 @@ def _fill_postgres(server: Postgres, url: str, path: Path, runs: Rows, events: R
         server.query(f"\\copy {table} FROM '{path}' CSV", url)
 
 
-def _milliseconds(agent: agent_pb2_grpc.AgentServiceStub, conditions: dict[str, Any]) -> float:
-    request = agent_pb2.ListRunsRequest(page_size=PAGE_SIZE, filter=conditions)
-    times = []
-    for _ in range(CALLS):
-        began = time.perf_counter()
-        page = agent.ListRuns(request)
-        times.append(1000 * (time.perf_counter() - began))
-        assert bool(page.runs) == (conditions.get("search") != "nowhere"), conditions
-    return statistics.median(times)
+def _milliseconds(agent: Agent, conditions: dict[str, Any]) -> float:
+    began = time.perf_counter()
+    page = agent.ListRuns(agent_pb2.ListRunsRequest(page_size=PAGE_SIZE, filter=conditions))
+    elapsed = time.perf_counter() - began
+    assert bool(page.runs) == (conditions.get("search") != "nowhere"), conditions
+    return 1000 * elapsed
 
 
-def _measure(count: int, server: Postgres | None) -> tuple[dict[str, float], float]:
-    """Each filter's milliseconds, and the seconds that the index took to build."""
-    runs, events = _copies(count)
+@contextlib.contextmanager
+def _serving(count: int, server: Postgres | None) -> Iterator[tuple[Agent, float]]:
+    """A service with so many runs, and the seconds that it took to index them."""
     with Scratch() as scratch:
         url = server.new_database() if server else ""
-        flags = ["--local", "--rate-limit", "100000", *(["--database-url", url] if server else [])]
+        flags = ["--local", *(["--database-url", url] if server else [])]
         scratch.serve("agent", *flags).kill()
         if server:
-            _fill_postgres(server, url, scratch.root / "rows.csv", runs, events)
+            _fill_postgres(server, url, scratch.root / "rows.csv", *_copies(count))
         else:
-            _fill_sqlite(scratch.state / "journal.db", runs, events)
+            _fill_sqlite(scratch.state / "journal.db", *_copies(count))
         with channel_to(scratch.serve("agent", *flags)) as channel:
-            agent = agent_pb2_grpc.AgentServiceStub(channel)
-            began = time.monotonic()
-            agent.ListRuns(agent_pb2.ListRunsRequest(filter={"search": "seldom", "labels": {"rare": "yes"}}))
-            indexing = time.monotonic() - began
+            agent = Agent(channel)
+            indexing = _milliseconds(agent, FILTERS["a common word and a rare label"]) / 1000
             if server:
                 # As autovacuum would have, had the runs come over days.
                 server.query("VACUUM ANALYZE", url)
-            return {name: _milliseconds(agent, conditions) for name, conditions in FILTERS.items()}, indexing
+            yield agent, indexing
+
+
+def _on_database(database: str, server: Postgres | None, sizes: Sizes) -> Iterator[Result]:
+    with _serving(sizes.few_runs, server) as (few, _), _serving(sizes.many_runs, server) as (many, indexing):
+        for name, conditions in FILTERS.items():
+            before, after = in_turn(
+                partial(_milliseconds, few, conditions), partial(_milliseconds, many, conditions), CALLS
+            )
+            yield Reading(
+                f"{database}, {sizes.few_runs:,} to {sizes.many_runs:,} runs: {name}",
+                f"{number(before)} to {number(after)} ms, {number(after / before)} times",
+                f"at most {MOST_TIMES} times",
+                after / before <= MOST_TIMES,
+            )
+    yield Reading(f"{database}: indexing {sizes.many_runs:,} runs at once", f"{number(indexing)} s")
 
 
 def pages(sizes: Sizes) -> Iterator[Result]:
-    with Postgres() as postgres:
-        for database, server in [("SQLite", None), ("PostgreSQL", postgres)]:
-            few, _ = _measure(sizes.few_runs, server)
-            many, indexing = _measure(sizes.many_runs, server)
-            for name, before in few.items():
-                times = many[name] / before
-                yield Reading(
-                    f"{database}, {sizes.few_runs:,} to {sizes.many_runs:,} runs: {name}",
-                    f"{number(before)} to {number(many[name])} ms, {number(times)} times",
-                    f"at most {MOST_TIMES} times",
-                    times <= MOST_TIMES,
-                )
-            yield Reading(f"{database}: indexing {sizes.many_runs:,} runs at once", f"{number(indexing)} s")
+    yield from _on_database("SQLite", None, sizes)
+    with Postgres() as server:
+        yield from _on_database("PostgreSQL", server, sizes)

@@ -23,7 +23,7 @@ const PASSAGE_BYTES: usize = 16 << 10;
 const MAX_TRANSACTION_BYTES: usize = 256 << 10;
 
 /// The runs of one millisecond share this many ids for their passages.
-const PASSAGES_PER_MS: i64 = 1 << 20;
+pub(super) const PASSAGES_PER_MS: i64 = 1 << 20;
 
 /// Something that a run has, as a hash, which is short whatever the text.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]

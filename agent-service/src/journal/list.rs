@@ -1,27 +1,24 @@
 //! Pages of runs, newest first, narrowed by a filter.
 //!
-//! 1. Walk one index from the newest run back, and test the other conditions on the way: that of words for a search,
-//!    and otherwise that of the condition which the fewest runs meet. So a page costs what it holds, however many
-//!    runs there are.
+//! 1. Walk one index from the newest run back, and test the other conditions on the way. It is the index of the
+//!    condition that the fewest runs meet or, for a search among many runs, that of words (`search`). So a page costs
+//!    what it holds, however many runs there are.
 //! 2. Load as many of the runs that were found as fit a message.
 //!
 //! Tags and words are as fresh as `index` has last made them.
-
-use std::collections::BTreeSet;
 
 use sqlx::{Row as _, any::AnyRow};
 
 use super::{
     Error, Journal, Row, Tag,
-    index::first_passage_id,
     read::{decode_row, row_columns},
 };
-use crate::database::{Database, Statement};
+use crate::database::Statement;
 
 /// A listing is cut before its overviews come to more than this, unless the first alone does.
 const MAX_LISTING_BYTES: i64 = 3 << 20;
 
-/// Of two conditions that this many runs meet, either will do to walk by.
+/// Of two conditions that this many runs meet, either will do to walk by. Fewer are searched one by one.
 const MAX_COUNTED_RUNS: i64 = 500;
 
 /// Each condition that is set must hold.
@@ -53,14 +50,22 @@ pub struct Listing {
 
 /// A run that passes the filter. They are ordered from the oldest.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Found {
-    created_ms: i64,
-    id: String,
+pub(super) struct Found {
+    pub created_ms: i64,
+    pub id: String,
     overview_bytes: i64,
 }
 
+/// The condition whose index is walked.
+struct Lead<'a> {
+    /// `None` for the outcome, or for no condition.
+    tag: Option<&'a Tag>,
+    /// How many runs meet it, up to [`MAX_COUNTED_RUNS`].
+    runs: i64,
+}
+
 impl Found {
-    fn decode(stored: &AnyRow) -> sqlx::Result<Self> {
+    pub fn decode(stored: &AnyRow) -> sqlx::Result<Self> {
         Ok(Self {
             created_ms: stored.try_get(0)?,
             id: stored.try_get(1)?,
@@ -71,11 +76,11 @@ impl Found {
 
 impl Page {
     /// One more than it holds tells whether another follows.
-    fn wanted(&self) -> usize {
+    pub(super) fn wanted(&self) -> usize {
         self.size.max(1) as usize + 1
     }
 
-    fn start(&self) -> (i64, &str) {
+    pub(super) fn start(&self) -> (i64, &str) {
         let after = self.after.as_ref();
         after.map_or((i64::MAX, ""), |(created_ms, id)| (*created_ms, id))
     }
@@ -83,9 +88,10 @@ impl Page {
 
 impl Journal {
     pub async fn list(&self, page: &Page) -> Result<Listing, Error> {
+        let lead = self.lead(&page.filter).await?;
         let found = match &page.filter.phrase {
-            Some(phrase) => self.search(page, phrase).await?,
-            None => self.walk(page).await?,
+            Some(phrase) if lead.runs == MAX_COUNTED_RUNS => self.search(page, phrase).await?,
+            _ => self.walk(page, lead.tag).await?,
         };
         let mut ids = Vec::new();
         let mut bytes = 0;
@@ -109,8 +115,7 @@ impl Journal {
         Ok(Listing { rows, has_more })
     }
 
-    async fn walk(&self, page: &Page) -> Result<Vec<Found>, Error> {
-        let leading_tag = self.rarest_tag(&page.filter).await?;
+    async fn walk(&self, page: &Page, leading_tag: Option<&Tag>) -> Result<Vec<Found>, Error> {
         let mut select = select_found();
         let (key, order) = match leading_tag {
             Some(tag) => {
@@ -132,6 +137,9 @@ impl Journal {
         };
         push_start(&mut select, key, page);
         push_conditions(&mut select, &page.filter, leading_tag);
+        if let Some(phrase) = &page.filter.phrase {
+            self.push_has_phrase(&mut select, phrase);
+        }
         select
             .sql(" ORDER BY ")
             .sql(order)
@@ -140,23 +148,31 @@ impl Journal {
         self.select(&select, Found::decode).await
     }
 
-    /// `None` if the filter has no tag, or fewer runs have its outcome.
-    async fn rarest_tag<'a>(&self, filter: &'a Filter) -> Result<Option<&'a Tag>, Error> {
-        if filter.tags.len() + usize::from(filter.outcome.is_some()) <= 1 {
-            return Ok(filter.tags.first());
+    async fn lead<'a>(&self, filter: &'a Filter) -> Result<Lead<'a>, Error> {
+        let first = Lead {
+            tag: filter.tags.first(),
+            runs: MAX_COUNTED_RUNS,
+        };
+        let others = [filter.outcome.is_some(), filter.phrase.is_some()];
+        if filter.tags.len() + others.into_iter().filter(|is_set| *is_set).count() <= 1 {
+            return Ok(first);
         }
-        let mut counts = Vec::new();
+        let mut leads = Vec::new();
         if let Some(outcome) = &filter.outcome {
-            counts.push((self.count("runs WHERE outcome = ", outcome).await?, None));
+            let runs = self.count("runs WHERE outcome = ", outcome).await?;
+            leads.push(Lead { tag: None, runs });
         }
         for tag in &filter.tags {
-            counts.push((
-                self.count("run_tags WHERE tag = ", &tag.0).await?,
-                Some(tag),
-            ));
+            let runs = self.count("run_tags WHERE tag = ", &tag.0).await?;
+            leads.push(Lead {
+                tag: Some(tag),
+                runs,
+            });
         }
-        let rarest = counts.into_iter().min_by_key(|(count, _)| *count);
-        Ok(rarest.and_then(|(_, tag)| tag))
+        Ok(leads
+            .into_iter()
+            .min_by_key(|lead| lead.runs)
+            .unwrap_or(first))
     }
 
     async fn count(&self, rows_where: &'static str, value: &str) -> Result<i64, Error> {
@@ -171,67 +187,7 @@ impl Journal {
         Ok(counts.first().copied().unwrap_or(0))
     }
 
-    /// Passages come in the order of their runs' milliseconds alone, and a run may have many. So this reads on until
-    /// it is past the millisecond of the last run that it needs.
-    async fn search(&self, page: &Page, phrase: &str) -> Result<Vec<Found>, Error> {
-        let limit = page.wanted() + page.wanted().div_ceil(4);
-        let mut found = BTreeSet::new();
-        let mut seen = BTreeSet::new();
-        let mut before = first_passage_id(page.start().0.saturating_add(1));
-        loop {
-            let select = self.select_passages(page, phrase, before, limit);
-            let decode = |row: &AnyRow| Ok((Found::decode(row)?, row.try_get(3)?));
-            let passages = self.select(&select, decode).await?;
-            let is_last = passages.len() < limit;
-            for (run, passage_id) in passages {
-                before = passage_id;
-                if seen.insert(run.id.clone()) {
-                    found.insert(run);
-                }
-            }
-            let last_needed = found.iter().nth_back(page.wanted() - 1);
-            if is_last || last_needed.is_some_and(|run| before < first_passage_id(run.created_ms)) {
-                return Ok(found.into_iter().rev().collect());
-            }
-        }
-    }
-
-    fn select_passages(&self, page: &Page, phrase: &str, before: i64, limit: usize) -> Statement {
-        let mut select = select_found();
-        let id = match self.database {
-            Database::Sqlite(_) => {
-                select.sql(", passages.id FROM passage_words CROSS JOIN passages CROSS JOIN runs");
-                select.sql(" WHERE passages.id = passage_words.rowid");
-                select
-                    .sql(" AND passage_words MATCH ")
-                    .text(&format!("\"{phrase}\""));
-                "passage_words.rowid"
-            }
-            Database::Postgres(_) => {
-                select.sql(", passages.id FROM passages CROSS JOIN runs");
-                select
-                    .sql(" WHERE string_to_array(words, ' ') @> string_to_array(")
-                    .text(phrase);
-                select
-                    .sql(", ' ') AND strpos(' ' || words || ' ', ")
-                    .text(&format!(" {phrase} "))
-                    .sql(") > 0");
-                "passages.id"
-            }
-        };
-        select.sql(" AND runs.id = passages.run_id AND ");
-        select.sql(id).sql(" < ").number(before).sql(" AND ");
-        push_start(&mut select, "(runs.created_ms, runs.id)", page);
-        push_conditions(&mut select, &page.filter, None);
-        select
-            .sql(" ORDER BY ")
-            .sql(id)
-            .sql(" DESC LIMIT ")
-            .number(limit as i64);
-        select
-    }
-
-    async fn select<T>(
+    pub(super) async fn select<T>(
         &self,
         select: &Statement,
         decode: impl Fn(&AnyRow) -> sqlx::Result<T>,
@@ -244,12 +200,12 @@ impl Journal {
     }
 }
 
-fn select_found() -> Statement {
+pub(super) fn select_found() -> Statement {
     Statement::new("SELECT runs.created_ms, runs.id, CAST(length(runs.overview) AS BIGINT)")
 }
 
 /// `key` is a pair of a run's `created_ms` and id.
-fn push_start(select: &mut Statement, key: &'static str, page: &Page) {
+pub(super) fn push_start(select: &mut Statement, key: &'static str, page: &Page) {
     let (created_ms, id) = page.start();
     select
         .sql(key)
@@ -261,7 +217,7 @@ fn push_start(select: &mut Statement, key: &'static str, page: &Page) {
 }
 
 /// All but the phrase, and the tag that leads the walk.
-fn push_conditions(select: &mut Statement, filter: &Filter, leading_tag: Option<&Tag>) {
+pub(super) fn push_conditions(select: &mut Statement, filter: &Filter, leading_tag: Option<&Tag>) {
     if let Some(run_id) = &filter.run_id {
         select.sql(" AND runs.id = ").text(run_id);
     }

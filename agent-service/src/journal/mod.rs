@@ -17,6 +17,7 @@ mod list;
 mod messages;
 mod owner;
 mod read;
+mod search;
 #[cfg(test)]
 mod tests;
 mod write;

@@ -20,6 +20,7 @@ macro_rules! on_both {
 
 mod blobs;
 mod disk;
+mod finding;
 mod format_1;
 mod runs;
 
@@ -228,4 +229,18 @@ async fn keep(journal: &Journal, claim: &Claim, name: &str, data: &[u8]) -> Clai
 async fn download(journal: &Arc<Journal>, run_id: &str, name: &str) -> Result<Vec<u8>, Error> {
     let pieces = journal.clone().archive(run_id.to_owned(), name.to_owned());
     pieces.map_ok(Vec::from).try_concat().await
+}
+
+/// The ids on each page, to the last.
+async fn pages(journal: &Journal, mut page: Page) -> Vec<Vec<String>> {
+    let mut pages = Vec::new();
+    loop {
+        let listing = journal.list(&page).await.unwrap();
+        pages.push(listing.rows.iter().map(|row| row.id.clone()).collect());
+        if !listing.has_more {
+            return pages;
+        }
+        let last = listing.rows.last().unwrap();
+        page.after = Some((last.created_ms, last.id.clone()));
+    }
 }

@@ -154,20 +154,6 @@ async fn a_failing_write_spares_those_that_share_its_commit(location: Location) 
     }
 }
 
-/// The ids on each page, to the last.
-async fn pages(journal: &Journal, mut page: Page) -> Vec<Vec<String>> {
-    let mut pages = Vec::new();
-    loop {
-        let listing = journal.list(&page).await.unwrap();
-        pages.push(listing.rows.iter().map(|row| row.id.clone()).collect());
-        if !listing.has_more {
-            return pages;
-        }
-        let last = listing.rows.last().unwrap();
-        page.after = Some((last.created_ms, last.id.clone()));
-    }
-}
-
 async fn pages_hold_each_run_once(location: Location) {
     let journal = open(&location).await;
     assert_eq!(pages(&journal, first_page(2)).await, [[""; 0]]);
