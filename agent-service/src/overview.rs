@@ -23,6 +23,7 @@ pub fn encode(mut summary: Summary) -> Vec<u8> {
 pub fn decode(row: &Row) -> Result<Summary, Error> {
     let run = v1::Run::decode(&row.overview[..])
         .map_err(|error| Error::Unavailable(format!("run {}: {error}", row.id)))?;
+    let is_scored = run.grade() != v1::Grade::NotScored;
     let state = match stored_outcome(&run) {
         Some(outcome) => State::Stopped(outcome.because(run.detail)),
         None if run.state() == v1::RunState::Running => State::Running,
@@ -56,11 +57,13 @@ pub fn decode(row: &Row) -> Result<Summary, Error> {
         annotations: run.annotations,
         forked_from: Some(run.forked_from).filter(|id| !id.is_empty()),
         batch_id: Some(run.batch_id).filter(|id| !id.is_empty()),
+        is_altered: run.altered,
         has_check: run.has_check,
         checked: run.check_passed.map(|passed| Checked {
             passed,
             output: run.check_output,
             score: run.score,
+            could_not_run: !is_scored,
         }),
         final_summary: run.final_summary,
         pending_rule: run.pending_rule,
@@ -142,6 +145,7 @@ pub fn message(summary: Summary) -> v1::Run {
         annotations: summary.annotations,
         forked_from: summary.forked_from.unwrap_or_default(),
         batch_id: summary.batch_id.unwrap_or_default(),
+        altered: summary.is_altered,
         has_check: summary.has_check,
         check_passed: summary.checked.as_ref().map(|checked| checked.passed),
         score: summary.checked.as_ref().and_then(|checked| checked.score),

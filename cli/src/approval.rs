@@ -5,14 +5,17 @@
 //! 1. Print the whole batch, unless it has just been printed.
 //! 2. Discard all that was typed so far, an unfinished line included.
 //! 3. Print the question, and read one line. Nothing is read ahead, so this process holds no earlier keys.
-//! 4. If the answer might be a yes but is not plainly one, go back to 2.
+//! 4. If the answer might be a yes but is not plainly one, go back to 2. That includes one which may be the last
+//!    letters of a message that the question cut into.
 
-use std::io::{self, IsTerminal, Write};
+use std::{
+    io::{self, IsTerminal, Write},
+    mem,
+};
 
-use deckhand_proto::v1;
 use rustix::termios::{QueueSelector, tcdrain, tcflush};
 
-use crate::{layout, result, text};
+use crate::{display::Followed, layout, result, text};
 
 const MAX_REASON_COLUMNS: usize = 200;
 
@@ -84,14 +87,15 @@ pub fn can_ask() -> bool {
 }
 
 /// Blocks until there is an answer. `None` means that the input ended or the terminal is gone.
-pub fn ask(run: &v1::Run, has_shown_commands: bool) -> Option<Answer> {
+pub fn ask(followed: &Followed) -> Option<Answer> {
+    let run = &followed.run;
     let columns = layout::stderr_columns();
     let has_rule = !run.pending_rule.is_empty();
     let reason = text::one_line(&run.detail, MAX_REASON_COLUMNS);
     let heading = format!("Approval needed for step {} ({reason})", run.steps_used);
     let heading = console::style(layout::wrap(&heading, columns).join("\n"));
     writeln!(io::stderr(), "{}", heading.for_stderr().yellow().bold()).ok()?;
-    if !has_shown_commands {
+    if !followed.has_shown_commands {
         let commands = result::describe_commands(&run.pending_commands, columns - 2);
         writeln!(io::stderr(), "  {}", commands.join("\n  ")).ok()?;
     }
@@ -100,10 +104,20 @@ pub fn ask(run: &v1::Run, has_shown_commands: bool) -> Option<Answer> {
         let offer = format!("Answer a to allow \"{rule}\" for the rest of this run.");
         text::print_note(&layout::wrap(&offer, columns).join("\n"));
     }
+    let mut unsent = followed.unsent.rsplit('\n').next().unwrap_or_default();
     loop {
         discard_typed_keys().ok()?;
         write!(io::stderr(), "Type this? [y/N, or say why not] ").ok()?;
-        match interpret(&read_line()?) {
+        let line = read_line()?;
+        let begun = mem::take(&mut unsent);
+        match interpret(&line) {
+            Some(Answer::Deny { reason }) if !reason.is_empty() => {
+                let reason = format!("{begun}{reason}");
+                return Some(Answer::Deny { reason });
+            }
+            Some(Answer::Approve | Answer::ApproveRule) if !begun.is_empty() => {
+                text::print_note("That may be the end of the line that you were typing.");
+            }
             Some(Answer::ApproveRule) if !has_rule => {}
             Some(answer) => return Some(answer),
             None => {}

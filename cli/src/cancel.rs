@@ -69,6 +69,11 @@ pub async fn many(connection: &Connection, filter: &Filter) -> anyhow::Result<i3
             text::warn_once(&format!("run {}: {warning}", run.run_id));
         }
     }
+    if cancelled.iter().any(|run| !run.batch_id.is_empty()) {
+        text::warn_once(
+            "a `deckhand batch` that still runs goes on to its other attempts; stop it with Ctrl-C",
+        );
+    }
     if connection.wants_json {
         let runs: Vec<_> = cancelled.iter().map(result::json).collect();
         text::print_json(&json!({"cancelled": runs.len(), "runs": runs}))?;

@@ -23,6 +23,9 @@ pub struct FilterArgs {
     /// Only runs that have not stopped.
     #[arg(long)]
     active: bool,
+    /// Only runs with this grade: passed, failed, not-scored or unchecked.
+    #[arg(long, value_parser = flags::choice(v1::Grade::as_str_name))]
+    grade: Option<i32>,
     /// Only runs with this label.
     #[arg(long, value_name = "NAME=VALUE", value_parser = args::label)]
     label: Vec<(String, String)>,
@@ -88,6 +91,7 @@ impl FilterArgs {
             started_by: self.owner.unwrap_or_default(),
             search: self.search.unwrap_or_default(),
             active: self.active,
+            grade: self.grade.unwrap_or_default(),
         };
         ensure!(
             rest.labels.len() == given_labels,

@@ -240,6 +240,7 @@ impl<'a> Follower<'a> {
             return Ok(Followed {
                 run,
                 has_shown_commands: false,
+                unsent: String::new(),
             });
         }
         let display = Display::new(run, *cursor > 0).expecting(decided);
@@ -254,14 +255,13 @@ impl<'a> Follower<'a> {
 
     /// `None` if there is no question, nobody to ask, or no answer before Ctrl-C or the end of input.
     async fn ask_if_needed(&self, followed: &Followed) -> Option<Answer> {
-        let run = followed.run.clone();
-        let has_shown_commands = followed.has_shown_commands;
-        let awaits_approval = run.run_outcome() == RunOutcome::AwaitingConfirm;
+        let followed = followed.clone();
+        let awaits_approval = followed.run.run_outcome() == RunOutcome::AwaitingConfirm;
         if !awaits_approval || !approval::can_ask() || self.interrupts.count() > 0 {
             return None;
         }
         tokio::select! {
-            answer = spawn_blocking(move || approval::ask(&run, has_shown_commands)) => answer.ok().flatten(),
+            answer = spawn_blocking(move || approval::ask(&followed)) => answer.ok().flatten(),
             () = self.interrupts.reach(1) => None,
         }
     }

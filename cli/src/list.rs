@@ -149,6 +149,10 @@ fn table(runs: &[v1::Run]) -> String {
 fn row(run: &v1::Run) -> Row {
     let to_the_minute = run.created_at.get(.."YYYY-MM-DDTHH:MM".len());
     let cost = run.usage.and_then(|usage| usage.cost_usd);
+    let task = match (run.labels.get("task_id"), run.labels.get("attempt")) {
+        (Some(task_id), Some(attempt)) => format!("[{task_id} #{attempt}] {}", run.task),
+        _ => run.task.clone(),
+    };
     [
         run.run_id.clone(),
         to_the_minute.unwrap_or_default().replace('T', " "),
@@ -158,6 +162,6 @@ fn row(run: &v1::Run) -> Row {
         cost.map_or("-".to_owned(), usage::dollars),
         text::one_line(&run.started_by, OWNER_COLUMNS),
         text::one_line(&run.model, MODEL_COLUMNS),
-        text::one_line(&run.task, TASK_COLUMNS),
+        text::one_line(&task, TASK_COLUMNS),
     ]
 }

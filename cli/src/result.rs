@@ -121,13 +121,13 @@ pub fn coloured_status(run: &v1::Run) -> StyledObject<String> {
 
 /// What the check said, if it has run.
 pub fn check(run: &v1::Run) -> Option<String> {
-    let verdict = if run.check_passed? {
-        "passed"
-    } else {
-        "failed"
+    let verdict = match (run.check_passed?, run.grade()) {
+        (_, v1::Grade::NotScored) => "not scored",
+        (true, _) => "passed",
+        (false, _) => "failed",
     };
     Some(match run.score {
-        Some(score) => format!("{verdict} {}", text::score(score)),
+        Some(score) => format!("{verdict} ({})", text::score(score)),
         None => verdict.to_owned(),
     })
 }

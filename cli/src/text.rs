@@ -48,6 +48,18 @@ pub fn one_line(text: &str, columns: usize) -> String {
     console::truncate_str(&line, columns, "…").into_owned()
 }
 
+/// [`one_line`] for a name, whose end may be all that tells it from the next.
+pub fn short_name(name: &str, columns: usize) -> String {
+    let name = one_line(name, usize::MAX);
+    if console::measure_text_width(&name) <= columns {
+        return name;
+    }
+    let reversed: String = name.chars().rev().collect();
+    let end = console::truncate_str(&reversed, columns * 2 / 3, "");
+    let start = console::truncate_str(&name, columns - columns * 2 / 3, "…");
+    start.chars().chain(end.chars().rev()).collect()
+}
+
 /// Writes to standard output. A reader that has left, as `head` does, is no error.
 pub fn print(bytes: &[u8]) -> anyhow::Result<()> {
     let mut stdout = io::stdout().lock();
@@ -116,9 +128,9 @@ pub fn shell_word(text: &str) -> String {
     shlex::try_quote(text).map_or_else(|_| format!("{text:?}"), String::from)
 }
 
-/// To at most three places.
+/// To at most three places, unless it is very large or small.
 pub fn score(score: f64) -> String {
-    if score.abs() >= 1e6 {
+    if score != 0.0 && !(1e-3..1e6).contains(&score.abs()) {
         return format!("{score:.2e}");
     }
     let places = format!("{score:.3}");

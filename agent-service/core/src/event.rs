@@ -167,6 +167,9 @@ pub struct Attempt {
     pub endpoint: Option<String>,
     /// Stands for the contents of the run's inputs. Empty if it has none.
     pub inputs_digest: String,
+    /// The most US dollars for all the batch's runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_batch_cost: Option<f64>,
 }
 
 /// What a check script said.
@@ -176,6 +179,9 @@ pub struct Checked {
     pub output: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub score: Option<f64>,
+    /// It was killed, or its shell could not run its last command. It has not passed, and says nothing of the model.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub could_not_run: bool,
 }
 
 /// What belongs to one run alone, and so not to its forks.

@@ -16,6 +16,7 @@
 pub mod answer;
 pub mod batch;
 pub mod blob;
+mod difference;
 pub mod event;
 pub mod export;
 pub mod history;

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 /// Begins the detail of a bad request that was the model's own doing.
 const MODEL_REFUSED: &str = "the model refused: ";
 
+/// Is in the detail of a time budget that the model could not use.
+const IN_OUTAGE: &str = ", and the model could not be reached: ";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stop {
     pub outcome: Outcome,
@@ -121,6 +124,12 @@ impl Stop {
         Failure::BadRequest.because(format!("{MODEL_REFUSED}{detail}"))
     }
 
+    /// The same, having come while the model was unavailable for this `cause`.
+    pub fn in_outage(mut self, cause: &str) -> Self {
+        self.detail.extend([IN_OUTAGE, cause]);
+        self
+    }
+
     /// Whether the model had its whole try, so that the run's check says something of the model.
     pub fn is_models_doing(&self) -> bool {
         match self.outcome {
@@ -129,6 +138,7 @@ impl Stop {
             Outcome::Failed(Failure::KeyRefused | Failure::NoTerminal | Failure::SetupFailed) => {
                 false
             }
+            Outcome::Incomplete(Incomplete::MaxTime) => !self.detail.contains(IN_OUTAGE),
             Outcome::Incomplete(reason) => !matches!(
                 reason,
                 Incomplete::ConnectionLost

@@ -1,13 +1,14 @@
 -- This only adds, so that a process of an earlier format that is still running goes on working.
 
--- The epochs at which a run's tags were last written, and its words were all in the index; and how far those go.
-ALTER TABLE runs ADD COLUMN tagged_epoch BIGINT NOT NULL DEFAULT 0;
+-- How far the indexes have got: the stage at which a run's tags were written, of which an epoch has one while the run
+-- goes on and one once it has stopped; the epoch at which its words were all in; and how far those go.
+ALTER TABLE runs ADD COLUMN tagged_stage BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE runs ADD COLUMN indexed_epoch BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE runs ADD COLUMN indexed_cursor BIGINT NOT NULL DEFAULT 0;
-CREATE INDEX runs_untagged ON runs (id) WHERE tagged_epoch <> epoch;
+CREATE INDEX runs_untagged ON runs (id) WHERE tagged_stage <> 2 * epoch + CASE WHEN outcome = '' THEN 0 ELSE 1 END;
 CREATE INDEX runs_unindexed ON runs (id) WHERE indexed_epoch <> epoch;
 
--- What a list is narrowed by: the hash of a run's model, its owner, its batch or one of its labels.
+-- What a list is narrowed by: the hash of a run's model, its owner, its grade, its batch or one of its labels.
 CREATE TABLE run_tags (
     tag TEXT NOT NULL,
     created_ms BIGINT NOT NULL,
@@ -38,8 +39,10 @@ CREATE TABLE messages (
     UNIQUE (run_id, request_key)
 );
 
-CREATE TABLE batches (
+-- Each time that a batch was opened. It has results of its own, so that two commands cannot mix theirs.
+CREATE TABLE batch_openings (
     id TEXT PRIMARY KEY,
+    batch_id TEXT NOT NULL,
     name TEXT NOT NULL,
     owner TEXT NOT NULL,
     model TEXT NOT NULL,
@@ -47,19 +50,30 @@ CREATE TABLE batches (
     attempts BIGINT NOT NULL,
     -- In US dollars. NULL if it has no cap.
     max_cost DOUBLE PRECISION,
+    -- How many attempts are still to be asked for. At 0, or once one is started, it stands for its batch.
+    unasked BIGINT NOT NULL,
     -- A JSON list.
     task_ids TEXT NOT NULL
 );
-CREATE INDEX batches_by_name ON batches (name);
+CREATE INDEX openings_by_batch ON batch_openings (batch_id, opened_ms);
+CREATE INDEX openings_by_name ON batch_openings (name);
+
+-- Each attempt that has been asked for, and its run if it has one.
+CREATE TABLE batch_results (
+    opening_id TEXT NOT NULL REFERENCES batch_openings (id) ON DELETE CASCADE,
+    task_id TEXT NOT NULL,
+    attempt BIGINT NOT NULL,
+    run_id TEXT NOT NULL DEFAULT '',
+    -- A hash of what the task asks.
+    content TEXT NOT NULL DEFAULT '',
+    PRIMARY KEY (opening_id, task_id, attempt)
+) WITHOUT ROWID;
 
 -- Every run that a batch has had.
 CREATE TABLE batch_runs (
     run_id TEXT PRIMARY KEY REFERENCES runs (id) ON DELETE CASCADE,
     batch_id TEXT NOT NULL,
     cost DOUBLE PRECISION NOT NULL,
-    -- The attempt whose result it is. 0 if it is that of none.
-    attempt BIGINT NOT NULL DEFAULT 0,
-    task_id TEXT NOT NULL DEFAULT '',
     is_retry BIGINT NOT NULL DEFAULT 0
 ) WITHOUT ROWID;
-CREATE INDEX batch_runs_by_attempt ON batch_runs (batch_id, task_id, attempt);
+CREATE INDEX runs_by_batch ON batch_runs (batch_id);

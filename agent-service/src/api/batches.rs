@@ -1,14 +1,13 @@
 //! The contract's messages about batches, to and from those of [`Runs`](crate::runs::Runs).
 
 use deckhand_core::batch::{
-    AttemptResult, Comparison, Format, Report, Results, TaskResult, Totals,
+    AttemptResult, Comparison, Format, Report, Results, Slot, TaskResult, Totals,
 };
 use deckhand_proto::v1::{self, AttemptAction};
 use tonic::Status;
 
 use super::requests;
 use crate::{
-    journal::Slot,
     overview,
     runs::{Action, Attempted, OpenBatch, Request, StartAttempt},
 };
@@ -34,7 +33,7 @@ pub fn attempt(
     settings.release_terminal.get_or_insert(true);
     let (request, start) = requests::start(by, run);
     let attempt = StartAttempt {
-        batch_id: asked.batch_id,
+        opening_id: asked.opening_id,
         slot: Slot {
             task_id: asked.task_id,
             attempt: asked.attempt.max(1),
@@ -67,7 +66,7 @@ pub fn attempted(attempted: Attempted) -> v1::StartAttemptResponse {
         action: action.into(),
         run: attempted.run.map(overview::message),
         reason,
-        warning: attempted.warning.unwrap_or_default(),
+        warnings: attempted.warnings,
         folder: attempted.folder.unwrap_or_default(),
     }
 }
@@ -76,6 +75,7 @@ pub fn report(report: Report) -> v1::ReportBatchResponse {
     v1::ReportBatchResponse {
         batches: report.batches.into_iter().map(batch).collect(),
         comparison: report.comparison.map(comparison),
+        score_comparison: report.score_comparison.map(comparison),
         warnings: report.warnings,
     }
 }

@@ -296,8 +296,11 @@ impl AgentService for Service {
         call: Request<v1::OpenBatchRequest>,
     ) -> Reply<v1::OpenBatchResponse> {
         let open = batches::open(Caller::of(&call), call.into_inner());
-        let batch_id = self.runs.open_batch(open).await?;
-        Ok(Response::new(v1::OpenBatchResponse { batch_id }))
+        let opening = self.runs.open_batch(open).await?;
+        Ok(Response::new(v1::OpenBatchResponse {
+            batch_id: opening.description.batch_id,
+            opening_id: opening.id,
+        }))
     }
 
     async fn start_attempt(

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use deckhand_core::run::Grade;
 use deckhand_core::{export::Format, reply::Command};
 use deckhand_proto::{
     flags,
@@ -100,7 +101,15 @@ pub fn diff(asked: v1::DiffRunRequest) -> Diff {
 pub fn filter(outcome: i32, asked: Option<v1::RunFilter>) -> Result<Filter, Status> {
     v1::RunOutcome::try_from(outcome).map_err(|_| unknown("outcome"))?;
     let asked = asked.unwrap_or_default();
+    let grade = match v1::Grade::try_from(asked.grade).map_err(|_| unknown("grade"))? {
+        v1::Grade::Unspecified => None,
+        v1::Grade::Passed => Some(Grade::Passed),
+        v1::Grade::Failed => Some(Grade::Failed),
+        v1::Grade::NotScored => Some(Grade::NotScored),
+        v1::Grade::Unchecked => Some(Grade::Unchecked),
+    };
     Ok(Filter {
+        grade,
         outcome: flags::value_name(outcome, v1::RunOutcome::as_str_name),
         is_active: asked.active,
         labels: asked.labels,

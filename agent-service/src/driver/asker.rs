@@ -50,6 +50,11 @@ impl<M: Models> Asker<M> {
             .is_ok_and(|prepared| prepared.model.can_see())
     }
 
+    /// What kept a call that has just been cut short from being answered, if it was not the model's own slowness.
+    pub fn outage(&self, run: &Run) -> Option<String> {
+        self.drafts.borrow().outage(run.steps + 1)
+    }
+
     pub async fn ask(&self, run: &Run, images: &ImageData) -> Vec<Event> {
         let Prepared { model, policy } = match self.prepared(run) {
             Ok(prepared) => prepared,

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use deckhand_core::{
     event::{Checkpoint, Event},
-    outcome::Incomplete,
+    outcome::{Incomplete, Stop},
     run::{Effect, Interrupted, Run},
     terminal::{Position, Script, ScriptResult},
 };
@@ -51,6 +51,14 @@ impl<S: Store, T: Terminals, M: Models> Performer<S, T, M> {
             checkpoints: Checkpoints::new(store.clone(), claim.run_id.clone()),
             transfers: Transfers::new(store, claim.run_id.clone()),
             run_id: claim.run_id.clone(),
+        }
+    }
+
+    /// The `stop` of a run whose time has run out.
+    pub fn timed_out(&self, run: &Run, stop: Stop) -> Event {
+        match self.asker.outage(run) {
+            Some(cause) => run.end(stop.in_outage(&cause)),
+            None => run.end(stop),
         }
     }
 

@@ -27,7 +27,7 @@ mod writer;
 use std::{future::pending, sync::Arc, time::Duration};
 
 use deckhand_core::{
-    event::Event,
+    event::{Attempt, Event},
     outcome::Stop,
     run::{BatchSpending, Effect, Facts, Run},
 };
@@ -101,10 +101,16 @@ impl<S: Store, T: Terminals, M: Models> Driver<S, T, M> {
     }
 
     async fn batch_spending(&self) -> Result<Option<BatchSpending>, Error> {
-        match &self.writer.run().attempt {
-            Some(attempt) => self.writer.store().batch_spending(&attempt.batch_id).await,
-            None => Ok(None),
-        }
+        let Some(Attempt {
+            batch_id,
+            max_batch_cost: Some(cap),
+            ..
+        }) = &self.writer.run().attempt
+        else {
+            return Ok(None);
+        };
+        let spent = self.writer.store().batch_cost(batch_id).await?;
+        Ok(Some(BatchSpending { spent, cap: *cap }))
     }
 
     fn next(&mut self, batch: Option<BatchSpending>) -> Effect {
@@ -137,7 +143,7 @@ impl<S: Store, T: Terminals, M: Models> Driver<S, T, M> {
             Ok(tokio::select! {
                 biased;
                 by = cancelled(&mut self.cancellation), if run.can_be_cancelled() => run.cancel_under_way(&by),
-                stop = out_of_time(&run, active), if spends_time => vec![run.end(stop)],
+                stop = out_of_time(&run, active), if spends_time => vec![self.performer.timed_out(&run, stop)],
                 events = self.performer.perform(&run, effect, sender) => events,
             })
         };

@@ -4,9 +4,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use deckhand_core::{
-    blob::BlobId, event::Event, reply::Command, run::BatchSpending, settings::Settings,
-};
+use deckhand_core::{blob::BlobId, event::Event, reply::Command, settings::Settings};
 use deckhand_workspace::{Chunk, ChunkId};
 use futures::{StreamExt, stream::BoxStream};
 
@@ -27,8 +25,8 @@ pub trait Store {
     /// What users have told a run, after the messages that it has `taken`.
     async fn messages(&self, run_id: &str, taken: u32) -> Result<Vec<Event>, Error>;
 
-    /// `None` if the batch has no cap.
-    async fn batch_spending(&self, batch_id: &str) -> Result<Option<BatchSpending>, Error>;
+    /// What all the runs of a batch have cost, in US dollars.
+    async fn batch_cost(&self, batch_id: &str) -> Result<f64, Error>;
 
     async fn put(
         &self,
@@ -88,8 +86,8 @@ impl Store for Journal {
         Journal::messages(self, run_id, taken).await
     }
 
-    async fn batch_spending(&self, batch_id: &str) -> Result<Option<BatchSpending>, Error> {
-        Journal::batch_spending(self, batch_id).await
+    async fn batch_cost(&self, batch_id: &str) -> Result<f64, Error> {
+        Journal::batch_cost(self, batch_id).await
     }
 
     async fn put(

@@ -1,45 +1,43 @@
-//! Batches: what each is to do, which run is the result of each of its attempts, and what all its runs have cost.
+//! Batches: each opening of one, which run is the result of each of its attempts, and what all the runs have cost.
+//!
+//! An opening stands for its batch once every attempt has been asked for, or one has been started. Until then an
+//! earlier one does, so a command that is refused half way changes no report.
 
 use std::time::Duration;
 
-use deckhand_core::{batch::Description, run::BatchSpending};
+use deckhand_core::batch::{Description, Placement, Slot};
 use sqlx::{AnyConnection, Row as _, any::AnyRow};
 
 use super::{
     Error, Journal, Row,
     read::{decode_row, row_columns},
 };
-use crate::database::{Database, Priority, ago, without_nul};
+use crate::database::{Database, Priority, Statement, ago, without_nul};
 
 const RUNS_PER_READ: i64 = 256;
 
 /// How many batches of one name are told apart.
 const MAX_NAMESAKES: i64 = 20;
 
-/// How long a batch with no runs is kept.
-const EMPTY_BATCH_LIFE: Duration = Duration::from_secs(86_400);
+/// How long an opening is kept once it stands for no batch, or its batch has no runs.
+const UNUSED_OPENING_LIFE: Duration = Duration::from_secs(7 * 86_400);
 
+const SELECT_OPENINGS: &str = "SELECT id, batch_id, name, owner, model, attempts, max_cost, opened_ms \
+                               FROM batch_openings AS own WHERE ";
+
+/// Of the row `own`.
+const STANDS: &str = "unasked <= 0 AND NOT EXISTS (SELECT 1 FROM batch_openings AS later WHERE later.unasked <= 0 \
+                      AND later.batch_id = own.batch_id AND (later.opened_ms, later.id) > (own.opened_ms, own.id))";
+
+/// One time that a batch was opened.
 #[derive(Clone)]
-pub struct Batch {
+pub struct Opening {
+    pub id: String,
     pub description: Description,
     pub owner: String,
     pub max_cost: Option<f64>,
-    /// When it was last opened, since the Unix epoch.
+    /// Since the Unix epoch.
     pub opened_ms: i64,
-}
-
-/// One attempt of a batch.
-#[derive(Clone, Default)]
-pub struct Slot {
-    pub task_id: String,
-    pub attempt: u32,
-}
-
-/// A run, and the attempt that it is the result of.
-pub struct Placed {
-    pub slot: Slot,
-    pub is_retry: bool,
-    pub row: Row,
 }
 
 /// What a run of a batch has cost so far, in US dollars.
@@ -49,106 +47,171 @@ pub struct BatchCost {
     pub cost: f64,
 }
 
+/// What has been found or done for an attempt.
+pub struct Answer<'a> {
+    pub placement: Placement,
+    /// Its run, and what that has cost.
+    pub run: Option<(&'a str, f64)>,
+    pub is_dry_run: bool,
+}
+
 impl Journal {
-    /// Records a batch, in place of what it was to do before. None of its runs is then the result of an attempt.
-    pub async fn open_batch(&self, batch: &Batch, task_ids: &[String]) -> Result<(), Error> {
-        let task_ids = serde_json::Value::from(task_ids).to_string();
-        let description = &batch.description;
-        let open = async || {
-            let mut transaction = self.database.begin().await?;
-            let sql = "INSERT INTO batches VALUES ($1, $2, $3, $4, $5, $6, NULLIF($7, 0), $8) ON CONFLICT (id) DO UPDATE \
-                       SET opened_ms = $5, attempts = $6, max_cost = NULLIF($7, 0), task_ids = $8";
+    pub async fn open_batch(&self, opening: &Opening, task_ids: &[String]) -> Result<(), Error> {
+        let description = &opening.description;
+        let attempts = i64::from(description.attempts);
+        let stored_ids = serde_json::Value::from(task_ids).to_string();
+        let sql = "INSERT INTO batch_openings VALUES ($1, $2, $3, $4, $5, $6, $7, NULLIF($8, 0), $9, $10) \
+                   ON CONFLICT DO NOTHING";
+        let insert = || {
             sqlx::query(sql)
+                .bind(&opening.id)
                 .bind(&description.batch_id)
-                .bind(without_nul(&description.name))
-                .bind(without_nul(&batch.owner))
+                .bind(&description.name)
+                .bind(without_nul(&opening.owner))
                 .bind(without_nul(&description.model))
-                .bind(batch.opened_ms)
-                .bind(i64::from(description.attempts))
-                .bind(batch.max_cost.unwrap_or(0.0))
-                .bind(&task_ids)
-                .execute(&mut *transaction)
-                .await?;
-            sqlx::query("UPDATE batch_runs SET attempt = 0 WHERE batch_id = $1 AND attempt > 0")
-                .bind(&description.batch_id)
-                .execute(&mut *transaction)
-                .await?;
-            transaction.commit().await
+                .bind(opening.opened_ms)
+                .bind(attempts)
+                .bind(opening.max_cost.unwrap_or(0.0))
+                .bind(attempts * task_ids.len() as i64)
+                .bind(&stored_ids)
         };
-        Ok(self.database.write(Priority::Ordinary, || open()).await?)
+        self.database.execute(Priority::Ordinary, insert).await?;
+        Ok(())
     }
 
-    /// Those with this id or name: first the `caller`'s own, and among those the one that was opened last.
-    pub async fn batches(&self, id_or_name: &str, caller: &str) -> Result<Vec<Batch>, Error> {
-        let sql = "SELECT id, name, owner, model, attempts, max_cost, opened_ms FROM batches WHERE id = $1 OR name = $1 \
-                   ORDER BY id = $1 DESC, owner = $2 DESC, opened_ms DESC LIMIT $3";
-        let select = || {
-            sqlx::query(sql)
-                .bind(without_nul(id_or_name))
-                .bind(without_nul(caller))
-                .bind(MAX_NAMESAKES)
-                .try_map(|row| decode_batch(&row))
-        };
-        Ok(self.database.read(|pool| select().fetch_all(pool)).await?)
+    pub async fn opening(&self, id: &str) -> Result<Option<Opening>, Error> {
+        let mut select = Statement::new(SELECT_OPENINGS);
+        select.sql("id = ").text(id);
+        Ok(self.select(&select, decode_opening).await?.pop())
     }
 
-    pub async fn task_ids(&self, batch_id: &str) -> Result<Vec<String>, Error> {
-        let select =
-            || sqlx::query_scalar("SELECT task_ids FROM batches WHERE id = $1").bind(batch_id);
+    /// Those that stand for the batches with this name, id or prefix of an id, or with `None` for all batches. A name
+    /// comes before a prefix, then the `caller`'s own before others, then the latest first.
+    pub async fn standing(&self, name: Option<&str>, caller: &str) -> Result<Vec<Opening>, Error> {
+        let mut select = Statement::new(SELECT_OPENINGS);
+        select.sql(STANDS);
+        if let Some(name) = name {
+            select.sql(" AND (name = ").text(name);
+            select.sql(" OR batch_id BETWEEN ").text(name);
+            select.sql(" AND ").text(&format!("{name}z")).sql(")");
+        }
+        select
+            .sql(" ORDER BY name = ")
+            .text(name.unwrap_or_default());
+        select.sql(" DESC, owner = ").text(caller);
+        select
+            .sql(" DESC, opened_ms DESC LIMIT ")
+            .number(MAX_NAMESAKES);
+        let mut found = self.select(&select, decode_opening).await?;
+        // Under some collations the range holds more than the ids with that prefix.
+        found.retain(|Opening { description, .. }| {
+            name.is_none_or(|name| {
+                description.name == name || description.batch_id.starts_with(name)
+            })
+        });
+        Ok(found)
+    }
+
+    pub async fn task_ids(&self, opening_id: &str) -> Result<Vec<String>, Error> {
+        let sql = "SELECT task_ids FROM batch_openings WHERE id = $1";
+        let select = || sqlx::query_scalar(sql).bind(opening_id);
         let stored: String = self.database.read(|pool| select().fetch_one(pool)).await?;
         serde_json::from_str(&stored)
-            .map_err(|error| Error::Unreadable(format!("batch {batch_id} is damaged: {error}")))
+            .map_err(|error| Error::Unreadable(format!("the batch is damaged: {error}")))
     }
 
-    /// Makes a run the result of an attempt, in place of any other. `cost` counts if the batch did not have the run.
-    pub async fn place(
-        &self,
-        run_id: &str,
-        cost: &BatchCost,
-        slot: &Slot,
-        is_retry: bool,
-    ) -> Result<(), Error> {
-        let place = async || {
+    /// Whether an attempt had a run when its batch last stood before this `opening`.
+    pub async fn had_result(&self, opening: &Opening, slot: &Slot) -> Result<bool, Error> {
+        let mut select =
+            Statement::new("SELECT 1 FROM batch_results JOIN runs ON runs.id = run_id");
+        select.sql(" WHERE task_id = ").text(&slot.task_id);
+        select.sql(" AND attempt = ").number(slot.attempt.into());
+        select.sql(
+            " AND opening_id = (SELECT id FROM batch_openings WHERE unasked <= 0 AND batch_id = ",
+        );
+        select.text(&opening.description.batch_id);
+        select.sql(" AND opened_ms < ").number(opening.opened_ms);
+        select.sql(" ORDER BY opened_ms DESC LIMIT 1)");
+        Ok(!self.select(&select, |_| Ok(())).await?.is_empty())
+    }
+
+    pub async fn record_answer(&self, opening: &Opening, answer: &Answer<'_>) -> Result<(), Error> {
+        let Placement {
+            slot,
+            content,
+            is_retry,
+        } = &answer.placement;
+        let record = async || {
             let mut transaction = self.database.begin().await?;
-            let statements = [
-                "UPDATE batch_runs SET attempt = 0 WHERE batch_id = $2 AND task_id = $3 AND attempt = $4 AND run_id <> $1",
-                "INSERT INTO batch_runs (run_id, batch_id, task_id, attempt, cost, is_retry) VALUES ($1, $2, $3, $4, $5, $6) \
-                 ON CONFLICT (run_id) DO UPDATE SET batch_id = $2, task_id = $3, attempt = $4, is_retry = batch_runs.is_retry | $6",
-            ];
-            let [vacate, take] = statements.map(|sql| {
+            let for_slot = |sql| {
                 sqlx::query(sql)
-                    .bind(run_id)
-                    .bind(&cost.batch_id)
+                    .bind(&opening.id)
                     .bind(without_nul(&slot.task_id))
                     .bind(i64::from(slot.attempt))
-            });
-            vacate.execute(&mut *transaction).await?;
-            take.bind(cost.cost)
-                .bind(i64::from(is_retry))
+            };
+            let sql = "INSERT INTO batch_results (opening_id, task_id, attempt) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
+            let newly_asked = for_slot(sql)
+                .execute(&mut *transaction)
+                .await?
+                .rows_affected();
+            let sql = "UPDATE batch_results SET run_id = $4, content = $5 \
+                       WHERE opening_id = $1 AND task_id = $2 AND attempt = $3";
+            let run_id = answer.run.map_or("", |(run_id, _)| run_id);
+            for_slot(sql)
+                .bind(run_id)
+                .bind(content)
                 .execute(&mut *transaction)
                 .await?;
+
+            if let Some((run_id, cost)) = answer.run {
+                let sql = "INSERT INTO batch_runs VALUES ($1, $2, $3, $4) \
+                           ON CONFLICT (run_id) DO UPDATE SET is_retry = batch_runs.is_retry | $4";
+                sqlx::query(sql)
+                    .bind(run_id)
+                    .bind(&opening.description.batch_id)
+                    .bind(cost)
+                    .bind(i64::from(*is_retry))
+                    .execute(&mut *transaction)
+                    .await?;
+            }
+            let asked = if answer.is_dry_run {
+                newly_asked as i64
+            } else {
+                i64::MAX
+            };
+            sqlx::query(
+                "UPDATE batch_openings SET unasked = unasked - $2 WHERE id = $1 AND unasked > 0",
+            )
+            .bind(&opening.id)
+            .bind(asked)
+            .execute(&mut *transaction)
+            .await?;
             transaction.commit().await
         };
-        Ok(self.database.write(Priority::Ordinary, || place()).await?)
+        Ok(self.database.write(Priority::Ordinary, || record()).await?)
     }
 
-    /// Some of the runs that are results of a batch's attempts, in the order of those.
-    pub async fn placed(&self, batch_id: &str, after: &Slot) -> Result<Vec<Placed>, Error> {
-        let sql = concat!(
-            "SELECT task_id, attempt, is_retry, ",
+    /// Some of the runs that are results of an opening's attempts, in the order of those.
+    pub async fn placed(
+        &self,
+        opening_id: &str,
+        after: &Slot,
+    ) -> Result<Vec<(Placement, Row)>, Error> {
+        let mut select = Statement::new(concat!(
+            "SELECT task_id, attempt, content, is_retry, ",
             row_columns!(),
-            " FROM batch_runs JOIN runs ON id = run_id \
-             WHERE batch_id = $1 AND (task_id, attempt) > ($2, $3) AND attempt > 0 ORDER BY task_id, attempt LIMIT $4"
-        );
-        let select = || {
-            sqlx::query(sql)
-                .bind(batch_id)
-                .bind(&after.task_id)
-                .bind(i64::from(after.attempt))
-                .bind(RUNS_PER_READ)
-                .try_map(|row| decode_placed(&row))
-        };
-        Ok(self.database.read(|pool| select().fetch_all(pool)).await?)
+            " FROM batch_results JOIN batch_runs USING (run_id) JOIN runs ON id = run_id"
+        ));
+        select.sql(" WHERE opening_id = ").text(opening_id);
+        select
+            .sql(" AND (task_id, attempt) > (")
+            .text(&after.task_id);
+        select.sql(", ").number(after.attempt.into());
+        select
+            .sql(") ORDER BY task_id, attempt LIMIT ")
+            .number(RUNS_PER_READ);
+        let decode = |row: &AnyRow| Ok((decode_placement(row)?, decode_row(row)?));
+        self.select(&select, decode).await
     }
 
     /// By all the runs that the batch has had.
@@ -156,21 +219,6 @@ impl Journal {
         let sql = "SELECT COALESCE(SUM(cost), 0.0) FROM batch_runs WHERE batch_id = $1";
         let select = || sqlx::query_scalar(sql).bind(batch_id);
         Ok(self.database.read(|pool| select().fetch_one(pool)).await?)
-    }
-
-    /// `None` if the batch has no cap.
-    pub async fn batch_spending(&self, batch_id: &str) -> Result<Option<BatchSpending>, Error> {
-        let sql = "SELECT max_cost FROM batches WHERE id = $1 AND max_cost IS NOT NULL";
-        let select = || sqlx::query_scalar(sql).bind(batch_id);
-        let Some(cap) = self
-            .database
-            .read(|pool| select().fetch_optional(pool))
-            .await?
-        else {
-            return Ok(None);
-        };
-        let spent = self.batch_cost(batch_id).await?;
-        Ok(Some(BatchSpending { spent, cap }))
     }
 }
 
@@ -188,19 +236,24 @@ pub async fn record_cost(
     upsert.execute(transaction).await.map(drop)
 }
 
-/// Removes the batches whose runs have all been deleted.
 pub async fn sweep(database: &Database) -> Result<(), Error> {
-    let sql = "DELETE FROM batches WHERE opened_ms < $1 \
-               AND NOT EXISTS (SELECT 1 FROM batch_runs WHERE batch_id = batches.id)";
-    let delete = || sqlx::query(sql).bind(ago(EMPTY_BATCH_LIFE));
-    database.execute(Priority::Essential, delete).await?;
+    let mut delete = Statement::new("DELETE FROM batch_openings AS own WHERE opened_ms < ");
+    delete
+        .number(ago(UNUSED_OPENING_LIFE))
+        .sql(" AND NOT (")
+        .sql(STANDS);
+    delete.sql(" AND EXISTS (SELECT 1 FROM batch_runs WHERE batch_id = own.batch_id))");
+    database
+        .execute(Priority::Essential, || delete.query())
+        .await?;
     Ok(())
 }
 
-fn decode_batch(stored: &AnyRow) -> sqlx::Result<Batch> {
-    Ok(Batch {
+fn decode_opening(stored: &AnyRow) -> sqlx::Result<Opening> {
+    Ok(Opening {
+        id: stored.try_get("id")?,
         description: Description {
-            batch_id: stored.try_get("id")?,
+            batch_id: stored.try_get("batch_id")?,
             name: stored.try_get("name")?,
             model: stored.try_get("model")?,
             attempts: stored.try_get::<i64, _>("attempts")? as u32,
@@ -211,13 +264,13 @@ fn decode_batch(stored: &AnyRow) -> sqlx::Result<Batch> {
     })
 }
 
-fn decode_placed(stored: &AnyRow) -> sqlx::Result<Placed> {
-    Ok(Placed {
+fn decode_placement(stored: &AnyRow) -> sqlx::Result<Placement> {
+    Ok(Placement {
         slot: Slot {
             task_id: stored.try_get("task_id")?,
             attempt: stored.try_get::<i64, _>("attempt")? as u32,
         },
+        content: stored.try_get("content")?,
         is_retry: stored.try_get::<i64, _>("is_retry")? != 0,
-        row: decode_row(stored)?,
     })
 }

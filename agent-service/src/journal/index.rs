@@ -14,6 +14,9 @@ use super::{
 };
 use crate::database::{Database, Priority, Statement, is_conflict};
 
+/// Word for word as in the index of such runs.
+const IS_UNTAGGED: &str = "tagged_stage <> 2 * epoch + CASE WHEN outcome = '' THEN 0 ELSE 1 END";
+
 const RUNS_PER_READ: i64 = 64;
 const ENTRIES_PER_READ: u64 = 128;
 
@@ -62,11 +65,11 @@ pub(super) fn first_passage_id(created_ms: i64) -> i64 {
 }
 
 impl Journal {
-    /// Tags each run that has been started or taken over since it last was.
+    /// Tags each run that has been started, taken over or stopped since it last was.
     pub async fn update_tags(&self, tags_of: impl Fn(&Row) -> Vec<Tag>) -> Result<(), Error> {
         let mut after = String::new();
         loop {
-            let behind = self.behind("tagged_epoch <> epoch", &after).await?;
+            let behind = self.behind(IS_UNTAGGED, &after).await?;
             let Some((last, _)) = behind.last() else {
                 return Ok(());
             };
@@ -241,9 +244,9 @@ async fn advance(transaction: &mut AnyConnection, addition: &Addition) -> sqlx::
     let row = &addition.row;
     let update = match addition.content {
         Content::Tags(_) => {
-            sqlx::query("UPDATE runs SET tagged_epoch = $2 WHERE id = $1 AND tagged_epoch < $2")
+            sqlx::query("UPDATE runs SET tagged_stage = $2 WHERE id = $1 AND tagged_stage < $2")
                 .bind(&row.id)
-                .bind(row.epoch as i64)
+                .bind(2 * row.epoch as i64 + i64::from(row.is_stopped))
         }
         Content::Words { from, to, .. } => {
             // A run that has stopped gets more entries only with a new epoch.

@@ -24,7 +24,7 @@ mod write;
 
 use self::{archives::HeldPins, commit::Committer, delete::Sweeper, owner::Owner};
 pub use self::{
-    batches::{Batch, BatchCost, Slot},
+    batches::{Answer, BatchCost, Opening},
     index::Tag,
     list::{Filter, Page},
     read::{Orphan, Row},

@@ -17,6 +17,20 @@ pub struct Draft {
     pub reasoning: String,
     /// Set once the try has failed.
     pub retry: Option<Retry>,
+    /// Why the try before this one failed, if it was at the same step.
+    pub earlier_failure: Option<String>,
+}
+
+impl Draft {
+    /// Why the model has not given this `step`, if that is its server's doing: a try has failed, or nothing at all
+    /// has come of the first step.
+    pub fn outage(&self, step: u32) -> Option<String> {
+        let failure = self.retry.as_ref().map(|retry| &retry.cause);
+        let failure = failure.or(self.earlier_failure.as_ref());
+        let is_silent = step == 1 && self.text.is_empty() && self.reasoning.is_empty();
+        let failure = failure.filter(|_| self.step == step).cloned();
+        failure.or_else(|| is_silent.then(|| "its server sent nothing".to_owned()))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -37,7 +51,9 @@ pub struct Drafts<'a> {
 impl Drafts<'_> {
     pub fn begin(self) {
         self.sender.send_modify(|draft| {
+            let failed = draft.retry.take().filter(|_| draft.step == self.step);
             *draft = Draft {
+                earlier_failure: failed.map(|retry| retry.cause),
                 step: self.step,
                 serial: draft.serial + 1,
                 ..Draft::default()

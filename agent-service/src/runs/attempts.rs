@@ -6,9 +6,12 @@
 //! 4. Do that, unless it would cost more than the batch has left, and record the run as the attempt's result.
 
 use deckhand_core::{
-    batch::reuse::{Plan, Wanted},
+    batch::{
+        Placement, Slot,
+        reuse::{Plan, Wanted},
+    },
     event::{Attempt, Event, RunRequest},
-    run::{Grade, Run, Summary},
+    run::{BatchSpending, Grade, Run, Summary},
     settings::{Settings, TerminalSettings},
 };
 use serde_json::json;
@@ -20,16 +23,17 @@ use super::{
     within_limit,
 };
 use crate::{
-    journal::{self, Batch, BatchCost, Row, Slot},
+    journal::{self, Answer, Opening, Row},
     overview, secrets,
 };
 
 pub const BATCH_LABEL: &str = "batch";
 
 const MAX_DIGEST_BYTES: usize = 200;
+const CONTENT_DIGITS: usize = 16;
 
 pub struct StartAttempt {
-    pub batch_id: String,
+    pub opening_id: String,
     pub slot: Slot,
     pub start: Start,
     /// If empty, the inputs' archives stand for themselves.
@@ -52,7 +56,7 @@ pub struct Attempted {
     pub action: Action,
     pub run: Option<Summary>,
     /// About an earlier run that is kept.
-    pub warning: Option<String>,
+    pub warnings: Vec<String>,
     /// Names the real folder that the run works in, unless it has files of its own.
     pub folder: Option<String>,
 }
@@ -63,7 +67,7 @@ struct Earlier {
     plan: Plan,
     /// It can stand as the attempt's result, if nothing more is done.
     stands: bool,
-    warning: Option<String>,
+    warnings: Vec<String>,
 }
 
 impl Runs {
@@ -72,15 +76,15 @@ impl Runs {
         request: Request<impl Overrides>,
         mut asked: StartAttempt,
     ) -> Result<Attempted, Error> {
-        let batch = self.own_batch(&asked, &request.by).await?;
-        add_labels(&mut asked, &batch);
-        let first_key = first_key(&request, &asked);
-        let (request, attempt) = self.accept_attempt(request, &asked, &batch).await?;
+        let opening = self.own_opening(&asked, &request.by).await?;
+        add_labels(&mut asked, &opening);
+        let first_key = first_key(&request, &opening, &asked.slot);
+        let (request, attempt) = self.accept_attempt(request, &asked, &opening).await?;
 
         let runs = self.journal.rows_of_requests(&first_key).await?;
         let next_key = next_key(&first_key, runs.first().map(|(key, _)| key));
         // A repeat of this call must not take the first call's run for another failure to try again.
-        let is_from_earlier = |(_, row): &(String, Row)| row.created_ms < batch.opened_ms;
+        let is_from_earlier = |(_, row): &(String, Row)| row.created_ms < opening.opened_ms;
         let wanted = Wanted {
             task: &secrets::redact(&asked.start.task),
             settings: &request.settings,
@@ -90,13 +94,12 @@ impl Runs {
         let earlier = self.decisive_run(runs, &wanted).await?;
         let plan = earlier.as_ref().map(|earlier| &earlier.plan);
         let is_retry = plan == Some(&Plan::Retry);
-        let action = self.action(plan, &asked.batch_id).await?;
+        let action = self.action(plan, &opening, &asked.slot).await?;
+        let content = content(&wanted);
 
         let is_kept = matches!(action, Action::Reused | Action::Resumed);
-        let warning = earlier
-            .as_ref()
-            .filter(|_| is_kept)
-            .and_then(|earlier| earlier.warning.clone());
+        let kept = earlier.as_ref().filter(|_| is_kept);
+        let warnings = kept.map(|kept| kept.warnings.clone()).unwrap_or_default();
         let acts = !asked.is_dry_run && !matches!(action, Action::Reused | Action::Capped);
         let folder = real_folder(&request.settings.terminal);
         let request = RunRequest {
@@ -116,44 +119,45 @@ impl Runs {
             Some(earlier) if earlier.stands => Some(self.summary(&earlier.row).await?),
             _ => None,
         };
-        if let Some(run) = &run {
-            let cost = BatchCost {
-                batch_id: asked.batch_id,
-                cost: run.usage.cost.unwrap_or(0.0),
-            };
-            self.journal
-                .place(&run.run_id, &cost, &asked.slot, acts && is_retry)
-                .await?;
-        }
+        let answer = Answer {
+            placement: Placement {
+                slot: asked.slot,
+                content,
+                is_retry: acts && is_retry,
+            },
+            run: run
+                .as_ref()
+                .map(|run| (run.run_id.as_str(), run.usage.cost.unwrap_or(0.0))),
+            is_dry_run: asked.is_dry_run,
+        };
+        self.journal.record_answer(&opening, &answer).await?;
         Ok(Attempted {
             action,
             run,
-            warning,
+            warnings,
             folder,
         })
     }
 
-    async fn own_batch(&self, asked: &StartAttempt, caller: &str) -> Result<Batch, Error> {
-        let batches = self.journal.batches(&asked.batch_id, caller).await?;
-        let is_it =
-            |batch: &Batch| batch.description.batch_id == asked.batch_id && batch.owner == caller;
-        let batch = batches.into_iter().find(is_it);
-        let batch = batch.ok_or_else(|| Error::NoSuchBatch(asked.batch_id.clone()))?;
-        let attempts = batch.description.attempts;
+    async fn own_opening(&self, asked: &StartAttempt, caller: &str) -> Result<Opening, Error> {
+        let opening = self.journal.opening(&asked.opening_id).await?;
+        let opening = opening.filter(|opening| opening.owner == caller);
+        let opening = opening.ok_or_else(|| Error::NoSuchBatch(asked.opening_id.clone()))?;
+        let attempts = opening.description.attempts;
         if asked.slot.attempt > attempts {
             return Err(Error::invalid(format!(
                 "the batch was opened with {attempts} attempts at each task, so it has no attempt {}",
                 asked.slot.attempt
             )));
         }
-        Ok(batch)
+        Ok(opening)
     }
 
     async fn accept_attempt(
         &self,
         request: Request<impl Overrides>,
         asked: &StartAttempt,
-        batch: &Batch,
+        opening: &Opening,
     ) -> Result<(RunRequest, Attempt), Error> {
         within_limit(
             "bytes of inputs_digest",
@@ -167,7 +171,8 @@ impl Runs {
         let request = self
             .accept(request, &Run::default(), &Settings::default())
             .await?;
-        if batch_id(&batch.owner, &batch.description.name, &request.settings) != asked.batch_id {
+        let batch = &opening.description;
+        if batch_id(&opening.owner, &batch.name, &request.settings) != batch.batch_id {
             return Err(Error::invalid(
                 "an attempt has the model, dialect, profile, prompt template, temperature, reasoning effort and \
                  extra body that its batch was opened with",
@@ -179,7 +184,8 @@ impl Runs {
             inputs_digest = blake3::hash(inputs.to_string().as_bytes()).to_string();
         }
         let attempt = Attempt {
-            batch_id: asked.batch_id.clone(),
+            batch_id: batch.batch_id.clone(),
+            max_batch_cost: opening.max_cost,
             number: asked.slot.attempt,
             endpoint: self.models.check(&request.settings)?.endpoint,
             inputs_digest,
@@ -216,23 +222,37 @@ impl Runs {
             return Ok(Some(Earlier {
                 row,
                 stands: matches!(plan, Plan::Reuse | Plan::Retry) || grade == Grade::NotScored,
-                warning: wanted.endpoint_warning(&run),
+                warnings: wanted.warnings(&run, &plan),
                 plan,
             }));
         }
         Ok(newest)
     }
 
-    async fn action(&self, plan: Option<&Plan>, batch_id: &str) -> Result<Action, Error> {
+    async fn action(
+        &self,
+        plan: Option<&Plan>,
+        opening: &Opening,
+        slot: &Slot,
+    ) -> Result<Action, Error> {
         let action = match plan {
             Some(Plan::Reuse) => return Ok(Action::Reused),
             Some(Plan::Resume) => Action::Resumed,
             Some(Plan::Replace(reason)) => Action::Replaced(reason.clone()),
             Some(Plan::Retry) => Action::Replaced("it failed".to_owned()),
+            None if self.journal.had_result(opening, slot).await? => {
+                Action::Replaced("the task has changed".to_owned())
+            }
             None => Action::Started,
         };
-        let spending = self.journal.batch_spending(batch_id).await?;
-        let is_capped = spending.is_some_and(|spending| spending.is_over());
+        let Some(cap) = opening.max_cost else {
+            return Ok(action);
+        };
+        let spent = self
+            .journal
+            .batch_cost(&opening.description.batch_id)
+            .await?;
+        let is_capped = BatchSpending { spent, cap }.is_over();
         Ok(if is_capped { Action::Capped } else { action })
     }
 
@@ -262,7 +282,7 @@ impl Earlier {
             row,
             plan: Plan::Reuse,
             stands: true,
-            warning: None,
+            warnings: Vec::new(),
         }
     }
 
@@ -271,9 +291,23 @@ impl Earlier {
             row,
             plan: Plan::Replace(reason),
             stands: false,
-            warning: None,
+            warnings: Vec::new(),
         }
     }
+}
+
+/// Tells whether two batches' tasks are the same.
+fn content(wanted: &Wanted) -> String {
+    let terminal = &wanted.settings.terminal;
+    let inputs = &wanted.attempt.inputs_digest;
+    let parts = json!([
+        wanted.task,
+        terminal.workdir,
+        terminal.image,
+        terminal.check,
+        inputs
+    ]);
+    blake3::hash(parts.to_string().as_bytes()).to_hex()[..CONTENT_DIGITS].to_owned()
 }
 
 fn real_folder(terminal: &TerminalSettings) -> Option<String> {
@@ -287,9 +321,9 @@ fn real_folder(terminal: &TerminalSettings) -> Option<String> {
 }
 
 /// The caller's own labels of these names are kept.
-fn add_labels(asked: &mut StartAttempt, batch: &Batch) {
+fn add_labels(asked: &mut StartAttempt, opening: &Opening) {
     let labels = [
-        (BATCH_LABEL, batch.description.name.clone()),
+        (BATCH_LABEL, opening.description.name.clone()),
         ("task_id", asked.slot.task_id.clone()),
         ("attempt", asked.slot.attempt.to_string()),
     ];
@@ -299,9 +333,9 @@ fn add_labels(asked: &mut StartAttempt, batch: &Batch) {
 }
 
 /// The request key of the attempt's first run.
-fn first_key<O>(request: &Request<O>, asked: &StartAttempt) -> String {
+fn first_key<O>(request: &Request<O>, opening: &Opening, slot: &Slot) -> String {
     if request.id.is_empty() {
-        let place = json!([asked.batch_id, asked.slot.task_id, asked.slot.attempt]);
+        let place = json!([opening.description.batch_id, slot.task_id, slot.attempt]);
         return request_key(&request.by, &place.to_string());
     }
     request_key(&request.by, &request.id)

@@ -3,19 +3,22 @@
 use std::collections::HashSet;
 
 use deckhand_core::{
-    batch::{Description, Format, Report, Results, Tally},
+    batch::{Description, Format, Report, Results, Slot, Tally},
     run::Run,
     settings::Settings,
 };
 use serde_json::json;
 use tokio::task::spawn_blocking;
 
-use super::{Error, Overrides, Runs, request::check_cost_is_known, within_limit};
-use crate::journal::{Batch, Slot, now_ms};
+use super::{Error, Overrides, Runs, find::LAST, request::check_cost_is_known, within_limit};
+use crate::journal::{Opening, now_ms, random_name};
 
 const MAX_NAME_BYTES: usize = 1 << 10;
 const MAX_RUNS: usize = 1_000_000;
 const ID_DIGITS: usize = 12;
+
+/// A shorter one is more likely a name that no batch has.
+const MIN_PREFIX_DIGITS: usize = 4;
 
 pub struct OpenBatch<O> {
     pub by: String,
@@ -28,25 +31,25 @@ pub struct OpenBatch<O> {
 }
 
 impl Runs {
-    /// Returns the batch's id.
-    pub async fn open_batch(&self, open: OpenBatch<impl Overrides>) -> Result<String, Error> {
+    pub async fn open_batch(&self, open: OpenBatch<impl Overrides>) -> Result<Opening, Error> {
         check_plan(&open.name, &open.task_ids, open.attempts)?;
         let settings = open.overrides.apply(Settings::default())?;
         let model = self.models.check(&settings)?;
-        let needs_price =
-            |flag| check_cost_is_known(flag, &Run::default(), &settings, model.has_cost);
-        if settings.budgets.cost.is_some() {
-            needs_price("--max-cost")?;
-        }
         if let Some(cap) = open.max_cost {
             if !(1e-9..=1e9).contains(&cap) {
                 return Err(Error::invalid(format!(
                     "--max-batch-cost must be above 0, and at most 1e9, not {cap}"
                 )));
             }
-            needs_price("--max-batch-cost")?;
+            check_cost_is_known(
+                "--max-batch-cost",
+                &Run::default(),
+                &settings,
+                model.has_cost,
+            )?;
         }
-        let batch = Batch {
+        let opening = Opening {
+            id: random_name(),
             description: Description {
                 batch_id: batch_id(&open.by, &open.name, &settings),
                 name: open.name,
@@ -57,11 +60,11 @@ impl Runs {
             max_cost: open.max_cost,
             opened_ms: now_ms() as i64,
         };
-        self.journal.open_batch(&batch, &open.task_ids).await?;
-        Ok(batch.description.batch_id)
+        self.journal.open_batch(&opening, &open.task_ids).await?;
+        Ok(opening)
     }
 
-    /// Each batch is named by its id or its name.
+    /// One name twice stands for the two latest batches with it, the earlier first.
     pub async fn report(
         &self,
         first: &str,
@@ -70,55 +73,72 @@ impl Runs {
     ) -> Result<Report, Error> {
         self.recover_local_orphans().await?;
         let mut warnings = Vec::new();
-        let first = self.results(first, caller, &mut warnings).await?;
-        let second = match second {
-            Some(name) => Some(self.results(name, caller, &mut warnings).await?),
+        let mut chosen = Vec::new();
+        if second == Some(first) {
+            chosen = self.named(first, caller).await?;
+            if chosen.len() < 2 {
+                return Err(Error::invalid(format!(
+                    "only one batch is called {first:.200?}; name another to compare it with"
+                )));
+            }
+            chosen.swap(0, 1);
+        } else {
+            for name in [first].into_iter().chain(second) {
+                let mut namesakes = self.named(name, caller).await?;
+                let opening = namesakes.remove(0);
+                if name != LAST && !namesakes.is_empty() {
+                    warnings.push(namesakes_warning(&opening, &namesakes));
+                }
+                chosen.push(opening);
+            }
+        }
+        let first = self.results(&chosen[0]).await?;
+        let second = match chosen.get(1) {
+            Some(opening) => Some(self.results(opening).await?),
             None => None,
         };
         let mut report = spawn_blocking(|| Report::new(first, second)).await?;
-        warnings.dedup();
         report.warnings.extend(warnings);
         Ok(report)
     }
 
-    async fn results(
-        &self,
-        name: &str,
-        caller: &str,
-        warnings: &mut Vec<String>,
-    ) -> Result<Results, Error> {
-        let batches = self.journal.batches(name, caller).await?;
-        let Some((batch, namesakes)) = batches.split_first() else {
-            return Err(Error::NoSuchBatch(name.to_owned()));
-        };
-        if !namesakes.is_empty() {
-            let others: Vec<_> = namesakes.iter().map(describe).collect();
-            warnings.push(format!(
-                "several batches have that name; this is {}, and not {}",
-                describe(batch),
-                others.join(" or ")
-            ));
+    /// At least one, and the most likely first. `name` is a batch's name, its id or a prefix of that, an opening's id,
+    /// or `last`.
+    async fn named(&self, name: &str, caller: &str) -> Result<Vec<Opening>, Error> {
+        if let Some(opening) = self.journal.opening(name).await? {
+            return Ok(vec![opening]);
         }
+        let mut found = self.journal.standing(Some(name), caller).await?;
+        let is_named = |opening: &Opening| opening.description.name == name;
+        if found.iter().any(is_named) || name.len() < MIN_PREFIX_DIGITS {
+            found.retain(is_named);
+        }
+        if found.is_empty() && name == LAST {
+            found = self.journal.standing(None, caller).await?;
+            found.retain(|opening| opening.owner == caller);
+        }
+        if found.is_empty() {
+            return Err(Error::NoSuchBatch(name.to_owned()));
+        }
+        Ok(found)
+    }
 
-        let batch_id = &batch.description.batch_id;
-        let mut tally = Tally::new(
-            batch.description.clone(),
-            self.journal.task_ids(batch_id).await?,
-        );
+    async fn results(&self, opening: &Opening) -> Result<Results, Error> {
+        let task_ids = self.journal.task_ids(&opening.id).await?;
+        let mut tally = Tally::new(opening.description.clone(), task_ids);
         let mut after = Slot::default();
         loop {
-            let page = self.journal.placed(batch_id, &after).await?;
-            if page.is_empty() {
-                return Ok(tally.finish(self.journal.batch_cost(batch_id).await?));
-            }
-            for placed in page {
-                after = placed.slot;
-                tally.add(
-                    &after.task_id,
-                    after.attempt,
-                    placed.is_retry,
-                    &self.listed(&placed.row)?,
-                );
+            let page = self.journal.placed(&opening.id, &after).await?;
+            let Some((last, _)) = page.last() else {
+                let spent = self
+                    .journal
+                    .batch_cost(&opening.description.batch_id)
+                    .await?;
+                return Ok(tally.finish(spent));
+            };
+            after = last.slot.clone();
+            for (placement, row) in page {
+                tally.add(placement, &self.listed(&row)?);
             }
         }
     }
@@ -128,10 +148,15 @@ pub async fn write_report(report: Report, format: Format) -> Result<Vec<u8>, Err
     Ok(spawn_blocking(move || report.write(format)).await??)
 }
 
-fn describe(batch: &Batch) -> String {
+fn namesakes_warning(chosen: &Opening, others: &[Opening]) -> String {
+    let describe = |Opening { description, .. }: &Opening| {
+        format!("{} ({})", description.batch_id, description.model)
+    };
+    let others: Vec<_> = others.iter().map(describe).collect();
     format!(
-        "{} ({})",
-        batch.description.batch_id, batch.description.model
+        "several batches have that name; this is {}, and not {}",
+        describe(chosen),
+        others.join(" or ")
     )
 }
 

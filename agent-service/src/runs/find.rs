@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use deckhand_core::{
     outcome::Incomplete,
-    run::{State, Summary},
+    run::{Grade, State, Summary},
     search,
 };
 use tokio::time::sleep;
@@ -21,7 +21,7 @@ const MAX_SEARCH_BYTES: usize = 1000;
 const MAX_LABELS: usize = 64;
 
 const ID_DIGITS: usize = 16;
-const LAST: &str = "last";
+pub(super) const LAST: &str = "last";
 
 /// How many of the runs that a prefix fits are named in the error.
 const MAX_CANDIDATES: u32 = 3;
@@ -35,6 +35,7 @@ pub struct Filter {
     /// An outcome's name.
     pub outcome: Option<String>,
     pub is_active: bool,
+    pub grade: Option<Grade>,
     pub labels: BTreeMap<String, String>,
     /// A name or an id.
     pub batch: Option<String>,
@@ -124,6 +125,7 @@ impl Runs {
         let mut tags: Vec<_> = labels.map(|(name, value)| label_tag(name, value)).collect();
         tags.extend(filter.batch.as_deref().map(batch_tag));
         tags.extend(filter.model.map(|name| model_tag(&model::full_name(&name))));
+        tags.extend(filter.grade.map(grade_tag));
         tags.extend(filter.owner.as_deref().map(owner_tag));
 
         self.recover_local_orphans().await?;
@@ -182,7 +184,11 @@ fn tags_of(row: &Row) -> Vec<Tag> {
     let Ok(run) = overview::decode(row) else {
         return Vec::new();
     };
-    let mut tags = vec![model_tag(&run.model), owner_tag(&run.created_by)];
+    let mut tags = vec![
+        model_tag(&run.model),
+        owner_tag(&run.created_by),
+        grade_tag(run.grade()),
+    ];
     tags.extend(
         run.labels
             .iter()
@@ -203,6 +209,10 @@ fn batch_tag(name_or_id: &str) -> Tag {
 
 fn model_tag(name: &str) -> Tag {
     Tag::new(&["model", name])
+}
+
+fn grade_tag(grade: Grade) -> Tag {
+    Tag::new(&["grade", overview::grade(grade).as_str_name()])
 }
 
 fn owner_tag(name: &str) -> Tag {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, bail, ensure};
-use clap::{Arg, ArgAction, Command};
+use clap::{Arg, ArgAction, ArgMatches, Command, parser::ValueSource};
 use deckhand_proto::flags;
 use toml::Value;
 
@@ -18,6 +18,9 @@ const SOURCES: [&str; 2] = ["run", "batch"];
 
 /// These belong to one call, and as defaults would join or mix up unrelated runs.
 const REFUSED: [&str; 4] = ["request-id", "task-file", "name", "retry-failed"];
+
+/// Each value of these has a name, and replaces only an earlier one of that name.
+const MERGED: [&str; 3] = ["env", "label", "header"];
 
 /// By a flag's long name, its values as they would be typed.
 #[derive(Default)]
@@ -42,6 +45,24 @@ impl Defaults {
                 _ => flag,
             },
         )
+    }
+
+    /// The flags to put before those that were typed, so that `--env A=1` adds to the variables of the defaults.
+    pub fn beneath_typed(&self, command: &Command, typed: &ArgMatches) -> Vec<String> {
+        let is_typed = |flag: &&Arg| {
+            MERGED.contains(&flag.get_id().as_str())
+                && !flag.get_default_values().is_empty()
+                && typed.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
+        };
+        let names = command
+            .get_arguments()
+            .filter(is_typed)
+            .filter_map(Arg::get_long);
+        let flags = names.flat_map(|name| {
+            let values = self.0.get(name).into_iter().flatten();
+            values.map(move |value| format!("--{name}={value}"))
+        });
+        flags.collect()
     }
 
     fn parse(text: &str, folder: &Path, parser: &Command) -> anyhow::Result<Self> {

@@ -78,7 +78,7 @@ const MAX_HELP_COLUMNS: usize = 110;
 
 /// Prints the help or the version and exits, if that is what was asked for.
 pub fn parse() -> anyhow::Result<Command> {
-    let words: Vec<OsString> = env::args_os().collect();
+    let mut words: Vec<OsString> = env::args_os().collect();
     let mut flags = words.iter().take_while(|word| *word != "--");
     let wants_brief_help = words.len() == 1 || flags.clone().any(|word| word == "-h");
     let wants_help = flags.any(|word| word == "--help");
@@ -96,6 +96,13 @@ pub fn parse() -> anyhow::Result<Command> {
         let takes =
             |flag: &clap::Arg| flag.get_env().is_some() && !(keeps_settings && is_setting(flag));
         parser = parser.mut_subcommand(name, |command| defaults.apply(command, takes));
+        if let Ok(matches) = parser.try_get_matches_from_mut(&words)
+            && let Some((name, typed)) = matches.subcommand()
+            && let Some(command) = parser.find_subcommand(name)
+        {
+            let beneath = defaults.beneath_typed(command, typed);
+            words.splice(2..2, beneath.into_iter().map(OsString::from));
+        }
     }
     let parsed = parser
         .try_get_matches_from(words)

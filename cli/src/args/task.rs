@@ -42,7 +42,14 @@ impl TaskArgs {
             );
         }
         let path = match (self.task, self.task_file) {
-            (Some(task), _) if task != "-" => return Ok(task),
+            (Some(task), _) if task != "-" => {
+                if Path::new(&task).is_file() {
+                    text::warn_once(
+                        "the task is only a file's name; to read the task from that file, pass -f",
+                    );
+                }
+                return Ok(task);
+            }
             (None, None) if io::stdin().is_terminal() => {
                 bail!(
                     "there is no task; give it in quotes, with --task-file FILE, or on standard input"

@@ -53,7 +53,7 @@ impl Attempt<'_> {
             ..Default::default()
         };
         v1::StartAttemptRequest {
-            batch_id: batch.id.clone(),
+            opening_id: batch.opening_id.clone(),
             task_id: task.id.clone(),
             attempt: self.number,
             run: Some(run),

@@ -7,7 +7,7 @@ use std::{
     path::Path,
 };
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use walkdir::WalkDir;
 
 use crate::transfer;
@@ -42,7 +42,7 @@ impl Digests {
 fn digest(root: &Path) -> anyhow::Result<blake3::Hash> {
     let mut hasher = blake3::Hasher::new();
     for entry in WalkDir::new(root).sort_by_file_name() {
-        let entry = entry?;
+        let entry = entry.map_err(|error| anyhow!("{error}"))?;
         let path = entry.path();
         // A link that is named as the input is followed.
         let metadata = if entry.depth() == 0 {

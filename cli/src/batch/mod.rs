@@ -27,7 +27,7 @@ use tokio::sync::Semaphore;
 use self::{attempt::Attempt, plan::Plan, progress::Progress, tasks::Task};
 use crate::{
     args::{self, ClientArgs},
-    connection::{CallError, Connection, NO_EVENTS},
+    connection::{Connection, NO_EVENTS},
     display::retries,
     text,
 };
@@ -41,7 +41,7 @@ const RUNS_WATCHED_FOR_RETRIES: usize = 4;
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
 pub struct BatchArgs {
-    /// The tasks, one JSON object a line.
+    /// The tasks, one JSON object a line. With -, standard input.
     #[arg(value_name = "TASKS.jsonl")]
     tasks: String,
     /// How many runs go on at once.
@@ -76,6 +76,7 @@ struct Batch<'a> {
     connection: &'a Connection,
     args: &'a BatchArgs,
     id: String,
+    opening_id: String,
     name: String,
     /// Once the cap is spent, nothing more is uploaded or asked for.
     is_capped: Cell<bool>,
@@ -133,6 +134,7 @@ impl<'a> Batch<'a> {
             connection,
             args,
             id: opened.batch_id,
+            opening_id: opened.opening_id,
             name,
             is_capped: Cell::new(false),
             retry_watches: Semaphore::new(RUNS_WATCHED_FOR_RETRIES),
@@ -143,21 +145,14 @@ impl<'a> Batch<'a> {
     async fn ask_all<'t>(&self, tasks: &'t [Task]) -> anyhow::Result<Vec<Answered<'t>>> {
         let attempts = (1..=self.args.attempts)
             .flat_map(|number| tasks.iter().map(move |task| Attempt { task, number }));
-        let mut answers = stream::iter(attempts)
-            .map(async |attempt| (attempt, attempt.ask(self).await))
-            .buffered(QUESTIONS_AT_ONCE);
-        let mut planned = Vec::new();
-        let mut refusal = None;
-        while let Some((attempt, answer)) = answers.next().await {
-            let placed = |error| anyhow::Error::from(error).context(self.place(attempt));
-            match answer {
-                Ok(answer) => planned.push(Answered { attempt, answer }),
-                // The others are still asked for, so that their earlier runs stay in the batch's report.
-                Err(error @ CallError::Refused(_)) => refusal = refusal.or(Some(placed(error))),
-                Err(error) => return Err(placed(error)),
-            }
-        }
-        refusal.map_or(Ok(planned), Err)
+        stream::iter(attempts)
+            .map(async |attempt| {
+                let answer = attempt.ask(self).await.context(self.place(attempt))?;
+                Ok(Answered { attempt, answer })
+            })
+            .buffered(QUESTIONS_AT_ONCE)
+            .try_collect()
+            .await
     }
 
     /// Also returns the warnings about the batch as a whole.

@@ -30,9 +30,7 @@ impl Plan {
                 AttemptAction::Started => plan.started += 1,
                 AttemptAction::Capped | AttemptAction::Unspecified => {}
             }
-            if !answer.warning.is_empty() {
-                plan.warnings.insert(answer.warning.clone());
-            }
+            plan.warnings.extend(answer.warnings.clone());
         }
         plan
     }

@@ -8,7 +8,8 @@ use crate::{layout, report, result, text, usage};
 
 /// More are in `--json`, and in the report.
 const MAX_LISTED_RUNS: usize = 20;
-const TASK_ID_COLUMNS: usize = 24;
+const TASK_ID_COLUMNS: usize = 100;
+const CAUSE_COLUMNS: usize = 200;
 
 /// `warnings` are those that were printed before it began.
 pub async fn print(
@@ -18,7 +19,7 @@ pub async fn print(
     seconds: f64,
 ) -> anyhow::Result<()> {
     let request = v1::ReportBatchRequest {
-        batch: batch.id.clone(),
+        batch: batch.opening_id.clone(),
         summary_only: true,
         ..Default::default()
     };
@@ -55,7 +56,7 @@ pub async fn print(
     let mut lines: Vec<_> = problems
         .iter()
         .take(MAX_LISTED_RUNS)
-        .map(|line| console::truncate_str(line, columns, "…").into_owned())
+        .map(|line| layout::wrap(line, columns - 2).join("\n  "))
         .collect();
     if problems.len() > MAX_LISTED_RUNS {
         lines.push(format!("and {} more", problems.len() - MAX_LISTED_RUNS));
@@ -110,7 +111,10 @@ fn describe_problem(Answered { attempt, answer }: &Answered) -> Option<String> {
             Some(line) => format!("the check failed: {line}"),
             None => "the check failed".to_owned(),
         },
-        (RunOutcome::Completed, Grade::NotScored) => "the check gave no result".to_owned(),
+        (RunOutcome::Completed, Grade::NotScored) => match last_output {
+            Some(line) => format!("the check could not run: {line}"),
+            None => "the check could not run".to_owned(),
+        },
         (RunOutcome::Completed, _) => return None,
         (RunOutcome::AwaitingConfirm, _) => {
             format!("step {} awaits approval: {}", run.steps_used, run.detail)
@@ -119,8 +123,9 @@ fn describe_problem(Answered { attempt, answer }: &Answered) -> Option<String> {
     };
     let task_id = text::one_line(&attempt.task.id, TASK_ID_COLUMNS);
     Some(format!(
-        "{}  task {task_id}: {}",
+        "{}  task {task_id}, attempt {}: {}",
         run.run_id,
-        text::one_line(&cause, usize::MAX)
+        attempt.number,
+        text::one_line(&cause, CAUSE_COLUMNS)
     ))
 }

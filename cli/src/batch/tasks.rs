@@ -2,12 +2,13 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    env,
     path::Path,
 };
 
 use anyhow::{Context, anyhow, bail, ensure};
 use deckhand_proto::{flags, v1};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
 use serde_json::{Map, Value};
 
 use super::{BatchArgs, inputs::Digests};
@@ -20,7 +21,7 @@ struct Fields {
     task: String,
     id: Option<Value>,
     workdir: Option<String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "scalars")]
     labels: BTreeMap<String, String>,
     image: Option<String>,
     setup: Option<String>,
@@ -73,7 +74,12 @@ pub struct Task {
 /// If the service `is_local`, a working folder that is missing from this machine is refused.
 pub fn read(args: &BatchArgs, is_local: bool) -> anyhow::Result<Vec<Task>> {
     let path = &args.tasks;
-    let text = flags::text_file(path).map_err(anyhow::Error::msg)?;
+    let source = if path == "-" { "/dev/stdin" } else { path };
+    let text = flags::text_file(source).map_err(anyhow::Error::msg)?;
+    ensure!(
+        !text.trim_start().starts_with('['),
+        "{path} holds a JSON array; write one object a line, as `jq -c '.[]'` does"
+    );
     let mut reader = Reader {
         args,
         is_local,
@@ -130,8 +136,8 @@ impl Reader<'_> {
         }
         let mut inputs = self.args.copy_in.clone();
         match fields.inputs {
-            Some(Strings::One(one)) => inputs.push(one),
-            Some(Strings::Many(many)) => inputs.extend(many),
+            Some(Strings::One(one)) => inputs.push(at_home(one)),
+            Some(Strings::Many(many)) => inputs.extend(many.into_iter().map(at_home)),
             None => {}
         }
         let shared_labels = self.args.label.iter().cloned();
@@ -190,6 +196,23 @@ fn settings(fields: &Fields, mut settings: v1::RunSettings) -> anyhow::Result<v1
         None => {}
     }
     Ok(settings)
+}
+
+/// No shell has expanded a `~/` in the file.
+fn at_home(path: String) -> String {
+    match (path.strip_prefix("~/"), env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest).display().to_string(),
+        _ => path,
+    }
+}
+
+/// An object whose values may be numbers too.
+fn scalars<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<BTreeMap<String, String>, D::Error> {
+    let object = BTreeMap::<String, Value>::deserialize(deserializer)?;
+    let entry = |(name, value)| Ok((name, scalar(&value).map_err(D::Error::custom)?));
+    object.into_iter().map(entry).collect()
 }
 
 fn seconds(value: &Value) -> anyhow::Result<f64> {

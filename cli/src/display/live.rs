@@ -20,7 +20,7 @@ const TICK: Duration = Duration::from_millis(100);
 
 /// Of a reply or a command's output.
 const SHOWN_LINES: usize = 5;
-const MAX_REPLY_BYTES: usize = 2000;
+const MAX_SHOWN_BYTES: usize = 2000;
 
 /// What stands around a reply's words in the `json` and `xml` dialects.
 const MARKUP: [&str; 10] = [
@@ -53,6 +53,7 @@ pub enum Waiting {
     Model,
     /// For these commands.
     Terminal(Vec<v1::Command>),
+    Check,
 }
 
 #[derive(Default)]
@@ -124,6 +125,10 @@ impl Live {
         self.spinner.tick();
     }
 
+    pub fn typed(&self) -> String {
+        lock(&self.state).typed.clone().unwrap_or_default()
+    }
+
     pub fn clear(&self) {
         self.spinner.finish_and_clear();
     }
@@ -153,7 +158,7 @@ impl State {
             self.written.truncate(end);
             self.has_written_words = true;
         }
-        let excess = self.written.len().saturating_sub(MAX_REPLY_BYTES);
+        let excess = self.written.len().saturating_sub(MAX_SHOWN_BYTES);
         self.written
             .drain(..self.written.ceil_char_boundary(excess));
     }
@@ -186,8 +191,9 @@ impl State {
         let used = &self.used;
         let status = match (&self.waiting, &self.retry) {
             (_, Some((retry, since))) if self.is_reply_new() => countdown(retry, since.elapsed()),
-            (Waiting::Opening, _) => "opening a terminal".to_owned(),
+            (Waiting::Opening, _) => "preparing a terminal".to_owned(),
             (Waiting::Model, _) => format!("waiting for the model · {used}"),
+            (Waiting::Check, _) => format!("waiting for the check · {used}"),
             (Waiting::Terminal(_), _) => format!("waiting for the terminal · {used}"),
         };
         text::one_line(&format!("{clock} {status}"), layout::stderr_columns() - 3)
@@ -204,8 +210,9 @@ impl State {
             );
             return format!("\n{}", style(hint).for_stderr().dim());
         }
+        let end = &typed[typed.ceil_char_boundary(typed.len().saturating_sub(MAX_SHOWN_BYTES))..];
         let rows = layout::fold(
-            &text::escape(typed).replace('\n', " "),
+            &text::escape(end).replace('\n', " "),
             layout::stderr_columns() - 3,
         );
         format!(

@@ -4,6 +4,7 @@
 //! again (`live`): the reply as it streams or the end of a running command's output (`tail`), a clock, and the message
 //! that the user is typing (`keyboard`).
 
+mod editor;
 mod keyboard;
 mod live;
 pub mod retries;
@@ -29,13 +30,19 @@ pub struct Display {
     skips_observation: bool,
     /// The latest step, if every character of its commands is on the screen.
     whole_step: Option<u32>,
+    /// How many replies in a row have claimed completion.
+    claims: u32,
+    has_check: bool,
 }
 
 /// A run that has stopped.
+#[derive(Clone)]
 pub struct Followed {
     pub run: v1::Run,
     /// The commands of its last step have just been printed, all of them.
     pub has_shown_commands: bool,
+    /// What the user had typed of a message when it stopped.
+    pub unsent: String,
 }
 
 impl Display {
@@ -50,6 +57,8 @@ impl Display {
             commands: Vec::new(),
             skips_observation: false,
             whole_step: None,
+            claims: 0,
+            has_check: run.has_check,
         }
     }
 
@@ -75,6 +84,7 @@ impl Display {
             never = keyboard::steer(connection, run_id, &live), if steers => match never {},
         };
         Ok(Followed {
+            unsent: self.live.typed(),
             has_shown_commands: self.whole_step == Some(run.steps_used),
             run,
         })
@@ -87,6 +97,11 @@ impl Display {
             Some(Kind::Reply(reply)) => {
                 waiting = Waiting::Terminal(reply.commands.clone());
                 self.steps = reply.step;
+                self.claims = if reply.task_complete {
+                    self.claims + 1
+                } else {
+                    0
+                };
                 self.skips_observation = reply.task_complete && reply.commands.is_empty();
                 usage::add(&mut self.usage, reply.usage);
                 lines = steps::reply(&reply);
@@ -98,7 +113,10 @@ impl Display {
                 lines = steps::observation(&observation.text, &self.commands);
             }
             // The note before the first step is the prompt, which holds only the user's own task.
-            Some(Kind::Note(note)) if self.steps > 0 => lines = steps::quoted(&note.text),
+            Some(Kind::Note(note)) if self.steps > 0 => {
+                self.claims = 0;
+                lines = steps::quoted(&note.text);
+            }
             Some(Kind::Compacted(compacted)) => {
                 usage::add(&mut self.usage, compacted.usage);
                 lines = steps::compaction(&compacted);
@@ -106,6 +124,10 @@ impl Display {
             Some(Kind::Warned(warned)) => return text::warn_once(&warned.text),
             Some(Kind::Observation(_) | Kind::TerminalOpened(_) | Kind::Note(_)) => {}
             _ => return,
+        }
+        let is_ending = self.claims >= 2 || self.steps >= self.steps_budget;
+        if is_ending && self.has_check && matches!(waiting, Waiting::Model) {
+            waiting = Waiting::Check;
         }
         let used = format!(
             "{} of {} steps, {}",

@@ -10,6 +10,7 @@ pub fn report(report: &v1::ReportBatchResponse) -> Value {
     json!({
         "batches": batches,
         "comparison": report.comparison.as_ref().map(comparison),
+        "score_comparison": report.score_comparison.as_ref().map(comparison),
         "warnings": report.warnings,
     })
 }

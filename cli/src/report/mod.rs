@@ -23,9 +23,10 @@ use crate::{
 #[derive(Args)]
 #[command(about = None, long_about = None)]
 pub struct ReportArgs {
-    /// The batch: its id, its name or its file.
+    /// The batch: its name, its file, its id, or last.
+    #[arg(default_value = "last")]
     batch: String,
-    /// Another batch, to compare it with.
+    /// Another batch, to compare it with. The same name again compares the two latest that have it.
     #[arg(value_name = "BATCH")]
     other: Option<String>,
     /// text, json, csv or html. Default: as --output ends, or text.

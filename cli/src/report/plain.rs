@@ -11,6 +11,25 @@ const LEGEND: &str = "✓ passed   ✗ failed   ? not scored   o no check   … 
 /// Of pass@k, only these and the largest are shown. JSON has them all.
 const SHOWN_KS: [u32; 7] = [1, 2, 4, 5, 8, 10, 16];
 
+/// What two batches are compared by, and how it is written.
+struct Figure {
+    heading: &'static str,
+    value: fn(f64) -> String,
+    difference: fn(f64) -> String,
+}
+
+const PASS_RATE: Figure = Figure {
+    heading: "TASKS THAT DIFFER",
+    value: percent,
+    difference: |difference| format!("{:+.1} points", difference * 100.0),
+};
+
+const SCORE: Figure = Figure {
+    heading: "SCORES THAT DIFFER",
+    value: text::score,
+    difference: |difference| format!("{} in mean score", text::score(difference)),
+};
+
 pub fn report(report: &v1::ReportBatchResponse, columns: usize) -> String {
     let mut lines = Vec::new();
     for (batch, letter) in report.batches.iter().zip(["A: ", "B: "]) {
@@ -36,9 +55,14 @@ pub fn report(report: &v1::ReportBatchResponse, columns: usize) -> String {
         lines.push(String::new());
     }
     lines.extend(layout::wrap(LEGEND, columns));
-    if let Some(found) = &report.comparison {
-        lines.push(String::new());
-        lines.extend(comparison(found, columns));
+    for (found, figure) in [
+        (&report.comparison, PASS_RATE),
+        (&report.score_comparison, SCORE),
+    ] {
+        if let Some(found) = found {
+            lines.push(String::new());
+            lines.extend(comparison(found, &figure, columns));
+        }
     }
     lines.join("\n") + "\n"
 }
@@ -102,7 +126,7 @@ fn grid(batch: &v1::BatchReport, columns: usize) -> Vec<String> {
     let names: Vec<_> = batch
         .tasks
         .iter()
-        .map(|task| text::one_line(&task.task_id, TASK_ID_COLUMNS))
+        .map(|task| text::short_name(&task.task_id, TASK_ID_COLUMNS))
         .collect();
     let widths = names.iter().map(|name| measure_text_width(name));
     let name_columns = widths.fold("TASK".len(), usize::max);
@@ -154,7 +178,7 @@ fn mark(grade: Grade) -> &'static str {
     }
 }
 
-fn comparison(comparison: &v1::Comparison, columns: usize) -> Vec<String> {
+fn comparison(comparison: &v1::Comparison, figure: &Figure, columns: usize) -> Vec<String> {
     let (Some(difference), Some(p_value)) = (comparison.difference, comparison.p_value) else {
         return layout::wrap(
             "No task has a checked run in both batches, so they cannot be compared.",
@@ -165,17 +189,17 @@ fn comparison(comparison: &v1::Comparison, columns: usize) -> Vec<String> {
     if !comparison.differing.is_empty() {
         lines.push(format!(
             "{:<TASK_ID_COLUMNS$}  {:>6}  {:>6}",
-            "TASKS THAT DIFFER", "A", "B"
+            figure.heading, "A", "B"
         ));
         for task in &comparison.differing {
             let name = layout::pad(
-                &text::one_line(&task.task_id, TASK_ID_COLUMNS),
+                &text::short_name(&task.task_id, TASK_ID_COLUMNS),
                 TASK_ID_COLUMNS,
             );
             lines.push(format!(
                 "{name}  {:>6}  {:>6}",
-                percent(task.first),
-                percent(task.second)
+                (figure.value)(task.first),
+                (figure.value)(task.second)
             ));
         }
         lines.push(String::new());
@@ -191,8 +215,8 @@ fn comparison(comparison: &v1::Comparison, columns: usize) -> Vec<String> {
         format!("p = {p_value:.3}")
     };
     let sentence = format!(
-        "B less A is {:+.1} points over {}, of which {} differ.\n{verdict} ({p_value}, by a paired permutation test).",
-        difference * 100.0,
+        "B less A is {} over {}, of which {} differ.\n{verdict} ({p_value}, by a paired permutation test).",
+        (figure.difference)(difference),
         text::counted(comparison.tasks.into(), "task"),
         comparison.differing.len()
     );

@@ -47,7 +47,7 @@ interface Attempt {
   readonly number: number;
   action: AttemptAction;
   run?: Run;
-  warning?: string;
+  warnings?: string[];
   folder?: string;
 }
 
@@ -59,7 +59,7 @@ export class Batch {
   readonly #rpc: Client<typeof AgentService>;
   readonly #request: BatchRequest;
   readonly #wait: Wait;
-  #id = "";
+  #openingId = "";
   /** Once the cap is spent, nothing more is uploaded or asked for. */
   #isCapped = false;
 
@@ -78,7 +78,7 @@ export class Batch {
     const tasks = await prepareTasks(this.#request);
     const opening = { name, settings, taskIds: tasks.map(({ id }) => id), attempts, maxCost: maxBatchCost };
     const opened = await this.#connection.retry(() => this.#rpc.openBatch(opening, { signal }), signal);
-    this.#id = opened.batchId;
+    this.#openingId = opened.openingId;
 
     // Every task has its first attempt before any has its second, so a batch that is cut short is even.
     const all: Attempt[] = [];
@@ -88,7 +88,7 @@ export class Batch {
     await forEachConcurrently(all, DRY_RUNS_AT_ONCE, signal, this.#plan.bind(this));
     await forEachConcurrently(all, concurrency, signal, this.#finish.bind(this));
 
-    const report = () => this.#rpc.reportBatch({ batch: this.#id }, { signal });
+    const report = () => this.#rpc.reportBatch({ batch: this.#openingId }, { signal });
     return conclude(all, await this.#connection.retry(report, signal));
   }
 
@@ -133,7 +133,7 @@ export class Batch {
   ) {
     const { task } = attempt;
     const request = {
-      batchId: this.#id,
+      openingId: this.#openingId,
       taskId: task.id,
       attempt: attempt.number,
       run: { ...task.run, inputs },
@@ -145,7 +145,7 @@ export class Batch {
       const answer = await this.#connection.retry(() => this.#rpc.startAttempt(request, { signal }), signal);
       attempt.action = answer.action;
       attempt.run = answer.run;
-      attempt.warning = answer.warning;
+      attempt.warnings = answer.warnings;
       attempt.folder = answer.folder;
     } catch (error) {
       throw error instanceof ConnectError ? aboutTask(task.id, error) : error;
@@ -177,7 +177,7 @@ function conclude(attempts: Attempt[], response: ReportBatchResponse): BatchResu
   const warnings = [
     sharedFolderWarning(attempts),
     ...response.warnings,
-    ...attempts.flatMap(({ warning, run }) => [warning, ...(run?.warnings ?? [])]),
+    ...attempts.flatMap(({ warnings = [], run }) => [...warnings, ...(run?.warnings ?? [])]),
   ];
   return {
     report: required(response.batches[0], "batch"),

@@ -1,20 +1,23 @@
 //! Two batches, task by task. Pairing takes the tasks' own difficulty out of the difference.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, VecDeque};
 
 use serde::Serialize;
 
-use super::{Results, statistics};
+use super::{Results, TaskResult, statistics};
 
 const SIGNIFICANCE: f64 = 0.05;
 
+/// The same scores, added in another order, can differ by this share of their mean.
+const ROUNDING: f64 = 1e-12;
+
 #[derive(Debug, Serialize)]
 pub struct Comparison {
-    /// How many tasks have a checked run in both.
+    /// How many tasks have the figure, a pass rate or a mean score, in both.
     pub tasks: u32,
     /// How many others the batches have.
     pub unpaired: u32,
-    /// The second's mean pass rate less the first's.
+    /// The second's mean less the first's.
     pub difference: Option<f64>,
     pub p_value: Option<f64>,
     pub is_significant: bool,
@@ -22,7 +25,7 @@ pub struct Comparison {
     pub differing: Vec<TaskDifference>,
 }
 
-/// A task's pass rate in each batch.
+/// A task's figure in each batch.
 #[derive(Debug, Serialize)]
 pub struct TaskDifference {
     pub task_id: String,
@@ -34,50 +37,109 @@ impl TaskDifference {
     fn gain(&self) -> f64 {
         self.second - self.first
     }
+
+    fn is_real(&self) -> bool {
+        self.gain().abs() > ROUNDING * self.first.abs()
+    }
 }
 
-impl Comparison {
-    pub fn of(first: &Results, second: &Results) -> Self {
-        let second_rates: HashMap<_, _> = second
-            .tasks
-            .iter()
-            .filter_map(|task| Some((&task.task_id, task.pass_rate()?)))
-            .collect();
-        let pairs = first.tasks.iter().filter_map(|task| {
-            Some(TaskDifference {
-                task_id: task.task_id.clone(),
-                first: task.pass_rate()?,
-                second: *second_rates.get(&task.task_id)?,
-            })
-        });
-        let mut pairs: Vec<_> = pairs.collect();
-        let tasks = pairs.len();
-        let difference = statistics::mean(pairs.iter().map(TaskDifference::gain));
+/// The tasks that two batches have in common.
+pub struct Pairs<'a> {
+    pairs: Vec<(&'a TaskResult, &'a TaskResult)>,
+    /// Of both batches, with each pair counted once.
+    all_tasks: usize,
+}
 
-        pairs.retain(|pair| pair.gain() != 0.0);
-        pairs.sort_by(|one, other| other.gain().abs().total_cmp(&one.gain().abs()));
-        let gains: Vec<_> = pairs.iter().map(TaskDifference::gain).collect();
-        let p_value = (tasks > 0).then(|| statistics::p_value(&gains));
-
-        let all_tasks = first.tasks.iter().chain(&second.tasks);
-        let all_ids: HashSet<_> = all_tasks.map(|task| &task.task_id).collect();
+impl<'a> Pairs<'a> {
+    /// A task whose id is only its line's number may have moved, so content counts for more than an id.
+    pub fn of(first: &'a Results, second: &'a Results) -> Self {
+        let keys: [fn(&TaskResult) -> Option<[&str; 2]>; 3] = [
+            |task| Some([&task.task_id, &task.content]),
+            |task| (!task.content.is_empty()).then_some(["", &task.content]),
+            |task| Some([&task.task_id, ""]),
+        ];
+        let mut pairs = Vec::new();
+        let mut firsts: Vec<_> = first.tasks.iter().collect();
+        let mut seconds: Vec<_> = second.tasks.iter().map(Some).collect();
+        for key_of in keys {
+            let mut places = HashMap::<_, VecDeque<_>>::new();
+            for (place, task) in seconds.iter().enumerate() {
+                if let Some(key) = task.and_then(key_of) {
+                    places.entry(key).or_default().push_back(place);
+                }
+            }
+            firsts.retain(|&task| {
+                let place = key_of(task).and_then(|key| places.get_mut(&key)?.pop_front());
+                let partner = place.and_then(|place| seconds[place].take());
+                pairs.extend(partner.map(|partner| (task, partner)));
+                partner.is_none()
+            });
+        }
         Self {
-            tasks: tasks as u32,
-            unpaired: (all_ids.len() - tasks) as u32,
-            difference,
-            p_value,
-            is_significant: p_value.is_some_and(|p_value| p_value < SIGNIFICANCE),
-            differing: pairs,
+            all_tasks: first.tasks.len() + second.tasks.len() - pairs.len(),
+            pairs,
         }
     }
 
-    pub(super) fn warning(&self) -> Option<String> {
-        (self.unpaired > 0).then(|| {
-            format!(
-                "the comparison leaves out {} of {} tasks, which lack a checked run in one batch or both",
-                self.unpaired,
-                self.unpaired + self.tasks
-            )
-        })
+    /// By a `figure` that a task may lack.
+    pub fn compare(&self, figure: fn(&TaskResult) -> Option<f64>) -> Comparison {
+        let measured = self.pairs.iter().filter_map(|(first, second)| {
+            Some(TaskDifference {
+                task_id: first.task_id.clone(),
+                first: figure(first)?,
+                second: figure(second)?,
+            })
+        });
+        let mut differing: Vec<_> = measured.collect();
+        let tasks = differing.len();
+        let difference = statistics::mean(differing.iter().map(TaskDifference::gain));
+
+        differing.retain(TaskDifference::is_real);
+        differing.sort_by(|one, other| other.gain().abs().total_cmp(&one.gain().abs()));
+        let gains: Vec<_> = differing.iter().map(TaskDifference::gain).collect();
+        let p_value = (tasks > 0).then(|| statistics::p_value(&gains));
+        Comparison {
+            tasks: tasks as u32,
+            unpaired: (self.all_tasks - tasks) as u32,
+            difference,
+            p_value,
+            is_significant: p_value.is_some_and(|p_value| p_value < SIGNIFICANCE),
+            differing,
+        }
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        let is_checked =
+            |(first, second): &&(&TaskResult, &TaskResult)| first.checked > 0 && second.checked > 0;
+        let checked = self.pairs.iter().filter(is_checked);
+        let moved = checked
+            .clone()
+            .filter(|(first, second)| first.task_id != second.task_id);
+        let changed = checked
+            .clone()
+            .filter(|(first, second)| first.content != second.content);
+        let counts = [
+            (
+                self.all_tasks - checked.count(),
+                "lack a checked run in one batch or both, and are left out",
+            ),
+            (
+                moved.count(),
+                "have another id in each batch, and go by the first batch's",
+            ),
+            (
+                changed.count(),
+                "have another text, folder, image, input or check in each batch",
+            ),
+        ];
+        let found = counts.into_iter().filter(|(count, _)| *count > 0);
+        found
+            .map(|(count, what)| {
+                format!(
+                    "in the comparison, {count} of {} tasks {what}",
+                    self.all_tasks
+                )
+            })
+            .collect()
     }
 }

@@ -12,9 +12,12 @@ mod table;
 
 use serde::Serialize;
 
+use self::comparison::Pairs;
 pub use self::{
     comparison::{Comparison, TaskDifference},
-    results::{AttemptResult, Description, PassAtK, Results, Tally, TaskResult, Totals},
+    results::{
+        AttemptResult, Description, PassAtK, Placement, Results, Slot, Tally, TaskResult, Totals,
+    },
 };
 use crate::export::Error;
 
@@ -28,20 +31,27 @@ pub enum Format {
 #[derive(Debug, Serialize)]
 pub struct Report {
     pub batches: Vec<Results>,
+    /// Of their pass rates.
     pub comparison: Option<Comparison>,
+    /// Of their mean scores, if some task has one in both.
+    pub score_comparison: Option<Comparison>,
     /// What a reader of the figures should know.
     pub warnings: Vec<String>,
 }
 
 impl Report {
     pub fn new(first: Results, second: Option<Results>) -> Self {
-        let comparison = second.as_ref().map(|second| Comparison::of(&first, second));
         let batches: Vec<_> = [first].into_iter().chain(second).collect();
+        let pairs = batches.get(1).map(|second| Pairs::of(&batches[0], second));
+        let compare = |figure| pairs.as_ref().map(|pairs| pairs.compare(figure));
+        let comparison = compare(TaskResult::pass_rate as fn(&TaskResult) -> _);
+        let score_comparison = compare(TaskResult::mean_score).filter(|scores| scores.tasks > 0);
         let mut warnings: Vec<_> = batches.iter().flat_map(Results::warnings).collect();
-        warnings.extend(comparison.iter().flat_map(Comparison::warning));
+        warnings.extend(pairs.iter().flat_map(Pairs::warnings));
         Self {
             batches,
             comparison,
+            score_comparison,
             warnings,
         }
     }

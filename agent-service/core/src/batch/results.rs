@@ -50,6 +50,8 @@ pub struct Totals {
     pub not_scored: u32,
     /// Runs that were started in place of a failure.
     pub retried: u32,
+    /// Runs that were given a message or other settings from outside the batch.
+    pub altered: u32,
     pub pass_rate: Option<f64>,
     pub pass_at_k: Vec<PassAtK>,
     /// How many of the checked runs have a score.
@@ -71,6 +73,9 @@ pub struct PassAtK {
 #[derive(Debug, Default, Serialize)]
 pub struct TaskResult {
     pub task_id: String,
+    /// Stands for what the task asks, whatever its id. Empty if it has no run.
+    #[serde(skip)]
+    pub content: String,
     /// Those that have a run, in order.
     pub attempts: Vec<AttemptResult>,
     pub checked: u32,
@@ -91,6 +96,23 @@ pub struct AttemptResult {
     /// Why it stopped short.
     pub detail: String,
     pub check_output: String,
+}
+
+/// One attempt of a batch.
+#[derive(Clone, Default)]
+pub struct Slot {
+    pub task_id: String,
+    pub attempt: u32,
+}
+
+/// How a run came to be the result of an attempt.
+#[derive(Clone, Default)]
+pub struct Placement {
+    pub slot: Slot,
+    /// As in [`TaskResult`].
+    pub content: String,
+    /// The run was started in place of a failure.
+    pub is_retry: bool,
 }
 
 /// Takes a batch's runs one at a time, and keeps only what its results need.
@@ -118,8 +140,9 @@ impl Tally {
     }
 
     /// A run at an attempt that the batch does not have is left out.
-    pub fn add(&mut self, task_id: &str, attempt: u32, is_retry: bool, run: &Summary) {
-        let Some(&index) = self.index_of_task.get(task_id) else {
+    pub fn add(&mut self, placement: Placement, run: &Summary) {
+        let attempt = placement.slot.attempt;
+        let Some(&index) = self.index_of_task.get(&placement.slot.task_id) else {
             return;
         };
         if attempt > self.results.description.attempts {
@@ -134,7 +157,8 @@ impl Tally {
 
         let totals = &mut self.results.totals;
         totals.runs += 1;
-        totals.retried += u32::from(is_retry);
+        totals.retried += u32::from(placement.is_retry);
+        totals.altered += u32::from(run.is_altered);
         totals.not_scored += u32::from(result.grade == Grade::NotScored);
         totals.usage += run.usage;
         match result.outcome {
@@ -145,6 +169,7 @@ impl Tally {
         let task = &mut self.results.tasks[index];
         task.checked += u32::from(result.is_checked());
         task.passed += u32::from(result.grade == Grade::Passed);
+        task.content = placement.content;
         task.attempts.push(result);
     }
 
@@ -184,6 +209,13 @@ impl Results {
                 totals.retried, totals.runs
             ));
         }
+        if totals.altered > 0 {
+            warnings.push(format!(
+                "in batch {batch_id}, {} of {} runs were given a message or other settings by hand, so its figures \
+                 are not the model's alone",
+                totals.altered, totals.runs
+            ));
+        }
         if (1..totals.checked).contains(&totals.with_score) {
             warnings.push(format!(
                 "in batch {batch_id}, only {} of {} checks gave a score, and the mean score leaves the others out",
@@ -197,6 +229,11 @@ impl Results {
 impl TaskResult {
     pub fn pass_rate(&self) -> Option<f64> {
         rate(self.passed, self.checked)
+    }
+
+    pub fn mean_score(&self) -> Option<f64> {
+        let checked = self.attempts.iter().filter(|result| result.is_checked());
+        statistics::mean(checked.filter_map(|result| result.score))
     }
 }
 

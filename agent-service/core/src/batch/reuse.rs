@@ -3,37 +3,12 @@
 //! 1. A run that was asked for something else is no result of this attempt ([`Wanted::change_from`]).
 //! 2. Any other stands, goes on, or is replaced, by how it stopped ([`Wanted::plan`]).
 
-use serde_json::{Map, Value};
-
 use crate::{
     event::Attempt,
-    outcome::{Incomplete, Outcome},
+    outcome::{Incomplete, Outcome, Stop},
     run::{Grade, Run},
     settings::Settings,
 };
-
-/// The settings that say where a run is done, how patiently, or how far. Any other may change its result, and so may
-/// any that is added later, until it is listed here.
-const INCIDENTAL: [&str; 18] = [
-    "base_url",
-    "headers",
-    "price",
-    "stream",
-    "timeout",
-    "retries",
-    "outage",
-    "executor",
-    "call_timeout",
-    "grace",
-    "keep",
-    "release",
-    "send_batches",
-    "leave_running",
-    "raw_content",
-    "budgets",
-    "confirm",
-    "policy",
-];
 
 /// What a batch now asks of one attempt.
 pub struct Wanted<'a> {
@@ -65,7 +40,7 @@ impl Wanted<'_> {
             Some("the task has changed".to_owned())
         } else if inputs_digest != self.attempt.inputs_digest {
             Some("an input has changed".to_owned())
-        } else if let Some(name) = changed_setting(run.settings(), self.settings) {
+        } else if let Some(name) = self.settings.first_change(run.settings()) {
             Some(format!("the {name} setting has changed"))
         } else if lowered.exceeded(run.used()).is_some() {
             Some("it used more than the new budget".to_owned())
@@ -91,6 +66,9 @@ impl Wanted<'_> {
                 return Plan::Replace("it was cancelled".to_owned());
             }
             Outcome::AwaitingConfirm | Outcome::Cancelled { .. } => return Plan::Reuse,
+            Outcome::Incomplete(Incomplete::MaxTime) if !stop.is_models_doing() => {
+                return Plan::Replace("an outage of the model took its time".to_owned());
+            }
             Outcome::Incomplete(reason) if self.has_room_after(run, reason) => true,
             _ => !stop.is_models_doing(),
         };
@@ -111,8 +89,33 @@ impl Wanted<'_> {
         }
     }
 
-    /// What to tell the user, if another server than the one now given made this run's replies.
-    pub fn endpoint_warning(&self, run: &Run) -> Option<String> {
+    /// What the user should know of a run that is kept by this `plan`.
+    pub fn warnings(&self, run: &Run, plan: &Plan) -> Vec<String> {
+        let mut warnings = Vec::from_iter(self.endpoint_warning(run));
+        let has_own_files = run.settings().terminal.sandbox;
+        if *plan == Plan::Resume && run.steps > 0 && run.session().is_none() && !has_own_files {
+            warnings.push(
+                "resumed runs get a new shell, and can see what their check left in the folder, so they may do \
+                 otherwise than fresh ones; another --name starts afresh"
+                    .to_owned(),
+            );
+        }
+        if matches!(
+            run.stop(),
+            Some(Stop {
+                outcome: Outcome::Cancelled { .. },
+                ..
+            })
+        ) {
+            warnings.push(
+                "runs that were cancelled are not scored; --retry-failed runs them again"
+                    .to_owned(),
+            );
+        }
+        warnings
+    }
+
+    fn endpoint_warning(&self, run: &Run) -> Option<String> {
         let (old, new) = match &run.attempt {
             Some(attempt) => (&attempt.endpoint, &self.attempt.endpoint),
             None => (
@@ -148,45 +151,4 @@ fn has_lost_its_files(run: &Run) -> bool {
         && run.session().is_none()
         && terminal.pod_image().is_some()
         && !terminal.has_checkpoints()
-}
-
-/// The name of the first setting that differs and is not incidental.
-fn changed_setting(old: &Settings, new: &Settings) -> Option<String> {
-    let old = by_name(old);
-    let differs = |name: &String, value: &Value| {
-        old.get(name) != Some(value) && !INCIDENTAL.contains(&name.as_str())
-    };
-    let (name, _) = by_name(new)
-        .into_iter()
-        .find(|(name, value)| differs(name, value))?;
-    Some(name.replace('_', " "))
-}
-
-/// With those of the model and the terminal beside the rest.
-fn by_name(settings: &Settings) -> Map<String, Value> {
-    let Ok(Value::Object(mut all)) = serde_json::to_value(settings) else {
-        return Map::new();
-    };
-    for group in ["model", "terminal"] {
-        if let Some(Value::Object(members)) = all.remove(group) {
-            all.extend(members);
-        }
-    }
-    if let Some(name) = all.remove("name") {
-        all.insert("model".to_owned(), name);
-    }
-    all
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_incidental_name_is_a_setting() {
-        let names = by_name(&Settings::default());
-        for name in INCIDENTAL {
-            assert!(names.contains_key(name), "{name}");
-        }
-    }
 }

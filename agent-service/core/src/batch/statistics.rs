@@ -51,9 +51,15 @@ pub fn p_value(differences: &[f64]) -> f64 {
             .sum();
         return libm::erfc(sum.abs() / variance.sqrt() / SQRT_2);
     }
+    // Scores may be on any scale, and a power of two changes no rate's exactness.
+    let largest = differences
+        .iter()
+        .map(|difference| difference.abs())
+        .fold(0.0, f64::max);
+    let scale = largest.log2().ceil().exp2();
     let parts: Vec<_> = differences
         .iter()
-        .map(|difference| (difference * PARTS).round() as isize)
+        .map(|difference| (difference / scale * PARTS).round() as isize)
         .collect();
     let observed = parts.iter().sum::<isize>().unsigned_abs();
     let total: usize = parts.iter().map(|part| part.unsigned_abs()).sum();
@@ -122,6 +128,7 @@ mod tests {
     fn with_one_attempt_the_test_is_mcnemars() {
         let differences = [[1.0; 9].as_slice(), &[-1.0]].concat();
         assert_eq!(p_value(&differences), 22.0 / 1024.0);
+        assert_eq!(p_value(&[1e-9; 6]), p_value(&[1e9; 6]));
         assert_eq!(p_value(&[]), 1.0);
         assert_eq!(p_value(&[0.5, -0.25, -0.25]), 1.0);
     }

@@ -45,6 +45,7 @@ impl Run {
             Event::Noted(note) => self.apply_note(note),
             Event::Messaged { text, .. } => {
                 self.messages_taken += 1;
+                self.is_altered = self.attempt.is_some();
                 self.messages.push_back(text.clone());
             }
             Event::Replied(reply) => self.apply_reply(reply),
@@ -116,6 +117,7 @@ impl Run {
         self.messages_taken = 0;
         self.allowed_rules.clear();
         self.attempt = None;
+        self.is_altered = false;
         self.streaks.reset_faults();
         self.apply_creation(entry, &forked.request, &forked.identity);
     }
@@ -123,6 +125,10 @@ impl Run {
     fn apply_resume(&mut self, request: &RunRequest) {
         if !request.request_id.is_empty() {
             self.resumes.insert(request.request_id.clone(), self.cursor);
+        }
+        if self.attempt.is_some() && request.attempt.is_none() {
+            self.is_altered |=
+                request.message.is_some() || request.settings.may_change_result(self.settings());
         }
         let old = &self.settings().terminal;
         let new = &request.settings.terminal;

@@ -75,6 +75,8 @@ pub struct Run {
     /// The check of its latest ending.
     pub checked: Option<Checked>,
     pub attempt: Option<Attempt>,
+    /// It is an attempt of a batch, and has been given a message or other settings from outside that.
+    pub is_altered: bool,
     /// The names of the rules that a person has allowed for the rest of the run.
     pub allowed_rules: Vec<String>,
     /// How many messages it has taken while it was under way.

@@ -11,8 +11,10 @@ use crate::{
 const SETUP_ID: &str = "setup";
 const SCORE_VARIABLE: &str = "DECKHAND_SCORE_FILE";
 
-/// What a shell exits with when it cannot run a command, or cannot find it.
-const CANNOT_RUN_CODES: [i32; 2] = [126, 127];
+/// What a shell exits with when it cannot run a command, cannot find it, or saw SIGKILL end it.
+const CANNOT_RUN: i32 = 126;
+const NOT_FOUND: i32 = 127;
+const KILLED: i32 = 137;
 
 impl Run {
     pub fn setup_script(&self, run_id: &str, text: String) -> Script {
@@ -52,20 +54,23 @@ pub fn read_check(ended: ScriptResult) -> Vec<Event> {
             format!("the check wrote {written:.40?} to ${SCORE_VARIABLE}, which is not one number");
         events.push(Event::Warned { text });
     }
-    // It is still a failure, since the missing program may be the one that the model was to make.
-    if let Some(code) = ended
-        .exit_code
-        .filter(|code| CANNOT_RUN_CODES.contains(code))
-    {
+    let fault = match ended.exit_code {
+        None | Some(KILLED) => Some("was killed"),
+        Some(CANNOT_RUN) => Some("could not run a command"),
+        Some(NOT_FOUND) => Some("could not find a command"),
+        Some(_) => None,
+    };
+    if let Some(fault) = fault {
         let text = format!(
-            "the check could not run one of its commands (exit code {code}), and counts as failed"
+            "the check {fault}, so the run is not scored; if that is the model's failure, end the command with `|| exit 1`"
         );
         events.push(Event::Warned { text });
     }
     events.push(Event::Checked(Checked {
         passed: ended.exit_code == Some(0),
-        output: ended.output,
+        output: anstream::adapter::strip_str(&ended.output).to_string(),
         score,
+        could_not_run: fault.is_some(),
     }));
     events
 }

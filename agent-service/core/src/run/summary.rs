@@ -72,6 +72,8 @@ pub struct Summary {
     pub annotations: BTreeMap<String, String>,
     pub forked_from: Option<String>,
     pub batch_id: Option<String>,
+    /// It has been given a message or other settings from outside its batch.
+    pub is_altered: bool,
     pub has_check: bool,
     pub checked: Option<Checked>,
     pub warnings: Vec<String>,
@@ -97,6 +99,7 @@ impl Summary {
         };
         match &self.checked {
             _ if !stop.is_models_doing() => Grade::NotScored,
+            Some(checked) if checked.could_not_run => Grade::NotScored,
             Some(checked) if checked.passed => Grade::Passed,
             Some(_) => Grade::Failed,
             None if self.has_check => Grade::NotScored,
@@ -183,6 +186,7 @@ impl Run {
                 .attempt
                 .as_ref()
                 .map(|attempt| attempt.batch_id.clone()),
+            is_altered: self.is_altered,
             has_check: self.settings().terminal.check.is_some(),
             checked: self.checked.clone(),
             warnings,

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use deckhand_core::{
     blob::BlobId,
     event::{Entry, Event},
-    run::{BatchSpending, Run},
+    run::Run,
 };
 use deckhand_workspace::{Chunk, ChunkId};
 use futures::{
@@ -118,8 +118,8 @@ impl Store for Fake {
         Ok(Vec::new())
     }
 
-    async fn batch_spending(&self, _: &str) -> Result<Option<BatchSpending>, Error> {
-        Ok(None)
+    async fn batch_cost(&self, _: &str) -> Result<f64, Error> {
+        Ok(0.0)
     }
 
     async fn put(

@@ -137,7 +137,7 @@ class BatchReport:
 
 @dataclass(frozen=True)
 class TaskDifference:
-    """A task's pass rate in each of two batches."""
+    """A task's pass rate or mean score in each of two batches."""
 
     task_id: str
     first: float
@@ -146,12 +146,12 @@ class TaskDifference:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Two batches, over the `tasks` that have a checked run in both."""
+    """Two batches, over the `tasks` that have the figure in both."""
 
     tasks: int
     unpaired: int
     difference: float | None
-    """The second batch's mean pass rate less the first's."""
+    """The second batch's mean less the first's."""
     p_value: float | None
     significant: bool
     differing: tuple[TaskDifference, ...]
@@ -176,12 +176,17 @@ class Report:
 
     batches: tuple[BatchReport, ...]
     comparison: Comparison | None
+    """Of their pass rates."""
+    score_comparison: Comparison | None
+    """Of their mean scores, if some task has one in both."""
     warnings: tuple[str, ...]
     """What a reader of the figures should know."""
 
     @classmethod
     def from_proto(cls, report: agent_pb2.ReportBatchResponse) -> Report:
+        has_scores = report.HasField("score_comparison")
         return cls(
+            score_comparison=Comparison.from_proto(report.score_comparison) if has_scores else None,
             batches=tuple(BatchReport.from_proto(batch) for batch in report.batches),
             comparison=Comparison.from_proto(report.comparison) if report.HasField("comparison") else None,
             warnings=tuple(report.warnings),

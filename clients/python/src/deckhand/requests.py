@@ -52,6 +52,8 @@ class Filter(TypedDict, total=False):
     """Its task, a message, its keys or its output has these whole words, in this order."""
     active: bool | None
     """If true, it has not stopped."""
+    grade: str | None
+    """`passed`, `failed`, `not_scored` or `unchecked`."""
 
 
 def run_filter(conditions: Mapping[str, Any]) -> agent_pb2.RunFilter | None:
@@ -59,6 +61,8 @@ def run_filter(conditions: Mapping[str, Any]) -> agent_pb2.RunFilter | None:
     for name in conditions:
         if name not in Filter.__annotations__:
             raise TypeError(f"{name} is not a filter; they are {', '.join(Filter.__annotations__)}")
+    if grade := conditions.get("grade"):
+        conditions = {**conditions, "grade": number(agent_pb2.Grade, "grade", grade)}
     message = agent_pb2.RunFilter(**conditions)
     return message if message.ListFields() else None
 
