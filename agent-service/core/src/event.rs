@@ -5,7 +5,7 @@
 //! kinds that format 1 lacks only when it has inputs, outputs, scripts or checkpoints, is resumed, told something or
 //! cancelled, or meets a fault of its provider that leaves something to record.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, num::NonZeroUsize, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -342,6 +342,12 @@ pub struct Observation {
     /// What the model asked to look at, and is shown after the text.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<Image>,
+    /// The index and the exit code of each command that failed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<(usize, i32)>,
+    /// How many commands at the batch's end were dropped, once its typing had begun.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unsent: Option<NonZeroUsize>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

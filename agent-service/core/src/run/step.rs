@@ -1,6 +1,6 @@
 //! From what the model said and the terminal showed to the events that record a step.
 
-use std::{sync::Arc, time::Duration};
+use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 
 use deckhand_proto::keys::Keys;
 
@@ -107,6 +107,8 @@ impl Run {
             interruption,
             open_input,
             images: typing.images,
+            failures: typing.failures,
+            unsent: NonZeroUsize::new(unsent.len()),
         })
     }
 

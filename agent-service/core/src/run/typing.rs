@@ -18,6 +18,8 @@ pub struct Typing {
     pub(super) interruption: Option<Interruption>,
     /// The indexes of the commands that left the shell at the prompt that it had.
     pub(super) still_at_prompt: Vec<usize>,
+    /// The index and the exit code of each command that failed.
+    pub(super) failures: Vec<(usize, i32)>,
     /// The last wait ended at its pattern.
     pub(super) has_matched: bool,
     pub(super) looks: Vec<Look>,
@@ -70,6 +72,9 @@ impl Typing {
             }) => {
                 if status == (Status::AtPrompt { exit_code: None }) {
                     self.still_at_prompt.push(self.sent);
+                }
+                if was_typed {
+                    self.count_exit(self.sent, &status);
                 }
                 self.has_matched = has_matched;
                 self.sent += usize::from(was_typed);
@@ -148,7 +153,19 @@ impl Typing {
             (Status::ShellExited { .. }, _) if self.interruption.is_none() => {
                 self.interruption = Some(Interruption::ShellExited);
             }
+            // The last command ended between its wait and the read.
+            (read @ Status::AtPrompt { .. }, Some(_)) => {
+                self.count_exit(self.sent.saturating_sub(1), read);
+            }
             _ => {}
+        }
+    }
+
+    fn count_exit(&mut self, command: usize, status: &Status) {
+        if let Status::AtPrompt { exit_code } | Status::ShellExited { exit_code, .. } = *status
+            && let Some(code) = exit_code.filter(|code| *code != 0)
+        {
+            self.failures.push((command, code));
         }
     }
 }
