@@ -61,6 +61,11 @@ SCRIPT = [
     turn("quantize is given no rounding mode.", "Round halves up.", FIX, "tail -1 invoice.py"),
     turn("The edit is in place.", "Run the tests again.", TEST),
     turn("Both tests pass.", "Finish."),
+    turn(
+        "total() rounded half a cent to the even digit, which is Decimal's default, so 2.625 became 2.62."
+        " It now rounds halves up, and both tests pass.",
+        "Finish.",
+    ),
 ]
 
 

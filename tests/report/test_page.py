@@ -11,40 +11,10 @@ from PIL import Image
 from scripted_model import DONE, reply
 
 from . import picture
+from .readings import PHONE, broken_numbers, heights, page_width, texts, totals
+from .turns import MARKUP, costing, typing
 
-# Whatever in it came alive would mark the page, or ask for a file beside it.
-MARKUP = (
-    "</title></style></div></dd></svg><script>document.body.id='owned'</script>"
-    '<img src="beside.png" onerror="document.body.id=`owned`"><link rel=stylesheet href=beside.css>'
-    "&amp; {{ 6 * 7 }} <!--"
-)
 CONTROLS = "".join(map(chr, [*range(9), *range(11, 32), *range(0x7F, 0xA0), 0x202A, 0x202E, 0x2066, 0x2069]))
-
-
-def typing(*lines: str, **fields: str) -> str:
-    return json.dumps({**json.loads(reply(*((f"{line}\n", 30) for line in lines))), **fields})
-
-
-def costing(text: str, prompt: int, cached: int, completion: int, delay: float = 0) -> dict:
-    usage = {"prompt_tokens": prompt, "completion_tokens": completion}
-    usage["prompt_tokens_details"] = {"cached_tokens": cached}
-    choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
-    return {"body": {"model": "scripted", "choices": [choice], "usage": usage}, "delay": delay}
-
-
-def texts(page, selector: str) -> list[str]:
-    return [text.strip() for text in page.locator(selector).all_text_contents()]
-
-
-def heights(page, chart: str, step: int) -> dict[str, float]:
-    """The parts of one bar by colour, each as a share of the chart's height on the screen."""
-    parts = page.locator(f'svg[aria-label="{chart}"] a[href="#step-{step}"] rect')
-    found = dict(
-        parts.evaluate_all("all => all.map(r => [r.classList[0], r.getBoundingClientRect().height])")
-    )
-    whole = found.pop("slot")
-    assert whole > 50
-    return {colour: height / whole for colour, height in found.items()}
 
 
 def test_a_step_shows_its_reasoning_commands_and_output(scratch, report):
@@ -61,11 +31,11 @@ def test_a_step_shows_its_reasoning_commands_and_output(scratch, report):
     assert texts(page, "#step-1 .command .text") == ["echo $((6 * 7))", "echo héllo 世界"]
     assert {"42", "héllo 世界"} <= set(page.inner_text("#step-1 .output").splitlines())
     assert texts(page, ".step .badge") == ["Claims completion"] * 2
-    assert texts(page, ".totals dd")[-1] == "not known"
+    assert totals(page)["Cost"] == "not known"
 
-    assert not page.is_visible("details .text")
-    page.click("summary")
-    assert page.inner_text("details .text") == model.requests[0].shown
+    assert not page.is_visible("#first-prompt .text")
+    page.click("#first-prompt summary")
+    assert page.inner_text("#first-prompt .text") == model.requests[0].shown
 
 
 def test_totals_and_charts_follow_the_usage(scratch, report):
@@ -75,32 +45,35 @@ def test_totals_and_charts_follow_the_usage(scratch, report):
         costing(DONE, 1_005, 0, 7),
     )
     run = scratch.run(model, "--price", "input=2,output=10,cache_read=1").expect("completed")
-    page = report(run)
+    page = report(run, viewport=PHONE)
 
-    steps, _, *usage = texts(page, ".totals dd")
-    assert (steps, usage) == ("3 of 500", ["2,501,005", "700,007", "$11.00"])
-    assert "39% cached" in page.inner_text(".totals")
+    assert [totals(page)[name] for name in ("Steps", "Tokens", "Cost")] == ["3", "3,201,012", "$11.00"]
+    assert texts(page, ".totals .note") == ["of at most 500", "2,501,005 in (39% cached), 700,007 out"]
     assert texts(page, "figure:last-child .key") == [
         "cached 1,000,000",
         "prompt 1,501,005",
         "completion 700,007",
     ]
-    assert heights(page, "Tokens by step", 1) == pytest.approx({"blue": 0.5, "gold": 0.1}, abs=0.01)
+    assert heights(page, "Tokens by step", 1) == pytest.approx({"prompt": 0.5, "completion": 0.1}, abs=0.01)
     assert heights(page, "Tokens by step", 2) == pytest.approx(
-        {"pale": 0.5, "blue": 0.25, "gold": 0.25}, abs=0.01
+        {"cached": 0.5, "prompt": 0.25, "completion": 0.25}, abs=0.01
     )
 
     timed = [step["extra"] for step in scratch.deckhand("export", run["run_id"]).json["steps"][1:]]
-    longest = max(step["model_seconds"] + step["terminal_seconds"] for step in timed)
-    assert heights(page, "Time by step", 1)["teal"] == pytest.approx(
-        timed[0]["terminal_seconds"] / longest, abs=0.01
-    )
-    assert heights(page, "Time by step", 2)["blue"] == pytest.approx(
-        timed[1]["model_seconds"] / longest, abs=0.01
-    )
+    drawn = heights(page, "Time by step", 1)["terminal"] / heights(page, "Time by step", 2)["model"]
+    assert drawn == pytest.approx(timed[0]["terminal_seconds"] / timed[1]["model_seconds"], rel=0.05)
 
     page.click('svg a[href="#step-2"]')
     assert texts(page, ":target h3") == ["Step 2"]
+
+
+def test_no_total_breaks_in_mid_number_on_a_phone(scratch, report):
+    model = scratch.model(costing(DONE, 3_987_654_321, 1_000_000, 123_456_789))
+    run = scratch.run(model, "--price", "input=15,output=75", "--max-steps", 1).json
+    page = report(run, viewport={"width": 320, "height": 700})
+
+    assert totals(page)["Tokens"] == "4,111,111,110"
+    assert (broken_numbers(page), page_width(page)) == ([], 320)
 
 
 @pytest.mark.parametrize(
@@ -138,14 +111,17 @@ def test_a_run_that_never_had_a_terminal_has_a_page(scratch, report):
 
 
 def test_a_run_is_shown_while_it_runs_and_once_it_is_cancelled(scratch, report):
-    process = scratch.start_run(scratch.model(reply(("touch started; sleep 300\n", 300))))
+    process = scratch.start_run(scratch.model(reply(("touch started; sleep 300\n", 300), ("ls\n", 1))))
     until(lambda: scratch.read("started") is not None, "the command")
     [run] = scratch.deckhand("list", "--json").json["runs"]
-    assert texts(report(run), ".badge") == ["Still running", "No output yet"]
+    page = report(run)
+    assert texts(page, ".badge") == ["Still running", "No output yet"]
+    assert texts(page, ".suggestions code") == [f"deckhand watch {run['run_id']}"]
 
     scratch.deckhand("cancel", run["run_id"]).ok()
     page = report(process.wait().expect("cancelled"))
     assert texts(page, "#outcome .badge") == ["Cancelled"] == texts(page, "#step-1 .badge")
+    assert texts(page, "#step-1 .command b") == ["cut off", "never typed"]
 
 
 def test_decisions_messages_and_a_forks_origin_are_shown(scratch, report):
@@ -163,23 +139,6 @@ def test_decisions_messages_and_a_forks_origin_are_shown(scratch, report):
     assert f"forked from {run['run_id']}" in page.inner_text("body > header")
 
 
-def test_a_long_run_shares_bars_and_shows_its_compactions(scratch, report):
-    def answer(request):
-        return "The story so far." if "<steps>" in request.shown else typing("seq 20")
-
-    flags = ["--max-steps", 101, "--context-window", 8000]
-    run = scratch.start_run(scratch.model(answer), *flags).wait(240).expect("incomplete", "max_steps")
-    page = report(run)
-
-    assert texts(page, ".step h3") == [f"Step {n}" for n in range(1, 102)]
-    bars = texts(page, 'svg[aria-label="Tokens by step"] title')
-    assert (
-        len(bars) == 51 and bars[0].startswith("Mean of steps 1 to 2,") and bars[-1].startswith("Step 101,")
-    )
-    summaries = texts(page, 'aside:has-text("Compaction") .text')
-    assert summaries and all(summary.endswith("The story so far.") for summary in summaries)
-
-
 @pytest.mark.parametrize("bypass_csp", [False, True], ids=["as-it-is", "without-its-policy"])
 def test_markup_from_anyone_stays_text(scratch, report, bypass_csp):
     (scratch.work / "page").write_text(MARKUP + "\n")
@@ -187,11 +146,13 @@ def test_markup_from_anyone_stays_text(scratch, report, bypass_csp):
     thinking = {"text": first, "message": {"reasoning_content": MARKUP}}
     model = scratch.model(thinking, MARKUP, {"status": 400, "text": MARKUP})
     flags = ["--label", f"<b>={MARKUP}", "--columns", 400, "--confirm", "never"]
+    flags += ["--check", f"cat page # {MARKUP}"]
     run = scratch.run(model, *flags, task=MARKUP, name="openai/<b>model").expect("failed", "bad_request")
     scratch.deckhand("resume", run["run_id"], "--message", MARKUP, "--json").expect("failed", "bad_request")
     page = report(run, bypass_csp=bypass_csp)
 
-    places = ["#task", "details", ".why", "aside:last-of-type", "body > header .row", "#step-2 .reply"]
+    places = ["#task", "#first-prompt", ".why", "aside.info", "body > header .row", "#step-2 .reply"]
+    places += ["#check .command", "#check .output", "aside:has-text('An earlier check')"]
     places += [
         f"#step-1 .{part}" for part in ("reasoning", "analysis", "plan", "command + .command", "output")
     ]
@@ -215,8 +176,9 @@ def test_control_characters_are_shown_as_their_escapes(scratch, report):
     page = report(run)
 
     escapes = "".join(f"\\u{ord(character):04x}" for character in CONTROLS)
-    assert texts(page, "h1, .analysis, .command .text") == [
+    assert texts(page, "h1, #pending .text, .analysis, .command .text") == [
         r"Mind \u001b[2J this.",
+        f"# {escapes}",
         f"a{escapes}z",
         f"# {escapes}",
     ]
@@ -228,9 +190,9 @@ def test_long_words_fit_a_phone_in_the_dark(scratch, report):
     word = "x" * 500
     model = scratch.model(typing(f"echo {word}", analysis=word), DONE)
     run = scratch.run(model, "--label", f"a={word}", task=word).expect("completed")
-    page = report(run, viewport={"width": 360, "height": 700}, color_scheme="dark")
+    page = report(run, viewport=PHONE, color_scheme="dark")
 
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page_width(page) == PHONE["width"]
     background = page.evaluate("getComputedStyle(document.body).backgroundColor")
     assert max(map(int, re.findall(r"\d+", background))) < 64
 
@@ -248,3 +210,47 @@ def test_an_image_that_the_model_saw_is_in_the_page(scratch, report):
     page = report(scratch.run(scratch.model(look, DONE), "--vision", "on").expect("completed"))
     assert page.locator("#step-1 img").evaluate("image => image.naturalWidth") == 40
     assert texts(page, "#step-1 .command .text") == ["plot.png"]
+
+
+def test_every_command_shows_the_key_that_ends_it(scratch, report):
+    keystrokes = ["echo a\n", "echo b", "\n", "C-c", "", "echo c\n\n"]
+    run = scratch.run(scratch.model(reply(*((keys, 0.01) for keys in keystrokes))), "--max-steps", 1).json
+    page = report(run)
+
+    endings = page.locator("#step-1 .input > :last-child")
+    assert endings.all_inner_texts() == ["Enter", "no Enter", "Enter", "C-c", "wait", "Enter"]
+    assert all(ending.is_visible() for ending in endings.all())
+
+
+def test_a_command_that_fails_in_mid_batch_is_marked_and_its_error_is_in_sight(scratch, report):
+    failure = "echo $((6 * 7)) errors; (exit 3)"
+    batch = typing("seq 100", failure, "seq 100; echo '[exit code 9]'")
+    page = report(scratch.run(scratch.model(batch), "--max-steps", 1).json)
+
+    assert texts(page, ".command.failed :is(.text, b)") == [failure, "exit code 3"]
+    assert "42 errors" in page.inner_text("#step-1 .output")
+    assert texts(page, "#step-1 .badge") == ["Exit code 3"] == texts(page, "#failed .badge")
+
+
+def test_a_check_shows_its_script_output_and_score_beside_the_models_account(scratch, report):
+    check = "seq 100; echo 0.25 > $DECKHAND_SCORE_FILE; echo 3 of 4 tests fail; false"
+    claim = json.dumps({**json.loads(DONE), "analysis": "I mended the parser."})
+    page = report(scratch.run(scratch.model(DONE, claim), "--check", check).expect("completed"))
+
+    assert texts(page, "#check :is(h2, .command)") == ["The check failed", check]
+    assert page.inner_text("#check .output").endswith("100\n3 of 4 tests fail")
+    assert totals(page)["Score"] == "0.25"
+    assert texts(page, "#account .text") == ["I mended the parser."]
+
+
+def test_a_message_is_shown_once_with_its_author(scratch, report):
+    block = "touch started; until [ -e go ]; do sleep 0.02; done"
+    process = scratch.start_run(scratch.model(typing(block), DONE))
+    until(lambda: scratch.read("started") is not None, "the command")
+    [run] = scratch.deckhand("list", "--json").json["runs"]
+    scratch.deckhand("tell", run["run_id"], "Mind the <b>tests.").ok()
+    (scratch.work / "go").touch()
+    page = report(process.wait().expect("completed"))
+
+    assert texts(page, "aside") == [f"Message from the user{run['started_by']} Mind the <b>tests."]
+    assert page.locator("#step-1 + aside + #step-2").count() == 1

@@ -6,6 +6,7 @@
 mod atif;
 mod cast;
 mod content;
+pub(crate) mod html;
 mod linear;
 mod pieces;
 pub mod recorded;
@@ -102,7 +103,7 @@ impl Export {
                 parts: Box::new(cast::asciicast(entries).map(Ok)),
             }],
             Format::Html => {
-                let page = report::page(&Trajectory::of(run_id, &entries).document, data_urls)?;
+                let page = report::page(run_id, &entries, data_urls)?;
                 vec![File {
                     name: "report.html".to_owned(),
                     parts: Box::new(iter::once(Ok(page))),
