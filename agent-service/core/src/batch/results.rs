@@ -260,7 +260,7 @@ impl AttemptResult {
         }
     }
 
-    fn is_checked(&self) -> bool {
+    pub(super) fn is_checked(&self) -> bool {
         matches!(self.grade, Grade::Passed | Grade::Failed)
     }
 }

@@ -16,7 +16,7 @@ macro_rules! templates {
 }
 
 /// A name that ends in `.html` turns escaping on.
-const TEMPLATES: [(&str, &str); 9] = templates![
+const TEMPLATES: [(&str, &str); 14] = templates![
     "page.html",
     "parts.html",
     "style.css",
@@ -25,7 +25,12 @@ const TEMPLATES: [(&str, &str); 9] = templates![
     "report/next.html",
     "report/overview.html",
     "report/style.css",
-    "report/timeline.html"
+    "report/timeline.html",
+    "batch.html",
+    "batch/comparison.html",
+    "batch/figures.html",
+    "batch/grid.html",
+    "batch/style.css"
 ];
 
 pub fn render(name: &str, values: impl Serialize) -> Result<String, minijinja::Error> {
