@@ -69,7 +69,7 @@ test-rust: setup tools
 	$(VENV)/bin/python tests/support/postgres.py cargo test --locked --profile $(PROFILE) --workspace --all-targets -- --test-threads 6
 
 test-python: setup tools
-	$(PYTEST) --numprocesses 4 tests clients/python/tests --ignore tests/cluster --ignore tests/model \
+	$(PYTEST) --numprocesses 4 --dist loadgroup tests clients/python/tests --ignore tests/cluster --ignore tests/model \
 	    --ignore clients/python/tests/rollouts
 
 test-unprivileged: TESTS = tests/runs/workspaces

@@ -97,7 +97,7 @@ def test_a_comparison_comes_first_and_leads_to_the_tasks_that_differ(batches, vi
     ]
     assert "p = 0.031" in page.inner_text("#comparison")
     assert texts(page, "a.difference:last-child > *") == ["flaky", "50.0%", "100.0%", "+50.0"]
-    assert "leaves out 1 of 7 tasks" in page.inner_text(".warnings")
+    assert "1 of 7 tasks lack a checked run" in page.inner_text(".warnings")
     assert marks(page, "flaky") == ["✓✗", "✓"] and "not in this batch" in page.inner_text(".task:last-child")
 
     page.check("#has_unscored")
@@ -109,7 +109,7 @@ def test_a_comparison_comes_first_and_leads_to_the_tasks_that_differ(batches, vi
     ("names", "verdict"),
     [
         (["one", "before"], "B's pass rate is 50.0 points lower than A's. That could be chance."),
-        (["one", "after"], "A and B do equally well on every task."),
+        (["one", "after"], "A and B pass equally often on every task."),
         (["one", "unchecked"], "No task has a checked run in both batches, so they cannot be compared."),
     ],
     ids=["chance", "equal", "unpaired"],
@@ -157,3 +157,12 @@ def test_500_tasks_by_8_attempts_fit_a_phone_and_are_a_tab_each(scratch, visit):
     assert page.locator(".task .mark").count() == 4000 and page_width(page) == PHONE["width"]
     assert tabs_to(page, ".task > summary") <= 5
     assert tabs_to(page, ".task + .task > summary") == 1
+
+
+def test_scores_are_compared_too(batches, visit):
+    scored = [{"id": "flaky", "check": "echo 0.9 > $DECKHAND_SCORE_FILE"}]
+    start_batch(batches, "scored", scored).wait()
+    page = visit(export(batches, "before", "scored"))
+    assert texts(page, "#score-comparison .verdict") == [
+        "B's mean score is 0.75 higher than A's. That could be chance."
+    ]

@@ -15,6 +15,9 @@ FAILING = 137
 SLOW = 212
 FAILURE = "seq 119; ls no-such-file"
 
+# The run is slow to make, so one worker makes it for all these tests.
+pytestmark = pytest.mark.xdist_group("long run")
+
 
 def export_long_run(scratch):
     calls = count(1)

@@ -13,7 +13,7 @@ from .scripts import BLOCK, NOOP, RISKY, costing
 
 
 def test_a_checks_score_and_output_are_in_the_result_and_the_trajectory(scratch):
-    check = 'echo "3 of 4"; printf "0.75\\r\\n" > "$DECKHAND_SCORE_FILE"; false'
+    check = 'printf "\\033[31m3\\033[0m of 4\\n"; printf "0.75\\r\\n" > "$DECKHAND_SCORE_FILE"; false'
     result = scratch.run(scratch.model(DONE), "--check", check).expect("completed")
     expected = {"check_passed": False, "score": 0.75, "check_output": "3 of 4\n"}
     assert expected.items() <= result.items() and result["grade"] == "failed"
@@ -67,6 +67,30 @@ def test_a_dead_model_has_no_pass_rate(scratch):
     assert (figures["pass_rate"], figures["pass_at_k"], figures["not_scored"]) == (None, {}, 1)
 
 
+@pytest.mark.parametrize("script", [[{"status": 503}], [NOOP, {"status": 429}], [{"delay": 60}]])
+def test_time_that_an_outage_took_is_not_the_models_failure(scratch, script):
+    write(scratch, task("true", check="false"))
+    model = scratch.model(*script)
+    figures = summary(scratch, model, "--max-time", "2s")
+    assert (figures["pass_rate"], figures["not_scored"]) == (None, 1)
+    model.script = [DONE]
+    figures = summary(scratch, model, "--max-time", "2s")
+    assert (figures["replaced"], figures["pass_rate"]) == (1, 0)
+
+
+def test_time_that_the_model_took_is_its_failure(scratch):
+    write(scratch, task("sleep 60", check="false"))
+    assert summary(scratch, scratch.model(obey), "--max-time", "2s")["pass_rate"] == 0
+
+
+def test_a_check_that_could_not_run_is_not_scored(scratch):
+    checks = ["no-such-program", "/dev/null", "kill -9 $$", "./solution || exit 1"]
+    write(scratch, *(task("true", check=check) for check in checks))
+    runs = batch(scratch, scratch.model(DONE)).ok().json["runs"]
+    assert [run["grade"] for run in runs] == ["not_scored", "not_scored", "not_scored", "failed"]
+    assert "could not find a command" in runs[0]["warnings"][0] and runs[0]["check_passed"] is False
+
+
 def test_pass_at_k_equals_harbors(scratch):
     from harbor.utils.pass_at_k import _compute_pass_at_k_for_trials
 
@@ -104,6 +128,19 @@ def test_the_cap_is_checked_before_each_call_and_a_larger_one_goes_on(scratch):
     figures = summary(scratch, model, *flags, 100)
     assert (figures["reused"], figures["resumed"], figures["passed"]) == (1, 1, 3)
     assert figures["cost_usd"] == 9 and scratch.read("f") == "0\n1\n2\n"
+
+
+def test_another_command_changes_neither_a_batchs_cap_nor_its_figures(scratch):
+    write(scratch, task(BLOCK, check="true"), task("true", check="true"))
+    model = scratch.model(obey)
+    running = scratch.start(*command(model, *PRICE, "--concurrency", 1, "--max-batch-cost", 3, "--json"))
+    until((scratch.work / "started").exists, "the first task")
+    assert_refused(batch(scratch, model, "--workdir", "absent"), "absent")
+    write(scratch, task("other", check="false"))
+    assert summary(scratch, model, "--price", "input=0,output=0")["pass_rate"] == 0
+    (scratch.work / "go").touch()
+    figures = running.wait().ok().json["summary"]
+    assert (figures["cost_usd"], figures["pass_rate"], figures["not_started"]) == (3, 1, 1)
 
 
 def test_runs_at_once_pass_the_cap_by_at_most_a_call_each(scratch):

@@ -45,7 +45,8 @@ def test_a_comparison_names_the_tasks_that_differ_and_says_if_it_is_chance(compa
     assert [entry["task_id"] for entry in comparison["differing"]] == [f"t{n}" for n in range(6)]
     assert (comparison["tasks"], comparison["unpaired"], comparison["significant"]) == (7, 1, True)
     assert (comparison["difference"], comparison["p_value"]) == pytest.approx((6 / 7, 2 / 2**6))
-    assert "leaves out 1 of 8 tasks" in found["warnings"][0]
+    assert "1 of 8 tasks lack a checked run" in found["warnings"][0]
+    assert "6 of 8 tasks have another text, folder, image, input or check" in found["warnings"][1]
     assert report(compared, "after", "before")["comparison"]["difference"] == pytest.approx(-6 / 7)
     assert "more than chance" in compared.deckhand("report", "before", "after").ok().stdout
     assert "could be chance" in compared.deckhand("report", "before", "alike").ok().stdout
@@ -87,3 +88,29 @@ def test_of_two_models_under_one_name_the_later_is_taken_and_the_other_named(scr
     scratch.deckhand("batch", "tasks.jsonl", "--model", "openai/later", "--base-url", model.url).ok()
     found = report(scratch, "tasks.jsonl")
     assert found["batches"][0]["model"] == "openai/later" and earlier in found["warnings"][0]
+    both = report(scratch, "tasks.jsonl", "tasks.jsonl")["batches"]
+    assert [found["model"] for found in both] == ["openai/m", "openai/later"]
+    assert report(scratch, earlier[:6], "last")["batches"] == both
+    assert_refused(scratch.deckhand("report", earlier, earlier), "only one")
+
+
+def test_tasks_with_no_id_are_paired_by_their_content(scratch):
+    tasks = [task("a", check="true"), task("b", check="false"), task("c", check="false")]
+    model = scratch.model(DONE)
+    for name, lines in [("all", tasks), ("some", tasks[:0:-1])]:
+        write(scratch, *lines)
+        batch(scratch, model, "--name", name).ok()
+    found = report(scratch, "all", "some")
+    assert (found["comparison"]["tasks"], found["comparison"]["differing"]) == (2, [])
+    assert "another id" in found["warnings"][1]
+
+
+def test_scores_are_compared_too(scratch):
+    write(scratch, *(task(f"t{n}", check='echo "$SCORE" > "$DECKHAND_SCORE_FILE"') for n in range(6)))
+    model = scratch.model(DONE)
+    for score in (10, 90):
+        batch(scratch, model, "--name", f"s{score}", "--env", f"SCORE={score}").ok()
+    found = report(scratch, "s10", "s90")
+    scores = found["score_comparison"]
+    assert (scores["difference"], scores["p_value"], found["comparison"]["p_value"]) == (80, 2 / 2**6, 1)
+    assert "80 in mean score" in scratch.deckhand("report", "s10", "s90").ok().stdout

@@ -48,8 +48,9 @@ def test_a_corrected_line_takes_the_place_of_its_old_result(scratch):
     model = scratch.model(obey)
     for check, rate in [("true", 1), ("false", 0)]:
         write(scratch, task("true", id="t", check=check))
-        figures = summary(scratch, model)
-        assert (figures["runs"], figures["pass_rate"]) == (1, rate)
+        ended = batch(scratch, model).ok()
+        assert (ended.json["summary"]["runs"], ended.json["summary"]["pass_rate"]) == (1, rate)
+    assert "Replacing 1 run: the task has changed" in ended.stderr and "share the folder" in ended.stderr
 
 
 def test_an_input_counts_by_its_contents(scratch):
@@ -73,8 +74,18 @@ def test_a_larger_budget_goes_on_and_is_checked_again(scratch):
     (first,) = batch(scratch, model, "--max-steps", 1).ok().json["runs"]
     again = batch(scratch, model, "--max-steps", 9).ok().json
     assert again["runs"][0]["run_id"] == first["run_id"] and actions(again["summary"]) == {"resumed": 1}
-    assert again["summary"]["outcomes"] == {"completed": 1}
+    assert again["summary"]["outcomes"] == {"completed": 1} and "a new shell" in again["warnings"][0]
     assert (scratch.read("f"), scratch.read("checks")) == ("a\n", "checked\n" * 2)
+
+
+@pytest.mark.parametrize("flags", [["--message", "It is 42."], ["--max-steps", 9], ["--check", "true"]])
+def test_a_run_that_was_helped_by_hand_is_pointed_out(scratch, flags):
+    write(scratch, task("true", check="false"))
+    summary(scratch, scratch.model(obey), "--max-steps", 1)
+    scratch.deckhand("resume", "last")
+    assert report(scratch)["warnings"] == []
+    scratch.deckhand("resume", "last", *flags)
+    assert "by hand" in report(scratch)["warnings"][0]
 
 
 def test_a_smaller_budget_keeps_only_the_runs_that_fit_it(scratch):
@@ -146,10 +157,11 @@ def test_a_command_that_is_refused_leaves_the_results(scratch):
     model = scratch.model(obey)
     write(scratch, task("true", id="a", check="true"))
     summary(scratch, model)
+    before = report(scratch, "tasks.jsonl")
     assert_refused(batch(scratch, model, "--max-cost", 1), "--price")
     write(scratch, task("true", id="b", max_steps=0), task("true", id="a", check="true"))
     assert_refused(batch(scratch, model), "line 1", "steps")
-    assert report(scratch, "tasks.jsonl")["batches"][0]["summary"]["passed"] == 1
+    assert report(scratch, "tasks.jsonl") == before
     assert len(listed(scratch)) == 1
 
 

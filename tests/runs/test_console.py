@@ -190,7 +190,7 @@ def test_every_flag_but_a_filter_and_the_tasks_file_has_a_variable(scratch, comm
     flags = set(re.findall(r"^ {2,6}(?:-\w, )?--([\w-]+)", text, re.MULTILINE))
     flags -= {"help", "version", "task-file"}
     if command in ("list", "export"):
-        flags -= {"outcome", "active", "label", "batch", "model", "owner", "search"}
+        flags -= {"outcome", "active", "grade", "label", "batch", "model", "owner", "search"}
     assert flags
     assert {flag for flag in flags if f"DECKHAND_{flag.upper().replace('-', '_')}" not in text} == set()
 

@@ -64,6 +64,12 @@ def test_a_flag_comes_before_a_variable_and_that_before_a_default(scratch, model
     assert run(scratch, "Task.", env={"DECKHAND_CONFIG": ""}).json["steps_budget"] == 500
 
 
+def test_variables_and_labels_that_are_typed_are_laid_over_the_defaults(scratch, model):
+    configure(scratch, 'env = { A = "1", B = "1" }\nlabel = ["team=blue", "x=old"]')
+    result = run(scratch, "Task.", "--env", "B=2", "--label", "x=new", "--check", "echo $A$B").ok().json
+    assert (result["labels"], result["check_output"]) == ({"team": "blue", "x": "new"}, "12\n")
+
+
 def test_a_batch_takes_defaults_and_a_list_is_not_filtered_by_them(scratch, model):
     run(scratch, "Task.").ok()
     configure(scratch, 'attempts = 2\nlabel = "team=blue"\nmodel = "openai/unused"')
@@ -129,3 +135,15 @@ def test_a_task_that_is_unquoted_missing_or_endless_is_refused(scratch, model):
     assert_refused(run(scratch, "-f", "absent.md"), "absent.md")
     assert_refused(run(scratch, "-f", "/dev/zero"), "1 MiB")
     assert not listed(scratch)
+
+
+def test_a_batch_as_people_write_it(scratch, model):
+    (scratch.home / "given").touch()
+    path = scratch.work / "tasks.jsonl"
+    path.write_text('{"task": "T.", "labels": {"level": 3}, "inputs": "~/given", "check": "test -e given"}')
+    with path.open() as stdin:
+        (result,) = scratch.deckhand("batch", "-", "--name", "piped", "--json", stdin=stdin).ok().json["runs"]
+    assert (result["labels"]["level"], result["check_passed"]) == ("3", True)
+    path.write_text('[\n  {"task": "T."}\n]')
+    assert_refused(scratch.deckhand("batch", "tasks.jsonl"), "array", "jq")
+    assert "pass -f" in run(scratch, "tasks.jsonl").stderr

@@ -130,7 +130,7 @@ def test_a_line_that_is_typed_steers_the_run(scratch, window):
     window.press("use pip\x17uvx\x7f, naïvely")
     window.await_text("use uv, naïvely")
     window.press("\r")
-    window.await_text("before its next reply")
+    window.await_text("The model gets this")
     (scratch.work / "go").touch()
     assert window.wait() == 0
     assert "n42" in told(model, 1) and "use uv, naïvely" in told(model, 1)
@@ -161,6 +161,37 @@ def test_an_approval_can_allow_its_rule_for_the_rest_of_the_run(scratch, window)
     assert_fits(window)
     window.press("n\r")
     assert window.wait() == 0
+
+
+def test_the_end_of_a_message_does_not_answer_a_question_that_cuts_into_it(scratch, window):
+    release = threading.Event()
+    model = scratch.model(held(release, typing("touch f", RISKY)), DONE)
+    run(window, model)
+    window.await_text("Type a line")
+    window.press("do not delete my dat")
+    window.await_text("my dat")
+    release.set()
+    window.await_text("[y/N")
+    window.press("a\r")
+    until(lambda: window.text.count("[y/N") == 2, "the question again")
+    window.press("n\r")
+    assert window.wait() == 0 and scratch.read("f") is None
+
+
+def test_a_long_paste_is_one_message(scratch, window):
+    model = scratch.model(typing(BLOCK), DONE)
+    run(window, model)
+    window.await_text("Type a line")
+    lines = [f"line {n} of what was pasted" for n in range(400)]
+    window.press("\r".join(lines) + "\r")
+    window.await_text("The model gets this")
+    (scratch.work / "go").touch()
+    assert window.wait() == 0 and "\n".join(lines) in told(model, 1)
+
+
+def test_a_slow_check_is_not_blamed_on_the_model(scratch, window):
+    run(window, scratch.model(DONE), "--check", BLOCK)
+    window.await_text("waiting for the check")
 
 
 def test_brief_help_fits_a_screen(scratch):

@@ -66,6 +66,8 @@ def test_filters_choose_runs_newest_first(filled):
         (["--owner", "another"], []),
         (["--label", "team=a", "--search", "denied"], ["red"]),
         (["--active"], []),
+        (["--grade", "passed"], ["blue"]),
+        (["--grade", "unchecked", "--batch", "tasks.jsonl"], ["two", "one"]),
     ]:
         assert names(filled, *flags) == expected, flags
 
@@ -150,10 +152,10 @@ def test_a_search_follows_a_run_as_it_goes_on_and_forgets_it_when_it_is_deleted(
     model = empty.model(typing("echo a$((1+1))"), typing(BLOCK), typing("echo b$((1+1))"), DONE)
     running = empty.start_run(model, "--max-steps", 2, "--label", "name=live")
     await_file(empty, "started")
-    assert names(empty, "--search", "a2", "--active") == ["live"]
+    assert names(empty, "--search", "a2", "--active", "--label", "name=live") == ["live"]
     (empty.work / "go").touch()
     result = running.wait().json
-    assert names(empty, "--search", "b2") == []
+    assert names(empty, "--search", "b2") == [] and names(empty, "--grade", "unchecked") == ["live"]
     go_on(empty, "resume", result, "--max-steps", 9).ok()
     assert names(empty, "--search", "b2") == names(empty, "--search", "a2") == ["live"]
     empty.deckhand("delete", "last").ok()

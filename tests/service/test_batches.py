@@ -15,38 +15,42 @@ def api(team):
 
 
 def open_batch(api):
-    return api("OpenBatch", name="nightly", settings=SETTINGS, task_ids=["t"]).batch_id
+    return api("OpenBatch", name="nightly", settings=SETTINGS, task_ids=["t"]).opening_id
 
 
-def start(api, batch_id, settings=SETTINGS, **fields):
+def start(api, opening_id, settings=SETTINGS, **fields):
     return api(
-        "StartAttempt", batch_id=batch_id, task_id="t", run={"task": "Do.", "settings": settings}, **fields
+        "StartAttempt",
+        opening_id=opening_id,
+        task_id="t",
+        run={"task": "Do.", "settings": settings},
+        **fields,
     )
 
 
 def test_a_repeated_retry_starts_one_run(api):
     first = start(api, open_batch(api)).run.run_id
     api.expect(first)
-    batch_id = open_batch(api)
-    second = start(api, batch_id, retry_failed=True).run.run_id
+    opening_id = open_batch(api)
+    second = start(api, opening_id, retry_failed=True).run.run_id
     api.expect(second)
-    assert first != second == start(api, batch_id, retry_failed=True).run.run_id
+    assert first != second == start(api, opening_id, retry_failed=True).run.run_id
 
 
 def test_an_attempt_must_be_of_its_batch_and_its_owners(team, api):
-    batch_id = open_batch(api)
+    opening_id = open_batch(api)
     with refused("INVALID_ARGUMENT", "temperature"):
-        start(api, batch_id, {**SETTINGS, "temperature": 1.5})
+        start(api, opening_id, {**SETTINGS, "temperature": 1.5})
     with refused("INVALID_ARGUMENT", "no attempt 2"):
-        start(api, batch_id, attempt=2)
+        start(api, opening_id, attempt=2)
     with refused("BATCH_NOT_FOUND"):
-        start(team.connect(team.agents[0].address, TOKENS["ops"]), batch_id)
+        start(team.connect(team.agents[0].address, TOKENS["ops"]), opening_id)
 
 
 def test_an_attempt_names_a_folder_that_it_may_share(api):
-    batch_id = open_batch(api)
-    assert start(api, batch_id, dry_run=True).folder == "the executor's own folder"
-    assert start(api, batch_id, {**SETTINGS, "sandbox": True}, dry_run=True).folder == ""
+    opening_id = open_batch(api)
+    assert start(api, opening_id, dry_run=True).folder == "the executor's own folder"
+    assert start(api, opening_id, {**SETTINGS, "sandbox": True}, dry_run=True).folder == ""
 
 
 def test_another_replica_tells_a_run_once(team, api, gate):

@@ -143,16 +143,24 @@ impl<'a> Batch<'a> {
 
     /// Every task has its first attempt before any has its second, so a batch that is cut short is still even.
     async fn ask_all<'t>(&self, tasks: &'t [Task]) -> anyhow::Result<Vec<Answered<'t>>> {
-        let attempts = (1..=self.args.attempts)
-            .flat_map(|number| tasks.iter().map(move |task| Attempt { task, number }));
-        stream::iter(attempts)
-            .map(async |attempt| {
-                let answer = attempt.ask(self).await.context(self.place(attempt))?;
-                Ok(Answered { attempt, answer })
-            })
-            .buffered(QUESTIONS_AT_ONCE)
-            .try_collect()
-            .await
+        let asked = stream::iter(tasks).map(|task| self.ask(task));
+        let mut planned: Vec<_> = asked.buffered(QUESTIONS_AT_ONCE).try_concat().await?;
+        planned.sort_by_key(|planned| planned.attempt.number);
+        Ok(planned)
+    }
+
+    /// After an attempt that has never had a run, the others are taken to be new too. Starting them finds out.
+    async fn ask<'t>(&self, task: &'t Task) -> anyhow::Result<Vec<Answered<'t>>> {
+        let mut planned = Vec::<Answered>::new();
+        for number in 1..=self.args.attempts {
+            let attempt = Attempt { task, number };
+            let answer = match planned.last() {
+                Some(last) if last.answer.action() == AttemptAction::Started => last.answer.clone(),
+                _ => attempt.ask(self).await.context(self.place(attempt))?,
+            };
+            planned.push(Answered { attempt, answer });
+        }
+        Ok(planned)
     }
 
     /// Also returns the warnings about the batch as a whole.

@@ -51,11 +51,11 @@ pub struct Pairs<'a> {
 }
 
 impl<'a> Pairs<'a> {
-    /// A task whose id is only its line's number may have moved, so content counts for more than an id.
+    /// A task whose id is only its line's number may have moved, so its content counts for more than that.
     pub fn of(first: &'a Results, second: &'a Results) -> Self {
         let keys: [fn(&TaskResult) -> Option<[&str; 2]>; 3] = [
             |task| Some([&task.task_id, &task.content]),
-            |task| (!task.content.is_empty()).then_some(["", &task.content]),
+            |task| is_known_by_content(task).then_some(["", &task.content]),
             |task| Some([&task.task_id, ""]),
         ];
         let mut pairs = Vec::new();
@@ -142,4 +142,8 @@ impl<'a> Pairs<'a> {
             })
             .collect()
     }
+}
+
+fn is_known_by_content(task: &TaskResult) -> bool {
+    !task.content.is_empty() && task.task_id.parse::<u32>().is_ok()
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use minijinja::{Value, context};
 use serde::Serialize;
 
-use super::{AttemptResult, Report, TaskResult, statistics};
+use super::{AttemptResult, Report, TaskResult};
 use crate::{
     export::{Error, html},
     run::Grade,
@@ -18,7 +18,7 @@ struct Row<'a> {
     cells: Vec<Option<Cell<'a>>>,
     has_failure: bool,
     has_unscored: bool,
-    /// Its pass rate is not the same in both batches.
+    /// Its pass rate or its mean score is not the same in both batches.
     differs: bool,
 }
 
@@ -45,7 +45,8 @@ pub fn write(report: &Report) -> Result<String, Error> {
             rows[index].fill(column, task, batch.description.attempts);
         }
     }
-    let differing = report.comparison.iter().flat_map(|found| &found.differing);
+    let comparisons = report.comparison.iter().chain(&report.score_comparison);
+    let differing = comparisons.flat_map(|found| &found.differing);
     for task in differing {
         if let Some(&index) = row_of_task.get(task.task_id.as_str()) {
             rows[index].differs = true;
@@ -79,12 +80,11 @@ impl<'a> Cell<'a> {
         let mut results = task.attempts.iter().peekable();
         let attempts =
             (1..=attempts).map(|number| results.next_if(|result| result.attempt == number));
-        let checked = task.attempts.iter().filter(|result| result.is_checked());
         Self {
             attempts: attempts.collect(),
             checked: task.checked,
             passed: task.passed,
-            mean_score: statistics::mean(checked.filter_map(|result| result.score)),
+            mean_score: task.mean_score(),
         }
     }
 }

@@ -260,7 +260,7 @@ impl AttemptResult {
         }
     }
 
-    pub(super) fn is_checked(&self) -> bool {
+    fn is_checked(&self) -> bool {
         matches!(self.grade, Grade::Passed | Grade::Failed)
     }
 }

@@ -105,7 +105,7 @@ fn percent(rate: f64) -> String {
 }
 
 fn score(score: f64) -> String {
-    if score.abs() >= 1e6 {
+    if score != 0.0 && !(1e-3..1e6).contains(&score.abs()) {
         return format!("{score:.2e}");
     }
     let digits = format!("{score:.3}");

@@ -89,7 +89,9 @@ class AsyncBatch:
         attempts = [_Attempt(task, number) for number in numbers for task in self._tasks]
         await runtime.map_concurrently(self._plan, attempts, DRY_RUNS_AT_ONCE)
         await runtime.map_concurrently(self._finish, attempts, concurrency)
-        response = await self._connection.call(self._stub.ReportBatch, pb.ReportBatchRequest(batch=self._opening_id))
+        response = await self._connection.call(
+            self._stub.ReportBatch, pb.ReportBatchRequest(batch=self._opening_id)
+        )
         return _conclude(attempts, Report.from_proto(response))
 
     async def _plan(self, attempt: _Attempt) -> None:

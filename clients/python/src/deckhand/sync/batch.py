@@ -48,7 +48,7 @@ class _Attempt:
     number: int
     action: pb.AttemptAction.ValueType = pb.ATTEMPT_ACTION_UNSPECIFIED
     result: Result | None = None
-    warning: str = ""
+    warnings: Sequence[str] = ()
     folder: str = ""
 
     @property
@@ -76,7 +76,7 @@ class Batch:
         self._wait = wait
         self._digests = Digests()
         self._tasks: list[_Task] = []
-        self._id = ""
+        self._opening_id = ""
         # Once the cap is spent, nothing more is uploaded or asked for.
         self._is_capped = False
 
@@ -86,13 +86,13 @@ class Batch:
 
     def run(self, concurrency: int) -> BatchResult:
         opened = self._connection.call(self._stub.OpenBatch, self._opening)
-        self._id = opened.batch_id
+        self._opening_id = opened.opening_id
         # Every task has its first attempt before any has its second, so a batch that is cut short is even.
         numbers = range(1, self._opening.attempts + 1)
         attempts = [_Attempt(task, number) for number in numbers for task in self._tasks]
         runtime.map_concurrently(self._plan, attempts, DRY_RUNS_AT_ONCE)
         runtime.map_concurrently(self._finish, attempts, concurrency)
-        response = self._connection.call(self._stub.ReportBatch, pb.ReportBatchRequest(batch=self._id))
+        response = self._connection.call(self._stub.ReportBatch, pb.ReportBatchRequest(batch=self._opening_id))
         return _conclude(attempts, Report.from_proto(response))
 
     def _plan(self, attempt: _Attempt) -> None:
@@ -121,7 +121,7 @@ class Batch:
 
     def _request(self, attempt: _Attempt) -> pb.StartAttemptRequest:
         return pb.StartAttemptRequest(
-            batch_id=self._id,
+            opening_id=self._opening_id,
             task_id=attempt.task.id,
             attempt=attempt.number,
             run=attempt.task.run,
@@ -136,7 +136,7 @@ class Batch:
             raise DeckhandError(f"task {attempt.task.id!r}: {error}", error.code, error.reason) from None
         attempt.action = answer.action
         attempt.result = Result.from_proto(answer.run) if answer.HasField("run") else None
-        attempt.warning = answer.warning
+        attempt.warnings = tuple(answer.warnings)
         attempt.folder = answer.folder
 
 
@@ -144,7 +144,7 @@ def _conclude(attempts: Sequence[_Attempt], report: Report) -> BatchResult:
     actions = collections.Counter(attempt.action for attempt in attempts)
     warnings = [_shared_folder_warning(attempts), *report.warnings]
     for attempt in attempts:
-        warnings.append(attempt.warning)
+        warnings.extend(attempt.warnings)
         if attempt.result:
             warnings.extend(attempt.result.warnings)
     return BatchResult(

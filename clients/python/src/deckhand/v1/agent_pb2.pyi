@@ -592,7 +592,7 @@ class RunSettings(google.protobuf.message.Message):
     model: builtins.str
     """PROVIDER/NAME as LiteLLM spells it, such as anthropic/claude-opus-5-5, ollama/qwen3 or azure/DEPLOYMENT."""
     base_url: builtins.str
-    """Another server that speaks the provider's protocol, such as http://localhost:8000/v1."""
+    """Another server that speaks the provider's protocol: `http://localhost:8000/v1`, for example."""
     dialect: global___Dialect.ValueType
     """How the model writes its replies. Default: json."""
     profile: global___Profile.ValueType
@@ -1019,6 +1019,7 @@ class Run(google.protobuf.message.Message):
     FINAL_SUMMARY_FIELD_NUMBER: builtins.int
     PENDING_RULE_FIELD_NUMBER: builtins.int
     BATCH_ID_FIELD_NUMBER: builtins.int
+    ALTERED_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     """Names the run."""
     session_id: builtins.str
@@ -1081,6 +1082,8 @@ class Run(google.protobuf.message.Message):
     """The name of the rule that holds the pending commands, if DECISION_APPROVE_RULE can allow it."""
     batch_id: builtins.str
     """The batch that it is an attempt of."""
+    altered: builtins.bool
+    """It has been given a message or other settings from outside its batch."""
     @property
     def pending_commands(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Command]:
         """The batch that awaits a decision."""
@@ -1142,9 +1145,10 @@ class Run(google.protobuf.message.Message):
         final_summary: builtins.str = ...,
         pending_rule: builtins.str = ...,
         batch_id: builtins.str = ...,
+        altered: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_check_passed", b"_check_passed", "_checkpoint_step", b"_checkpoint_step", "_score", b"_score", "check_passed", b"check_passed", "checkpoint_step", b"checkpoint_step", "score", b"score", "usage", b"usage"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_check_passed", b"_check_passed", "_checkpoint_step", b"_checkpoint_step", "_score", b"_score", "active_seconds", b"active_seconds", "annotations", b"annotations", "batch_id", b"batch_id", "check_output", b"check_output", "check_passed", b"check_passed", "checkpoint_step", b"checkpoint_step", "created_at", b"created_at", "cursor", b"cursor", "detail", b"detail", "failure_reason", b"failure_reason", "final_summary", b"final_summary", "forked_from", b"forked_from", "grade", b"grade", "has_check", b"has_check", "incomplete_reason", b"incomplete_reason", "labels", b"labels", "lent_workdir", b"lent_workdir", "model", b"model", "partial_summary", b"partial_summary", "pending_commands", b"pending_commands", "pending_commands_omitted", b"pending_commands_omitted", "pending_rule", b"pending_rule", "resumable", b"resumable", "run_id", b"run_id", "run_outcome", b"run_outcome", "sandboxed", b"sandboxed", "score", b"score", "session_id", b"session_id", "started_by", b"started_by", "state", b"state", "steps_budget", b"steps_budget", "steps_used", b"steps_used", "task", b"task", "tmux_socket", b"tmux_socket", "usage", b"usage", "warnings", b"warnings"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_check_passed", b"_check_passed", "_checkpoint_step", b"_checkpoint_step", "_score", b"_score", "active_seconds", b"active_seconds", "altered", b"altered", "annotations", b"annotations", "batch_id", b"batch_id", "check_output", b"check_output", "check_passed", b"check_passed", "checkpoint_step", b"checkpoint_step", "created_at", b"created_at", "cursor", b"cursor", "detail", b"detail", "failure_reason", b"failure_reason", "final_summary", b"final_summary", "forked_from", b"forked_from", "grade", b"grade", "has_check", b"has_check", "incomplete_reason", b"incomplete_reason", "labels", b"labels", "lent_workdir", b"lent_workdir", "model", b"model", "partial_summary", b"partial_summary", "pending_commands", b"pending_commands", "pending_commands_omitted", b"pending_commands_omitted", "pending_rule", b"pending_rule", "resumable", b"resumable", "run_id", b"run_id", "run_outcome", b"run_outcome", "sandboxed", b"sandboxed", "score", b"score", "session_id", b"session_id", "started_by", b"started_by", "state", b"state", "steps_budget", b"steps_budget", "steps_used", b"steps_used", "task", b"task", "tmux_socket", b"tmux_socket", "usage", b"usage", "warnings", b"warnings"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_check_passed", b"_check_passed"]) -> typing.Literal["check_passed"] | None: ...
     @typing.overload
@@ -1773,6 +1777,7 @@ class RunFilter(google.protobuf.message.Message):
     STARTED_BY_FIELD_NUMBER: builtins.int
     SEARCH_FIELD_NUMBER: builtins.int
     ACTIVE_FIELD_NUMBER: builtins.int
+    GRADE_FIELD_NUMBER: builtins.int
     batch: builtins.str
     """It is of the batch with this name or id."""
     model: builtins.str
@@ -1785,6 +1790,8 @@ class RunFilter(google.protobuf.message.Message):
     """
     active: builtins.bool
     """It has not stopped."""
+    grade: global___Grade.ValueType
+    """It has this grade."""
     @property
     def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """It has all these labels."""
@@ -1798,8 +1805,9 @@ class RunFilter(google.protobuf.message.Message):
         started_by: builtins.str = ...,
         search: builtins.str = ...,
         active: builtins.bool = ...,
+        grade: global___Grade.ValueType = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["active", b"active", "batch", b"batch", "labels", b"labels", "model", b"model", "search", b"search", "started_by", b"started_by"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["active", b"active", "batch", b"batch", "grade", b"grade", "labels", b"labels", "model", b"model", "search", b"search", "started_by", b"started_by"]) -> None: ...
 
 global___RunFilter = RunFilter
 
@@ -2764,14 +2772,18 @@ class OpenBatchResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     BATCH_ID_FIELD_NUMBER: builtins.int
+    OPENING_ID_FIELD_NUMBER: builtins.int
     batch_id: builtins.str
     """Names it."""
+    opening_id: builtins.str
+    """Names this opening of it."""
     def __init__(
         self,
         *,
         batch_id: builtins.str = ...,
+        opening_id: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["batch_id", b"batch_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["batch_id", b"batch_id", "opening_id", b"opening_id"]) -> None: ...
 
 global___OpenBatchResponse = OpenBatchResponse
 
@@ -2781,14 +2793,14 @@ class StartAttemptRequest(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    BATCH_ID_FIELD_NUMBER: builtins.int
+    OPENING_ID_FIELD_NUMBER: builtins.int
     TASK_ID_FIELD_NUMBER: builtins.int
     ATTEMPT_FIELD_NUMBER: builtins.int
     RUN_FIELD_NUMBER: builtins.int
     INPUTS_DIGEST_FIELD_NUMBER: builtins.int
     RETRY_FAILED_FIELD_NUMBER: builtins.int
     DRY_RUN_FIELD_NUMBER: builtins.int
-    batch_id: builtins.str
+    opening_id: builtins.str
     """What OpenBatch returned."""
     task_id: builtins.str
     """One of the batch's tasks."""
@@ -2803,13 +2815,13 @@ class StartAttemptRequest(google.protobuf.message.Message):
     @property
     def run(self) -> global___StartRunRequest:
         """The run, with all its settings. Earlier runs are found by its request_id, which by default is made of the
-        three fields above.
+        batch, the task and the attempt.
         """
 
     def __init__(
         self,
         *,
-        batch_id: builtins.str = ...,
+        opening_id: builtins.str = ...,
         task_id: builtins.str = ...,
         attempt: builtins.int = ...,
         run: global___StartRunRequest | None = ...,
@@ -2818,7 +2830,7 @@ class StartAttemptRequest(google.protobuf.message.Message):
         dry_run: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["run", b"run"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["attempt", b"attempt", "batch_id", b"batch_id", "dry_run", b"dry_run", "inputs_digest", b"inputs_digest", "retry_failed", b"retry_failed", "run", b"run", "task_id", b"task_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["attempt", b"attempt", "dry_run", b"dry_run", "inputs_digest", b"inputs_digest", "opening_id", b"opening_id", "retry_failed", b"retry_failed", "run", b"run", "task_id", b"task_id"]) -> None: ...
 
 global___StartAttemptRequest = StartAttemptRequest
 
@@ -2831,14 +2843,12 @@ class StartAttemptResponse(google.protobuf.message.Message):
     ACTION_FIELD_NUMBER: builtins.int
     RUN_FIELD_NUMBER: builtins.int
     REASON_FIELD_NUMBER: builtins.int
-    WARNING_FIELD_NUMBER: builtins.int
+    WARNINGS_FIELD_NUMBER: builtins.int
     FOLDER_FIELD_NUMBER: builtins.int
     action: global___AttemptAction.ValueType
     """What was done, or would be."""
     reason: builtins.str
     """Why an earlier run is replaced, such as "the check has changed"."""
-    warning: builtins.str
-    """Says so if an earlier run that is kept was made by another endpoint than the one now given."""
     folder: builtins.str
     """Names the real folder that the run works in, for a person. Empty for a run in a sandbox or a pod. Runs that share
     one can pass or fail on each other's work.
@@ -2847,17 +2857,21 @@ class StartAttemptResponse(google.protobuf.message.Message):
     def run(self) -> global___Run:
         """Unset if the attempt has none."""
 
+    @property
+    def warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """About an earlier run that is kept, such as that another endpoint made it."""
+
     def __init__(
         self,
         *,
         action: global___AttemptAction.ValueType = ...,
         run: global___Run | None = ...,
         reason: builtins.str = ...,
-        warning: builtins.str = ...,
+        warnings: collections.abc.Iterable[builtins.str] | None = ...,
         folder: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["run", b"run"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["action", b"action", "folder", b"folder", "reason", b"reason", "run", b"run", "warning", b"warning"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["action", b"action", "folder", b"folder", "reason", b"reason", "run", b"run", "warnings", b"warnings"]) -> None: ...
 
 global___StartAttemptResponse = StartAttemptResponse
 
@@ -2871,9 +2885,11 @@ class ReportBatchRequest(google.protobuf.message.Message):
     OTHER_FIELD_NUMBER: builtins.int
     SUMMARY_ONLY_FIELD_NUMBER: builtins.int
     batch: builtins.str
-    """An id, or a name. Of several batches with one name, the caller's that was opened last is taken."""
+    """A batch's name, its id or a prefix of that, an opening's id, or `last`. Of several batches with one name, the
+    caller's that was opened last is taken.
+    """
     other: builtins.str
-    """Another batch, to compare it with."""
+    """Another batch, to compare it with. The same name again compares the two latest batches that have it."""
     summary_only: builtins.bool
     """Leave the grids out."""
     def __init__(
@@ -2896,17 +2912,22 @@ class ReportBatchResponse(google.protobuf.message.Message):
     BATCHES_FIELD_NUMBER: builtins.int
     COMPARISON_FIELD_NUMBER: builtins.int
     WARNINGS_FIELD_NUMBER: builtins.int
+    SCORE_COMPARISON_FIELD_NUMBER: builtins.int
     @property
     def batches(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___BatchReport]:
         """One or two."""
 
     @property
     def comparison(self) -> global___Comparison:
-        """Set for two."""
+        """Set for two: of their pass rates."""
 
     @property
     def warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """What a reader of the figures should know."""
+
+    @property
+    def score_comparison(self) -> global___Comparison:
+        """The same comparison of the tasks' mean scores, if some task has one in both."""
 
     def __init__(
         self,
@@ -2914,9 +2935,10 @@ class ReportBatchResponse(google.protobuf.message.Message):
         batches: collections.abc.Iterable[global___BatchReport] | None = ...,
         comparison: global___Comparison | None = ...,
         warnings: collections.abc.Iterable[builtins.str] | None = ...,
+        score_comparison: global___Comparison | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["comparison", b"comparison"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["batches", b"batches", "comparison", b"comparison", "warnings", b"warnings"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["comparison", b"comparison", "score_comparison", b"score_comparison"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["batches", b"batches", "comparison", b"comparison", "score_comparison", b"score_comparison", "warnings", b"warnings"]) -> None: ...
 
 global___ReportBatchResponse = ReportBatchResponse
 
@@ -3175,7 +3197,7 @@ global___AttemptResult = AttemptResult
 
 @typing.final
 class Comparison(google.protobuf.message.Message):
-    """Two batches, over the tasks that have a checked run in both."""
+    """Two batches' pass rates or mean scores, over the tasks that have one in both."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -3190,14 +3212,14 @@ class Comparison(google.protobuf.message.Message):
     unpaired: builtins.int
     """How many others the batches have."""
     difference: builtins.float
-    """The second batch's mean pass rate less the first's."""
+    """The second batch's mean less the first's."""
     p_value: builtins.float
     """The chance of so large a difference if the batches were equally good, by a two-sided paired permutation test."""
     significant: builtins.bool
     """The p-value is under 0.05."""
     @property
     def differing(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TaskDifference]:
-        """The tasks whose pass rates differ, the largest difference first."""
+        """The tasks that differ, the largest difference first."""
 
     def __init__(
         self,
@@ -3230,7 +3252,7 @@ class TaskDifference(google.protobuf.message.Message):
     task_id: builtins.str
     """The task."""
     first: builtins.float
-    """Its pass rate in the first batch."""
+    """Its figure in the first batch."""
     second: builtins.float
     """And in the second."""
     def __init__(

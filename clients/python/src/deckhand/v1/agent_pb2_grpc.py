@@ -259,7 +259,8 @@ class AgentServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def OpenBatch(self, request, context):
-        """Begins a batch, or begins it again. It then has no results until StartAttempt finds or starts their runs.
+        """Begins a batch, or begins it again. Each opening has results of its own, which StartAttempt finds or starts. They
+        become the batch's once every attempt has been asked for in a dry run, or one has been in earnest.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -136,7 +136,9 @@ class AgentServiceStub:
         deckhand.v1.agent_pb2.OpenBatchRequest,
         deckhand.v1.agent_pb2.OpenBatchResponse,
     ]
-    """Begins a batch, or begins it again. It then has no results until StartAttempt finds or starts their runs."""
+    """Begins a batch, or begins it again. Each opening has results of its own, which StartAttempt finds or starts. They
+    become the batch's once every attempt has been asked for in a dry run, or one has been in earnest.
+    """
 
     StartAttempt: grpc.UnaryUnaryMultiCallable[
         deckhand.v1.agent_pb2.StartAttemptRequest,
@@ -274,7 +276,9 @@ class AgentServiceAsyncStub:
         deckhand.v1.agent_pb2.OpenBatchRequest,
         deckhand.v1.agent_pb2.OpenBatchResponse,
     ]
-    """Begins a batch, or begins it again. It then has no results until StartAttempt finds or starts their runs."""
+    """Begins a batch, or begins it again. Each opening has results of its own, which StartAttempt finds or starts. They
+    become the batch's once every attempt has been asked for in a dry run, or one has been in earnest.
+    """
 
     StartAttempt: grpc.aio.UnaryUnaryMultiCallable[
         deckhand.v1.agent_pb2.StartAttemptRequest,
@@ -448,7 +452,9 @@ class AgentServiceServicer(metaclass=abc.ABCMeta):
         request: deckhand.v1.agent_pb2.OpenBatchRequest,
         context: _ServicerContext,
     ) -> typing.Union[deckhand.v1.agent_pb2.OpenBatchResponse, collections.abc.Awaitable[deckhand.v1.agent_pb2.OpenBatchResponse]]:
-        """Begins a batch, or begins it again. It then has no results until StartAttempt finds or starts their runs."""
+        """Begins a batch, or begins it again. Each opening has results of its own, which StartAttempt finds or starts. They
+        become the batch's once every attempt has been asked for in a dry run, or one has been in earnest.
+        """
 
     @abc.abstractmethod
     def StartAttempt(
