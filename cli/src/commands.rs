@@ -112,7 +112,7 @@ async fn start(
             decided: Vec::new(),
         })
     };
-    follower.follow(launch).await
+    Box::pin(follower.follow(launch)).await
 }
 
 async fn replay(connection: &Connection, path: &str, args: StartArgs) -> anyhow::Result<i32> {
@@ -162,7 +162,7 @@ async fn resume(
             (Err(error), _) => Err(error.into()),
         }
     };
-    follower.follow(launch).await
+    Box::pin(follower.follow(launch)).await
 }
 
 fn wrong_step(run: &v1::Run, step: u32, service_flag: &str) -> anyhow::Error {
@@ -209,7 +209,7 @@ async fn fork(
             decided: Vec::new(),
         })
     };
-    follower.follow(launch).await
+    Box::pin(follower.follow(launch)).await
 }
 
 async fn watch(connection: &Connection, run_id: &str, cursor: u64) -> anyhow::Result<i32> {

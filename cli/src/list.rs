@@ -34,6 +34,7 @@ const SECOND_LINE: [usize; 4] = [1, 6, 7, 8];
 
 const OWNER_COLUMNS: usize = 12;
 const MODEL_COLUMNS: usize = 28;
+const TASK_ID_COLUMNS: usize = 24;
 const TASK_COLUMNS: usize = 100;
 const MIN_TASK_COLUMNS: usize = 24;
 const GAP: &str = "  ";
@@ -150,7 +151,10 @@ fn row(run: &v1::Run) -> Row {
     let to_the_minute = run.created_at.get(.."YYYY-MM-DDTHH:MM".len());
     let cost = run.usage.and_then(|usage| usage.cost_usd);
     let task = match (run.labels.get("task_id"), run.labels.get("attempt")) {
-        (Some(task_id), Some(attempt)) => format!("[{task_id} #{attempt}] {}", run.task),
+        (Some(task_id), Some(attempt)) => {
+            let task_id = text::short_name(task_id, TASK_ID_COLUMNS);
+            format!("[{task_id} #{attempt}] {}", run.task)
+        }
         _ => run.task.clone(),
     };
     [

@@ -188,7 +188,7 @@ impl Journal {
             .await?;
             transaction.commit().await
         };
-        Ok(self.database.write(Priority::Ordinary, || record()).await?)
+        Ok(self.database.write(Priority::Ordinary, record).await?)
     }
 
     /// Some of the runs that are results of an opening's attempts, in the order of those.

@@ -215,7 +215,7 @@ fn comparison(comparison: &v1::Comparison, figure: &Figure, columns: usize) -> V
         format!("p = {p_value:.3}")
     };
     let sentence = format!(
-        "B less A is {} over {}, of which {} differ.\n{verdict} ({p_value}, by a paired permutation test).",
+        "B minus A is {} over {}, of which {} differ.\n{verdict} ({p_value}, by a paired permutation test).",
         (figure.difference)(difference),
         text::counted(comparison.tasks.into(), "task"),
         comparison.differing.len()

@@ -43,6 +43,9 @@ impl TaskDifference {
     }
 }
 
+/// The id and the content by which a task may be paired. Either is empty if it does not count.
+type PairingKey = fn(&TaskResult) -> Option<[&str; 2]>;
+
 /// The tasks that two batches have in common.
 pub struct Pairs<'a> {
     pairs: Vec<(&'a TaskResult, &'a TaskResult)>,
@@ -53,7 +56,7 @@ pub struct Pairs<'a> {
 impl<'a> Pairs<'a> {
     /// A task whose id is only its line's number may have moved, so its content counts for more than that.
     pub fn of(first: &'a Results, second: &'a Results) -> Self {
-        let keys: [fn(&TaskResult) -> Option<[&str; 2]>; 3] = [
+        let keys: [PairingKey; 3] = [
             |task| Some([&task.task_id, &task.content]),
             |task| is_known_by_content(task).then_some(["", &task.content]),
             |task| Some([&task.task_id, ""]),
