@@ -35,6 +35,7 @@ FILTERS = {
     "a common label": {"labels": {"team": "0"}},
     "a rare label": {"labels": {"rare": "yes"}},
     "a common model and a rare label": {"model": "openai/m1", "labels": {"rare": "yes"}},
+    "a common model and a common label": {"model": "openai/m1", "labels": {"team": "1"}},
     "a common word": {"search": "everywhere"},
     "a rare word": {"search": "seldom"},
     "a common word beside a rare one": {"search": "everywhere seldom"},

@@ -229,10 +229,13 @@ pub(super) fn push_conditions(select: &mut Statement, filter: &Filter, leading_t
             .sql(" AND runs.outcome <> '' AND runs.updated_ms <= ")
             .number(time);
     }
+    // PostgreSQL would make a join of EXISTS, misjudge how many rows pass it, and sort them all instead of walking.
     for tag in filter.tags.iter().filter(|tag| Some(*tag) != leading_tag) {
         select
-            .sql(" AND EXISTS (SELECT 1 FROM run_tags WHERE tag = ")
+            .sql(" AND (SELECT 1 FROM run_tags WHERE tag = ")
             .text(&tag.0);
-        select.sql(" AND run_tags.created_ms = runs.created_ms AND run_tags.run_id = runs.id)");
+        select.sql(
+            " AND run_tags.created_ms = runs.created_ms AND run_tags.run_id = runs.id) IS NOT NULL",
+        );
     }
 }

@@ -95,7 +95,7 @@ impl Journal {
     pub(super) fn push_has_phrase(&self, select: &mut Statement, phrase: &str) {
         match self.database {
             Database::Sqlite(_) => {
-                select.sql(" AND EXISTS (SELECT 1 FROM passage_words CROSS JOIN passages");
+                select.sql(" AND (SELECT 1 FROM passage_words CROSS JOIN passages");
                 select.sql(" WHERE passage_words.rowid >= runs.created_ms * ");
                 select.number(PASSAGES_PER_MS);
                 select.sql(" AND passage_words.rowid < (runs.created_ms + 1) * ");
@@ -103,11 +103,11 @@ impl Journal {
                 push_sqlite_match(select, phrase);
             }
             Database::Postgres(_) => {
-                select.sql(" AND EXISTS (SELECT 1 FROM passages WHERE ");
+                select.sql(" AND (SELECT 1 FROM passages WHERE ");
                 push_postgres_match(select, phrase);
             }
         }
-        select.sql(" AND passages.run_id = runs.id)");
+        select.sql(" AND passages.run_id = runs.id LIMIT 1) IS NOT NULL");
     }
 }
 
