@@ -49,6 +49,8 @@ def test_an_approval_and_a_watch_from_a_cursor_do_not_read_the_run_s_history(
     model = scratch.model(*history, typing("rm -rf absent"))
     run = api.start(base_url=model.url, context_window=100_000_000)
     waiting = api.expect(run, "awaiting_confirm")
+    # The index reads each entry once, in the background unless a search has it catch up.
+    assert api("ListRuns", filter={"search": "absent"}).runs
 
     for _ in range(3):
         with reading_at_most(MIB, service):

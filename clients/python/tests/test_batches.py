@@ -225,7 +225,10 @@ def test_ctrl_c_ends_a_batch_at_once_and_the_same_call_goes_on(scratch):
         **using(model),
     }
     program = f"from deckhand import *\nClient({address!r}).batch([Task('a', 'Hold.')], **{settings!r})"
-    host = scratch.spawn(sys.executable, "-c", program)
+    # Under a shell's `&` the signal is ignored, and Python would leave it so.
+    host = scratch.spawn(
+        sys.executable, "-c", program, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    )
     until((scratch.work / "held").exists, "the command to start")
     host.signal(signal.SIGINT)
     assert "KeyboardInterrupt" in host.wait().stderr

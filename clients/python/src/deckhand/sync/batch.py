@@ -92,7 +92,9 @@ class Batch:
         attempts = [_Attempt(task, number) for number in numbers for task in self._tasks]
         runtime.map_concurrently(self._plan, attempts, DRY_RUNS_AT_ONCE)
         runtime.map_concurrently(self._finish, attempts, concurrency)
-        response = self._connection.call(self._stub.ReportBatch, pb.ReportBatchRequest(batch=self._opening_id))
+        response = self._connection.call(
+            self._stub.ReportBatch, pb.ReportBatchRequest(batch=self._opening_id)
+        )
         return _conclude(attempts, Report.from_proto(response))
 
     def _plan(self, attempt: _Attempt) -> None:
