@@ -274,6 +274,8 @@ class _IncompleteReasonEnumTypeWrapper(google.protobuf.internal.enum_type_wrappe
     """The model could not be reached, retries included."""
     INCOMPLETE_REASON_MAX_BATCH_COST: _IncompleteReason.ValueType  # 11
     """The cost cap of the run's batch is spent."""
+    INCOMPLETE_REASON_MAX_TEAM_COST: _IncompleteReason.ValueType  # 12
+    """Its team's quota of dollars for the month is spent."""
 
 class IncompleteReason(_IncompleteReason, metaclass=_IncompleteReasonEnumTypeWrapper):
     """Why a run is incomplete."""
@@ -302,6 +304,8 @@ INCOMPLETE_REASON_LLM_UNAVAILABLE: IncompleteReason.ValueType  # 10
 """The model could not be reached, retries included."""
 INCOMPLETE_REASON_MAX_BATCH_COST: IncompleteReason.ValueType  # 11
 """The cost cap of the run's batch is spent."""
+INCOMPLETE_REASON_MAX_TEAM_COST: IncompleteReason.ValueType  # 12
+"""Its team's quota of dollars for the month is spent."""
 global___IncompleteReason = IncompleteReason
 
 class _Grade:
@@ -523,6 +527,38 @@ BATCH_FORMAT_CSV: BatchFormat.ValueType  # 1
 BATCH_FORMAT_HTML: BatchFormat.ValueType  # 2
 """One self-contained page."""
 global___BatchFormat = BatchFormat
+
+class _Role:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _RoleEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Role.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    ROLE_UNSPECIFIED: _Role.ValueType  # 0
+    """Never sent."""
+    ROLE_VIEWER: _Role.ValueType  # 1
+    """Read and watch."""
+    ROLE_RUNNER: _Role.ValueType  # 2
+    """Start, tell, cancel, resume, fork and apply."""
+    ROLE_APPROVER: _Role.ValueType  # 3
+    """Approve, deny and take over."""
+    ROLE_ADMIN: _Role.ValueType  # 4
+    """Delete, read the audit log, and end another's take-over."""
+
+class Role(_Role, metaclass=_RoleEnumTypeWrapper):
+    """What a token may do with its team's runs. Each role has the rights of those before it."""
+
+ROLE_UNSPECIFIED: Role.ValueType  # 0
+"""Never sent."""
+ROLE_VIEWER: Role.ValueType  # 1
+"""Read and watch."""
+ROLE_RUNNER: Role.ValueType  # 2
+"""Start, tell, cancel, resume, fork and apply."""
+ROLE_APPROVER: Role.ValueType  # 3
+"""Approve, deny and take over."""
+ROLE_ADMIN: Role.ValueType  # 4
+"""Delete, read the audit log, and end another's take-over."""
+global___Role = Role
 
 @typing.final
 class RunSettings(google.protobuf.message.Message):
@@ -1020,6 +1056,10 @@ class Run(google.protobuf.message.Message):
     PENDING_RULE_FIELD_NUMBER: builtins.int
     BATCH_ID_FIELD_NUMBER: builtins.int
     ALTERED_FIELD_NUMBER: builtins.int
+    TEAM_FIELD_NUMBER: builtins.int
+    TAKEN_OVER_BY_FIELD_NUMBER: builtins.int
+    TERMINAL_OPEN_FIELD_NUMBER: builtins.int
+    BUDGETS_FIELD_NUMBER: builtins.int
     run_id: builtins.str
     """Names the run."""
     session_id: builtins.str
@@ -1084,6 +1124,12 @@ class Run(google.protobuf.message.Message):
     """The batch that it is an attempt of."""
     altered: builtins.bool
     """It has been given a message or other settings from outside its batch."""
+    team: builtins.str
+    """The team that it belongs to. A run that was started with no access file is of the team "default"."""
+    taken_over_by: builtins.str
+    """The name of the token whose holder has its keyboard, if any has."""
+    terminal_open: builtins.bool
+    """Its terminal has not been closed, though that of a stopped run may have expired."""
     @property
     def pending_commands(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Command]:
         """The batch that awaits a decision."""
@@ -1105,6 +1151,10 @@ class Run(google.protobuf.message.Message):
         """What a user should know about the run since it was last started or resumed, such as a key that was
         removed from the task, or a command that a cancel could not interrupt.
         """
+
+    @property
+    def budgets(self) -> global___Budgets:
+        """Its budgets. Unset if an earlier version wrote the run last."""
 
     def __init__(
         self,
@@ -1146,9 +1196,13 @@ class Run(google.protobuf.message.Message):
         pending_rule: builtins.str = ...,
         batch_id: builtins.str = ...,
         altered: builtins.bool = ...,
+        team: builtins.str = ...,
+        taken_over_by: builtins.str = ...,
+        terminal_open: builtins.bool = ...,
+        budgets: global___Budgets | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_check_passed", b"_check_passed", "_checkpoint_step", b"_checkpoint_step", "_score", b"_score", "check_passed", b"check_passed", "checkpoint_step", b"checkpoint_step", "score", b"score", "usage", b"usage"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_check_passed", b"_check_passed", "_checkpoint_step", b"_checkpoint_step", "_score", b"_score", "active_seconds", b"active_seconds", "altered", b"altered", "annotations", b"annotations", "batch_id", b"batch_id", "check_output", b"check_output", "check_passed", b"check_passed", "checkpoint_step", b"checkpoint_step", "created_at", b"created_at", "cursor", b"cursor", "detail", b"detail", "failure_reason", b"failure_reason", "final_summary", b"final_summary", "forked_from", b"forked_from", "grade", b"grade", "has_check", b"has_check", "incomplete_reason", b"incomplete_reason", "labels", b"labels", "lent_workdir", b"lent_workdir", "model", b"model", "partial_summary", b"partial_summary", "pending_commands", b"pending_commands", "pending_commands_omitted", b"pending_commands_omitted", "pending_rule", b"pending_rule", "resumable", b"resumable", "run_id", b"run_id", "run_outcome", b"run_outcome", "sandboxed", b"sandboxed", "score", b"score", "session_id", b"session_id", "started_by", b"started_by", "state", b"state", "steps_budget", b"steps_budget", "steps_used", b"steps_used", "task", b"task", "tmux_socket", b"tmux_socket", "usage", b"usage", "warnings", b"warnings"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_check_passed", b"_check_passed", "_checkpoint_step", b"_checkpoint_step", "_score", b"_score", "budgets", b"budgets", "check_passed", b"check_passed", "checkpoint_step", b"checkpoint_step", "score", b"score", "usage", b"usage"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_check_passed", b"_check_passed", "_checkpoint_step", b"_checkpoint_step", "_score", b"_score", "active_seconds", b"active_seconds", "altered", b"altered", "annotations", b"annotations", "batch_id", b"batch_id", "budgets", b"budgets", "check_output", b"check_output", "check_passed", b"check_passed", "checkpoint_step", b"checkpoint_step", "created_at", b"created_at", "cursor", b"cursor", "detail", b"detail", "failure_reason", b"failure_reason", "final_summary", b"final_summary", "forked_from", b"forked_from", "grade", b"grade", "has_check", b"has_check", "incomplete_reason", b"incomplete_reason", "labels", b"labels", "lent_workdir", b"lent_workdir", "model", b"model", "partial_summary", b"partial_summary", "pending_commands", b"pending_commands", "pending_commands_omitted", b"pending_commands_omitted", "pending_rule", b"pending_rule", "resumable", b"resumable", "run_id", b"run_id", "run_outcome", b"run_outcome", "sandboxed", b"sandboxed", "score", b"score", "session_id", b"session_id", "started_by", b"started_by", "state", b"state", "steps_budget", b"steps_budget", "steps_used", b"steps_used", "taken_over_by", b"taken_over_by", "task", b"task", "team", b"team", "terminal_open", b"terminal_open", "tmux_socket", b"tmux_socket", "usage", b"usage", "warnings", b"warnings"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_check_passed", b"_check_passed"]) -> typing.Literal["check_passed"] | None: ...
     @typing.overload
@@ -1157,6 +1211,51 @@ class Run(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["_score", b"_score"]) -> typing.Literal["score"] | None: ...
 
 global___Run = Run
+
+@typing.final
+class Budgets(google.protobuf.message.Message):
+    """Limits on a run, as in RunSettings. One that is unset is no limit."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MAX_STEPS_FIELD_NUMBER: builtins.int
+    MAX_TOTAL_TOKENS_FIELD_NUMBER: builtins.int
+    MAX_COST_FIELD_NUMBER: builtins.int
+    MAX_TIME_SECONDS_FIELD_NUMBER: builtins.int
+    MAX_COMMAND_TIME_SECONDS_FIELD_NUMBER: builtins.int
+    max_steps: builtins.int
+    """Replies."""
+    max_total_tokens: builtins.int
+    """Prompt and completion tokens."""
+    max_cost: builtins.float
+    """US dollars."""
+    max_time_seconds: builtins.float
+    """Time spent running."""
+    max_command_time_seconds: builtins.float
+    """For one foreground command."""
+    def __init__(
+        self,
+        *,
+        max_steps: builtins.int | None = ...,
+        max_total_tokens: builtins.int | None = ...,
+        max_cost: builtins.float | None = ...,
+        max_time_seconds: builtins.float | None = ...,
+        max_command_time_seconds: builtins.float | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_max_command_time_seconds", b"_max_command_time_seconds", "_max_cost", b"_max_cost", "_max_steps", b"_max_steps", "_max_time_seconds", b"_max_time_seconds", "_max_total_tokens", b"_max_total_tokens", "max_command_time_seconds", b"max_command_time_seconds", "max_cost", b"max_cost", "max_steps", b"max_steps", "max_time_seconds", b"max_time_seconds", "max_total_tokens", b"max_total_tokens"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_max_command_time_seconds", b"_max_command_time_seconds", "_max_cost", b"_max_cost", "_max_steps", b"_max_steps", "_max_time_seconds", b"_max_time_seconds", "_max_total_tokens", b"_max_total_tokens", "max_command_time_seconds", b"max_command_time_seconds", "max_cost", b"max_cost", "max_steps", b"max_steps", "max_time_seconds", b"max_time_seconds", "max_total_tokens", b"max_total_tokens"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_max_command_time_seconds", b"_max_command_time_seconds"]) -> typing.Literal["max_command_time_seconds"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_max_cost", b"_max_cost"]) -> typing.Literal["max_cost"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_max_steps", b"_max_steps"]) -> typing.Literal["max_steps"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_max_time_seconds", b"_max_time_seconds"]) -> typing.Literal["max_time_seconds"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_max_total_tokens", b"_max_total_tokens"]) -> typing.Literal["max_total_tokens"] | None: ...
+
+global___Budgets = Budgets
 
 @typing.final
 class Event(google.protobuf.message.Message):
@@ -1181,10 +1280,15 @@ class Event(google.protobuf.message.Message):
     AWAITING_CONFIRM_FIELD_NUMBER: builtins.int
     CANCELLED_FIELD_NUMBER: builtins.int
     WARNED_FIELD_NUMBER: builtins.int
+    TAKEN_OVER_FIELD_NUMBER: builtins.int
+    HANDED_BACK_FIELD_NUMBER: builtins.int
+    ACTIVE_SECONDS_FIELD_NUMBER: builtins.int
     cursor: builtins.int
     """Rises from 1, with gaps. Pass it to WatchRun to go on after this event."""
     time: builtins.str
     """When it happened, in RFC 3339."""
+    active_seconds: builtins.float
+    """How long the run had been running, in all."""
     @property
     def started(self) -> global___Started:
         """The run was started."""
@@ -1245,6 +1349,14 @@ class Event(google.protobuf.message.Message):
     def warned(self) -> global___Warned:
         """There is something about the model that the user should know."""
 
+    @property
+    def taken_over(self) -> global___TakenOver:
+        """A person took the keyboard."""
+
+    @property
+    def handed_back(self) -> global___HandedBack:
+        """The run has it back."""
+
     def __init__(
         self,
         *,
@@ -1265,10 +1377,13 @@ class Event(google.protobuf.message.Message):
         awaiting_confirm: global___Stop | None = ...,
         cancelled: global___Stop | None = ...,
         warned: global___Warned | None = ...,
+        taken_over: global___TakenOver | None = ...,
+        handed_back: global___HandedBack | None = ...,
+        active_seconds: builtins.float = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["awaiting_confirm", b"awaiting_confirm", "cancelled", b"cancelled", "checked", b"checked", "compacted", b"compacted", "completed", b"completed", "decided", b"decided", "failed", b"failed", "incomplete", b"incomplete", "kind", b"kind", "note", b"note", "observation", b"observation", "reply", b"reply", "resumed", b"resumed", "started", b"started", "terminal_opened", b"terminal_opened", "warned", b"warned"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["awaiting_confirm", b"awaiting_confirm", "cancelled", b"cancelled", "checked", b"checked", "compacted", b"compacted", "completed", b"completed", "cursor", b"cursor", "decided", b"decided", "failed", b"failed", "incomplete", b"incomplete", "kind", b"kind", "note", b"note", "observation", b"observation", "reply", b"reply", "resumed", b"resumed", "started", b"started", "terminal_opened", b"terminal_opened", "time", b"time", "warned", b"warned"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["started", "resumed", "terminal_opened", "reply", "decided", "observation", "note", "compacted", "checked", "completed", "failed", "incomplete", "awaiting_confirm", "cancelled", "warned"] | None: ...
+    def HasField(self, field_name: typing.Literal["awaiting_confirm", b"awaiting_confirm", "cancelled", b"cancelled", "checked", b"checked", "compacted", b"compacted", "completed", b"completed", "decided", b"decided", "failed", b"failed", "handed_back", b"handed_back", "incomplete", b"incomplete", "kind", b"kind", "note", b"note", "observation", b"observation", "reply", b"reply", "resumed", b"resumed", "started", b"started", "taken_over", b"taken_over", "terminal_opened", b"terminal_opened", "warned", b"warned"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["active_seconds", b"active_seconds", "awaiting_confirm", b"awaiting_confirm", "cancelled", b"cancelled", "checked", b"checked", "compacted", b"compacted", "completed", b"completed", "cursor", b"cursor", "decided", b"decided", "failed", b"failed", "handed_back", b"handed_back", "incomplete", b"incomplete", "kind", b"kind", "note", b"note", "observation", b"observation", "reply", b"reply", "resumed", b"resumed", "started", b"started", "taken_over", b"taken_over", "terminal_opened", b"terminal_opened", "time", b"time", "warned", b"warned"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["started", "resumed", "terminal_opened", "reply", "decided", "observation", "note", "compacted", "checked", "completed", "failed", "incomplete", "awaiting_confirm", "cancelled", "warned", "taken_over", "handed_back"] | None: ...
 
 global___Event = Event
 
@@ -1345,6 +1460,8 @@ class Reply(google.protobuf.message.Message):
     TASK_COMPLETE_FIELD_NUMBER: builtins.int
     ERROR_FIELD_NUMBER: builtins.int
     USAGE_FIELD_NUMBER: builtins.int
+    SECONDS_FIELD_NUMBER: builtins.int
+    RULE_FIELD_NUMBER: builtins.int
     step: builtins.int
     """Counts from 1."""
     text: builtins.str
@@ -1359,6 +1476,10 @@ class Reply(google.protobuf.message.Message):
     """Whether it claims that the task is done."""
     error: builtins.str
     """Why the reply is unusable; empty if it is usable."""
+    seconds: builtins.float
+    """How long the model took."""
+    rule: builtins.str
+    """The rule that held, denied or forbade the commands, and what it matched. Empty if none did."""
     @property
     def commands(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Command]:
         """What it wants typed."""
@@ -1379,11 +1500,53 @@ class Reply(google.protobuf.message.Message):
         task_complete: builtins.bool = ...,
         error: builtins.str = ...,
         usage: global___Usage | None = ...,
+        seconds: builtins.float = ...,
+        rule: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["usage", b"usage"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["analysis", b"analysis", "commands", b"commands", "error", b"error", "plan", b"plan", "reasoning", b"reasoning", "step", b"step", "task_complete", b"task_complete", "text", b"text", "usage", b"usage"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["analysis", b"analysis", "commands", b"commands", "error", b"error", "plan", b"plan", "reasoning", b"reasoning", "rule", b"rule", "seconds", b"seconds", "step", b"step", "task_complete", b"task_complete", "text", b"text", "usage", b"usage"]) -> None: ...
 
 global___Reply = Reply
+
+@typing.final
+class TakenOver(google.protobuf.message.Message):
+    """A person took the keyboard."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    BY_FIELD_NUMBER: builtins.int
+    by: builtins.str
+    """The name of their token."""
+    def __init__(
+        self,
+        *,
+        by: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["by", b"by"]) -> None: ...
+
+global___TakenOver = TakenOver
+
+@typing.final
+class HandedBack(google.protobuf.message.Message):
+    """A take-over ended."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    BY_FIELD_NUMBER: builtins.int
+    TYPED_FIELD_NUMBER: builtins.int
+    by: builtins.str
+    """The name of the token that had the keyboard."""
+    typed: builtins.bool
+    """Whether any key was typed. If so, the model gets a Note of what the terminal printed before its next reply."""
+    def __init__(
+        self,
+        *,
+        by: builtins.str = ...,
+        typed: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["by", b"by", "typed", b"typed"]) -> None: ...
+
+global___HandedBack = HandedBack
 
 @typing.final
 class Decided(google.protobuf.message.Message):
@@ -1419,19 +1582,93 @@ class Observation(google.protobuf.message.Message):
 
     STEP_FIELD_NUMBER: builtins.int
     TEXT_FIELD_NUMBER: builtins.int
+    IMAGES_FIELD_NUMBER: builtins.int
+    FAILURES_FIELD_NUMBER: builtins.int
+    INTERRUPTION_FIELD_NUMBER: builtins.int
+    UNSENT_FIELD_NUMBER: builtins.int
     step: builtins.int
     """Counts from 1."""
     text: builtins.str
     """Exactly what the model is shown."""
+    interruption: builtins.str
+    """Why the batch was not typed to its end, if it was not: timed_out, overran, shell_exited, refused, denied,
+    forbidden, cancelled, terminal_lost or taken_over.
+    """
+    unsent: builtins.int
+    """How many commands at the batch's end were dropped, once its typing had begun."""
+    @property
+    def images(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Image]:
+        """What it is shown after the text."""
+
+    @property
+    def failures(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___FailedCommand]:
+        """The commands that failed."""
+
     def __init__(
         self,
         *,
         step: builtins.int = ...,
         text: builtins.str = ...,
+        images: collections.abc.Iterable[global___Image] | None = ...,
+        failures: collections.abc.Iterable[global___FailedCommand] | None = ...,
+        interruption: builtins.str = ...,
+        unsent: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["step", b"step", "text", b"text"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["failures", b"failures", "images", b"images", "interruption", b"interruption", "step", b"step", "text", b"text", "unsent", b"unsent"]) -> None: ...
 
 global___Observation = Observation
+
+@typing.final
+class Image(google.protobuf.message.Message):
+    """An image that the model saw."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    MEDIA_TYPE_FIELD_NUMBER: builtins.int
+    WIDTH_FIELD_NUMBER: builtins.int
+    HEIGHT_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """For GetImage."""
+    media_type: builtins.str
+    """image/png or image/jpeg."""
+    width: builtins.int
+    """In pixels."""
+    height: builtins.int
+    """In pixels."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        media_type: builtins.str = ...,
+        width: builtins.int = ...,
+        height: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["height", b"height", "media_type", b"media_type", "name", b"name", "width", b"width"]) -> None: ...
+
+global___Image = Image
+
+@typing.final
+class FailedCommand(google.protobuf.message.Message):
+    """A command whose exit code was not 0."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    INDEX_FIELD_NUMBER: builtins.int
+    EXIT_CODE_FIELD_NUMBER: builtins.int
+    index: builtins.int
+    """Among the reply's commands, from 0."""
+    exit_code: builtins.int
+    """Its exit code."""
+    def __init__(
+        self,
+        *,
+        index: builtins.int = ...,
+        exit_code: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["exit_code", b"exit_code", "index", b"index"]) -> None: ...
+
+global___FailedCommand = FailedCommand
 
 @typing.final
 class Note(google.protobuf.message.Message):
@@ -1440,14 +1677,22 @@ class Note(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     TEXT_FIELD_NUMBER: builtins.int
+    FROM_USER_FIELD_NUMBER: builtins.int
+    OF_TAKE_OVER_FIELD_NUMBER: builtins.int
     text: builtins.str
     """Exactly what the model is shown."""
+    from_user: builtins.bool
+    """It passes on a user's message."""
+    of_take_over: builtins.bool
+    """It tells what the terminal printed during a take-over."""
     def __init__(
         self,
         *,
         text: builtins.str = ...,
+        from_user: builtins.bool = ...,
+        of_take_over: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["text", b"text"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["from_user", b"from_user", "of_take_over", b"of_take_over", "text", b"text"]) -> None: ...
 
 global___Note = Note
 
@@ -2088,6 +2333,363 @@ class WatchTrajectoryResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["data", b"data", "is_last", b"is_last", "kept_bytes", b"kept_bytes"]) -> None: ...
 
 global___WatchTrajectoryResponse = WatchTrajectoryResponse
+
+@typing.final
+class FollowRunRequest(google.protobuf.message.Message):
+    """Asks to follow a run."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: builtins.int
+    CURSOR_FIELD_NUMBER: builtins.int
+    run_id: builtins.str
+    """The run."""
+    cursor: builtins.int
+    """Send the events after this one. Zero means all, and the largest uint64 none."""
+    def __init__(
+        self,
+        *,
+        run_id: builtins.str = ...,
+        cursor: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cursor", b"cursor", "run_id", b"run_id"]) -> None: ...
+
+global___FollowRunRequest = FollowRunRequest
+
+@typing.final
+class FollowRunResponse(google.protobuf.message.Message):
+    """What is new. A message with nothing new comes after 10 s of silence."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: builtins.int
+    EVENTS_FIELD_NUMBER: builtins.int
+    CURSOR_FIELD_NUMBER: builtins.int
+    REPLY_FIELD_NUMBER: builtins.int
+    TERMINAL_FIELD_NUMBER: builtins.int
+    cursor: builtins.int
+    """All the events up to this cursor have been sent. The follower has caught up once it is the run's."""
+    @property
+    def run(self) -> global___Run:
+        """The run as it stands: in the first message, and whenever it has changed."""
+
+    @property
+    def events(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Event]:
+        """More events, in brief: each text is cut to 200 bytes, and a reply has no `text` or `reasoning`, an observation no
+        `text`. ListEvents has them whole.
+        """
+
+    @property
+    def reply(self) -> global___WatchReplyResponse:
+        """More of the reply that is being written. Once that step's Reply event has come, it is of no use."""
+
+    @property
+    def terminal(self) -> global___TerminalOutput:
+        """More of the terminal. The first starts over, with the latest output."""
+
+    def __init__(
+        self,
+        *,
+        run: global___Run | None = ...,
+        events: collections.abc.Iterable[global___Event] | None = ...,
+        cursor: builtins.int = ...,
+        reply: global___WatchReplyResponse | None = ...,
+        terminal: global___TerminalOutput | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["reply", b"reply", "run", b"run", "terminal", b"terminal"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["cursor", b"cursor", "events", b"events", "reply", b"reply", "run", b"run", "terminal", b"terminal"]) -> None: ...
+
+global___FollowRunResponse = FollowRunResponse
+
+@typing.final
+class TerminalOutput(google.protobuf.message.Message):
+    """A terminal's output, fit to be shown: it has only the escape sequences that draw or that set the keys' modes, and none
+    that sets a title, a link or the clipboard, or asks for an answer.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    STARTS_OVER_FIELD_NUMBER: builtins.int
+    COLUMNS_FIELD_NUMBER: builtins.int
+    ROWS_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
+    starts_over: builtins.bool
+    """Reset the display to this size first."""
+    columns: builtins.int
+    """The terminal's width."""
+    rows: builtins.int
+    """The terminal's height."""
+    text: builtins.str
+    """The output."""
+    def __init__(
+        self,
+        *,
+        starts_over: builtins.bool = ...,
+        columns: builtins.int = ...,
+        rows: builtins.int = ...,
+        text: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["columns", b"columns", "rows", b"rows", "starts_over", b"starts_over", "text", b"text"]) -> None: ...
+
+global___TerminalOutput = TerminalOutput
+
+@typing.final
+class ListEventsRequest(google.protobuf.message.Message):
+    """Asks for events."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: builtins.int
+    AFTER_CURSOR_FIELD_NUMBER: builtins.int
+    LAST_CURSOR_FIELD_NUMBER: builtins.int
+    run_id: builtins.str
+    """The run."""
+    after_cursor: builtins.int
+    """Those after this cursor."""
+    last_cursor: builtins.int
+    """Up to and with this one. Zero means to the end."""
+    def __init__(
+        self,
+        *,
+        run_id: builtins.str = ...,
+        after_cursor: builtins.int = ...,
+        last_cursor: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["after_cursor", b"after_cursor", "last_cursor", b"last_cursor", "run_id", b"run_id"]) -> None: ...
+
+global___ListEventsRequest = ListEventsRequest
+
+@typing.final
+class ListEventsResponse(google.protobuf.message.Message):
+    """Up to 256 events, and fewer if they are large."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    EVENTS_FIELD_NUMBER: builtins.int
+    NEXT_CURSOR_FIELD_NUMBER: builtins.int
+    next_cursor: builtins.int
+    """The after_cursor that asks for the rest. Zero if there is no more."""
+    @property
+    def events(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Event]:
+        """In order."""
+
+    def __init__(
+        self,
+        *,
+        events: collections.abc.Iterable[global___Event] | None = ...,
+        next_cursor: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["events", b"events", "next_cursor", b"next_cursor"]) -> None: ...
+
+global___ListEventsResponse = ListEventsResponse
+
+@typing.final
+class ReplayTerminalRequest(google.protobuf.message.Message):
+    """Asks for a terminal as it was."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: builtins.int
+    CURSOR_FIELD_NUMBER: builtins.int
+    run_id: builtins.str
+    """The run."""
+    cursor: builtins.int
+    """The last event whose output is wanted. Zero means the latest."""
+    def __init__(
+        self,
+        *,
+        run_id: builtins.str = ...,
+        cursor: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cursor", b"cursor", "run_id", b"run_id"]) -> None: ...
+
+global___ReplayTerminalRequest = ReplayTerminalRequest
+
+@typing.final
+class ReplayTerminalResponse(google.protobuf.message.Message):
+    """The terminal as it was."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TERMINAL_FIELD_NUMBER: builtins.int
+    @property
+    def terminal(self) -> global___TerminalOutput:
+        """It starts over, and has about the last 256 KiB of output."""
+
+    def __init__(
+        self,
+        *,
+        terminal: global___TerminalOutput | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["terminal", b"terminal"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["terminal", b"terminal"]) -> None: ...
+
+global___ReplayTerminalResponse = ReplayTerminalResponse
+
+@typing.final
+class GetImageRequest(google.protobuf.message.Message):
+    """Asks for an image."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    run_id: builtins.str
+    """The run."""
+    name: builtins.str
+    """As an Observation gives it."""
+    def __init__(
+        self,
+        *,
+        run_id: builtins.str = ...,
+        name: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name", "run_id", b"run_id"]) -> None: ...
+
+global___GetImageRequest = GetImageRequest
+
+@typing.final
+class GetImageResponse(google.protobuf.message.Message):
+    """An image."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DATA_FIELD_NUMBER: builtins.int
+    data: builtins.bytes
+    """The file."""
+    def __init__(
+        self,
+        *,
+        data: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["data", b"data"]) -> None: ...
+
+global___GetImageResponse = GetImageResponse
+
+@typing.final
+class TakeOverRunRequest(google.protobuf.message.Message):
+    """Asks for a run's keyboard."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: builtins.int
+    run_id: builtins.str
+    """The run."""
+    def __init__(
+        self,
+        *,
+        run_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["run_id", b"run_id"]) -> None: ...
+
+global___TakeOverRunRequest = TakeOverRunRequest
+
+@typing.final
+class TakeOverRunResponse(google.protobuf.message.Message):
+    """How a take-over stands: at once, when it changes, and every 10 s. The stream ends when the take-over does."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TAKE_OVER_ID_FIELD_NUMBER: builtins.int
+    HAS_KEYBOARD_FIELD_NUMBER: builtins.int
+    take_over_id: builtins.str
+    """Names it in TypeKeys and HandBackRun."""
+    has_keyboard: builtins.bool
+    """The run has paused, and keys may be typed."""
+    def __init__(
+        self,
+        *,
+        take_over_id: builtins.str = ...,
+        has_keyboard: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["has_keyboard", b"has_keyboard", "take_over_id", b"take_over_id"]) -> None: ...
+
+global___TakeOverRunResponse = TakeOverRunResponse
+
+@typing.final
+class TypeKeysRequest(google.protobuf.message.Message):
+    """A person's keys."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: builtins.int
+    TAKE_OVER_ID_FIELD_NUMBER: builtins.int
+    SEQUENCE_FIELD_NUMBER: builtins.int
+    KEYS_FIELD_NUMBER: builtins.int
+    run_id: builtins.str
+    """The run."""
+    take_over_id: builtins.str
+    """What TakeOverRun gave."""
+    sequence: builtins.int
+    """One more than the call before, from 1. A repeat types nothing, so a call can be made again."""
+    keys: builtins.str
+    """Up to 64 KiB, as a terminal sends them."""
+    def __init__(
+        self,
+        *,
+        run_id: builtins.str = ...,
+        take_over_id: builtins.str = ...,
+        sequence: builtins.int = ...,
+        keys: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["keys", b"keys", "run_id", b"run_id", "sequence", b"sequence", "take_over_id", b"take_over_id"]) -> None: ...
+
+global___TypeKeysRequest = TypeKeysRequest
+
+@typing.final
+class TypeKeysResponse(google.protobuf.message.Message):
+    """The keys are typed."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___TypeKeysResponse = TypeKeysResponse
+
+@typing.final
+class HandBackRunRequest(google.protobuf.message.Message):
+    """Asks to end a take-over."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: builtins.int
+    TAKE_OVER_ID_FIELD_NUMBER: builtins.int
+    run_id: builtins.str
+    """The run."""
+    take_over_id: builtins.str
+    """What TakeOverRun gave. Empty means whoever has the keyboard, for which a caller must be an admin."""
+    def __init__(
+        self,
+        *,
+        run_id: builtins.str = ...,
+        take_over_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["run_id", b"run_id", "take_over_id", b"take_over_id"]) -> None: ...
+
+global___HandBackRunRequest = HandBackRunRequest
+
+@typing.final
+class HandBackRunResponse(google.protobuf.message.Message):
+    """The run has its terminal back, or will: the call waits up to 15 s."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RUN_FIELD_NUMBER: builtins.int
+    @property
+    def run(self) -> global___Run:
+        """The run."""
+
+    def __init__(
+        self,
+        *,
+        run: global___Run | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["run", b"run"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["run", b"run"]) -> None: ...
+
+global___HandBackRunResponse = HandBackRunResponse
 
 @typing.final
 class CancelRunRequest(google.protobuf.message.Message):
@@ -3315,3 +3917,244 @@ class ExportBatchResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["data", b"data", "warnings", b"warnings"]) -> None: ...
 
 global___ExportBatchResponse = ExportBatchResponse
+
+@typing.final
+class ListBatchesRequest(google.protobuf.message.Message):
+    """Asks for a page of batches."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PAGE_SIZE_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    page_size: builtins.int
+    """Up to 1,000. Zero means 50."""
+    page_token: builtins.str
+    """The last page's next_page_token."""
+    def __init__(
+        self,
+        *,
+        page_size: builtins.int = ...,
+        page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["page_size", b"page_size", "page_token", b"page_token"]) -> None: ...
+
+global___ListBatchesRequest = ListBatchesRequest
+
+@typing.final
+class ListBatchesResponse(google.protobuf.message.Message):
+    """A page of batches."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    BATCHES_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    next_page_token: builtins.str
+    """Empty on the last page."""
+    @property
+    def batches(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Batch]:
+        """The one that was opened last comes first."""
+
+    def __init__(
+        self,
+        *,
+        batches: collections.abc.Iterable[global___Batch] | None = ...,
+        next_page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["batches", b"batches", "next_page_token", b"next_page_token"]) -> None: ...
+
+global___ListBatchesResponse = ListBatchesResponse
+
+@typing.final
+class Batch(google.protobuf.message.Message):
+    """A batch as it was last opened. ReportBatch has its results."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    BATCH_ID_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    MODEL_FIELD_NUMBER: builtins.int
+    ATTEMPTS_FIELD_NUMBER: builtins.int
+    OPENED_BY_FIELD_NUMBER: builtins.int
+    OPENED_AT_FIELD_NUMBER: builtins.int
+    batch_id: builtins.str
+    """Names it."""
+    name: builtins.str
+    """As it was opened."""
+    model: builtins.str
+    """PROVIDER/NAME."""
+    attempts: builtins.int
+    """How many runs each task gets."""
+    opened_by: builtins.str
+    """The name of the token that opened it."""
+    opened_at: builtins.str
+    """In RFC 3339."""
+    def __init__(
+        self,
+        *,
+        batch_id: builtins.str = ...,
+        name: builtins.str = ...,
+        model: builtins.str = ...,
+        attempts: builtins.int = ...,
+        opened_by: builtins.str = ...,
+        opened_at: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["attempts", b"attempts", "batch_id", b"batch_id", "model", b"model", "name", b"name", "opened_at", b"opened_at", "opened_by", b"opened_by"]) -> None: ...
+
+global___Batch = Batch
+
+@typing.final
+class GetCallerRequest(google.protobuf.message.Message):
+    """Asks who the caller is."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___GetCallerRequest = GetCallerRequest
+
+@typing.final
+class GetCallerResponse(google.protobuf.message.Message):
+    """The caller."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    TEAM_FIELD_NUMBER: builtins.int
+    ROLE_FIELD_NUMBER: builtins.int
+    CEILINGS_FIELD_NUMBER: builtins.int
+    MAX_RUNS_FIELD_NUMBER: builtins.int
+    MAX_MONTHLY_COST_FIELD_NUMBER: builtins.int
+    MONTHLY_COST_FIELD_NUMBER: builtins.int
+    LOCAL_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """The name of its token, or "local"."""
+    team: builtins.str
+    """Empty on a service with no access file, where every caller has every run."""
+    role: global___Role.ValueType
+    """With no access file, admin."""
+    max_runs: builtins.int
+    """The most runs that the team may have going at once. Others queue."""
+    max_monthly_cost: builtins.float
+    """The most US dollars that the team may spend in a calendar month, in UTC."""
+    monthly_cost: builtins.float
+    """What it has spent in this one."""
+    local: builtins.bool
+    """The service is one user's own, so a run may name any folder, endpoint or executor."""
+    @property
+    def ceilings(self) -> global___Budgets:
+        """The most that a run's budgets may be."""
+
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        team: builtins.str = ...,
+        role: global___Role.ValueType = ...,
+        ceilings: global___Budgets | None = ...,
+        max_runs: builtins.int | None = ...,
+        max_monthly_cost: builtins.float | None = ...,
+        monthly_cost: builtins.float = ...,
+        local: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_max_monthly_cost", b"_max_monthly_cost", "_max_runs", b"_max_runs", "ceilings", b"ceilings", "max_monthly_cost", b"max_monthly_cost", "max_runs", b"max_runs"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_max_monthly_cost", b"_max_monthly_cost", "_max_runs", b"_max_runs", "ceilings", b"ceilings", "local", b"local", "max_monthly_cost", b"max_monthly_cost", "max_runs", b"max_runs", "monthly_cost", b"monthly_cost", "name", b"name", "role", b"role", "team", b"team"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_max_monthly_cost", b"_max_monthly_cost"]) -> typing.Literal["max_monthly_cost"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_max_runs", b"_max_runs"]) -> typing.Literal["max_runs"] | None: ...
+
+global___GetCallerResponse = GetCallerResponse
+
+@typing.final
+class ListAuditRecordsRequest(google.protobuf.message.Message):
+    """Asks for a page of the audit log."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: builtins.int
+    BY_FIELD_NUMBER: builtins.int
+    PAGE_SIZE_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    run_id: builtins.str
+    """Only those of this run, by its whole id or a prefix. It may have been deleted."""
+    by: builtins.str
+    """Only those of the token with this name."""
+    page_size: builtins.int
+    """Up to 1,000. Zero means 50."""
+    page_token: builtins.str
+    """The last page's next_page_token."""
+    def __init__(
+        self,
+        *,
+        run_id: builtins.str = ...,
+        by: builtins.str = ...,
+        page_size: builtins.int = ...,
+        page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["by", b"by", "page_size", b"page_size", "page_token", b"page_token", "run_id", b"run_id"]) -> None: ...
+
+global___ListAuditRecordsRequest = ListAuditRecordsRequest
+
+@typing.final
+class ListAuditRecordsResponse(google.protobuf.message.Message):
+    """A page of the audit log."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RECORDS_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    next_page_token: builtins.str
+    """Empty on the last page."""
+    @property
+    def records(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___AuditRecord]:
+        """Newest first."""
+
+    def __init__(
+        self,
+        *,
+        records: collections.abc.Iterable[global___AuditRecord] | None = ...,
+        next_page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["next_page_token", b"next_page_token", "records", b"records"]) -> None: ...
+
+global___ListAuditRecordsResponse = ListAuditRecordsResponse
+
+@typing.final
+class AuditRecord(google.protobuf.message.Message):
+    """Something that someone did to a run."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TIME_FIELD_NUMBER: builtins.int
+    BY_FIELD_NUMBER: builtins.int
+    ACTION_FIELD_NUMBER: builtins.int
+    RUN_ID_FIELD_NUMBER: builtins.int
+    TEAM_FIELD_NUMBER: builtins.int
+    DETAIL_FIELD_NUMBER: builtins.int
+    time: builtins.str
+    """When, in RFC 3339."""
+    by: builtins.str
+    """The name of their token."""
+    action: builtins.str
+    """started, forked, resumed, told, approved, denied, took_over, handed_back, cancelled, applied or deleted."""
+    run_id: builtins.str
+    """The run."""
+    team: builtins.str
+    """The run's team."""
+    detail: builtins.str
+    """In words, up to 2,000 bytes. Of a decision: the step, the rule and the commands."""
+    def __init__(
+        self,
+        *,
+        time: builtins.str = ...,
+        by: builtins.str = ...,
+        action: builtins.str = ...,
+        run_id: builtins.str = ...,
+        team: builtins.str = ...,
+        detail: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["action", b"action", "by", b"by", "detail", b"detail", "run_id", b"run_id", "team", b"team", "time", b"time"]) -> None: ...
+
+global___AuditRecord = AuditRecord

@@ -9,9 +9,11 @@ class AgentServiceStub(object):
     """Runs tasks: asks the model, types its commands into an executor's terminal, and journals each step.
 
     Wherever a request names a run, any unique prefix of its id will do, and `last` is the caller's newest run.
+    On a service with an access file, each call needs a Role, and another team's runs and batches are not found.
 
     An error carries a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of:
     RUN_NOT_FOUND, BATCH_NOT_FOUND, RUN_IS_ACTIVE, RUN_HAS_STOPPED, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED,
+    QUOTA_EXCEEDED, TAKEN_OVER (someone else has the keyboard), NOT_TAKEN_OVER (the take-over has ended),
     JOURNAL_UNAVAILABLE, RATE_LIMITED (call again in a second), DRAINING (this replica is stopping; call again).
     """
 
@@ -55,6 +57,41 @@ class AgentServiceStub(object):
                 '/deckhand.v1.AgentService/WatchTrajectory',
                 request_serializer=deckhand_dot_v1_dot_agent__pb2.WatchTrajectoryRequest.SerializeToString,
                 response_deserializer=deckhand_dot_v1_dot_agent__pb2.WatchTrajectoryResponse.FromString,
+                )
+        self.FollowRun = channel.unary_stream(
+                '/deckhand.v1.AgentService/FollowRun',
+                request_serializer=deckhand_dot_v1_dot_agent__pb2.FollowRunRequest.SerializeToString,
+                response_deserializer=deckhand_dot_v1_dot_agent__pb2.FollowRunResponse.FromString,
+                )
+        self.ListEvents = channel.unary_unary(
+                '/deckhand.v1.AgentService/ListEvents',
+                request_serializer=deckhand_dot_v1_dot_agent__pb2.ListEventsRequest.SerializeToString,
+                response_deserializer=deckhand_dot_v1_dot_agent__pb2.ListEventsResponse.FromString,
+                )
+        self.ReplayTerminal = channel.unary_unary(
+                '/deckhand.v1.AgentService/ReplayTerminal',
+                request_serializer=deckhand_dot_v1_dot_agent__pb2.ReplayTerminalRequest.SerializeToString,
+                response_deserializer=deckhand_dot_v1_dot_agent__pb2.ReplayTerminalResponse.FromString,
+                )
+        self.GetImage = channel.unary_unary(
+                '/deckhand.v1.AgentService/GetImage',
+                request_serializer=deckhand_dot_v1_dot_agent__pb2.GetImageRequest.SerializeToString,
+                response_deserializer=deckhand_dot_v1_dot_agent__pb2.GetImageResponse.FromString,
+                )
+        self.TakeOverRun = channel.unary_stream(
+                '/deckhand.v1.AgentService/TakeOverRun',
+                request_serializer=deckhand_dot_v1_dot_agent__pb2.TakeOverRunRequest.SerializeToString,
+                response_deserializer=deckhand_dot_v1_dot_agent__pb2.TakeOverRunResponse.FromString,
+                )
+        self.TypeKeys = channel.unary_unary(
+                '/deckhand.v1.AgentService/TypeKeys',
+                request_serializer=deckhand_dot_v1_dot_agent__pb2.TypeKeysRequest.SerializeToString,
+                response_deserializer=deckhand_dot_v1_dot_agent__pb2.TypeKeysResponse.FromString,
+                )
+        self.HandBackRun = channel.unary_unary(
+                '/deckhand.v1.AgentService/HandBackRun',
+                request_serializer=deckhand_dot_v1_dot_agent__pb2.HandBackRunRequest.SerializeToString,
+                response_deserializer=deckhand_dot_v1_dot_agent__pb2.HandBackRunResponse.FromString,
                 )
         self.CancelRun = channel.unary_unary(
                 '/deckhand.v1.AgentService/CancelRun',
@@ -126,15 +163,32 @@ class AgentServiceStub(object):
                 request_serializer=deckhand_dot_v1_dot_agent__pb2.ExportBatchRequest.SerializeToString,
                 response_deserializer=deckhand_dot_v1_dot_agent__pb2.ExportBatchResponse.FromString,
                 )
+        self.ListBatches = channel.unary_unary(
+                '/deckhand.v1.AgentService/ListBatches',
+                request_serializer=deckhand_dot_v1_dot_agent__pb2.ListBatchesRequest.SerializeToString,
+                response_deserializer=deckhand_dot_v1_dot_agent__pb2.ListBatchesResponse.FromString,
+                )
+        self.GetCaller = channel.unary_unary(
+                '/deckhand.v1.AgentService/GetCaller',
+                request_serializer=deckhand_dot_v1_dot_agent__pb2.GetCallerRequest.SerializeToString,
+                response_deserializer=deckhand_dot_v1_dot_agent__pb2.GetCallerResponse.FromString,
+                )
+        self.ListAuditRecords = channel.unary_unary(
+                '/deckhand.v1.AgentService/ListAuditRecords',
+                request_serializer=deckhand_dot_v1_dot_agent__pb2.ListAuditRecordsRequest.SerializeToString,
+                response_deserializer=deckhand_dot_v1_dot_agent__pb2.ListAuditRecordsResponse.FromString,
+                )
 
 
 class AgentServiceServicer(object):
     """Runs tasks: asks the model, types its commands into an executor's terminal, and journals each step.
 
     Wherever a request names a run, any unique prefix of its id will do, and `last` is the caller's newest run.
+    On a service with an access file, each call needs a Role, and another team's runs and batches are not found.
 
     An error carries a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of:
     RUN_NOT_FOUND, BATCH_NOT_FOUND, RUN_IS_ACTIVE, RUN_HAS_STOPPED, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED,
+    QUOTA_EXCEEDED, TAKEN_OVER (someone else has the keyboard), NOT_TAKEN_OVER (the take-over has ended),
     JOURNAL_UNAVAILABLE, RATE_LIMITED (call again in a second), DRAINING (this replica is stopping; call again).
     """
 
@@ -183,6 +237,57 @@ class AgentServiceServicer(object):
 
     def WatchTrajectory(self, request, context):
         """Streams a run's ATIF trajectory, and again as the run moves, up to twice a second, until it has stopped.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FollowRun(self, request, context):
+        """Streams all that a display of a run needs: its state, its events in brief, its terminal and the reply that is being
+        written, from any replica. It does not end when the run stops.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListEvents(self, request, context):
+        """Returns some of a run's events, whole.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReplayTerminal(self, request, context):
+        """Returns what draws a run's terminal as it was at one event.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetImage(self, request, context):
+        """Returns an image that the model saw.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TakeOverRun(self, request, context):
+        """Pauses a run between commands, and gives the caller its keyboard until the stream ends. A run that awaits a
+        decision, is incomplete or was cancelled can be taken over while its terminal is open, and then stops as before.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TypeKeys(self, request, context):
+        """Types into a terminal that the caller has taken over. The keys are never stored.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def HandBackRun(self, request, context):
+        """Ends a take-over, as closing its stream does, and waits until the run has its terminal back.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -287,6 +392,27 @@ class AgentServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListBatches(self, request, context):
+        """Lists batches, the one that was opened last first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetCaller(self, request, context):
+        """Says who the caller is, and what the operator allows.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListAuditRecords(self, request, context):
+        """Lists who did what to which run, newest first. A record outlives its run.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AgentServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -324,6 +450,41 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     servicer.WatchTrajectory,
                     request_deserializer=deckhand_dot_v1_dot_agent__pb2.WatchTrajectoryRequest.FromString,
                     response_serializer=deckhand_dot_v1_dot_agent__pb2.WatchTrajectoryResponse.SerializeToString,
+            ),
+            'FollowRun': grpc.unary_stream_rpc_method_handler(
+                    servicer.FollowRun,
+                    request_deserializer=deckhand_dot_v1_dot_agent__pb2.FollowRunRequest.FromString,
+                    response_serializer=deckhand_dot_v1_dot_agent__pb2.FollowRunResponse.SerializeToString,
+            ),
+            'ListEvents': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListEvents,
+                    request_deserializer=deckhand_dot_v1_dot_agent__pb2.ListEventsRequest.FromString,
+                    response_serializer=deckhand_dot_v1_dot_agent__pb2.ListEventsResponse.SerializeToString,
+            ),
+            'ReplayTerminal': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReplayTerminal,
+                    request_deserializer=deckhand_dot_v1_dot_agent__pb2.ReplayTerminalRequest.FromString,
+                    response_serializer=deckhand_dot_v1_dot_agent__pb2.ReplayTerminalResponse.SerializeToString,
+            ),
+            'GetImage': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetImage,
+                    request_deserializer=deckhand_dot_v1_dot_agent__pb2.GetImageRequest.FromString,
+                    response_serializer=deckhand_dot_v1_dot_agent__pb2.GetImageResponse.SerializeToString,
+            ),
+            'TakeOverRun': grpc.unary_stream_rpc_method_handler(
+                    servicer.TakeOverRun,
+                    request_deserializer=deckhand_dot_v1_dot_agent__pb2.TakeOverRunRequest.FromString,
+                    response_serializer=deckhand_dot_v1_dot_agent__pb2.TakeOverRunResponse.SerializeToString,
+            ),
+            'TypeKeys': grpc.unary_unary_rpc_method_handler(
+                    servicer.TypeKeys,
+                    request_deserializer=deckhand_dot_v1_dot_agent__pb2.TypeKeysRequest.FromString,
+                    response_serializer=deckhand_dot_v1_dot_agent__pb2.TypeKeysResponse.SerializeToString,
+            ),
+            'HandBackRun': grpc.unary_unary_rpc_method_handler(
+                    servicer.HandBackRun,
+                    request_deserializer=deckhand_dot_v1_dot_agent__pb2.HandBackRunRequest.FromString,
+                    response_serializer=deckhand_dot_v1_dot_agent__pb2.HandBackRunResponse.SerializeToString,
             ),
             'CancelRun': grpc.unary_unary_rpc_method_handler(
                     servicer.CancelRun,
@@ -395,6 +556,21 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     request_deserializer=deckhand_dot_v1_dot_agent__pb2.ExportBatchRequest.FromString,
                     response_serializer=deckhand_dot_v1_dot_agent__pb2.ExportBatchResponse.SerializeToString,
             ),
+            'ListBatches': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListBatches,
+                    request_deserializer=deckhand_dot_v1_dot_agent__pb2.ListBatchesRequest.FromString,
+                    response_serializer=deckhand_dot_v1_dot_agent__pb2.ListBatchesResponse.SerializeToString,
+            ),
+            'GetCaller': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetCaller,
+                    request_deserializer=deckhand_dot_v1_dot_agent__pb2.GetCallerRequest.FromString,
+                    response_serializer=deckhand_dot_v1_dot_agent__pb2.GetCallerResponse.SerializeToString,
+            ),
+            'ListAuditRecords': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListAuditRecords,
+                    request_deserializer=deckhand_dot_v1_dot_agent__pb2.ListAuditRecordsRequest.FromString,
+                    response_serializer=deckhand_dot_v1_dot_agent__pb2.ListAuditRecordsResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'deckhand.v1.AgentService', rpc_method_handlers)
@@ -406,9 +582,11 @@ class AgentService(object):
     """Runs tasks: asks the model, types its commands into an executor's terminal, and journals each step.
 
     Wherever a request names a run, any unique prefix of its id will do, and `last` is the caller's newest run.
+    On a service with an access file, each call needs a Role, and another team's runs and batches are not found.
 
     An error carries a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of:
     RUN_NOT_FOUND, BATCH_NOT_FOUND, RUN_IS_ACTIVE, RUN_HAS_STOPPED, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED,
+    QUOTA_EXCEEDED, TAKEN_OVER (someone else has the keyboard), NOT_TAKEN_OVER (the take-over has ended),
     JOURNAL_UNAVAILABLE, RATE_LIMITED (call again in a second), DRAINING (this replica is stopping; call again).
     """
 
@@ -528,6 +706,125 @@ class AgentService(object):
         return grpc.experimental.unary_stream(request, target, '/deckhand.v1.AgentService/WatchTrajectory',
             deckhand_dot_v1_dot_agent__pb2.WatchTrajectoryRequest.SerializeToString,
             deckhand_dot_v1_dot_agent__pb2.WatchTrajectoryResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def FollowRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/deckhand.v1.AgentService/FollowRun',
+            deckhand_dot_v1_dot_agent__pb2.FollowRunRequest.SerializeToString,
+            deckhand_dot_v1_dot_agent__pb2.FollowRunResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/deckhand.v1.AgentService/ListEvents',
+            deckhand_dot_v1_dot_agent__pb2.ListEventsRequest.SerializeToString,
+            deckhand_dot_v1_dot_agent__pb2.ListEventsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ReplayTerminal(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/deckhand.v1.AgentService/ReplayTerminal',
+            deckhand_dot_v1_dot_agent__pb2.ReplayTerminalRequest.SerializeToString,
+            deckhand_dot_v1_dot_agent__pb2.ReplayTerminalResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetImage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/deckhand.v1.AgentService/GetImage',
+            deckhand_dot_v1_dot_agent__pb2.GetImageRequest.SerializeToString,
+            deckhand_dot_v1_dot_agent__pb2.GetImageResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def TakeOverRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(request, target, '/deckhand.v1.AgentService/TakeOverRun',
+            deckhand_dot_v1_dot_agent__pb2.TakeOverRunRequest.SerializeToString,
+            deckhand_dot_v1_dot_agent__pb2.TakeOverRunResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def TypeKeys(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/deckhand.v1.AgentService/TypeKeys',
+            deckhand_dot_v1_dot_agent__pb2.TypeKeysRequest.SerializeToString,
+            deckhand_dot_v1_dot_agent__pb2.TypeKeysResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def HandBackRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/deckhand.v1.AgentService/HandBackRun',
+            deckhand_dot_v1_dot_agent__pb2.HandBackRunRequest.SerializeToString,
+            deckhand_dot_v1_dot_agent__pb2.HandBackRunResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 
@@ -766,5 +1063,56 @@ class AgentService(object):
         return grpc.experimental.unary_stream(request, target, '/deckhand.v1.AgentService/ExportBatch',
             deckhand_dot_v1_dot_agent__pb2.ExportBatchRequest.SerializeToString,
             deckhand_dot_v1_dot_agent__pb2.ExportBatchResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListBatches(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/deckhand.v1.AgentService/ListBatches',
+            deckhand_dot_v1_dot_agent__pb2.ListBatchesRequest.SerializeToString,
+            deckhand_dot_v1_dot_agent__pb2.ListBatchesResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def GetCaller(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/deckhand.v1.AgentService/GetCaller',
+            deckhand_dot_v1_dot_agent__pb2.GetCallerRequest.SerializeToString,
+            deckhand_dot_v1_dot_agent__pb2.GetCallerResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListAuditRecords(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/deckhand.v1.AgentService/ListAuditRecords',
+            deckhand_dot_v1_dot_agent__pb2.ListAuditRecordsRequest.SerializeToString,
+            deckhand_dot_v1_dot_agent__pb2.ListAuditRecordsResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

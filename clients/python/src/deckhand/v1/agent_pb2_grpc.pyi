@@ -21,9 +21,11 @@ class AgentServiceStub:
     """Runs tasks: asks the model, types its commands into an executor's terminal, and journals each step.
 
     Wherever a request names a run, any unique prefix of its id will do, and `last` is the caller's newest run.
+    On a service with an access file, each call needs a Role, and another team's runs and batches are not found.
 
     An error carries a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of:
     RUN_NOT_FOUND, BATCH_NOT_FOUND, RUN_IS_ACTIVE, RUN_HAS_STOPPED, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED,
+    QUOTA_EXCEEDED, TAKEN_OVER (someone else has the keyboard), NOT_TAKEN_OVER (the take-over has ended),
     JOURNAL_UNAVAILABLE, RATE_LIMITED (call again in a second), DRAINING (this replica is stopping; call again).
     """
 
@@ -71,6 +73,52 @@ class AgentServiceStub:
         deckhand.v1.agent_pb2.WatchTrajectoryResponse,
     ]
     """Streams a run's ATIF trajectory, and again as the run moves, up to twice a second, until it has stopped."""
+
+    FollowRun: grpc.UnaryStreamMultiCallable[
+        deckhand.v1.agent_pb2.FollowRunRequest,
+        deckhand.v1.agent_pb2.FollowRunResponse,
+    ]
+    """Streams all that a display of a run needs: its state, its events in brief, its terminal and the reply that is being
+    written, from any replica. It does not end when the run stops.
+    """
+
+    ListEvents: grpc.UnaryUnaryMultiCallable[
+        deckhand.v1.agent_pb2.ListEventsRequest,
+        deckhand.v1.agent_pb2.ListEventsResponse,
+    ]
+    """Returns some of a run's events, whole."""
+
+    ReplayTerminal: grpc.UnaryUnaryMultiCallable[
+        deckhand.v1.agent_pb2.ReplayTerminalRequest,
+        deckhand.v1.agent_pb2.ReplayTerminalResponse,
+    ]
+    """Returns what draws a run's terminal as it was at one event."""
+
+    GetImage: grpc.UnaryUnaryMultiCallable[
+        deckhand.v1.agent_pb2.GetImageRequest,
+        deckhand.v1.agent_pb2.GetImageResponse,
+    ]
+    """Returns an image that the model saw."""
+
+    TakeOverRun: grpc.UnaryStreamMultiCallable[
+        deckhand.v1.agent_pb2.TakeOverRunRequest,
+        deckhand.v1.agent_pb2.TakeOverRunResponse,
+    ]
+    """Pauses a run between commands, and gives the caller its keyboard until the stream ends. A run that awaits a
+    decision, is incomplete or was cancelled can be taken over while its terminal is open, and then stops as before.
+    """
+
+    TypeKeys: grpc.UnaryUnaryMultiCallable[
+        deckhand.v1.agent_pb2.TypeKeysRequest,
+        deckhand.v1.agent_pb2.TypeKeysResponse,
+    ]
+    """Types into a terminal that the caller has taken over. The keys are never stored."""
+
+    HandBackRun: grpc.UnaryUnaryMultiCallable[
+        deckhand.v1.agent_pb2.HandBackRunRequest,
+        deckhand.v1.agent_pb2.HandBackRunResponse,
+    ]
+    """Ends a take-over, as closing its stream does, and waits until the run has its terminal back."""
 
     CancelRun: grpc.UnaryUnaryMultiCallable[
         deckhand.v1.agent_pb2.CancelRunRequest,
@@ -158,13 +206,33 @@ class AgentServiceStub:
     ]
     """Streams the same as a file."""
 
+    ListBatches: grpc.UnaryUnaryMultiCallable[
+        deckhand.v1.agent_pb2.ListBatchesRequest,
+        deckhand.v1.agent_pb2.ListBatchesResponse,
+    ]
+    """Lists batches, the one that was opened last first."""
+
+    GetCaller: grpc.UnaryUnaryMultiCallable[
+        deckhand.v1.agent_pb2.GetCallerRequest,
+        deckhand.v1.agent_pb2.GetCallerResponse,
+    ]
+    """Says who the caller is, and what the operator allows."""
+
+    ListAuditRecords: grpc.UnaryUnaryMultiCallable[
+        deckhand.v1.agent_pb2.ListAuditRecordsRequest,
+        deckhand.v1.agent_pb2.ListAuditRecordsResponse,
+    ]
+    """Lists who did what to which run, newest first. A record outlives its run."""
+
 class AgentServiceAsyncStub:
     """Runs tasks: asks the model, types its commands into an executor's terminal, and journals each step.
 
     Wherever a request names a run, any unique prefix of its id will do, and `last` is the caller's newest run.
+    On a service with an access file, each call needs a Role, and another team's runs and batches are not found.
 
     An error carries a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of:
     RUN_NOT_FOUND, BATCH_NOT_FOUND, RUN_IS_ACTIVE, RUN_HAS_STOPPED, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED,
+    QUOTA_EXCEEDED, TAKEN_OVER (someone else has the keyboard), NOT_TAKEN_OVER (the take-over has ended),
     JOURNAL_UNAVAILABLE, RATE_LIMITED (call again in a second), DRAINING (this replica is stopping; call again).
     """
 
@@ -211,6 +279,52 @@ class AgentServiceAsyncStub:
         deckhand.v1.agent_pb2.WatchTrajectoryResponse,
     ]
     """Streams a run's ATIF trajectory, and again as the run moves, up to twice a second, until it has stopped."""
+
+    FollowRun: grpc.aio.UnaryStreamMultiCallable[
+        deckhand.v1.agent_pb2.FollowRunRequest,
+        deckhand.v1.agent_pb2.FollowRunResponse,
+    ]
+    """Streams all that a display of a run needs: its state, its events in brief, its terminal and the reply that is being
+    written, from any replica. It does not end when the run stops.
+    """
+
+    ListEvents: grpc.aio.UnaryUnaryMultiCallable[
+        deckhand.v1.agent_pb2.ListEventsRequest,
+        deckhand.v1.agent_pb2.ListEventsResponse,
+    ]
+    """Returns some of a run's events, whole."""
+
+    ReplayTerminal: grpc.aio.UnaryUnaryMultiCallable[
+        deckhand.v1.agent_pb2.ReplayTerminalRequest,
+        deckhand.v1.agent_pb2.ReplayTerminalResponse,
+    ]
+    """Returns what draws a run's terminal as it was at one event."""
+
+    GetImage: grpc.aio.UnaryUnaryMultiCallable[
+        deckhand.v1.agent_pb2.GetImageRequest,
+        deckhand.v1.agent_pb2.GetImageResponse,
+    ]
+    """Returns an image that the model saw."""
+
+    TakeOverRun: grpc.aio.UnaryStreamMultiCallable[
+        deckhand.v1.agent_pb2.TakeOverRunRequest,
+        deckhand.v1.agent_pb2.TakeOverRunResponse,
+    ]
+    """Pauses a run between commands, and gives the caller its keyboard until the stream ends. A run that awaits a
+    decision, is incomplete or was cancelled can be taken over while its terminal is open, and then stops as before.
+    """
+
+    TypeKeys: grpc.aio.UnaryUnaryMultiCallable[
+        deckhand.v1.agent_pb2.TypeKeysRequest,
+        deckhand.v1.agent_pb2.TypeKeysResponse,
+    ]
+    """Types into a terminal that the caller has taken over. The keys are never stored."""
+
+    HandBackRun: grpc.aio.UnaryUnaryMultiCallable[
+        deckhand.v1.agent_pb2.HandBackRunRequest,
+        deckhand.v1.agent_pb2.HandBackRunResponse,
+    ]
+    """Ends a take-over, as closing its stream does, and waits until the run has its terminal back."""
 
     CancelRun: grpc.aio.UnaryUnaryMultiCallable[
         deckhand.v1.agent_pb2.CancelRunRequest,
@@ -298,13 +412,33 @@ class AgentServiceAsyncStub:
     ]
     """Streams the same as a file."""
 
+    ListBatches: grpc.aio.UnaryUnaryMultiCallable[
+        deckhand.v1.agent_pb2.ListBatchesRequest,
+        deckhand.v1.agent_pb2.ListBatchesResponse,
+    ]
+    """Lists batches, the one that was opened last first."""
+
+    GetCaller: grpc.aio.UnaryUnaryMultiCallable[
+        deckhand.v1.agent_pb2.GetCallerRequest,
+        deckhand.v1.agent_pb2.GetCallerResponse,
+    ]
+    """Says who the caller is, and what the operator allows."""
+
+    ListAuditRecords: grpc.aio.UnaryUnaryMultiCallable[
+        deckhand.v1.agent_pb2.ListAuditRecordsRequest,
+        deckhand.v1.agent_pb2.ListAuditRecordsResponse,
+    ]
+    """Lists who did what to which run, newest first. A record outlives its run."""
+
 class AgentServiceServicer(metaclass=abc.ABCMeta):
     """Runs tasks: asks the model, types its commands into an executor's terminal, and journals each step.
 
     Wherever a request names a run, any unique prefix of its id will do, and `last` is the caller's newest run.
+    On a service with an access file, each call needs a Role, and another team's runs and batches are not found.
 
     An error carries a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of:
     RUN_NOT_FOUND, BATCH_NOT_FOUND, RUN_IS_ACTIVE, RUN_HAS_STOPPED, NOT_AWAITING_CONFIRM, NOT_ALLOWED, LIMIT_EXCEEDED,
+    QUOTA_EXCEEDED, TAKEN_OVER (someone else has the keyboard), NOT_TAKEN_OVER (the take-over has ended),
     JOURNAL_UNAVAILABLE, RATE_LIMITED (call again in a second), DRAINING (this replica is stopping; call again).
     """
 
@@ -365,6 +499,66 @@ class AgentServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[deckhand.v1.agent_pb2.WatchTrajectoryResponse], collections.abc.AsyncIterator[deckhand.v1.agent_pb2.WatchTrajectoryResponse]]:
         """Streams a run's ATIF trajectory, and again as the run moves, up to twice a second, until it has stopped."""
+
+    @abc.abstractmethod
+    def FollowRun(
+        self,
+        request: deckhand.v1.agent_pb2.FollowRunRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[deckhand.v1.agent_pb2.FollowRunResponse], collections.abc.AsyncIterator[deckhand.v1.agent_pb2.FollowRunResponse]]:
+        """Streams all that a display of a run needs: its state, its events in brief, its terminal and the reply that is being
+        written, from any replica. It does not end when the run stops.
+        """
+
+    @abc.abstractmethod
+    def ListEvents(
+        self,
+        request: deckhand.v1.agent_pb2.ListEventsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[deckhand.v1.agent_pb2.ListEventsResponse, collections.abc.Awaitable[deckhand.v1.agent_pb2.ListEventsResponse]]:
+        """Returns some of a run's events, whole."""
+
+    @abc.abstractmethod
+    def ReplayTerminal(
+        self,
+        request: deckhand.v1.agent_pb2.ReplayTerminalRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[deckhand.v1.agent_pb2.ReplayTerminalResponse, collections.abc.Awaitable[deckhand.v1.agent_pb2.ReplayTerminalResponse]]:
+        """Returns what draws a run's terminal as it was at one event."""
+
+    @abc.abstractmethod
+    def GetImage(
+        self,
+        request: deckhand.v1.agent_pb2.GetImageRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[deckhand.v1.agent_pb2.GetImageResponse, collections.abc.Awaitable[deckhand.v1.agent_pb2.GetImageResponse]]:
+        """Returns an image that the model saw."""
+
+    @abc.abstractmethod
+    def TakeOverRun(
+        self,
+        request: deckhand.v1.agent_pb2.TakeOverRunRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[deckhand.v1.agent_pb2.TakeOverRunResponse], collections.abc.AsyncIterator[deckhand.v1.agent_pb2.TakeOverRunResponse]]:
+        """Pauses a run between commands, and gives the caller its keyboard until the stream ends. A run that awaits a
+        decision, is incomplete or was cancelled can be taken over while its terminal is open, and then stops as before.
+        """
+
+    @abc.abstractmethod
+    def TypeKeys(
+        self,
+        request: deckhand.v1.agent_pb2.TypeKeysRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[deckhand.v1.agent_pb2.TypeKeysResponse, collections.abc.Awaitable[deckhand.v1.agent_pb2.TypeKeysResponse]]:
+        """Types into a terminal that the caller has taken over. The keys are never stored."""
+
+    @abc.abstractmethod
+    def HandBackRun(
+        self,
+        request: deckhand.v1.agent_pb2.HandBackRunRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[deckhand.v1.agent_pb2.HandBackRunResponse, collections.abc.Awaitable[deckhand.v1.agent_pb2.HandBackRunResponse]]:
+        """Ends a take-over, as closing its stream does, and waits until the run has its terminal back."""
 
     @abc.abstractmethod
     def CancelRun(
@@ -479,5 +673,29 @@ class AgentServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[deckhand.v1.agent_pb2.ExportBatchResponse], collections.abc.AsyncIterator[deckhand.v1.agent_pb2.ExportBatchResponse]]:
         """Streams the same as a file."""
+
+    @abc.abstractmethod
+    def ListBatches(
+        self,
+        request: deckhand.v1.agent_pb2.ListBatchesRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[deckhand.v1.agent_pb2.ListBatchesResponse, collections.abc.Awaitable[deckhand.v1.agent_pb2.ListBatchesResponse]]:
+        """Lists batches, the one that was opened last first."""
+
+    @abc.abstractmethod
+    def GetCaller(
+        self,
+        request: deckhand.v1.agent_pb2.GetCallerRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[deckhand.v1.agent_pb2.GetCallerResponse, collections.abc.Awaitable[deckhand.v1.agent_pb2.GetCallerResponse]]:
+        """Says who the caller is, and what the operator allows."""
+
+    @abc.abstractmethod
+    def ListAuditRecords(
+        self,
+        request: deckhand.v1.agent_pb2.ListAuditRecordsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[deckhand.v1.agent_pb2.ListAuditRecordsResponse, collections.abc.Awaitable[deckhand.v1.agent_pb2.ListAuditRecordsResponse]]:
+        """Lists who did what to which run, newest first. A record outlives its run."""
 
 def add_AgentServiceServicer_to_server(servicer: AgentServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

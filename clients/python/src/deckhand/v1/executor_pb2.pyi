@@ -1018,6 +1018,136 @@ class InterruptResponse(google.protobuf.message.Message):
 global___InterruptResponse = InterruptResponse
 
 @typing.final
+class LendKeyboardRequest(google.protobuf.message.Message):
+    """Asks to lend the keyboard. Keys that are being typed get 2 s to finish, and the rest of them are dropped."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    LOAN_ID_FIELD_NUMBER: builtins.int
+    WITHDRAWN_SEQUENCE_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    """The session."""
+    loan_id: builtins.str
+    """Names the loan. The same id again changes nothing, and gives the first call's answer."""
+    withdrawn_sequence: builtins.int
+    """Keys with a sequence number up to this one that have not arrived yet are never typed."""
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str = ...,
+        loan_id: builtins.str = ...,
+        withdrawn_sequence: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["loan_id", b"loan_id", "session_id", b"session_id", "withdrawn_sequence", b"withdrawn_sequence"]) -> None: ...
+
+global___LendKeyboardRequest = LendKeyboardRequest
+
+@typing.final
+class LendKeyboardResponse(google.protobuf.message.Message):
+    """The keyboard is lent."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    LAST_SEQUENCE_FIELD_NUMBER: builtins.int
+    DROPPED_KEYS_FIELD_NUMBER: builtins.int
+    last_sequence: builtins.int
+    """The highest sequence number that SendKeys has taken."""
+    dropped_keys: builtins.bool
+    """Some keys that it had taken were dropped."""
+    def __init__(
+        self,
+        *,
+        last_sequence: builtins.int = ...,
+        dropped_keys: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["dropped_keys", b"dropped_keys", "last_sequence", b"last_sequence"]) -> None: ...
+
+global___LendKeyboardResponse = LendKeyboardResponse
+
+@typing.final
+class PressKeysRequest(google.protobuf.message.Message):
+    """A person's keys."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    SECRET_FIELD_NUMBER: builtins.int
+    LOAN_ID_FIELD_NUMBER: builtins.int
+    SEQUENCE_FIELD_NUMBER: builtins.int
+    KEYS_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    """The session."""
+    secret: builtins.str
+    """What OpenSession returned."""
+    loan_id: builtins.str
+    """As in LendKeyboard."""
+    sequence: builtins.int
+    """One more than the call before in this loan, from 1. A repeat types nothing."""
+    keys: builtins.str
+    """Up to 64 KiB, as a terminal sends them."""
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str = ...,
+        secret: builtins.str = ...,
+        loan_id: builtins.str = ...,
+        sequence: builtins.int = ...,
+        keys: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["keys", b"keys", "loan_id", b"loan_id", "secret", b"secret", "sequence", b"sequence", "session_id", b"session_id"]) -> None: ...
+
+global___PressKeysRequest = PressKeysRequest
+
+@typing.final
+class PressKeysResponse(google.protobuf.message.Message):
+    """The keys are typed."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___PressKeysResponse = PressKeysResponse
+
+@typing.final
+class ReclaimKeyboardRequest(google.protobuf.message.Message):
+    """Asks for the keyboard back."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    """The session."""
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["session_id", b"session_id"]) -> None: ...
+
+global___ReclaimKeyboardRequest = ReclaimKeyboardRequest
+
+@typing.final
+class ReclaimKeyboardResponse(google.protobuf.message.Message):
+    """No key of the loan is typed from now on."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TYPED_FIELD_NUMBER: builtins.int
+    typed: builtins.bool
+    """Any key was typed in the latest loan."""
+    def __init__(
+        self,
+        *,
+        typed: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["typed", b"typed"]) -> None: ...
+
+global___ReclaimKeyboardResponse = ReclaimKeyboardResponse
+
+@typing.final
 class RunScriptRequest(google.protobuf.message.Message):
     """A script for `bash -c`."""
 

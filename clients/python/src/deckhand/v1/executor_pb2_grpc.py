@@ -11,7 +11,7 @@ class ExecutorServiceStub(object):
     A session is bound to the connection that opened it. Every call can be retried. An error carries
     a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of: NOT_ATTACHED (call
     Reattach), FENCED (another driver has the session; stop), SESSION_NOT_FOUND, WRONG_SECRET,
-    STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED, NOT_ALLOWED.
+    STALE_SEQUENCE, NOT_TAKEN_OVER, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED, NOT_ALLOWED.
     """
 
     def __init__(self, channel):
@@ -49,6 +49,21 @@ class ExecutorServiceStub(object):
                 '/deckhand.v1.ExecutorService/Interrupt',
                 request_serializer=deckhand_dot_v1_dot_executor__pb2.InterruptRequest.SerializeToString,
                 response_deserializer=deckhand_dot_v1_dot_executor__pb2.InterruptResponse.FromString,
+                )
+        self.LendKeyboard = channel.unary_unary(
+                '/deckhand.v1.ExecutorService/LendKeyboard',
+                request_serializer=deckhand_dot_v1_dot_executor__pb2.LendKeyboardRequest.SerializeToString,
+                response_deserializer=deckhand_dot_v1_dot_executor__pb2.LendKeyboardResponse.FromString,
+                )
+        self.PressKeys = channel.unary_unary(
+                '/deckhand.v1.ExecutorService/PressKeys',
+                request_serializer=deckhand_dot_v1_dot_executor__pb2.PressKeysRequest.SerializeToString,
+                response_deserializer=deckhand_dot_v1_dot_executor__pb2.PressKeysResponse.FromString,
+                )
+        self.ReclaimKeyboard = channel.unary_unary(
+                '/deckhand.v1.ExecutorService/ReclaimKeyboard',
+                request_serializer=deckhand_dot_v1_dot_executor__pb2.ReclaimKeyboardRequest.SerializeToString,
+                response_deserializer=deckhand_dot_v1_dot_executor__pb2.ReclaimKeyboardResponse.FromString,
                 )
         self.RunScript = channel.unary_unary(
                 '/deckhand.v1.ExecutorService/RunScript',
@@ -108,7 +123,7 @@ class ExecutorServiceServicer(object):
     A session is bound to the connection that opened it. Every call can be retried. An error carries
     a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of: NOT_ATTACHED (call
     Reattach), FENCED (another driver has the session; stop), SESSION_NOT_FOUND, WRONG_SECRET,
-    STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED, NOT_ALLOWED.
+    STALE_SEQUENCE, NOT_TAKEN_OVER, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED, NOT_ALLOWED.
     """
 
     def OpenSession(self, request, context):
@@ -148,6 +163,27 @@ class ExecutorServiceServicer(object):
 
     def Interrupt(self, request, context):
         """Ends the wait in progress, drops keys and commands that are not typed yet, and presses Ctrl-C.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LendKeyboard(self, request, context):
+        """Ends the wait in progress, and lets a person type in the caller's place. It presses no key.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PressKeys(self, request, context):
+        """Types a person's keys at once. The secret and the loan's id are enough, from any connection.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReclaimKeyboard(self, request, context):
+        """Ends a loan, as an Interrupt or new keys also do, and erases a line that the person has left unfinished.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -256,6 +292,21 @@ def add_ExecutorServiceServicer_to_server(servicer, server):
                     request_deserializer=deckhand_dot_v1_dot_executor__pb2.InterruptRequest.FromString,
                     response_serializer=deckhand_dot_v1_dot_executor__pb2.InterruptResponse.SerializeToString,
             ),
+            'LendKeyboard': grpc.unary_unary_rpc_method_handler(
+                    servicer.LendKeyboard,
+                    request_deserializer=deckhand_dot_v1_dot_executor__pb2.LendKeyboardRequest.FromString,
+                    response_serializer=deckhand_dot_v1_dot_executor__pb2.LendKeyboardResponse.SerializeToString,
+            ),
+            'PressKeys': grpc.unary_unary_rpc_method_handler(
+                    servicer.PressKeys,
+                    request_deserializer=deckhand_dot_v1_dot_executor__pb2.PressKeysRequest.FromString,
+                    response_serializer=deckhand_dot_v1_dot_executor__pb2.PressKeysResponse.SerializeToString,
+            ),
+            'ReclaimKeyboard': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReclaimKeyboard,
+                    request_deserializer=deckhand_dot_v1_dot_executor__pb2.ReclaimKeyboardRequest.FromString,
+                    response_serializer=deckhand_dot_v1_dot_executor__pb2.ReclaimKeyboardResponse.SerializeToString,
+            ),
             'RunScript': grpc.unary_unary_rpc_method_handler(
                     servicer.RunScript,
                     request_deserializer=deckhand_dot_v1_dot_executor__pb2.RunScriptRequest.FromString,
@@ -319,7 +370,7 @@ class ExecutorService(object):
     A session is bound to the connection that opened it. Every call can be retried. An error carries
     a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of: NOT_ATTACHED (call
     Reattach), FENCED (another driver has the session; stop), SESSION_NOT_FOUND, WRONG_SECRET,
-    STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED, NOT_ALLOWED.
+    STALE_SEQUENCE, NOT_TAKEN_OVER, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED, NOT_ALLOWED.
     """
 
     @staticmethod
@@ -421,6 +472,57 @@ class ExecutorService(object):
         return grpc.experimental.unary_unary(request, target, '/deckhand.v1.ExecutorService/Interrupt',
             deckhand_dot_v1_dot_executor__pb2.InterruptRequest.SerializeToString,
             deckhand_dot_v1_dot_executor__pb2.InterruptResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def LendKeyboard(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/deckhand.v1.ExecutorService/LendKeyboard',
+            deckhand_dot_v1_dot_executor__pb2.LendKeyboardRequest.SerializeToString,
+            deckhand_dot_v1_dot_executor__pb2.LendKeyboardResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def PressKeys(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/deckhand.v1.ExecutorService/PressKeys',
+            deckhand_dot_v1_dot_executor__pb2.PressKeysRequest.SerializeToString,
+            deckhand_dot_v1_dot_executor__pb2.PressKeysResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ReclaimKeyboard(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/deckhand.v1.ExecutorService/ReclaimKeyboard',
+            deckhand_dot_v1_dot_executor__pb2.ReclaimKeyboardRequest.SerializeToString,
+            deckhand_dot_v1_dot_executor__pb2.ReclaimKeyboardResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -23,7 +23,7 @@ class ExecutorServiceStub:
     A session is bound to the connection that opened it. Every call can be retried. An error carries
     a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of: NOT_ATTACHED (call
     Reattach), FENCED (another driver has the session; stop), SESSION_NOT_FOUND, WRONG_SECRET,
-    STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED, NOT_ALLOWED.
+    STALE_SEQUENCE, NOT_TAKEN_OVER, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED, NOT_ALLOWED.
     """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
@@ -62,6 +62,24 @@ class ExecutorServiceStub:
         deckhand.v1.executor_pb2.InterruptResponse,
     ]
     """Ends the wait in progress, drops keys and commands that are not typed yet, and presses Ctrl-C."""
+
+    LendKeyboard: grpc.UnaryUnaryMultiCallable[
+        deckhand.v1.executor_pb2.LendKeyboardRequest,
+        deckhand.v1.executor_pb2.LendKeyboardResponse,
+    ]
+    """Ends the wait in progress, and lets a person type in the caller's place. It presses no key."""
+
+    PressKeys: grpc.UnaryUnaryMultiCallable[
+        deckhand.v1.executor_pb2.PressKeysRequest,
+        deckhand.v1.executor_pb2.PressKeysResponse,
+    ]
+    """Types a person's keys at once. The secret and the loan's id are enough, from any connection."""
+
+    ReclaimKeyboard: grpc.UnaryUnaryMultiCallable[
+        deckhand.v1.executor_pb2.ReclaimKeyboardRequest,
+        deckhand.v1.executor_pb2.ReclaimKeyboardResponse,
+    ]
+    """Ends a loan, as an Interrupt or new keys also do, and erases a line that the person has left unfinished."""
 
     RunScript: grpc.UnaryUnaryMultiCallable[
         deckhand.v1.executor_pb2.RunScriptRequest,
@@ -129,7 +147,7 @@ class ExecutorServiceAsyncStub:
     A session is bound to the connection that opened it. Every call can be retried. An error carries
     a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of: NOT_ATTACHED (call
     Reattach), FENCED (another driver has the session; stop), SESSION_NOT_FOUND, WRONG_SECRET,
-    STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED, NOT_ALLOWED.
+    STALE_SEQUENCE, NOT_TAKEN_OVER, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED, NOT_ALLOWED.
     """
 
     OpenSession: grpc.aio.UnaryUnaryMultiCallable[
@@ -167,6 +185,24 @@ class ExecutorServiceAsyncStub:
         deckhand.v1.executor_pb2.InterruptResponse,
     ]
     """Ends the wait in progress, drops keys and commands that are not typed yet, and presses Ctrl-C."""
+
+    LendKeyboard: grpc.aio.UnaryUnaryMultiCallable[
+        deckhand.v1.executor_pb2.LendKeyboardRequest,
+        deckhand.v1.executor_pb2.LendKeyboardResponse,
+    ]
+    """Ends the wait in progress, and lets a person type in the caller's place. It presses no key."""
+
+    PressKeys: grpc.aio.UnaryUnaryMultiCallable[
+        deckhand.v1.executor_pb2.PressKeysRequest,
+        deckhand.v1.executor_pb2.PressKeysResponse,
+    ]
+    """Types a person's keys at once. The secret and the loan's id are enough, from any connection."""
+
+    ReclaimKeyboard: grpc.aio.UnaryUnaryMultiCallable[
+        deckhand.v1.executor_pb2.ReclaimKeyboardRequest,
+        deckhand.v1.executor_pb2.ReclaimKeyboardResponse,
+    ]
+    """Ends a loan, as an Interrupt or new keys also do, and erases a line that the person has left unfinished."""
 
     RunScript: grpc.aio.UnaryUnaryMultiCallable[
         deckhand.v1.executor_pb2.RunScriptRequest,
@@ -234,7 +270,7 @@ class ExecutorServiceServicer(metaclass=abc.ABCMeta):
     A session is bound to the connection that opened it. Every call can be retried. An error carries
     a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of: NOT_ATTACHED (call
     Reattach), FENCED (another driver has the session; stop), SESSION_NOT_FOUND, WRONG_SECRET,
-    STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED, NOT_ALLOWED.
+    STALE_SEQUENCE, NOT_TAKEN_OVER, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED, NOT_ALLOWED.
     """
 
     @abc.abstractmethod
@@ -284,6 +320,30 @@ class ExecutorServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[deckhand.v1.executor_pb2.InterruptResponse, collections.abc.Awaitable[deckhand.v1.executor_pb2.InterruptResponse]]:
         """Ends the wait in progress, drops keys and commands that are not typed yet, and presses Ctrl-C."""
+
+    @abc.abstractmethod
+    def LendKeyboard(
+        self,
+        request: deckhand.v1.executor_pb2.LendKeyboardRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[deckhand.v1.executor_pb2.LendKeyboardResponse, collections.abc.Awaitable[deckhand.v1.executor_pb2.LendKeyboardResponse]]:
+        """Ends the wait in progress, and lets a person type in the caller's place. It presses no key."""
+
+    @abc.abstractmethod
+    def PressKeys(
+        self,
+        request: deckhand.v1.executor_pb2.PressKeysRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[deckhand.v1.executor_pb2.PressKeysResponse, collections.abc.Awaitable[deckhand.v1.executor_pb2.PressKeysResponse]]:
+        """Types a person's keys at once. The secret and the loan's id are enough, from any connection."""
+
+    @abc.abstractmethod
+    def ReclaimKeyboard(
+        self,
+        request: deckhand.v1.executor_pb2.ReclaimKeyboardRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[deckhand.v1.executor_pb2.ReclaimKeyboardResponse, collections.abc.Awaitable[deckhand.v1.executor_pb2.ReclaimKeyboardResponse]]:
+        """Ends a loan, as an Interrupt or new keys also do, and erases a line that the person has left unfinished."""
 
     @abc.abstractmethod
     def RunScript(

@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file deckhand/v1/executor.proto.
  */
 export const file_deckhand_v1_executor: GenFile = /*@__PURE__*/
-  fileDesc("ChpkZWNraGFuZC92MS9leGVjdXRvci5wcm90bxILZGVja2hhbmQudjEi3AQKEk9wZW5TZXNzaW9uUmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJEg0KBWVwb2NoGAIgASgEEg8KB3dvcmtkaXIYAyABKAkSNQoDZW52GAQgAygLMiguZGVja2hhbmQudjEuT3BlblNlc3Npb25SZXF1ZXN0LkVudkVudHJ5EgwKBHVzZXIYBSABKAkSDwoHY29sdW1ucxgGIAEoDRIMCgRyb3dzGAcgASgNEhoKDWdyYWNlX3NlY29uZHMYCCABKAFIAIgBARINCgVsb2dpbhgJIAEoCBIZChFrZWVwX2hlcmVkb2NfZWNobxgKIAEoCBIUCgxtYXJrX2ZvbGRlcnMYCyADKAkSFwoPYW5ub3RhdGVfb3V0cHV0GAwgASgIEkAKCWZpbmFsX2VudhgNIAMoCzItLmRlY2toYW5kLnYxLk9wZW5TZXNzaW9uUmVxdWVzdC5GaW5hbEVudkVudHJ5EiUKB3NhbmRib3gYDiABKAsyFC5kZWNraGFuZC52MS5TYW5kYm94EhMKC2NoZWNrcG9pbnRzGA8gASgIEiwKC3dvcmtkaXJfdXNlGBAgASgOMhcuZGVja2hhbmQudjEuV29ya2RpclVzZRIQCghvd25fbWFyaxgRIAEoCRIMCgRoaWRlGBIgAygJGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLwoNRmluYWxFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQhAKDl9ncmFjZV9zZWNvbmRzInMKB1NhbmRib3gSDQoFaW1hZ2UYASABKAkSJQoHbmV0d29yaxgCIAEoDjIULmRlY2toYW5kLnYxLk5ldHdvcmsSDgoGbW91bnRzGAMgAygJEgwKBGNwdXMYBCABKAESFAoMbWVtb3J5X2J5dGVzGAUgASgEIusBChNPcGVuU2Vzc2lvblJlc3BvbnNlEhIKCnNlc3Npb25faWQYASABKAkSDgoGc2VjcmV0GAIgASgJEg8KB2NvbHVtbnMYAyABKA0SDAoEcm93cxgEIAEoDRITCgt0bXV4X3NvY2tldBgFIAEoCRItCgxmb2xkZXJfbWFya3MYBiADKAsyFy5kZWNraGFuZC52MS5Gb2xkZXJNYXJrEhEKCXNhbmRib3hlZBgHIAEoCBIPCgd3b3JrZGlyGAggASgJEhcKD3dvcmtkaXJfaXNfbGVudBgJIAEoCBIQCgh3YXJuaW5ncxgKIAMoCSIqCgpGb2xkZXJNYXJrEgoKAmlkGAEgASgJEhAKCGlzX2VtcHR5GAIgASgIIkQKD1JlYXR0YWNoUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEg4KBnNlY3JldBgCIAEoCRINCgVlcG9jaBgDIAEoBCJCChBSZWF0dGFjaFJlc3BvbnNlEhUKDWxhc3Rfc2VxdWVuY2UYASABKAQSFwoPc2Vzc2lvbl9zZWNvbmRzGAIgASgBItkBCg9TZW5kS2V5c1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIQCghzZXF1ZW5jZRgCIAEoBBISCgprZXlzdHJva2VzGAMgASgJEhgKEGR1cmF0aW9uX3NlY29uZHMYBCABKAESFAoMd2FpdF9pbl9mdWxsGAUgASgIEiAKE21heF9jb21tYW5kX3NlY29uZHMYBiABKAFIAIgBARITCgt0cnVzdF9zaWducxgHIAEoCBINCgV1bnRpbBgIIAEoCUIWChRfbWF4X2NvbW1hbmRfc2Vjb25kcyKMAQoQU2VuZEtleXNSZXNwb25zZRIpCgVzdGF0ZRgBIAEoCzIaLmRlY2toYW5kLnYxLlRlcm1pbmFsU3RhdGUSDQoFdHlwZWQYAiABKAgSFgoOd2FpdGVkX3NlY29uZHMYAyABKAESJgoIZW5kZWRfYnkYBCABKA4yFC5kZWNraGFuZC52MS5XYWl0RW5kIvABCg1UZXJtaW5hbFN0YXRlEicKCGFjdGl2aXR5GAEgASgOMhUuZGVja2hhbmQudjEuQWN0aXZpdHkSFgoJZXhpdF9jb2RlGAIgASgFSACIAQESDwoHcHJvZ3JhbRgDIAEoCRIXCg9ydW5uaW5nX3NlY29uZHMYBCABKAESGgoSdW5maW5pc2hlZF9jb21tYW5kGAUgASgIEg0KBXJlbGF5GAYgASgJEhAKCGZhcl9zaWRlGAcgASgIEhYKDm1heV9iZV93YWl0aW5nGAggASgIEhEKCXRtdXhfZGllZBgJIAEoCEIMCgpfZXhpdF9jb2RlIrABChFSZWFkT3V0cHV0UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEg4KBmN1cnNvchgCIAEoBBIRCgltYXhfYnl0ZXMYAyABKA0SHQoQcmVjb3JkaW5nX29mZnNldBgEIAEoBEgAiAEBEhgKEGRlc2NyaWJlX21hY2hpbmUYBSABKAgSFgoObGlzdF9wcm9jZXNzZXMYBiABKAhCEwoRX3JlY29yZGluZ19vZmZzZXQi0QIKElJlYWRPdXRwdXRSZXNwb25zZRIMCgR0ZXh0GAEgASgJEhUKDW9taXR0ZWRfYnl0ZXMYAiABKAQSEwoLbmV4dF9jdXJzb3IYAyABKAQSEwoGc2NyZWVuGAQgASgJSACIAQESKQoFc3RhdGUYBSABKAsyGi5kZWNraGFuZC52MS5UZXJtaW5hbFN0YXRlEiUKCXJlY29yZGluZxgGIAMoCzISLmRlY2toYW5kLnYxLkZyYW1lEhcKD3Nlc3Npb25fc2Vjb25kcxgHIAEoARIqCgpkaXZlcnNpb25zGAggAygLMhYuZGVja2hhbmQudjEuRGl2ZXJzaW9uEiUKB21hY2hpbmUYCSABKAsyFC5kZWNraGFuZC52MS5NYWNoaW5lEhAKCGRyYWluaW5nGAogASgIEhEKCXByb2Nlc3NlcxgLIAMoCUIJCgdfc2NyZWVuIkMKCURpdmVyc2lvbhIQCghzZXF1ZW5jZRgBIAEoBBIPCgdwcm9ncmFtGAIgASgJEhMKC3dhc19yZWFkaW5nGAMgASgIImQKB01hY2hpbmUSDgoGc3lzdGVtGAEgASgJEgwKBHVzZXIYAiABKAkSDgoGZm9sZGVyGAMgASgJEhEKCWxhbmd1YWdlcxgEIAMoCRIYChBwYWNrYWdlX21hbmFnZXJzGAUgAygJIlkKEFJlYWRJbWFnZVJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIMCgRwYXRoGAIgASgJEhAKCG1heF9zaWRlGAMgASgNEhEKCW1heF9ieXRlcxgEIAEoDSKFAQoRUmVhZEltYWdlUmVzcG9uc2USEgoKbWVkaWFfdHlwZRgBIAEoCRIMCgRkYXRhGAIgASgMEg0KBXdpZHRoGAMgASgNEg4KBmhlaWdodBgEIAEoDRIWCg5vcmlnaW5hbF93aWR0aBgFIAEoDRIXCg9vcmlnaW5hbF9oZWlnaHQYBiABKA0izQEKEFNlbmRCYXRjaFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIuCghjb21tYW5kcxgCIAMoCzIcLmRlY2toYW5kLnYxLlNlbmRLZXlzUmVxdWVzdBIsCgRyZWFkGAMgASgLMh4uZGVja2hhbmQudjEuUmVhZE91dHB1dFJlcXVlc3QSFQoNc2xhY2tfc2Vjb25kcxgEIAEoARIcCg9zZW50X2F0X3NlY29uZHMYBSABKAFIAIgBAUISChBfc2VudF9hdF9zZWNvbmRzIpMBChFTZW5kQmF0Y2hSZXNwb25zZRIrCgRzZW50GAEgAygLMh0uZGVja2hhbmQudjEuU2VuZEtleXNSZXNwb25zZRIPCgdkcm9wcGVkGAIgASgIEg8KB3JlZnVzYWwYAyABKAkSLwoGb3V0cHV0GAQgASgLMh8uZGVja2hhbmQudjEuUmVhZE91dHB1dFJlc3BvbnNlIjYKBUZyYW1lEg4KBm9mZnNldBgBIAEoBBIPCgdzZWNvbmRzGAIgASgBEgwKBGRhdGEYAyABKAwiPAoQSW50ZXJydXB0UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhQKDHN0b3Bfc2NyaXB0cxgCIAEoCCJFChFJbnRlcnJ1cHRSZXNwb25zZRIcCg9zY3JpcHRzX3N0b3BwZWQYASABKA1IAIgBAUISChBfc2NyaXB0c19zdG9wcGVkIvcBChBSdW5TY3JpcHRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEgoKcmVxdWVzdF9pZBgCIAEoCRIOCgZzY3JpcHQYAyABKAkSFwoPdGltZW91dF9zZWNvbmRzGAQgASgBEhgKEG1heF9zdHJlYW1fYnl0ZXMYBSABKA0SMwoDZW52GAYgAygLMiYuZGVja2hhbmQudjEuUnVuU2NyaXB0UmVxdWVzdC5FbnZFbnRyeRIXCg9yZXN1bHRfdmFyaWFibGUYByABKAkaKgoIRW52RW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJ5ChFSdW5TY3JpcHRSZXNwb25zZRIWCglleGl0X2NvZGUYASABKAVIAIgBARIOCgZvdXRwdXQYAiABKAkSDgoGc3Rkb3V0GAMgASgMEg4KBnN0ZGVychgEIAEoDBIOCgZyZXN1bHQYBSABKAlCDAoKX2V4aXRfY29kZSIpChNDbG9zZVNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkiFgoUQ2xvc2VTZXNzaW9uUmVzcG9uc2UiSAoSV2F0Y2hPdXRwdXRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDgoGc2VjcmV0GAIgASgJEg4KBm9mZnNldBgDIAEoBCI4ChNXYXRjaE91dHB1dFJlc3BvbnNlEiEKBWZyYW1lGAEgASgLMhIuZGVja2hhbmQudjEuRnJhbWUiQQoNVXBsb2FkUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEg4KBmZvbGRlchgCIAEoCRIMCgRkYXRhGAMgASgMIhAKDlVwbG9hZFJlc3BvbnNlIjMKD0Rvd25sb2FkUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEgwKBHBhdGgYAiABKAkiRgoQRG93bmxvYWRSZXNwb25zZRIMCgRkYXRhGAEgASgMEhAKCHdhcm5pbmdzGAIgAygJEhIKCmluY29tcGxldGUYAyABKAgiTQoVVGFrZUNoZWNrcG9pbnRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDQoFc2luY2UYAiABKAQSEQoJbWF4X2J5dGVzGAMgASgEIo8BChZUYWtlQ2hlY2twb2ludFJlc3BvbnNlEiIKBmNodW5rcxgBIAMoCzISLmRlY2toYW5kLnYxLkNodW5rEigKB2NoYW5nZXMYAiADKAsyFy5kZWNraGFuZC52MS5GaWxlQ2hhbmdlEicKA2VuZBgDIAEoCzIaLmRlY2toYW5kLnYxLkNoZWNrcG9pbnRFbmQiZwoNQ2hlY2twb2ludEVuZBIOCgZudW1iZXIYASABKAQSJgoFc2hlbGwYAiABKAsyFy5kZWNraGFuZC52MS5TaGVsbFN0YXRlEgwKBGJhc2UYAyABKAkSEAoId2FybmluZ3MYBCADKAkiqAEKClNoZWxsU3RhdGUSDgoGZm9sZGVyGAEgASgMEjcKCGV4cG9ydGVkGAIgAygLMiUuZGVja2hhbmQudjEuU2hlbGxTdGF0ZS5FeHBvcnRlZEVudHJ5Eg0KBXVuc2V0GAMgAygJEhEKCXByb2Nlc3NlcxgEIAMoCRovCg1FeHBvcnRlZEVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoDDoCOAEifQoKRmlsZUNoYW5nZRIMCgRwYXRoGAEgASgMEiUKBmJlZm9yZRgCIAEoCzIVLmRlY2toYW5kLnYxLkZpbGVOb2RlEiQKBWFmdGVyGAMgASgLMhUuZGVja2hhbmQudjEuRmlsZU5vZGUSFAoMYmFzZV9jaGFuZ2VkGAQgASgIIrMBCghGaWxlTm9kZRIjCgRraW5kGAEgASgOMhUuZGVja2hhbmQudjEuRmlsZUtpbmQSDAoEbW9kZRgCIAEoDRILCgN1aWQYAyABKA0SCwoDZ2lkGAQgASgNEiIKBmNodW5rcxgFIAMoCzISLmRlY2toYW5kLnYxLkNodW5rEhMKC21vZGlmaWVkX25zGAYgASgDEg4KBnRhcmdldBgHIAEoDBIRCgl1bnNldHRsZWQYCCABKAgiMQoFQ2h1bmsSDAoEaGFzaBgBIAEoDBIMCgRzaXplGAIgASgNEgwKBGRhdGEYAyABKAwirgEKDlJlc3RvcmVSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSJgoFc2hlbGwYAiABKAsyFy5kZWNraGFuZC52MS5TaGVsbFN0YXRlEhIKCmtlZXBfZmlsZXMYAyABKAgSKAoHY2hhbmdlcxgEIAMoCzIXLmRlY2toYW5kLnYxLkZpbGVDaGFuZ2USIgoGY2h1bmtzGAUgAygLMhIuZGVja2hhbmQudjEuQ2h1bmsiHwoPUmVzdG9yZVJlc3BvbnNlEgwKBGJhc2UYASABKAkirQEKE0FwcGx5Q2hhbmdlc1JlcXVlc3QSDwoHd29ya2RpchgBIAEoCRIMCgR1c2VyGAIgASgJEhgKEGFsbG93X2dpdF9jb25maWcYAyABKAgSKAoHY2hhbmdlcxgEIAMoCzIXLmRlY2toYW5kLnYxLkZpbGVDaGFuZ2USIgoGY2h1bmtzGAUgAygLMhIuZGVja2hhbmQudjEuQ2h1bmsSDwoHaXNfbGFzdBgGIAEoCCJOChRBcHBseUNoYW5nZXNSZXNwb25zZRIPCgdhcHBsaWVkGAEgASgNEhEKCWNvbmZsaWN0cxgCIAMoCRISCgpnaXRfY29uZmlnGAMgAygJIhQKEkdldENhcGFjaXR5UmVxdWVzdCJUChNHZXRDYXBhY2l0eVJlc3BvbnNlEhUKDW9wZW5fc2Vzc2lvbnMYASABKA0SFAoMbWF4X3Nlc3Npb25zGAIgASgNEhAKCGRyYWluaW5nGAMgASgIKlsKB05ldHdvcmsSFwoTTkVUV09SS19VTlNQRUNJRklFRBAAEhAKDE5FVFdPUktfTk9ORRABEhMKD05FVFdPUktfUFJJVkFURRACEhAKDE5FVFdPUktfSE9TVBADKlwKCldvcmtkaXJVc2USGwoXV09SS0RJUl9VU0VfVU5TUEVDSUZJRUQQABIVChFXT1JLRElSX1VTRV9GUkVTSBABEhoKFldPUktESVJfVVNFX0RJU1BPU0FCTEUQAiqmAQoHV2FpdEVuZBIYChRXQUlUX0VORF9VTlNQRUNJRklFRBAAEhEKDVdBSVRfRU5EX1RJTUUQARISCg5XQUlUX0VORF9QUk9PRhACEhYKEldBSVRfRU5EX1NJR05BTExFRBADEhQKEFdBSVRfRU5EX1NFVFRMRUQQBBIUChBXQUlUX0VORF9NQVRDSEVEEAUSFgoSV0FJVF9FTkRfQ1VUX1NIT1JUEAYqjQEKCEFjdGl2aXR5EhgKFEFDVElWSVRZX1VOU1BFQ0lGSUVEEAASFgoSQUNUSVZJVFlfQVRfUFJPTVBUEAESHgoaQUNUSVZJVFlfV0FJVElOR19GT1JfSU5QVVQQAhIUChBBQ1RJVklUWV9SVU5OSU5HEAMSGQoVQUNUSVZJVFlfU0hFTExfRVhJVEVEEAQqdwoIRmlsZUtpbmQSGQoVRklMRV9LSU5EX1VOU1BFQ0lGSUVEEAASEgoORklMRV9LSU5EX0ZJTEUQARIUChBGSUxFX0tJTkRfRk9MREVSEAISEgoORklMRV9LSU5EX0xJTksQAxISCg5GSUxFX0tJTkRfUElQRRAEMvsJCg9FeGVjdXRvclNlcnZpY2USUAoLT3BlblNlc3Npb24SHy5kZWNraGFuZC52MS5PcGVuU2Vzc2lvblJlcXVlc3QaIC5kZWNraGFuZC52MS5PcGVuU2Vzc2lvblJlc3BvbnNlEkcKCFJlYXR0YWNoEhwuZGVja2hhbmQudjEuUmVhdHRhY2hSZXF1ZXN0Gh0uZGVja2hhbmQudjEuUmVhdHRhY2hSZXNwb25zZRJHCghTZW5kS2V5cxIcLmRlY2toYW5kLnYxLlNlbmRLZXlzUmVxdWVzdBodLmRlY2toYW5kLnYxLlNlbmRLZXlzUmVzcG9uc2USTQoKUmVhZE91dHB1dBIeLmRlY2toYW5kLnYxLlJlYWRPdXRwdXRSZXF1ZXN0Gh8uZGVja2hhbmQudjEuUmVhZE91dHB1dFJlc3BvbnNlEkoKCVNlbmRCYXRjaBIdLmRlY2toYW5kLnYxLlNlbmRCYXRjaFJlcXVlc3QaHi5kZWNraGFuZC52MS5TZW5kQmF0Y2hSZXNwb25zZRJKCglJbnRlcnJ1cHQSHS5kZWNraGFuZC52MS5JbnRlcnJ1cHRSZXF1ZXN0Gh4uZGVja2hhbmQudjEuSW50ZXJydXB0UmVzcG9uc2USSgoJUnVuU2NyaXB0Eh0uZGVja2hhbmQudjEuUnVuU2NyaXB0UmVxdWVzdBoeLmRlY2toYW5kLnYxLlJ1blNjcmlwdFJlc3BvbnNlElMKDENsb3NlU2Vzc2lvbhIgLmRlY2toYW5kLnYxLkNsb3NlU2Vzc2lvblJlcXVlc3QaIS5kZWNraGFuZC52MS5DbG9zZVNlc3Npb25SZXNwb25zZRJSCgtXYXRjaE91dHB1dBIfLmRlY2toYW5kLnYxLldhdGNoT3V0cHV0UmVxdWVzdBogLmRlY2toYW5kLnYxLldhdGNoT3V0cHV0UmVzcG9uc2UwARJDCgZVcGxvYWQSGi5kZWNraGFuZC52MS5VcGxvYWRSZXF1ZXN0GhsuZGVja2hhbmQudjEuVXBsb2FkUmVzcG9uc2UoARJJCghEb3dubG9hZBIcLmRlY2toYW5kLnYxLkRvd25sb2FkUmVxdWVzdBodLmRlY2toYW5kLnYxLkRvd25sb2FkUmVzcG9uc2UwARJKCglSZWFkSW1hZ2USHS5kZWNraGFuZC52MS5SZWFkSW1hZ2VSZXF1ZXN0Gh4uZGVja2hhbmQudjEuUmVhZEltYWdlUmVzcG9uc2USWwoOVGFrZUNoZWNrcG9pbnQSIi5kZWNraGFuZC52MS5UYWtlQ2hlY2twb2ludFJlcXVlc3QaIy5kZWNraGFuZC52MS5UYWtlQ2hlY2twb2ludFJlc3BvbnNlMAESRgoHUmVzdG9yZRIbLmRlY2toYW5kLnYxLlJlc3RvcmVSZXF1ZXN0GhwuZGVja2hhbmQudjEuUmVzdG9yZVJlc3BvbnNlKAESVQoMQXBwbHlDaGFuZ2VzEiAuZGVja2hhbmQudjEuQXBwbHlDaGFuZ2VzUmVxdWVzdBohLmRlY2toYW5kLnYxLkFwcGx5Q2hhbmdlc1Jlc3BvbnNlKAESUAoLR2V0Q2FwYWNpdHkSHy5kZWNraGFuZC52MS5HZXRDYXBhY2l0eVJlcXVlc3QaIC5kZWNraGFuZC52MS5HZXRDYXBhY2l0eVJlc3BvbnNlYgZwcm90bzM");
+  fileDesc("ChpkZWNraGFuZC92MS9leGVjdXRvci5wcm90bxILZGVja2hhbmQudjEi3AQKEk9wZW5TZXNzaW9uUmVxdWVzdBISCgpyZXF1ZXN0X2lkGAEgASgJEg0KBWVwb2NoGAIgASgEEg8KB3dvcmtkaXIYAyABKAkSNQoDZW52GAQgAygLMiguZGVja2hhbmQudjEuT3BlblNlc3Npb25SZXF1ZXN0LkVudkVudHJ5EgwKBHVzZXIYBSABKAkSDwoHY29sdW1ucxgGIAEoDRIMCgRyb3dzGAcgASgNEhoKDWdyYWNlX3NlY29uZHMYCCABKAFIAIgBARINCgVsb2dpbhgJIAEoCBIZChFrZWVwX2hlcmVkb2NfZWNobxgKIAEoCBIUCgxtYXJrX2ZvbGRlcnMYCyADKAkSFwoPYW5ub3RhdGVfb3V0cHV0GAwgASgIEkAKCWZpbmFsX2VudhgNIAMoCzItLmRlY2toYW5kLnYxLk9wZW5TZXNzaW9uUmVxdWVzdC5GaW5hbEVudkVudHJ5EiUKB3NhbmRib3gYDiABKAsyFC5kZWNraGFuZC52MS5TYW5kYm94EhMKC2NoZWNrcG9pbnRzGA8gASgIEiwKC3dvcmtkaXJfdXNlGBAgASgOMhcuZGVja2hhbmQudjEuV29ya2RpclVzZRIQCghvd25fbWFyaxgRIAEoCRIMCgRoaWRlGBIgAygJGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLwoNRmluYWxFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQhAKDl9ncmFjZV9zZWNvbmRzInMKB1NhbmRib3gSDQoFaW1hZ2UYASABKAkSJQoHbmV0d29yaxgCIAEoDjIULmRlY2toYW5kLnYxLk5ldHdvcmsSDgoGbW91bnRzGAMgAygJEgwKBGNwdXMYBCABKAESFAoMbWVtb3J5X2J5dGVzGAUgASgEIusBChNPcGVuU2Vzc2lvblJlc3BvbnNlEhIKCnNlc3Npb25faWQYASABKAkSDgoGc2VjcmV0GAIgASgJEg8KB2NvbHVtbnMYAyABKA0SDAoEcm93cxgEIAEoDRITCgt0bXV4X3NvY2tldBgFIAEoCRItCgxmb2xkZXJfbWFya3MYBiADKAsyFy5kZWNraGFuZC52MS5Gb2xkZXJNYXJrEhEKCXNhbmRib3hlZBgHIAEoCBIPCgd3b3JrZGlyGAggASgJEhcKD3dvcmtkaXJfaXNfbGVudBgJIAEoCBIQCgh3YXJuaW5ncxgKIAMoCSIqCgpGb2xkZXJNYXJrEgoKAmlkGAEgASgJEhAKCGlzX2VtcHR5GAIgASgIIkQKD1JlYXR0YWNoUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEg4KBnNlY3JldBgCIAEoCRINCgVlcG9jaBgDIAEoBCJCChBSZWF0dGFjaFJlc3BvbnNlEhUKDWxhc3Rfc2VxdWVuY2UYASABKAQSFwoPc2Vzc2lvbl9zZWNvbmRzGAIgASgBItkBCg9TZW5kS2V5c1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIQCghzZXF1ZW5jZRgCIAEoBBISCgprZXlzdHJva2VzGAMgASgJEhgKEGR1cmF0aW9uX3NlY29uZHMYBCABKAESFAoMd2FpdF9pbl9mdWxsGAUgASgIEiAKE21heF9jb21tYW5kX3NlY29uZHMYBiABKAFIAIgBARITCgt0cnVzdF9zaWducxgHIAEoCBINCgV1bnRpbBgIIAEoCUIWChRfbWF4X2NvbW1hbmRfc2Vjb25kcyKMAQoQU2VuZEtleXNSZXNwb25zZRIpCgVzdGF0ZRgBIAEoCzIaLmRlY2toYW5kLnYxLlRlcm1pbmFsU3RhdGUSDQoFdHlwZWQYAiABKAgSFgoOd2FpdGVkX3NlY29uZHMYAyABKAESJgoIZW5kZWRfYnkYBCABKA4yFC5kZWNraGFuZC52MS5XYWl0RW5kIvABCg1UZXJtaW5hbFN0YXRlEicKCGFjdGl2aXR5GAEgASgOMhUuZGVja2hhbmQudjEuQWN0aXZpdHkSFgoJZXhpdF9jb2RlGAIgASgFSACIAQESDwoHcHJvZ3JhbRgDIAEoCRIXCg9ydW5uaW5nX3NlY29uZHMYBCABKAESGgoSdW5maW5pc2hlZF9jb21tYW5kGAUgASgIEg0KBXJlbGF5GAYgASgJEhAKCGZhcl9zaWRlGAcgASgIEhYKDm1heV9iZV93YWl0aW5nGAggASgIEhEKCXRtdXhfZGllZBgJIAEoCEIMCgpfZXhpdF9jb2RlIrABChFSZWFkT3V0cHV0UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEg4KBmN1cnNvchgCIAEoBBIRCgltYXhfYnl0ZXMYAyABKA0SHQoQcmVjb3JkaW5nX29mZnNldBgEIAEoBEgAiAEBEhgKEGRlc2NyaWJlX21hY2hpbmUYBSABKAgSFgoObGlzdF9wcm9jZXNzZXMYBiABKAhCEwoRX3JlY29yZGluZ19vZmZzZXQi0QIKElJlYWRPdXRwdXRSZXNwb25zZRIMCgR0ZXh0GAEgASgJEhUKDW9taXR0ZWRfYnl0ZXMYAiABKAQSEwoLbmV4dF9jdXJzb3IYAyABKAQSEwoGc2NyZWVuGAQgASgJSACIAQESKQoFc3RhdGUYBSABKAsyGi5kZWNraGFuZC52MS5UZXJtaW5hbFN0YXRlEiUKCXJlY29yZGluZxgGIAMoCzISLmRlY2toYW5kLnYxLkZyYW1lEhcKD3Nlc3Npb25fc2Vjb25kcxgHIAEoARIqCgpkaXZlcnNpb25zGAggAygLMhYuZGVja2hhbmQudjEuRGl2ZXJzaW9uEiUKB21hY2hpbmUYCSABKAsyFC5kZWNraGFuZC52MS5NYWNoaW5lEhAKCGRyYWluaW5nGAogASgIEhEKCXByb2Nlc3NlcxgLIAMoCUIJCgdfc2NyZWVuIkMKCURpdmVyc2lvbhIQCghzZXF1ZW5jZRgBIAEoBBIPCgdwcm9ncmFtGAIgASgJEhMKC3dhc19yZWFkaW5nGAMgASgIImQKB01hY2hpbmUSDgoGc3lzdGVtGAEgASgJEgwKBHVzZXIYAiABKAkSDgoGZm9sZGVyGAMgASgJEhEKCWxhbmd1YWdlcxgEIAMoCRIYChBwYWNrYWdlX21hbmFnZXJzGAUgAygJIlkKEFJlYWRJbWFnZVJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIMCgRwYXRoGAIgASgJEhAKCG1heF9zaWRlGAMgASgNEhEKCW1heF9ieXRlcxgEIAEoDSKFAQoRUmVhZEltYWdlUmVzcG9uc2USEgoKbWVkaWFfdHlwZRgBIAEoCRIMCgRkYXRhGAIgASgMEg0KBXdpZHRoGAMgASgNEg4KBmhlaWdodBgEIAEoDRIWCg5vcmlnaW5hbF93aWR0aBgFIAEoDRIXCg9vcmlnaW5hbF9oZWlnaHQYBiABKA0izQEKEFNlbmRCYXRjaFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIuCghjb21tYW5kcxgCIAMoCzIcLmRlY2toYW5kLnYxLlNlbmRLZXlzUmVxdWVzdBIsCgRyZWFkGAMgASgLMh4uZGVja2hhbmQudjEuUmVhZE91dHB1dFJlcXVlc3QSFQoNc2xhY2tfc2Vjb25kcxgEIAEoARIcCg9zZW50X2F0X3NlY29uZHMYBSABKAFIAIgBAUISChBfc2VudF9hdF9zZWNvbmRzIpMBChFTZW5kQmF0Y2hSZXNwb25zZRIrCgRzZW50GAEgAygLMh0uZGVja2hhbmQudjEuU2VuZEtleXNSZXNwb25zZRIPCgdkcm9wcGVkGAIgASgIEg8KB3JlZnVzYWwYAyABKAkSLwoGb3V0cHV0GAQgASgLMh8uZGVja2hhbmQudjEuUmVhZE91dHB1dFJlc3BvbnNlIjYKBUZyYW1lEg4KBm9mZnNldBgBIAEoBBIPCgdzZWNvbmRzGAIgASgBEgwKBGRhdGEYAyABKAwiPAoQSW50ZXJydXB0UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhQKDHN0b3Bfc2NyaXB0cxgCIAEoCCJFChFJbnRlcnJ1cHRSZXNwb25zZRIcCg9zY3JpcHRzX3N0b3BwZWQYASABKA1IAIgBAUISChBfc2NyaXB0c19zdG9wcGVkIlYKE0xlbmRLZXlib2FyZFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIPCgdsb2FuX2lkGAIgASgJEhoKEndpdGhkcmF3bl9zZXF1ZW5jZRgDIAEoBCJDChRMZW5kS2V5Ym9hcmRSZXNwb25zZRIVCg1sYXN0X3NlcXVlbmNlGAEgASgEEhQKDGRyb3BwZWRfa2V5cxgCIAEoCCJnChBQcmVzc0tleXNSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDgoGc2VjcmV0GAIgASgJEg8KB2xvYW5faWQYAyABKAkSEAoIc2VxdWVuY2UYBCABKAQSDAoEa2V5cxgFIAEoCSITChFQcmVzc0tleXNSZXNwb25zZSIsChZSZWNsYWltS2V5Ym9hcmRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkiKAoXUmVjbGFpbUtleWJvYXJkUmVzcG9uc2USDQoFdHlwZWQYASABKAgi9wEKEFJ1blNjcmlwdFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRISCgpyZXF1ZXN0X2lkGAIgASgJEg4KBnNjcmlwdBgDIAEoCRIXCg90aW1lb3V0X3NlY29uZHMYBCABKAESGAoQbWF4X3N0cmVhbV9ieXRlcxgFIAEoDRIzCgNlbnYYBiADKAsyJi5kZWNraGFuZC52MS5SdW5TY3JpcHRSZXF1ZXN0LkVudkVudHJ5EhcKD3Jlc3VsdF92YXJpYWJsZRgHIAEoCRoqCghFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBInkKEVJ1blNjcmlwdFJlc3BvbnNlEhYKCWV4aXRfY29kZRgBIAEoBUgAiAEBEg4KBm91dHB1dBgCIAEoCRIOCgZzdGRvdXQYAyABKAwSDgoGc3RkZXJyGAQgASgMEg4KBnJlc3VsdBgFIAEoCUIMCgpfZXhpdF9jb2RlIikKE0Nsb3NlU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSIWChRDbG9zZVNlc3Npb25SZXNwb25zZSJIChJXYXRjaE91dHB1dFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIOCgZzZWNyZXQYAiABKAkSDgoGb2Zmc2V0GAMgASgEIjgKE1dhdGNoT3V0cHV0UmVzcG9uc2USIQoFZnJhbWUYASABKAsyEi5kZWNraGFuZC52MS5GcmFtZSJBCg1VcGxvYWRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDgoGZm9sZGVyGAIgASgJEgwKBGRhdGEYAyABKAwiEAoOVXBsb2FkUmVzcG9uc2UiMwoPRG93bmxvYWRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDAoEcGF0aBgCIAEoCSJGChBEb3dubG9hZFJlc3BvbnNlEgwKBGRhdGEYASABKAwSEAoId2FybmluZ3MYAiADKAkSEgoKaW5jb21wbGV0ZRgDIAEoCCJNChVUYWtlQ2hlY2twb2ludFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRINCgVzaW5jZRgCIAEoBBIRCgltYXhfYnl0ZXMYAyABKAQijwEKFlRha2VDaGVja3BvaW50UmVzcG9uc2USIgoGY2h1bmtzGAEgAygLMhIuZGVja2hhbmQudjEuQ2h1bmsSKAoHY2hhbmdlcxgCIAMoCzIXLmRlY2toYW5kLnYxLkZpbGVDaGFuZ2USJwoDZW5kGAMgASgLMhouZGVja2hhbmQudjEuQ2hlY2twb2ludEVuZCJnCg1DaGVja3BvaW50RW5kEg4KBm51bWJlchgBIAEoBBImCgVzaGVsbBgCIAEoCzIXLmRlY2toYW5kLnYxLlNoZWxsU3RhdGUSDAoEYmFzZRgDIAEoCRIQCgh3YXJuaW5ncxgEIAMoCSKoAQoKU2hlbGxTdGF0ZRIOCgZmb2xkZXIYASABKAwSNwoIZXhwb3J0ZWQYAiADKAsyJS5kZWNraGFuZC52MS5TaGVsbFN0YXRlLkV4cG9ydGVkRW50cnkSDQoFdW5zZXQYAyADKAkSEQoJcHJvY2Vzc2VzGAQgAygJGi8KDUV4cG9ydGVkRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgMOgI4ASJ9CgpGaWxlQ2hhbmdlEgwKBHBhdGgYASABKAwSJQoGYmVmb3JlGAIgASgLMhUuZGVja2hhbmQudjEuRmlsZU5vZGUSJAoFYWZ0ZXIYAyABKAsyFS5kZWNraGFuZC52MS5GaWxlTm9kZRIUCgxiYXNlX2NoYW5nZWQYBCABKAgiswEKCEZpbGVOb2RlEiMKBGtpbmQYASABKA4yFS5kZWNraGFuZC52MS5GaWxlS2luZBIMCgRtb2RlGAIgASgNEgsKA3VpZBgDIAEoDRILCgNnaWQYBCABKA0SIgoGY2h1bmtzGAUgAygLMhIuZGVja2hhbmQudjEuQ2h1bmsSEwoLbW9kaWZpZWRfbnMYBiABKAMSDgoGdGFyZ2V0GAcgASgMEhEKCXVuc2V0dGxlZBgIIAEoCCIxCgVDaHVuaxIMCgRoYXNoGAEgASgMEgwKBHNpemUYAiABKA0SDAoEZGF0YRgDIAEoDCKuAQoOUmVzdG9yZVJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRImCgVzaGVsbBgCIAEoCzIXLmRlY2toYW5kLnYxLlNoZWxsU3RhdGUSEgoKa2VlcF9maWxlcxgDIAEoCBIoCgdjaGFuZ2VzGAQgAygLMhcuZGVja2hhbmQudjEuRmlsZUNoYW5nZRIiCgZjaHVua3MYBSADKAsyEi5kZWNraGFuZC52MS5DaHVuayIfCg9SZXN0b3JlUmVzcG9uc2USDAoEYmFzZRgBIAEoCSKtAQoTQXBwbHlDaGFuZ2VzUmVxdWVzdBIPCgd3b3JrZGlyGAEgASgJEgwKBHVzZXIYAiABKAkSGAoQYWxsb3dfZ2l0X2NvbmZpZxgDIAEoCBIoCgdjaGFuZ2VzGAQgAygLMhcuZGVja2hhbmQudjEuRmlsZUNoYW5nZRIiCgZjaHVua3MYBSADKAsyEi5kZWNraGFuZC52MS5DaHVuaxIPCgdpc19sYXN0GAYgASgIIk4KFEFwcGx5Q2hhbmdlc1Jlc3BvbnNlEg8KB2FwcGxpZWQYASABKA0SEQoJY29uZmxpY3RzGAIgAygJEhIKCmdpdF9jb25maWcYAyADKAkiFAoSR2V0Q2FwYWNpdHlSZXF1ZXN0IlQKE0dldENhcGFjaXR5UmVzcG9uc2USFQoNb3Blbl9zZXNzaW9ucxgBIAEoDRIUCgxtYXhfc2Vzc2lvbnMYAiABKA0SEAoIZHJhaW5pbmcYAyABKAgqWwoHTmV0d29yaxIXChNORVRXT1JLX1VOU1BFQ0lGSUVEEAASEAoMTkVUV09SS19OT05FEAESEwoPTkVUV09SS19QUklWQVRFEAISEAoMTkVUV09SS19IT1NUEAMqXAoKV29ya2RpclVzZRIbChdXT1JLRElSX1VTRV9VTlNQRUNJRklFRBAAEhUKEVdPUktESVJfVVNFX0ZSRVNIEAESGgoWV09SS0RJUl9VU0VfRElTUE9TQUJMRRACKqYBCgdXYWl0RW5kEhgKFFdBSVRfRU5EX1VOU1BFQ0lGSUVEEAASEQoNV0FJVF9FTkRfVElNRRABEhIKDldBSVRfRU5EX1BST09GEAISFgoSV0FJVF9FTkRfU0lHTkFMTEVEEAMSFAoQV0FJVF9FTkRfU0VUVExFRBAEEhQKEFdBSVRfRU5EX01BVENIRUQQBRIWChJXQUlUX0VORF9DVVRfU0hPUlQQBiqNAQoIQWN0aXZpdHkSGAoUQUNUSVZJVFlfVU5TUEVDSUZJRUQQABIWChJBQ1RJVklUWV9BVF9QUk9NUFQQARIeChpBQ1RJVklUWV9XQUlUSU5HX0ZPUl9JTlBVVBACEhQKEEFDVElWSVRZX1JVTk5JTkcQAxIZChVBQ1RJVklUWV9TSEVMTF9FWElURUQQBCp3CghGaWxlS2luZBIZChVGSUxFX0tJTkRfVU5TUEVDSUZJRUQQABISCg5GSUxFX0tJTkRfRklMRRABEhQKEEZJTEVfS0lORF9GT0xERVIQAhISCg5GSUxFX0tJTkRfTElOSxADEhIKDkZJTEVfS0lORF9QSVBFEAQy+gsKD0V4ZWN1dG9yU2VydmljZRJQCgtPcGVuU2Vzc2lvbhIfLmRlY2toYW5kLnYxLk9wZW5TZXNzaW9uUmVxdWVzdBogLmRlY2toYW5kLnYxLk9wZW5TZXNzaW9uUmVzcG9uc2USRwoIUmVhdHRhY2gSHC5kZWNraGFuZC52MS5SZWF0dGFjaFJlcXVlc3QaHS5kZWNraGFuZC52MS5SZWF0dGFjaFJlc3BvbnNlEkcKCFNlbmRLZXlzEhwuZGVja2hhbmQudjEuU2VuZEtleXNSZXF1ZXN0Gh0uZGVja2hhbmQudjEuU2VuZEtleXNSZXNwb25zZRJNCgpSZWFkT3V0cHV0Eh4uZGVja2hhbmQudjEuUmVhZE91dHB1dFJlcXVlc3QaHy5kZWNraGFuZC52MS5SZWFkT3V0cHV0UmVzcG9uc2USSgoJU2VuZEJhdGNoEh0uZGVja2hhbmQudjEuU2VuZEJhdGNoUmVxdWVzdBoeLmRlY2toYW5kLnYxLlNlbmRCYXRjaFJlc3BvbnNlEkoKCUludGVycnVwdBIdLmRlY2toYW5kLnYxLkludGVycnVwdFJlcXVlc3QaHi5kZWNraGFuZC52MS5JbnRlcnJ1cHRSZXNwb25zZRJTCgxMZW5kS2V5Ym9hcmQSIC5kZWNraGFuZC52MS5MZW5kS2V5Ym9hcmRSZXF1ZXN0GiEuZGVja2hhbmQudjEuTGVuZEtleWJvYXJkUmVzcG9uc2USSgoJUHJlc3NLZXlzEh0uZGVja2hhbmQudjEuUHJlc3NLZXlzUmVxdWVzdBoeLmRlY2toYW5kLnYxLlByZXNzS2V5c1Jlc3BvbnNlElwKD1JlY2xhaW1LZXlib2FyZBIjLmRlY2toYW5kLnYxLlJlY2xhaW1LZXlib2FyZFJlcXVlc3QaJC5kZWNraGFuZC52MS5SZWNsYWltS2V5Ym9hcmRSZXNwb25zZRJKCglSdW5TY3JpcHQSHS5kZWNraGFuZC52MS5SdW5TY3JpcHRSZXF1ZXN0Gh4uZGVja2hhbmQudjEuUnVuU2NyaXB0UmVzcG9uc2USUwoMQ2xvc2VTZXNzaW9uEiAuZGVja2hhbmQudjEuQ2xvc2VTZXNzaW9uUmVxdWVzdBohLmRlY2toYW5kLnYxLkNsb3NlU2Vzc2lvblJlc3BvbnNlElIKC1dhdGNoT3V0cHV0Eh8uZGVja2hhbmQudjEuV2F0Y2hPdXRwdXRSZXF1ZXN0GiAuZGVja2hhbmQudjEuV2F0Y2hPdXRwdXRSZXNwb25zZTABEkMKBlVwbG9hZBIaLmRlY2toYW5kLnYxLlVwbG9hZFJlcXVlc3QaGy5kZWNraGFuZC52MS5VcGxvYWRSZXNwb25zZSgBEkkKCERvd25sb2FkEhwuZGVja2hhbmQudjEuRG93bmxvYWRSZXF1ZXN0Gh0uZGVja2hhbmQudjEuRG93bmxvYWRSZXNwb25zZTABEkoKCVJlYWRJbWFnZRIdLmRlY2toYW5kLnYxLlJlYWRJbWFnZVJlcXVlc3QaHi5kZWNraGFuZC52MS5SZWFkSW1hZ2VSZXNwb25zZRJbCg5UYWtlQ2hlY2twb2ludBIiLmRlY2toYW5kLnYxLlRha2VDaGVja3BvaW50UmVxdWVzdBojLmRlY2toYW5kLnYxLlRha2VDaGVja3BvaW50UmVzcG9uc2UwARJGCgdSZXN0b3JlEhsuZGVja2hhbmQudjEuUmVzdG9yZVJlcXVlc3QaHC5kZWNraGFuZC52MS5SZXN0b3JlUmVzcG9uc2UoARJVCgxBcHBseUNoYW5nZXMSIC5kZWNraGFuZC52MS5BcHBseUNoYW5nZXNSZXF1ZXN0GiEuZGVja2hhbmQudjEuQXBwbHlDaGFuZ2VzUmVzcG9uc2UoARJQCgtHZXRDYXBhY2l0eRIfLmRlY2toYW5kLnYxLkdldENhcGFjaXR5UmVxdWVzdBogLmRlY2toYW5kLnYxLkdldENhcGFjaXR5UmVzcG9uc2ViBnByb3RvMw");
 
 /**
  * Asks for a terminal.
@@ -1085,6 +1085,175 @@ export const InterruptResponseSchema: GenMessage<InterruptResponse> = /*@__PURE_
   messageDesc(file_deckhand_v1_executor, 19);
 
 /**
+ * Asks to lend the keyboard. Keys that are being typed get 2 s to finish, and the rest of them are dropped.
+ *
+ * @generated from message deckhand.v1.LendKeyboardRequest
+ */
+export type LendKeyboardRequest = Message<"deckhand.v1.LendKeyboardRequest"> & {
+  /**
+   * The session.
+   *
+   * @generated from field: string session_id = 1;
+   */
+  sessionId: string;
+
+  /**
+   * Names the loan. The same id again changes nothing, and gives the first call's answer.
+   *
+   * @generated from field: string loan_id = 2;
+   */
+  loanId: string;
+
+  /**
+   * Keys with a sequence number up to this one that have not arrived yet are never typed.
+   *
+   * @generated from field: uint64 withdrawn_sequence = 3;
+   */
+  withdrawnSequence: bigint;
+};
+
+/**
+ * Describes the message deckhand.v1.LendKeyboardRequest.
+ * Use `create(LendKeyboardRequestSchema)` to create a new message.
+ */
+export const LendKeyboardRequestSchema: GenMessage<LendKeyboardRequest> = /*@__PURE__*/
+  messageDesc(file_deckhand_v1_executor, 20);
+
+/**
+ * The keyboard is lent.
+ *
+ * @generated from message deckhand.v1.LendKeyboardResponse
+ */
+export type LendKeyboardResponse = Message<"deckhand.v1.LendKeyboardResponse"> & {
+  /**
+   * The highest sequence number that SendKeys has taken.
+   *
+   * @generated from field: uint64 last_sequence = 1;
+   */
+  lastSequence: bigint;
+
+  /**
+   * Some keys that it had taken were dropped.
+   *
+   * @generated from field: bool dropped_keys = 2;
+   */
+  droppedKeys: boolean;
+};
+
+/**
+ * Describes the message deckhand.v1.LendKeyboardResponse.
+ * Use `create(LendKeyboardResponseSchema)` to create a new message.
+ */
+export const LendKeyboardResponseSchema: GenMessage<LendKeyboardResponse> = /*@__PURE__*/
+  messageDesc(file_deckhand_v1_executor, 21);
+
+/**
+ * A person's keys.
+ *
+ * @generated from message deckhand.v1.PressKeysRequest
+ */
+export type PressKeysRequest = Message<"deckhand.v1.PressKeysRequest"> & {
+  /**
+   * The session.
+   *
+   * @generated from field: string session_id = 1;
+   */
+  sessionId: string;
+
+  /**
+   * What OpenSession returned.
+   *
+   * @generated from field: string secret = 2;
+   */
+  secret: string;
+
+  /**
+   * As in LendKeyboard.
+   *
+   * @generated from field: string loan_id = 3;
+   */
+  loanId: string;
+
+  /**
+   * One more than the call before in this loan, from 1. A repeat types nothing.
+   *
+   * @generated from field: uint64 sequence = 4;
+   */
+  sequence: bigint;
+
+  /**
+   * Up to 64 KiB, as a terminal sends them.
+   *
+   * @generated from field: string keys = 5;
+   */
+  keys: string;
+};
+
+/**
+ * Describes the message deckhand.v1.PressKeysRequest.
+ * Use `create(PressKeysRequestSchema)` to create a new message.
+ */
+export const PressKeysRequestSchema: GenMessage<PressKeysRequest> = /*@__PURE__*/
+  messageDesc(file_deckhand_v1_executor, 22);
+
+/**
+ * The keys are typed.
+ *
+ * @generated from message deckhand.v1.PressKeysResponse
+ */
+export type PressKeysResponse = Message<"deckhand.v1.PressKeysResponse"> & {
+};
+
+/**
+ * Describes the message deckhand.v1.PressKeysResponse.
+ * Use `create(PressKeysResponseSchema)` to create a new message.
+ */
+export const PressKeysResponseSchema: GenMessage<PressKeysResponse> = /*@__PURE__*/
+  messageDesc(file_deckhand_v1_executor, 23);
+
+/**
+ * Asks for the keyboard back.
+ *
+ * @generated from message deckhand.v1.ReclaimKeyboardRequest
+ */
+export type ReclaimKeyboardRequest = Message<"deckhand.v1.ReclaimKeyboardRequest"> & {
+  /**
+   * The session.
+   *
+   * @generated from field: string session_id = 1;
+   */
+  sessionId: string;
+};
+
+/**
+ * Describes the message deckhand.v1.ReclaimKeyboardRequest.
+ * Use `create(ReclaimKeyboardRequestSchema)` to create a new message.
+ */
+export const ReclaimKeyboardRequestSchema: GenMessage<ReclaimKeyboardRequest> = /*@__PURE__*/
+  messageDesc(file_deckhand_v1_executor, 24);
+
+/**
+ * No key of the loan is typed from now on.
+ *
+ * @generated from message deckhand.v1.ReclaimKeyboardResponse
+ */
+export type ReclaimKeyboardResponse = Message<"deckhand.v1.ReclaimKeyboardResponse"> & {
+  /**
+   * Any key was typed in the latest loan.
+   *
+   * @generated from field: bool typed = 1;
+   */
+  typed: boolean;
+};
+
+/**
+ * Describes the message deckhand.v1.ReclaimKeyboardResponse.
+ * Use `create(ReclaimKeyboardResponseSchema)` to create a new message.
+ */
+export const ReclaimKeyboardResponseSchema: GenMessage<ReclaimKeyboardResponse> = /*@__PURE__*/
+  messageDesc(file_deckhand_v1_executor, 25);
+
+/**
  * A script for `bash -c`.
  *
  * @generated from message deckhand.v1.RunScriptRequest
@@ -1145,7 +1314,7 @@ export type RunScriptRequest = Message<"deckhand.v1.RunScriptRequest"> & {
  * Use `create(RunScriptRequestSchema)` to create a new message.
  */
 export const RunScriptRequestSchema: GenMessage<RunScriptRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 20);
+  messageDesc(file_deckhand_v1_executor, 26);
 
 /**
  * How a script ended.
@@ -1194,7 +1363,7 @@ export type RunScriptResponse = Message<"deckhand.v1.RunScriptResponse"> & {
  * Use `create(RunScriptResponseSchema)` to create a new message.
  */
 export const RunScriptResponseSchema: GenMessage<RunScriptResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 21);
+  messageDesc(file_deckhand_v1_executor, 27);
 
 /**
  * Asks to close a session.
@@ -1215,7 +1384,7 @@ export type CloseSessionRequest = Message<"deckhand.v1.CloseSessionRequest"> & {
  * Use `create(CloseSessionRequestSchema)` to create a new message.
  */
 export const CloseSessionRequestSchema: GenMessage<CloseSessionRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 22);
+  messageDesc(file_deckhand_v1_executor, 28);
 
 /**
  * The session is gone.
@@ -1230,7 +1399,7 @@ export type CloseSessionResponse = Message<"deckhand.v1.CloseSessionResponse"> &
  * Use `create(CloseSessionResponseSchema)` to create a new message.
  */
 export const CloseSessionResponseSchema: GenMessage<CloseSessionResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 23);
+  messageDesc(file_deckhand_v1_executor, 29);
 
 /**
  * Asks for the raw output.
@@ -1265,7 +1434,7 @@ export type WatchOutputRequest = Message<"deckhand.v1.WatchOutputRequest"> & {
  * Use `create(WatchOutputRequestSchema)` to create a new message.
  */
 export const WatchOutputRequestSchema: GenMessage<WatchOutputRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 24);
+  messageDesc(file_deckhand_v1_executor, 30);
 
 /**
  * More raw output.
@@ -1286,7 +1455,7 @@ export type WatchOutputResponse = Message<"deckhand.v1.WatchOutputResponse"> & {
  * Use `create(WatchOutputResponseSchema)` to create a new message.
  */
 export const WatchOutputResponseSchema: GenMessage<WatchOutputResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 25);
+  messageDesc(file_deckhand_v1_executor, 31);
 
 /**
  * A piece of a tar archive.
@@ -1321,7 +1490,7 @@ export type UploadRequest = Message<"deckhand.v1.UploadRequest"> & {
  * Use `create(UploadRequestSchema)` to create a new message.
  */
 export const UploadRequestSchema: GenMessage<UploadRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 26);
+  messageDesc(file_deckhand_v1_executor, 32);
 
 /**
  * The archive is unpacked.
@@ -1336,7 +1505,7 @@ export type UploadResponse = Message<"deckhand.v1.UploadResponse"> & {
  * Use `create(UploadResponseSchema)` to create a new message.
  */
 export const UploadResponseSchema: GenMessage<UploadResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 27);
+  messageDesc(file_deckhand_v1_executor, 33);
 
 /**
  * Asks for a file or folder.
@@ -1364,7 +1533,7 @@ export type DownloadRequest = Message<"deckhand.v1.DownloadRequest"> & {
  * Use `create(DownloadRequestSchema)` to create a new message.
  */
 export const DownloadRequestSchema: GenMessage<DownloadRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 28);
+  messageDesc(file_deckhand_v1_executor, 34);
 
 /**
  * A piece of a tar archive.
@@ -1399,7 +1568,7 @@ export type DownloadResponse = Message<"deckhand.v1.DownloadResponse"> & {
  * Use `create(DownloadResponseSchema)` to create a new message.
  */
 export const DownloadResponseSchema: GenMessage<DownloadResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 29);
+  messageDesc(file_deckhand_v1_executor, 35);
 
 /**
  * Asks for a checkpoint.
@@ -1435,7 +1604,7 @@ export type TakeCheckpointRequest = Message<"deckhand.v1.TakeCheckpointRequest">
  * Use `create(TakeCheckpointRequestSchema)` to create a new message.
  */
 export const TakeCheckpointRequestSchema: GenMessage<TakeCheckpointRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 30);
+  messageDesc(file_deckhand_v1_executor, 36);
 
 /**
  * A piece of a checkpoint.
@@ -1470,7 +1639,7 @@ export type TakeCheckpointResponse = Message<"deckhand.v1.TakeCheckpointResponse
  * Use `create(TakeCheckpointResponseSchema)` to create a new message.
  */
 export const TakeCheckpointResponseSchema: GenMessage<TakeCheckpointResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 31);
+  messageDesc(file_deckhand_v1_executor, 37);
 
 /**
  * What a checkpoint holds besides files.
@@ -1512,7 +1681,7 @@ export type CheckpointEnd = Message<"deckhand.v1.CheckpointEnd"> & {
  * Use `create(CheckpointEndSchema)` to create a new message.
  */
 export const CheckpointEndSchema: GenMessage<CheckpointEnd> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 32);
+  messageDesc(file_deckhand_v1_executor, 38);
 
 /**
  * What a checkpoint holds of a shell.
@@ -1554,7 +1723,7 @@ export type ShellState = Message<"deckhand.v1.ShellState"> & {
  * Use `create(ShellStateSchema)` to create a new message.
  */
 export const ShellStateSchema: GenMessage<ShellState> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 33);
+  messageDesc(file_deckhand_v1_executor, 39);
 
 /**
  * One path, before and after.
@@ -1596,7 +1765,7 @@ export type FileChange = Message<"deckhand.v1.FileChange"> & {
  * Use `create(FileChangeSchema)` to create a new message.
  */
 export const FileChangeSchema: GenMessage<FileChange> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 34);
+  messageDesc(file_deckhand_v1_executor, 40);
 
 /**
  * A file, folder, link or pipe.
@@ -1666,7 +1835,7 @@ export type FileNode = Message<"deckhand.v1.FileNode"> & {
  * Use `create(FileNodeSchema)` to create a new message.
  */
 export const FileNodeSchema: GenMessage<FileNode> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 35);
+  messageDesc(file_deckhand_v1_executor, 41);
 
 /**
  * A run of up to 1 MiB of a file's bytes. Where a file is cut depends on its contents alone.
@@ -1701,7 +1870,7 @@ export type Chunk = Message<"deckhand.v1.Chunk"> & {
  * Use `create(ChunkSchema)` to create a new message.
  */
 export const ChunkSchema: GenMessage<Chunk> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 36);
+  messageDesc(file_deckhand_v1_executor, 42);
 
 /**
  * A piece of a restore. All the changes come before any chunk.
@@ -1750,7 +1919,7 @@ export type RestoreRequest = Message<"deckhand.v1.RestoreRequest"> & {
  * Use `create(RestoreRequestSchema)` to create a new message.
  */
 export const RestoreRequestSchema: GenMessage<RestoreRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 37);
+  messageDesc(file_deckhand_v1_executor, 43);
 
 /**
  * The session is restored.
@@ -1771,7 +1940,7 @@ export type RestoreResponse = Message<"deckhand.v1.RestoreResponse"> & {
  * Use `create(RestoreResponseSchema)` to create a new message.
  */
 export const RestoreResponseSchema: GenMessage<RestoreResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 38);
+  messageDesc(file_deckhand_v1_executor, 44);
 
 /**
  * A piece of the changes to apply. All the changes come before any chunk.
@@ -1827,7 +1996,7 @@ export type ApplyChangesRequest = Message<"deckhand.v1.ApplyChangesRequest"> & {
  * Use `create(ApplyChangesRequestSchema)` to create a new message.
  */
 export const ApplyChangesRequestSchema: GenMessage<ApplyChangesRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 39);
+  messageDesc(file_deckhand_v1_executor, 45);
 
 /**
  * What came of applying changes. Each list holds up to 1,000 paths, quoted as git would.
@@ -1862,7 +2031,7 @@ export type ApplyChangesResponse = Message<"deckhand.v1.ApplyChangesResponse"> &
  * Use `create(ApplyChangesResponseSchema)` to create a new message.
  */
 export const ApplyChangesResponseSchema: GenMessage<ApplyChangesResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 40);
+  messageDesc(file_deckhand_v1_executor, 46);
 
 /**
  * Asks how much room there is.
@@ -1877,7 +2046,7 @@ export type GetCapacityRequest = Message<"deckhand.v1.GetCapacityRequest"> & {
  * Use `create(GetCapacityRequestSchema)` to create a new message.
  */
 export const GetCapacityRequestSchema: GenMessage<GetCapacityRequest> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 41);
+  messageDesc(file_deckhand_v1_executor, 47);
 
 /**
  * How much room there is.
@@ -1912,7 +2081,7 @@ export type GetCapacityResponse = Message<"deckhand.v1.GetCapacityResponse"> & {
  * Use `create(GetCapacityResponseSchema)` to create a new message.
  */
 export const GetCapacityResponseSchema: GenMessage<GetCapacityResponse> = /*@__PURE__*/
-  messageDesc(file_deckhand_v1_executor, 42);
+  messageDesc(file_deckhand_v1_executor, 48);
 
 /**
  * What a sandbox can reach.
@@ -2154,7 +2323,7 @@ export const FileKindSchema: GenEnum<FileKind> = /*@__PURE__*/
  * A session is bound to the connection that opened it. Every call can be retried. An error carries
  * a `google.rpc.ErrorInfo` in the domain "deckhand", whose reason is one of: NOT_ATTACHED (call
  * Reattach), FENCED (another driver has the session; stop), SESSION_NOT_FOUND, WRONG_SECRET,
- * STALE_SEQUENCE, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED, NOT_ALLOWED.
+ * STALE_SEQUENCE, NOT_TAKEN_OVER, PATH_NOT_FOUND, TOO_MANY_SESSIONS, DRAINING, LIMIT_EXCEEDED, NOT_ALLOWED.
  *
  * @generated from service deckhand.v1.ExecutorService
  */
@@ -2218,6 +2387,36 @@ export const ExecutorService: GenService<{
     methodKind: "unary";
     input: typeof InterruptRequestSchema;
     output: typeof InterruptResponseSchema;
+  },
+  /**
+   * Ends the wait in progress, and lets a person type in the caller's place. It presses no key.
+   *
+   * @generated from rpc deckhand.v1.ExecutorService.LendKeyboard
+   */
+  lendKeyboard: {
+    methodKind: "unary";
+    input: typeof LendKeyboardRequestSchema;
+    output: typeof LendKeyboardResponseSchema;
+  },
+  /**
+   * Types a person's keys at once. The secret and the loan's id are enough, from any connection.
+   *
+   * @generated from rpc deckhand.v1.ExecutorService.PressKeys
+   */
+  pressKeys: {
+    methodKind: "unary";
+    input: typeof PressKeysRequestSchema;
+    output: typeof PressKeysResponseSchema;
+  },
+  /**
+   * Ends a loan, as an Interrupt or new keys also do, and erases a line that the person has left unfinished.
+   *
+   * @generated from rpc deckhand.v1.ExecutorService.ReclaimKeyboard
+   */
+  reclaimKeyboard: {
+    methodKind: "unary";
+    input: typeof ReclaimKeyboardRequestSchema;
+    output: typeof ReclaimKeyboardResponseSchema;
   },
   /**
    * Runs a script beside the terminal, with the folder, user and environment that it began with.
