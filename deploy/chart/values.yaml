@@ -83,6 +83,38 @@ agent:
   tolerations: []
   affinity: {}
 
+# The web console, on a port of the agent's Service. People sign in with their tokens. It has the agent's TLS, if any.
+console:
+  enabled: false
+  port: 7080
+  # Where people open it, as http(s)://HOST[:PORT]. It answers only to this name, localhost and IP addresses, and
+  # webhooks link to it. Default: the Ingress's host.
+  url: ""
+  # Needs networkPolicy.consoleClients. Its controller must not buffer responses, and must allow long ones.
+  ingress:
+    enabled: false
+    # Default: the cluster's.
+    className: ""
+    host: ""
+    # With tls.crt and tls.key for the host.
+    tlsSecretName: ""
+    annotations: {}
+
+# Teams, roles, quotas and the operator's policy. Without a file, every token may do everything. A change of the file or
+# of the tokens then needs no restart.
+access:
+  # The file's text, in TOML. The generated token's name is `admin`.
+  file: ""
+  # Or a ConfigMap of your own, whose key `access.toml` holds it.
+  configMapName: ""
+
+# Told when a run needs someone or stops.
+webhooks:
+  # [TEAM=]URL. One with a team hears only of that team's runs.
+  urls: []
+  # Its key `secret` holds what signs them, as whsec_BASE64.
+  secretName: ""
+
 # Executors that runs share. Outside sandboxes their shells have one user, so they can reach each other's work.
 pool:
   enabled: true
@@ -185,6 +217,8 @@ networkPolicy:
   enabled: true
   # Who may call the agent, as NetworkPolicy peers. Default: the pods of the release's namespace, except the pool.
   clients: []
+  # Who may open the console besides them, such as the Ingress's controller.
+  consoleClients: []
   # What a shell may reach, in the pool or in a run's own pod.
   shells:
     dns:

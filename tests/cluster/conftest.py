@@ -17,6 +17,16 @@ echo 'host all all all scram-sha-256' >> /tmp/data/pg_hba.conf
 exec postgres -D /tmp/data -h '*' -k /tmp -c fsync=off -c jit=off
 """
 
+CONSOLE_HOST = "deckhand.test"
+# The scripts of these tests are not to wait for approval.
+ACCESS = """
+[policy]
+confirm = "never"
+
+[teams.blue]
+admins = ["admin"]
+"""
+
 NewNamespace = Callable[..., Namespace]
 NAMESPACES = pytest.StashKey[list[Namespace]]()
 
@@ -83,7 +93,7 @@ def team(
     support: Support,
     tmp_path_factory: pytest.TempPathFactory,
 ) -> Iterator[Release]:
-    """Two agents on PostgreSQL, a pool, pods for runs, and mutual TLS to both services."""
+    """Two agents on PostgreSQL, a pool, pods for runs, mutual TLS, the console and an access file."""
     namespace, authority = new_namespace("team"), Authority(tmp_path_factory.mktemp("authority"))
     namespaces.append(Namespace(f"{namespace.name}-runs"))
     contents = {
@@ -104,6 +114,8 @@ def team(
             "resources": SMALL,
             "tls": {"secretName": "agent-tls", "clientCaSecretName": "agent-tls"},
         },
+        "console": {"enabled": True, "url": f"https://{CONSOLE_HOST}"},
+        "access": {"file": ACCESS},
         "pool": {
             "autoscaling": {"minReplicas": 1},
             "resources": SMALL,

@@ -65,6 +65,11 @@ class Release:
     def names(self, component: str) -> set[str]:
         return {name_of(pod) for pod in self.pods(component)}
 
+    def lives(self, component: str) -> set[tuple[str, int]]:
+        """Each pod's name and count of restarts."""
+        pods = self.pods(component)
+        return {(name_of(pod), pod["status"]["containerStatuses"][0]["restartCount"]) for pod in pods}
+
     def settle(self, component: str, replicas: int) -> None:
         wanted = [True] * replicas
         until(f"{component} has {replicas} pods", lambda: list(map(is_ready, self.pods(component))) == wanted)

@@ -3,11 +3,29 @@
 import re
 
 import pytest
+import yaml
 
-from .kube import CHART, ROOT, attempt, output
+from .kube import CHART, ROOT, Json, attempt, output
 from .manual import examples
 
 TEMPLATE = ("helm", "template", "deckhand", CHART, "--namespace=team", "--set=model.secretName=model")
+NAMED_TOKENS = "--set=agent.tokensSecretName=clients,pool.tokenSecretName=executors"
+INGRESS = "console.enabled=true,console.ingress.enabled=true,console.ingress.host=deckhand.test"
+NO_POLICY = "networkPolicy.enabled=false"
+
+
+def render(*flags: str, stdin: str = "") -> dict[str, Json]:
+    """The manifests, by KIND/NAME."""
+    manifests = filter(None, yaml.safe_load_all(output(*TEMPLATE, NAMED_TOKENS, *flags, stdin=stdin)))
+    return {f"{manifest['kind']}/{manifest['metadata']['name']}": manifest for manifest in manifests}
+
+
+def agent_pod(manifests: dict[str, Json]) -> Json:
+    return manifests["Deployment/deckhand-agent"]["spec"]["template"]["spec"]
+
+
+def agent_container(manifests: dict[str, Json]) -> Json:
+    return agent_pod(manifests)["containers"][0]
 
 
 def test_the_chart_passes_lint() -> None:
@@ -44,6 +62,19 @@ def test_the_images_have_the_version_of_the_binaries() -> None:
         ("pool.sandboxes.enabled=true,pool.sandboxes.networks={bridge}", "networks"),
         ("pool.sandboxes.enabled=true,pool.sandboxes.seccompProfile.type=RuntimeDefault", "seccompProfile"),
         ("runPods.images={*},runPods.namespace=team", "must not be the release's own"),
+        ("console.enabled=true,console.port=7070", "must differ"),
+        ("console.enabled=true,console.url=deckhand.test", "url"),
+        ("console.enabled=true,console.url=https://example.test/deckhand", "url"),
+        ("console.ingress.enabled=true", "needs console.enabled"),
+        ("console.enabled=true,console.ingress.enabled=true", "set console.ingress.host"),
+        (f"{INGRESS},console.ingress.host=*.test", "host"),
+        (f"{INGRESS},console.url=https://other.test", "another host"),
+        (INGRESS, "networkPolicy.consoleClients"),
+        (f"{INGRESS},{NO_POLICY},console.ingress.tlsSecretName=both,pool.tls.secretName=both", "of its own"),
+        ("access.file=[teams.blue],access.configMapName=access", "not both"),
+        ("webhooks.urls={https://hooks.test}", "set webhooks.secretName"),
+        ("webhooks.urls={hooks.test},webhooks.secretName=hooks", "urls"),
+        ("webhooks.secretName=both,pool.tls.secretName=both", "a Secret of its own"),
     ],
 )
 def test_bad_values_are_refused_by_name(values: str, complaint: str) -> None:
@@ -53,15 +84,77 @@ def test_bad_values_are_refused_by_name(values: str, complaint: str) -> None:
 
 def test_no_secret_is_made_when_the_operator_names_them() -> None:
     assert "kind: Secret" in output(*TEMPLATE)
-    named = "--set=agent.tokensSecretName=clients,pool.tokenSecretName=executors"
-    assert "kind: Secret" not in output(*TEMPLATE, named)
+    assert "kind: Secret" not in output(*TEMPLATE, NAMED_TOKENS)
 
 
 def test_the_values_of_an_older_release_need_no_defaults_added() -> None:
     """`helm upgrade --reuse-values` takes the old chart's defaults in place of the new one's."""
-    named = "--set=agent.tokensSecretName=clients,pool.tokenSecretName=executors"
     newer = ("blobs", "agent.serviceAccountAnnotations", "pool.sandboxes", "pool.extraVolumes")
-    assert output(*TEMPLATE, named, *(f"--set={name}=null" for name in newer)) == output(*TEMPLATE, named)
+    newer += ("console", "access", "webhooks", "networkPolicy.consoleClients")
+    assert output(*TEMPLATE, NAMED_TOKENS, *(f"--set={name}=null" for name in newer)) == output(
+        *TEMPLATE, NAMED_TOKENS
+    )
+
+
+def test_an_older_release_can_turn_the_console_on_with_one_value() -> None:
+    unset = "--set=console.port=null,console.url=null,console.ingress=null,networkPolicy.consoleClients=null"
+    assert render("--set=console.enabled=true", unset) == render("--set=console.enabled=true")
+
+
+def test_the_console_the_access_file_and_webhooks_are_off_by_default() -> None:
+    assert re.findall(r"7080|kind: Ingress|--web|--access|WEBHOOK", output(*TEMPLATE)) == []
+
+
+def test_the_ingress_leads_to_the_port_that_the_console_listens_on() -> None:
+    controller = "networkPolicy.consoleClients[0].podSelector.matchLabels.app=proxy"
+    manifests = render(f"--set={INGRESS},console.port=80,{controller}")
+    (rule,) = manifests["Ingress/deckhand-console"]["spec"]["rules"]
+    backend = rule["http"]["paths"][0]["backend"]["service"]
+    ports = {port["name"]: port for port in manifests[f"Service/{backend['name']}"]["spec"]["ports"]}
+    served = ports[backend["port"]["name"]]
+    container = agent_container(manifests)
+    listening = {port["name"]: port["containerPort"] for port in container["ports"]}[served["targetPort"]]
+    assert served["port"] == 80 and f"--web-listen=0.0.0.0:{listening}" in container["args"]
+
+    api, web = manifests["NetworkPolicy/deckhand-agent"]["spec"]["ingress"]
+    assert web["ports"] == [{"port": listening}]
+    assert web["from"] == [*api["from"], {"podSelector": {"matchLabels": {"app": "proxy"}}}]
+
+
+@pytest.mark.parametrize(
+    ("values", "url"),
+    [
+        (INGRESS, "http://deckhand.test"),
+        (f"{INGRESS},console.ingress.tlsSecretName=tls", "https://deckhand.test"),
+        (f"{INGRESS},console.url=https://deckhand.test:8443/", "https://deckhand.test:8443"),
+        ("console.enabled=true,console.url=https://own.test", "https://own.test"),
+    ],
+)
+def test_the_console_knows_its_public_url(values: str, url: str) -> None:
+    assert f"--web-url={url}" in agent_container(render(f"--set={values},{NO_POLICY}"))["args"]
+
+
+def test_a_new_access_file_is_kept_to_the_letter_and_changes_no_pod() -> None:
+    text = "  # <indented> & \"quoted\"\n[[policy.rule]]\narguments = '^\\d+$'\n"
+    before = render("--set=access.file=[teams.blue]")
+    after = render("--set-file=access.file=/dev/stdin", stdin=text)
+    assert after["ConfigMap/deckhand-access"]["data"] == {"access.toml": text}
+    assert [name for name in after if after[name] != before[name]] == ["ConfigMap/deckhand-access"]
+
+
+def test_an_access_file_can_come_from_the_operators_config_map() -> None:
+    manifests = render("--set=access.configMapName=own")
+    sources = agent_pod(manifests)["volumes"][0]["projected"]["sources"]
+    assert [source["configMap"]["name"] for source in sources if "configMap" in source] == ["own"]
+    assert "--access=/etc/deckhand/access.toml" in agent_container(manifests)["args"]
+    assert "ConfigMap/deckhand-access" not in manifests
+
+
+def test_only_the_agent_has_the_secret_of_the_webhooks() -> None:
+    manifests = render("--set=webhooks.secretName=signing-key,runPods.images={*}")
+    assert [name for name in manifests if "signing-key" in str(manifests[name])] == [
+        "Deployment/deckhand-agent"
+    ]
 
 
 def test_only_the_agent_has_the_keys_of_the_bucket() -> None:
@@ -77,13 +170,16 @@ def test_sandboxes_in_a_user_namespace_need_no_root() -> None:
 
 
 def test_the_values_in_the_manual_reach_the_manifests() -> None:
-    untrusted, sandboxes, blobs, tls, authority, network = (
+    untrusted, sandboxes, blobs, console, teams, tls, authority, network = (
         output(*TEMPLATE, "--values=-", stdin=values) for values in examples("yaml")
     )
     assert '"runtimeClassName": "gvisor"' in untrusted and "deckhand-pool" not in untrusted
     assert "--require-sandbox" in sandboxes and "--allow-workdirs=/srv/project" in sandboxes
     assert "claimName: project" in sandboxes and "mountPath: /srv/project" in sandboxes
     assert "--blobs=s3://deckhand/production" in blobs and 'AWS_REGION, value: "eu-west-1"' in blobs
+    assert 'ingressClassName: "nginx"' in console and 'secretName: "console-tls"' in console
+    assert 'proxy-buffering: "off"' in console and "metadata.name: ingress-nginx" in console
+    assert "[teams.research]" in teams and "--webhook=research=https://hooks.example.com/deckhand" in teams
     assert tls.count("--tls-client-ca=") == 2
     assert "mountPath: /etc/authority" in authority and authority.count("name: authority") == 3
     assert "metadata.name: research" in network and "0.0.0.0/0" not in network

@@ -30,20 +30,14 @@ def occupy_every_executor(team: Release) -> dict[CountingRun, str]:
     return hosts
 
 
-def agent_lives(team: Release) -> set[tuple[str, int]]:
-    return {
-        (name_of(pod), pod["status"]["containerStatuses"][0]["restartCount"]) for pod in team.pods("agent")
-    }
-
-
 def test_added_executors_get_work_with_no_agent_restarted(team: Release) -> None:
-    agents = agent_lives(team)
+    agents = team.lives("agent")
     team.scale_pool(3)
     team.settle("pool", 3)
     hosts = occupy_every_executor(team)
     assert_complete_with_each_command_typed_once(*hosts)
     assert len(set(hosts.values())) == 3
-    assert agent_lives(team) == agents
+    assert team.lives("agent") == agents
 
 
 def test_a_removed_executor_finishes_its_runs_and_gets_no_more(team: Release) -> None:

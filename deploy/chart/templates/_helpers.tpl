@@ -136,3 +136,39 @@ secretKeyRef:
   name: {{ .Values.pool.tokenSecretName | default (printf "%s-pool" (include "deckhand.name" .)) | quote }}
   key: token
 {{- end }}
+
+{{/* With a default, since `helm upgrade --reuse-values` gives an older release none of the chart's. */}}
+{{- define "deckhand.consolePort" -}}
+{{- (.Values.console).port | default 7080 -}}
+{{- end }}
+
+{{/* Empty if the console has no public name. */}}
+{{- define "deckhand.consoleUrl" -}}
+{{- with .Values.console -}}
+{{- if .url -}}
+{{- trimSuffix "/" .url -}}
+{{- else if (.ingress).enabled -}}
+{{- if .ingress.tlsSecretName }}https{{ else }}http{{ end }}://{{ .ingress.host -}}
+{{- end -}}
+{{- end -}}
+{{- end }}
+
+{{/* The ConfigMap with the access file. Empty if there is none. */}}
+{{- define "deckhand.accessConfigMap" -}}
+{{- if (.Values.access).file -}}
+{{- include "deckhand.name" . }}-access
+{{- else -}}
+{{- (.Values.access).configMapName | default "" -}}
+{{- end -}}
+{{- end }}
+
+{{/* The NetworkPolicy peers that may call the agent. */}}
+{{- define "deckhand.clients" -}}
+{{- with .Values.networkPolicy.clients -}}
+{{- toYaml . -}}
+{{- else -}}
+- podSelector:
+    matchExpressions:
+      - {key: app.kubernetes.io/component, operator: NotIn, values: [pool]}
+{{- end -}}
+{{- end }}

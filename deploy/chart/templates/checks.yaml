@@ -32,6 +32,39 @@
 {{- fail "the pool's shells can read pool.tls.secretName, so blobs.secretName needs a Secret of its own" }}
 {{- end }}
 {{- end }}
+{{- with .console }}
+{{- if and .enabled (eq (include "deckhand.consolePort" $) (toString $.Values.agent.service.port)) }}
+{{- fail "console.port and agent.service.port are ports of one Service, so they must differ" }}
+{{- end }}
+{{- if (.ingress).enabled }}
+{{- if not .enabled }}
+{{- fail "console.ingress.enabled needs console.enabled" }}
+{{- end }}
+{{- if not .ingress.host }}
+{{- fail "the console answers only to a name that it knows; set console.ingress.host" }}
+{{- end }}
+{{- if and .url (ne (urlParse .url).hostname .ingress.host) }}
+{{- fail "console.url has another host than console.ingress.host, so the console would refuse the Ingress's requests" }}
+{{- end }}
+{{- if and $.Values.networkPolicy.enabled (not $.Values.networkPolicy.consoleClients) }}
+{{- fail "the network policy would keep the Ingress's controller out; name it in networkPolicy.consoleClients" }}
+{{- end }}
+{{- if and .ingress.tlsSecretName (eq .ingress.tlsSecretName $.Values.pool.tls.secretName) }}
+{{- fail "the pool's shells can read pool.tls.secretName, so the Ingress needs a Secret of its own" }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- if and (.access).file (.access).configMapName }}
+{{- fail "there is one access file; set access.file or access.configMapName, not both" }}
+{{- end }}
+{{- with .webhooks }}
+{{- if and .urls (not .secretName) }}
+{{- fail "webhooks are signed; set webhooks.secretName to a Secret whose key `secret` holds whsec_BASE64" }}
+{{- end }}
+{{- if and .secretName (eq .secretName $.Values.pool.tls.secretName) }}
+{{- fail "the pool's shells can read pool.tls.secretName, so webhooks.secretName needs a Secret of its own" }}
+{{- end }}
+{{- end }}
 {{- with .pool.sandboxes }}
 {{- if and .enabled (not $.Values.pool.enabled) }}
 {{- fail "pool.sandboxes.enabled needs pool.enabled" }}

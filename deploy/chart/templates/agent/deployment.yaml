@@ -4,6 +4,9 @@
 {{- $postgres := .Values.journal.postgres }}
 {{- $blobs := .Values.blobs | default dict }}
 {{- $runPods := .Values.runPods }}
+{{- $console := .Values.console | default dict }}
+{{- $webhooks := .Values.webhooks | default dict }}
+{{- $access := include "deckhand.accessConfigMap" . }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -53,6 +56,18 @@ spec:
             {{- end }}
             {{- range .Values.model.endpoints }}
             - {{ printf "--endpoint=%s" . | quote }}
+            {{- end }}
+            {{- if $console.enabled }}
+            - --web-listen=0.0.0.0:7080
+            {{- with include "deckhand.consoleUrl" . }}
+            - {{ printf "--web-url=%s" . | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if $access }}
+            - --access=/etc/deckhand/access.toml
+            {{- end }}
+            {{- range $webhooks.urls }}
+            - {{ printf "--webhook=%s" . | quote }}
             {{- end }}
             {{- if $agent.tls.secretName }}
             - --tls-cert=/etc/deckhand/tls.crt
@@ -104,6 +119,11 @@ spec:
             - name: DECKHAND_EXECUTOR_TOKEN
               valueFrom: {{- include "deckhand.poolToken" . | nindent 16 }}
             {{- end }}
+            {{- with $webhooks.secretName }}
+            - name: DECKHAND_WEBHOOK_SECRET
+              valueFrom:
+                secretKeyRef: {name: {{ quote . }}, key: secret}
+            {{- end }}
             {{- with .Values.otlpEndpoint }}
             - {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote . }}}
             {{- end }}
@@ -111,6 +131,9 @@ spec:
           ports:
             - {name: api, containerPort: 7070}
             - {name: health, containerPort: 7072}
+            {{- if $console.enabled }}
+            - {name: web, containerPort: 7080}
+            {{- end }}
           {{- include "deckhand.probes" "deckhand.v1.AgentService" | nindent 10 }}
           lifecycle:
             # Lets the nodes take the pod out of the Service before it stops answering.
@@ -120,6 +143,7 @@ spec:
           securityContext: {{- include "deckhand.hardened" . | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
+            {{- /* A whole folder, since a file that is mounted with subPath never changes. */}}
             - {name: config, mountPath: /etc/deckhand, readOnly: true}
             - {name: tmp, mountPath: /tmp}
             {{- if not $postgres.secretName }}
@@ -134,6 +158,11 @@ spec:
               - secret:
                   name: {{ include "deckhand.agentTokens" . | quote }}
                   items: [{key: tokens, path: tokens}]
+              {{- with $access }}
+              - configMap:
+                  name: {{ quote . }}
+                  items: [{key: access.toml, path: access.toml}]
+              {{- end }}
               {{- with $agent.tls.secretName }}
               - secret:
                   name: {{ quote . }}

@@ -11,12 +11,11 @@ spec:
   policyTypes: [Ingress]
   ingress:
     - ports: [{port: 7070}]
+      from: {{- include "deckhand.clients" . | nindent 8 }}
+    {{- if (.Values.console).enabled }}
+    - ports: [{port: 7080}]
       from:
-        {{- with .Values.networkPolicy.clients }}
-        {{- toYaml . | nindent 8 }}
-        {{- else }}
-        - podSelector:
-            matchExpressions:
-              - {key: app.kubernetes.io/component, operator: NotIn, values: [pool]}
-        {{- end }}
+        {{- include "deckhand.clients" . | nindent 8 }}
+        {{- with .Values.networkPolicy.consoleClients }}{{ toYaml . | nindent 8 }}{{ end }}
+    {{- end }}
 {{- end }}

@@ -12,3 +12,9 @@ spec:
       port: {{ .Values.agent.service.port }}
       targetPort: api
       appProtocol: {{ if .Values.agent.tls.secretName }}tls{{ else }}grpc{{ end }}
+    {{- if (.Values.console).enabled }}
+    - name: web
+      port: {{ include "deckhand.consolePort" . }}
+      targetPort: web
+      appProtocol: {{ if .Values.agent.tls.secretName }}https{{ else }}http{{ end }}
+    {{- end }}
