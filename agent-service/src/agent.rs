@@ -5,30 +5,33 @@ use std::{
     ffi::OsString,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use deckhand_core::settings::Settings;
 use deckhand_proto::{
-    MAX_MESSAGE_BYTES,
     dial::Credentials,
     flags,
     listen::Listener,
-    v1::{
-        self,
-        agent_service_server::{AgentServiceServer, SERVICE_NAME},
-    },
+    v1::{self, agent_service_server::SERVICE_NAME},
 };
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
-use tonic::service::{Routes, interceptor::InterceptedService};
+use tonic::service::Routes;
 
 use crate::{
-    api,
+    access::Access,
+    api::{self, web::Web},
     journal::{BucketUrl, Journal, Location},
     model::{Endpoints, ModelReport, Models},
     placement::{Detached, Executors, Hosts},
-    runs::{Overrides, Runs},
+    runs::{Keyboards, Overrides, Runs},
     scheduler::{Mode, Scheduler},
+    webhooks::Webhooks,
 };
+
+/// How long the console's streams get to end once the service has given up its runs.
+const CONSOLE_GRACE: Duration = Duration::from_millis(500);
 
 /// One user's runs wait for nothing but the machine.
 const LOCAL_LIMIT: usize = 100_000;
@@ -45,6 +48,7 @@ const KEY_FILE_VARIABLES: [&str; 5] = [
 /// An agent service that has opened its journal.
 pub struct Agent {
     runs: Runs,
+    webhooks: Option<Webhooks>,
 }
 
 impl Agent {
@@ -71,6 +75,7 @@ impl Agent {
             journal,
             models,
             executors,
+            Access::default(),
         ))
     }
 
@@ -87,6 +92,7 @@ impl Agent {
         journal: Journal,
         models: Models,
         executors: Executors,
+        access: Access,
     ) -> Self {
         let journal = Arc::new(journal);
         let models = Arc::new(models);
@@ -98,6 +104,7 @@ impl Agent {
             journal.clone(),
             models.clone(),
             executors.clone(),
+            access.clone(),
             stopping.clone(),
         );
         let runs = Runs {
@@ -105,9 +112,19 @@ impl Agent {
             scheduler,
             models,
             executors,
+            access,
+            keyboards: Keyboards::default(),
             stopping,
         };
-        Self { runs }
+        Self {
+            runs,
+            webhooks: None,
+        }
+    }
+
+    pub(crate) fn set_webhooks(&mut self, webhooks: Webhooks) {
+        self.runs.journal.set_receivers(webhooks.receivers());
+        self.webhooks = Some(webhooks);
     }
 
     /// Serves until `shutdown`, and then gives up its runs for another process to go on with.
@@ -116,21 +133,69 @@ impl Agent {
         listener: Listener,
         shutdown: CancellationToken,
     ) -> anyhow::Result<()> {
-        let stopping = self.runs.stopping.clone();
-        let runs = self.runs.clone();
-        let service = AgentServiceServer::new(api::Service { runs: self.runs })
-            .max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let routes = Routes::new(InterceptedService::new(service, listener.gate.clone()));
-        let finished = async {
-            let stop = async {
-                shutdown.cancelled().await;
-                stopping.cancel();
-            };
-            tokio::join!(runs.scheduler.clone().work(), runs.keep_indexing(), stop);
-        };
+        let routes = Routes::new(api::gated(self.runs.clone(), listener.gate.clone()));
+        let finished = Box::pin(self.work(&shutdown));
         listener
             .serve(routes, SERVICE_NAME, shutdown.clone(), finished)
             .await
+    }
+
+    /// As [`Self::serve`], and to browsers too.
+    pub(crate) async fn serve_with_console(
+        self,
+        listener: Listener,
+        web: Web,
+        shutdown: CancellationToken,
+    ) -> anyhow::Result<()> {
+        let console = serve_web(self.runs.clone(), web);
+        tokio::try_join!(Box::pin(self.serve(listener, shutdown)), Box::pin(console))?;
+        Ok(())
+    }
+
+    /// As [`Self::serve`], to browsers alone.
+    pub(crate) async fn serve_console(
+        self,
+        web: Web,
+        shutdown: CancellationToken,
+    ) -> anyhow::Result<()> {
+        let working = async {
+            Box::pin(self.work(&shutdown)).await;
+            Ok(())
+        };
+        tokio::try_join!(working, Box::pin(serve_web(self.runs.clone(), web)))?;
+        Ok(())
+    }
+
+    async fn work(&self, shutdown: &CancellationToken) {
+        let runs = &self.runs;
+        let deliver = async {
+            if let Some(webhooks) = &self.webhooks {
+                Box::pin(webhooks.keep_delivering(&runs.journal)).await;
+            }
+        };
+        let until_shutdown = async {
+            let chores = async { tokio::join!(runs.access.keep_reading(), deliver) };
+            shutdown.run_until_cancelled(chores).await;
+            runs.stopping.cancel();
+        };
+        tokio::join!(
+            runs.scheduler.clone().work(),
+            runs.keep_indexing(),
+            until_shutdown
+        );
+    }
+}
+
+async fn serve_web(runs: Runs, web: Web) -> anyhow::Result<()> {
+    let stopping = runs.stopping.clone();
+    let service = api::gated(runs, web.gate.clone());
+    let out_of_grace = async {
+        stopping.cancelled().await;
+        sleep(CONSOLE_GRACE).await;
+    };
+    tokio::select! {
+        served = web.serve(service, stopping.clone()) => served,
+        () = out_of_grace => Ok(()),
     }
 }
 

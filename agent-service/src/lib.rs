@@ -6,11 +6,15 @@
 //!
 //! The modules are listed from the top down. Each imports only those below it, as `layers` tests.
 
+mod ui;
+
 mod serve;
 
 mod agent;
 
 mod api;
+
+mod webhooks;
 
 mod runs;
 
@@ -21,6 +25,8 @@ mod driver;
 mod placement;
 
 mod terminal;
+
+mod access;
 
 mod model;
 
@@ -45,4 +51,5 @@ pub use self::{
     journal::BucketUrl,
     model::{ModelReport, RETRY_LOG, Resolution, resolve as resolve_model},
     serve::{ExecutorAccess, ServeArgs, default_state},
+    ui::UiArgs,
 };

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use deckhand_core::{
     answer::Usage,
-    event::Checked,
+    event::{Checked, DEFAULT_TEAM},
     outcome::{Failure, Incomplete, Outcome},
     reply::Command,
     run::{Grade, State, Summary},
+    settings::Budgets,
 };
 use deckhand_proto::v1;
 use prost::Message;
@@ -21,8 +22,11 @@ pub fn encode(mut summary: Summary) -> Vec<u8> {
 }
 
 pub fn decode(row: &Row) -> Result<Summary, Error> {
-    let run = v1::Run::decode(&row.overview[..])
-        .map_err(|error| Error::Unavailable(format!("run {}: {error}", row.id)))?;
+    read(&row.overview).map_err(|error| Error::Unavailable(format!("run {}: {error}", row.id)))
+}
+
+pub fn read(overview: &[u8]) -> Result<Summary, prost::DecodeError> {
+    let run = v1::Run::decode(overview)?;
     let is_scored = run.grade() != v1::Grade::NotScored;
     let state = match stored_outcome(&run) {
         Some(outcome) => State::Stopped(outcome.because(run.detail)),
@@ -39,6 +43,7 @@ pub fn decode(row: &Row) -> Result<Summary, Error> {
         tmux_socket: run.tmux_socket,
         steps: run.steps_used,
         max_steps: run.steps_budget,
+        budgets: run.budgets.map(read_budgets),
         partial_summary: run.partial_summary,
         pending_commands: (!run.pending_commands_omitted).then(|| pending_commands.collect()),
         usage: Usage {
@@ -53,6 +58,13 @@ pub fn decode(row: &Row) -> Result<Summary, Error> {
         model: run.model,
         created_at: run.created_at,
         created_by: run.started_by,
+        team: if run.team.is_empty() {
+            DEFAULT_TEAM.to_owned()
+        } else {
+            run.team
+        },
+        taken_over_by: run.taken_over_by,
+        is_terminal_open: run.terminal_open,
         labels: run.labels,
         annotations: run.annotations,
         forked_from: Some(run.forked_from).filter(|id| !id.is_empty()),
@@ -90,6 +102,7 @@ fn stored_outcome(run: &v1::Run) -> Option<Outcome> {
         IncompleteReason::MaxTime => Incomplete::MaxTime,
         IncompleteReason::LlmUnavailable => Incomplete::LlmUnavailable,
         IncompleteReason::MaxBatchCost => Incomplete::MaxBatchCost,
+        IncompleteReason::MaxTeamCost => Incomplete::MaxTeamCost,
         IncompleteReason::ConnectionLost | IncompleteReason::Unspecified => {
             Incomplete::ConnectionLost
         }
@@ -141,6 +154,10 @@ pub fn message(summary: Summary) -> v1::Run {
         model: summary.model,
         created_at: summary.created_at,
         started_by: summary.created_by,
+        team: summary.team,
+        taken_over_by: summary.taken_over_by,
+        terminal_open: summary.is_terminal_open,
+        budgets: summary.budgets.map(budgets),
         labels: summary.labels,
         annotations: summary.annotations,
         forked_from: summary.forked_from.unwrap_or_default(),
@@ -161,6 +178,27 @@ pub fn message(summary: Summary) -> v1::Run {
         sandboxed: summary.is_sandboxed,
         checkpoint_step: summary.checkpoint_step,
         lent_workdir: summary.lent_workdir,
+    }
+}
+
+fn budgets(budgets: Budgets) -> v1::Budgets {
+    v1::Budgets {
+        max_steps: Some(budgets.steps),
+        max_total_tokens: budgets.tokens,
+        max_cost: budgets.cost,
+        max_time_seconds: budgets.time.map(|time| time.as_secs_f64()),
+        max_command_time_seconds: budgets.command_time.map(|time| time.as_secs_f64()),
+    }
+}
+
+fn read_budgets(stored: v1::Budgets) -> Budgets {
+    let time = |seconds| Duration::try_from_secs_f64(seconds).ok();
+    Budgets {
+        steps: stored.max_steps(),
+        tokens: stored.max_total_tokens,
+        cost: stored.max_cost,
+        time: stored.max_time_seconds.and_then(time),
+        command_time: stored.max_command_time_seconds.and_then(time),
     }
 }
 
@@ -190,6 +228,7 @@ pub fn incomplete_reason(outcome: Option<&Outcome>) -> v1::IncompleteReason {
             Incomplete::MaxTime => Reason::MaxTime,
             Incomplete::LlmUnavailable => Reason::LlmUnavailable,
             Incomplete::MaxBatchCost => Reason::MaxBatchCost,
+            Incomplete::MaxTeamCost => Reason::MaxTeamCost,
         })
 }
 

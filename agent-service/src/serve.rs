@@ -5,18 +5,24 @@ use std::{env, ffi::OsString, path::PathBuf, time::Duration};
 use anyhow::{Context, ensure};
 use deckhand_proto::{
     address::Address,
+    auth::Gate,
     dial::Credentials,
     flags,
     listen::{self, ListenArgs},
     telemetry::{self, LogFormat},
 };
+use reqwest::Url;
+use tokio::net::TcpListener;
 
 use crate::{
+    access::Access,
     agent::{Agent, private_paths},
+    api::web::{SignIn, Web},
     journal::{BucketUrl, Journal, Location},
     model::{Endpoint, Endpoints, Models},
     placement::{Detached, Executors, Hosts, PodArgs, Pods, Pool},
     scheduler::Mode,
+    webhooks::{WebhookArgs, Webhooks},
 };
 
 const SHORTEST_LEASE: Duration = Duration::from_millis(500);
@@ -100,7 +106,7 @@ pub struct ServeArgs {
     /// The most runs that this replica drives at once. Others queue.
     #[arg(long, env = "DECKHAND_MAX_RUNS", value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
     max_runs: u32,
-    /// The most runs that wait for a replica with room. Others are refused.
+    /// The most runs of one team that wait for room. Others are refused.
     #[arg(long, env = "DECKHAND_MAX_QUEUED", value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..))]
     max_queued: u32,
     /// The most calls to one model of one endpoint at once.
@@ -109,6 +115,16 @@ pub struct ServeArgs {
     /// The most calls a second for each token.
     #[arg(long, env = "DECKHAND_RATE_LIMIT", value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
     rate_limit: u32,
+    /// Give tokens teams and roles, and set a policy, ceilings and quotas. It is read again when it changes, and so
+    /// is --token-file.
+    #[arg(long, env = "DECKHAND_ACCESS", value_name = "FILE")]
+    access: Option<PathBuf>,
+    /// Also serve the console, and this service over gRPC-Web, here. People sign in with their tokens.
+    #[arg(long, env = "DECKHAND_WEB_LISTEN", value_name = "HOST:PORT")]
+    web_listen: Option<String>,
+    /// Where people reach the console, such as https://deckhand.example.com. It answers to no other name.
+    #[arg(long, env = "DECKHAND_WEB_URL", value_name = "URL", value_parser = web_url)]
+    web_url: Option<Url>,
     /// Put what the model is shown and what it replies into spans.
     #[arg(long, env = "DECKHAND_TRACE_CONTENT", value_parser = clap::builder::BoolishValueParser::new())]
     trace_content: bool,
@@ -129,9 +145,20 @@ pub struct ServeArgs {
     #[command(flatten)]
     listen: ListenArgs,
     #[command(flatten)]
-    access: ExecutorAccess,
+    executor_access: ExecutorAccess,
     #[command(flatten)]
     pods: PodArgs,
+    #[command(flatten)]
+    webhooks: WebhookArgs,
+}
+
+fn web_url(text: &str) -> Result<Url, &'static str> {
+    let is_origin = |url: &Url| {
+        let is_bare = url.as_str() == format!("{}/", url.origin().ascii_serialization());
+        matches!(url.scheme(), "http" | "https") && is_bare
+    };
+    let url = Url::parse(text).ok().filter(is_origin);
+    url.ok_or("write it as https://HOST or https://HOST:PORT, with no path")
 }
 
 /// Where the journal is unless a user says otherwise.
@@ -164,20 +191,67 @@ impl ServeArgs {
             "with --local each run names its own executor and endpoint; leave out --executor and --endpoint"
         );
         let listener = self.listen.clone().bind(Some(self.rate_limit)).await?;
-        let agent = self.open(executor_command).await?;
+        let access = self.open_access(&listener.gate)?;
+        let web = self.bind_web(&listener.gate).await?;
+        let agent = Box::pin(self.open(executor_command, access)).await?;
+        if let Some(web) = &web {
+            let scheme = if web.tls.is_some() { "https" } else { "http" };
+            tracing::info!("the console is at {scheme}://{}", web.address()?);
+        }
         tracing::info!("listening on {}", listener.address);
-        let served = agent.serve(listener, shutdown).await;
+        let served = match web {
+            Some(web) => agent.serve_with_console(listener, web, shutdown).await,
+            None => agent.serve(listener, shutdown).await,
+        };
         telemetry.flush().await;
         served
     }
 
-    async fn open(self, executor_command: Vec<OsString>) -> anyhow::Result<Agent> {
+    fn open_access(&self, gate: &Gate) -> anyhow::Result<Access> {
+        let Some(path) = &self.access else {
+            return Ok(Access::default());
+        };
+        ensure!(
+            !self.local,
+            "--local serves one user, who has every right; leave out --access"
+        );
+        ensure!(
+            !gate.is_open(),
+            "--access gives rights to tokens, and there are none; pass --token-file"
+        );
+        Access::open(path.clone(), gate.clone())
+    }
+
+    async fn bind_web(&self, gate: &Gate) -> anyhow::Result<Option<Web>> {
+        let Some(address) = &self.web_listen else {
+            return Ok(None);
+        };
+        ensure!(
+            !self.local,
+            "--local listens only on unix:PATH; for a console of your own, run `deckhand ui`"
+        );
+        ensure!(
+            !gate.is_open(),
+            "refusing to serve the console without a token; pass --token or --token-file"
+        );
+        let socket = TcpListener::bind(address).await;
+        Ok(Some(Web {
+            socket: socket.with_context(|| format!("cannot listen on {address}"))?,
+            tls: self.listen.tls_config(),
+            url: self.web_url.clone(),
+            gate: gate.clone(),
+            sign_in: SignIn::OwnToken,
+        }))
+    }
+
+    async fn open(self, executor_command: Vec<OsString>, access: Access) -> anyhow::Result<Agent> {
+        let webhooks = Webhooks::new(self.webhooks, self.web_url)?;
         ensure!(
             self.lease >= SHORTEST_LEASE,
             "--lease must be at least {}",
             humantime::format_duration(SHORTEST_LEASE)
         );
-        let credentials = Credentials::from(self.access);
+        let credentials = Credentials::from(self.executor_access);
         let pods = Pods::connect(self.pods).await?;
         ensure!(
             self.local || pods.is_some() || !self.executor.is_empty(),
@@ -217,12 +291,11 @@ impl ServeArgs {
             pods,
             private_paths: private_paths(state().ok().as_deref()),
         };
-        Ok(Agent::new(
-            mode,
-            self.max_runs as usize,
-            journal,
-            models,
-            executors,
-        ))
+        let max_runs = self.max_runs as usize;
+        let mut agent = Agent::new(mode, max_runs, journal, models, executors, access);
+        if let Some(webhooks) = webhooks {
+            agent.set_webhooks(webhooks);
+        }
+        Ok(agent)
     }
 }

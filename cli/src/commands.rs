@@ -9,14 +9,14 @@ use tokio::task::spawn_blocking;
 
 use crate::{
     args::{ClientCommand, ContinueArgs, DecideArgs, StartArgs},
-    batch, cancel, changes,
+    attach, audit, batch, cancel, changes,
     connection::{Connection, request_id},
     delete,
     display::Display,
     export,
     filter::Targets,
     follow::{Follower, Launched},
-    list, report, result, text, transfer,
+    list, report, result, text, transfer, whoami,
 };
 
 /// A shorter name is a prefix, or `last`.
@@ -77,6 +77,9 @@ pub async fn run(connection: &Connection, mut command: ClientCommand) -> anyhow:
             Targets::One(run_id) => cancel::one(connection, &run_id).await,
             Targets::Many(filter) => cancel::many(connection, &filter).await,
         },
+        ClientCommand::Attach(target) => Box::pin(attach::run(connection, &target.run)).await,
+        ClientCommand::Audit(args) => audit::run(connection, args).await,
+        ClientCommand::Whoami(_) => whoami::run(connection).await,
         ClientCommand::List(args) => list::run(connection, args).await,
         ClientCommand::Export(args) => export::run(connection, args).await,
         ClientCommand::Delete(args) => delete::run(connection, args).await,

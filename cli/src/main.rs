@@ -2,6 +2,8 @@
 
 mod approval;
 mod args;
+mod attach;
+mod audit;
 mod batch;
 mod cancel;
 mod changes;
@@ -24,6 +26,7 @@ mod text;
 mod trajectory;
 mod transfer;
 mod usage;
+mod whoami;
 
 use std::{env, ffi::OsString, process, thread};
 
@@ -88,6 +91,7 @@ async fn run(command: Command) -> anyhow::Result<i32> {
         Command::Serve(Service::Agent(args)) => args.run(executor_command()?).await?,
         Command::Serve(Service::Executor(args)) => args.run().await?,
         Command::Serve(Service::Sandbox(args)) => Box::pin(args.run()).await?,
+        Command::Ui(args) => Box::pin(args.run(executor_command()?, show_link)).await?,
         Command::Doctor(args) => return Box::pin(doctor::run(*args)).await,
         Command::Resolve { model } => {
             let resolution = deckhand_agent::resolve_model(&model)?;
@@ -100,6 +104,11 @@ async fn run(command: Command) -> anyhow::Result<i32> {
         }
     }
     Ok(0)
+}
+
+fn show_link(link: &str) {
+    text::print_note("Open this link. It works once, and whoever opens it has a shell as you:");
+    let _ = text::print(format!("{link}\n").as_bytes());
 }
 
 async fn run_client(command: ClientCommand) -> anyhow::Result<i32> {

@@ -91,6 +91,12 @@ pub fn json(run: &v1::Run) -> Value {
     if !run.batch_id.is_empty() {
         object["batch_id"] = json!(run.batch_id);
     }
+    if !matches!(run.team.as_str(), "" | "default") {
+        object["team"] = json!(run.team);
+    }
+    if !run.taken_over_by.is_empty() {
+        object["taken_over_by"] = json!(run.taken_over_by);
+    }
     if !run.warnings.is_empty() {
         object["warnings"] = json!(run.warnings);
     }
@@ -105,6 +111,7 @@ pub fn status(run: &v1::Run) -> String {
     let name = outcome(run).or_else(|| state(run)).unwrap_or_default();
     match incomplete_reason(run).or_else(|| failure_reason(run)) {
         Some(reason) => format!("{name} ({reason})"),
+        None if !run.taken_over_by.is_empty() => format!("{name} (taken over)"),
         None => name,
     }
 }

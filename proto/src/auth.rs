@@ -1,7 +1,8 @@
 //! Named bearer tokens, and the check that stands before every RPC but health.
 
 use std::{
-    sync::{Arc, Mutex, PoisonError},
+    fs,
+    sync::{Arc, Mutex, PoisonError, RwLock},
     time::{Duration, Instant},
 };
 
@@ -9,7 +10,7 @@ use anyhow::{Context, ensure};
 use subtle::ConstantTimeEq;
 use tonic::{Request, Status, service::Interceptor};
 
-use crate::reason::Reason;
+use crate::{flags, reason::Reason};
 
 /// A shorter token could be guessed.
 const MIN_TOKEN_BYTES: usize = 16;
@@ -70,27 +71,73 @@ impl RateWindow {
 /// Lets in the holders of its tokens, each at a limited rate. With no tokens it lets in everyone.
 #[derive(Clone, Default)]
 pub struct Gate {
-    tokens: Arc<Vec<Token>>,
+    /// `None` lets in everyone.
+    tokens: Option<Arc<RwLock<Arc<Vec<Token>>>>>,
     calls_per_second: Option<u32>,
+    /// The lines that are not from a file, and the file's path.
+    sources: Option<Arc<(String, String)>>,
 }
 
 impl Gate {
     /// Reads `NAME:TOKEN` lines. A line with no name is named `default`.
     pub fn parse(lines: &str, calls_per_second: Option<u32>) -> anyhow::Result<Self> {
-        let mut tokens = Vec::new();
-        for line in lines.lines().map(str::trim) {
-            if !line.is_empty() && !line.starts_with('#') {
-                tokens.push(Token::parse(line).context("cannot use the tokens")?);
-            }
-        }
+        let tokens = parse_tokens(lines)?;
         Ok(Self {
-            tokens: Arc::new(tokens),
+            tokens: (!tokens.is_empty()).then(|| Arc::new(RwLock::new(Arc::new(tokens)))),
             calls_per_second,
+            sources: None,
         })
     }
 
+    /// Says where its lines came from, for [`Self::read_file`]. A pipe cannot be read again.
+    pub(crate) fn set_sources(&mut self, fixed_lines: String, path: String) {
+        if fs::metadata(&path).is_ok_and(|found| found.is_file()) {
+            self.sources = Some(Arc::new((fixed_lines, path)));
+        }
+    }
+
+    /// Its lines as they are now, if it has a file of them. This blocks.
+    pub fn read_file(&self) -> Option<Result<String, String>> {
+        let (fixed_lines, path) = self.sources.as_deref()?;
+        Some(flags::text_file(path).map(|lines| format!("{fixed_lines}\n{lines}")))
+    }
+
+    /// Puts other tokens in place of those that it has. If there are none, it lets in nobody.
+    pub fn replace(&self, lines: &str) -> anyhow::Result<()> {
+        let new = Arc::new(parse_tokens(lines)?);
+        if let Some(tokens) = &self.tokens {
+            *tokens.write().unwrap_or_else(PoisonError::into_inner) = new;
+        }
+        Ok(())
+    }
+
     pub fn is_open(&self) -> bool {
-        self.tokens.is_empty()
+        self.tokens.is_none()
+    }
+
+    /// The name and the secret of a token, given as `TOKEN` or `NAME:TOKEN`.
+    pub fn identify(&self, offered: &str) -> Option<(String, String)> {
+        let tokens = self.tokens();
+        let (_, secret) = split(offered);
+        let token = find(&tokens, secret.as_bytes())?;
+        Some((token.name.clone(), token.secret.clone()))
+    }
+
+    /// A name has two while one replaces the other.
+    pub fn secrets_of(&self, name: &str) -> Vec<String> {
+        let tokens = self.tokens();
+        let named = tokens.iter().filter(|token| token.name == name);
+        named.map(|token| token.secret.clone()).collect()
+    }
+
+    fn tokens(&self) -> Arc<Vec<Token>> {
+        let Some(tokens) = &self.tokens else {
+            return Arc::default();
+        };
+        tokens
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 
     fn count_call(&self, token: &Token) -> Result<(), Status> {
@@ -111,6 +158,20 @@ impl Gate {
         }
         Ok(())
     }
+}
+
+fn parse_tokens(lines: &str) -> anyhow::Result<Vec<Token>> {
+    let lines = lines.lines().map(str::trim);
+    let given = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let tokens: anyhow::Result<_> = given.map(Token::parse).collect();
+    tokens.context("cannot use the tokens")
+}
+
+/// Every token is compared, so the time taken does not tell which one came close.
+fn find<'a>(tokens: &'a [Token], offered: &[u8]) -> Option<&'a Token> {
+    let is_offered = |token: &&Token| token.secret.as_bytes().ct_eq(offered).into();
+    let matching: Vec<_> = tokens.iter().filter(is_offered).collect();
+    matching.first().copied()
 }
 
 /// Splits `NAME:TOKEN`, so that one line serves both a server and its client.
@@ -135,14 +196,8 @@ impl Interceptor for Gate {
                     "this service needs a token; pass --token or set DECKHAND_TOKEN",
                 )
             })?;
-        // Every token is compared, so the time taken does not tell which one came close.
-        let matching: Vec<_> = self
-            .tokens
-            .iter()
-            .filter(|token| token.secret.as_bytes().ct_eq(offered).into())
-            .collect();
-        let token = matching
-            .first()
+        let tokens = self.tokens();
+        let token = find(&tokens, offered)
             .ok_or_else(|| Status::unauthenticated("the token is not accepted"))?;
         self.count_call(token)?;
         request.extensions_mut().insert(Caller(token.name.clone()));

@@ -41,6 +41,9 @@ pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 /// The most text that one `SendKeys` types.
 pub const MAX_KEYSTROKE_BYTES: usize = 1 << 20;
 
+/// The most of a person's keys that one call types.
+pub const MAX_PRESS_BYTES: usize = 64 << 10;
+
 /// The most output that one `ReadOutput` can be asked for.
 pub const MAX_READ_BYTES: usize = 1 << 20;
 

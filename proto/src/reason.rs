@@ -27,6 +27,9 @@ impl Reason {
     pub const RUN_HAS_STOPPED: Self = Self("RUN_HAS_STOPPED", Code::FailedPrecondition);
     pub const RUN_IS_ACTIVE: Self = Self("RUN_IS_ACTIVE", Code::FailedPrecondition);
     pub const NOT_AWAITING_CONFIRM: Self = Self("NOT_AWAITING_CONFIRM", Code::FailedPrecondition);
+    pub const TAKEN_OVER: Self = Self("TAKEN_OVER", Code::FailedPrecondition);
+    pub const NOT_TAKEN_OVER: Self = Self("NOT_TAKEN_OVER", Code::FailedPrecondition);
+    pub const QUOTA_EXCEEDED: Self = Self("QUOTA_EXCEEDED", Code::ResourceExhausted);
     pub const NOT_ALLOWED: Self = Self("NOT_ALLOWED", Code::PermissionDenied);
     pub const JOURNAL_UNAVAILABLE: Self = Self("JOURNAL_UNAVAILABLE", Code::Unavailable);
 

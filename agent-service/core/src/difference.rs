@@ -6,7 +6,7 @@ use crate::settings::Settings;
 
 /// The settings that say where a run is done, how patiently, or how far. Any other may change its result, and so may
 /// any that is added later, until it is listed here.
-const INCIDENTAL: [&str; 18] = [
+const INCIDENTAL: [&str; 19] = [
     "base_url",
     "headers",
     "price",
@@ -25,6 +25,7 @@ const INCIDENTAL: [&str; 18] = [
     "budgets",
     "confirm",
     "policy",
+    "operator_policy",
 ];
 
 impl Settings {

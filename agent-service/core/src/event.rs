@@ -2,8 +2,8 @@
 //! none may be renamed or change its meaning.
 //!
 //! A version that meets a kind of event that it does not know leaves the run alone. So a run writes the
-//! kinds that format 1 lacks only when it has inputs, outputs, scripts or checkpoints, is resumed, told something or
-//! cancelled, or meets a fault of its provider that leaves something to record.
+//! kinds that format 1 lacks only when it has inputs, outputs, scripts or checkpoints, is resumed, told something, taken
+//! over or cancelled, or meets a fault of its provider that leaves something to record.
 
 use std::{collections::BTreeMap, num::NonZeroUsize, sync::Arc, time::Duration};
 
@@ -75,6 +75,14 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         allowed_rule: Option<String>,
     },
+    /// A person has asked for the keyboard, and the run has paused.
+    TakenOver {
+        id: String,
+        by: String,
+    },
+    /// They may type from here on.
+    KeyboardLent,
+    HandedBack(HandedBack),
     /// Ends a step.
     Observed(Observation),
     Checkpointed(Box<Checkpoint>),
@@ -184,6 +192,21 @@ pub struct Checked {
     pub could_not_run: bool,
 }
 
+/// The end of a take-over.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct HandedBack {
+    /// Who had the keyboard.
+    pub by: String,
+    /// What the model is to be told, if they typed anything.
+    pub note: Option<String>,
+    pub read: Option<Read>,
+    /// The shell has no input left that it has not run.
+    pub is_at_prompt: bool,
+}
+
+/// The team of a run that was started with no access file.
+pub const DEFAULT_TEAM: &str = "default";
+
 /// What belongs to one run alone, and so not to its forks.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Identity {
@@ -191,6 +214,9 @@ pub struct Identity {
     pub nonce: String,
     pub annotations: BTreeMap<String, String>,
     pub outputs: Vec<String>,
+    /// `None` for [`DEFAULT_TEAM`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub team: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -300,6 +326,9 @@ pub struct Note {
     /// It tells the model that its budgets have changed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_of_budgets: bool,
+    /// It tells the model what a [`HandedBack`] holds.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_of_take_over: bool,
     pub read: Option<Read>,
 }
 
@@ -365,6 +394,38 @@ impl Checkpoint {
     /// The name that a run keeps a checkpoint's `changes` under.
     pub fn changes_name(blob: &BlobId) -> String {
         format!("changes:{blob}")
+    }
+}
+
+impl Event {
+    /// What is known of the cost of the calls that it records, in US dollars.
+    pub fn cost(&self) -> f64 {
+        let usage = match self {
+            Self::Replied(reply) => reply.answer.usage,
+            Self::Discarded { usage } => *usage,
+            Self::Compacted(compaction) => compaction.usage,
+            _ => return 0.0,
+        };
+        usage.cost.unwrap_or(0.0)
+    }
+
+    /// The raw output that it records.
+    pub fn read(&self) -> Option<&Read> {
+        match self {
+            Self::Noted(note) => note.read.as_ref(),
+            Self::Observed(observation) => observation.read.as_ref(),
+            Self::HandedBack(event) => event.read.as_ref(),
+            _ => None,
+        }
+    }
+
+    pub fn read_mut(&mut self) -> Option<&mut Read> {
+        match self {
+            Self::Noted(note) => note.read.as_mut(),
+            Self::Observed(observation) => observation.read.as_mut(),
+            Self::HandedBack(event) => event.read.as_mut(),
+            _ => None,
+        }
     }
 }
 

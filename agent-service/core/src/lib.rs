@@ -6,14 +6,16 @@
 //! Each module imports only those above it in this list:
 //!
 //! 1. Plain data, which is journaled: [`text`], [`blob`], [`image`], [`settings`], [`answer`], [`terminal`], [`outcome`].
+//!    [`screen`] makes a terminal's output fit to be shown.
 //! 2. [`reply`] reads an answer, and [`policy`] judges its commands.
 //! 3. [`event`] is the journal's format.
 //! 4. [`prompt`] and [`history`] make what the model is sent.
 //! 5. [`run`] is the state machine.
-//! 6. [`export`] writes a journal as files, and [`search`] gives its words to an index.
+//! 6. [`export`] writes a journal as files, [`search`] gives its words to an index, and [`audit`] its acts to a log.
 //! 7. [`batch`] says which runs a batch can use again, and what their results come to.
 
 pub mod answer;
+pub mod audit;
 pub mod batch;
 pub mod blob;
 mod difference;
@@ -26,6 +28,7 @@ pub mod policy;
 pub mod prompt;
 pub mod reply;
 pub mod run;
+pub mod screen;
 pub mod search;
 pub mod settings;
 pub mod terminal;

@@ -49,6 +49,7 @@ pub enum Incomplete {
     MaxTime,
     LlmUnavailable,
     MaxBatchCost,
+    MaxTeamCost,
 }
 
 impl Outcome {
@@ -145,6 +146,7 @@ impl Stop {
                     | Incomplete::LlmTimeout
                     | Incomplete::LlmUnavailable
                     | Incomplete::MaxBatchCost
+                    | Incomplete::MaxTeamCost
             ),
             Outcome::AwaitingConfirm | Outcome::Cancelled { .. } => false,
         }

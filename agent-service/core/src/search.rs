@@ -54,6 +54,7 @@ pub fn texts(entry: &Entry) -> Vec<&str> {
         }
         // One with no read holds only Deckhand's own words.
         Event::Observed(observation) if observation.read.is_some() => vec![&observation.text],
+        Event::HandedBack(event) => Vec::from_iter(event.note.as_deref()),
         Event::Checked(checked) => vec![&checked.output],
         _ => Vec::new(),
     }

@@ -25,6 +25,9 @@ pub struct Settings {
     pub max_unusable_replies: u32,
     pub confirm: Confirm,
     pub policy: Option<String>,
+    /// As it was at the run's latest start, resume or fork.
+    #[serde(default)]
+    pub operator_policy: Option<OperatorPolicy>,
     pub terminal: TerminalSettings,
     pub raw_content: bool,
 }
@@ -61,6 +64,14 @@ pub struct ModelSettings {
     pub outage: Option<Duration>,
 }
 
+/// Rules that hold whatever a run's own say.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OperatorPolicy {
+    pub confirm: Confirm,
+    /// In TOML.
+    pub rules: String,
+}
+
 /// US dollars for a million tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Price {
@@ -68,6 +79,29 @@ pub struct Price {
     pub output: f64,
     pub cache_read: f64,
     pub cache_write: f64,
+}
+
+impl Price {
+    /// From `input=3,output=15[,cache_read=0.3,cache_write=3.75]`.
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut given = BTreeMap::new();
+        for pair in text.split(',') {
+            let (name, dollars) = pair.split_once('=')?;
+            let dollars: f64 = dollars.trim().parse().ok()?;
+            if !(0.0..1e9).contains(&dollars) {
+                return None;
+            }
+            given.insert(name.trim(), dollars);
+        }
+        let input = given.remove("input")?;
+        let price = Self {
+            input,
+            output: given.remove("output")?,
+            cache_read: given.remove("cache_read").unwrap_or(input),
+            cache_write: given.remove("cache_write").unwrap_or(input),
+        };
+        given.is_empty().then_some(price)
+    }
 }
 
 /// All but `command_time` are totals over the run's life.
@@ -214,6 +248,7 @@ impl Default for Settings {
             max_unusable_replies: usual_max_unusable_replies(),
             confirm: Confirm::Risky,
             policy: None,
+            operator_policy: None,
             terminal: TerminalSettings {
                 columns: 160,
                 rows: 40,

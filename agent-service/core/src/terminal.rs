@@ -205,4 +205,16 @@ pub enum Interruption {
     },
     Cancelled,
     TerminalLost,
+    TakenOver {
+        /// The last command that was sent was not typed to its end.
+        dropped_keys: bool,
+    },
+}
+
+impl Interruption {
+    /// As the journal spells it.
+    pub fn name(&self) -> Option<String> {
+        let stored = serde_json::to_value(self).ok()?;
+        stored["why"].as_str().map(str::to_owned)
+    }
 }

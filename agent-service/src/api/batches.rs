@@ -1,20 +1,23 @@
 //! The contract's messages about batches, to and from those of [`Runs`](crate::runs::Runs).
 
-use deckhand_core::batch::{
-    AttemptResult, Comparison, Format, Report, Results, Slot, TaskResult, Totals,
+use deckhand_core::{
+    batch::{AttemptResult, Comparison, Format, Report, Results, Slot, TaskResult, Totals},
+    event::rfc3339,
 };
 use deckhand_proto::v1::{self, AttemptAction};
 use tonic::Status;
 
 use super::requests;
 use crate::{
+    access::Caller,
+    journal::Opening,
     overview,
     runs::{Action, Attempted, OpenBatch, Request, StartAttempt},
 };
 
-pub fn open(by: String, asked: v1::OpenBatchRequest) -> OpenBatch<v1::RunSettings> {
+pub fn open(caller: Caller, asked: v1::OpenBatchRequest) -> OpenBatch<v1::RunSettings> {
     OpenBatch {
-        by,
+        caller,
         name: asked.name,
         overrides: asked.settings.unwrap_or_default(),
         task_ids: asked.task_ids,
@@ -24,14 +27,14 @@ pub fn open(by: String, asked: v1::OpenBatchRequest) -> OpenBatch<v1::RunSetting
 }
 
 pub fn attempt(
-    by: String,
+    caller: Caller,
     asked: v1::StartAttemptRequest,
 ) -> (Request<v1::RunSettings>, StartAttempt) {
     let mut run = asked.run.unwrap_or_default();
     // A batch's stopped runs would otherwise hold all the terminals.
     let settings = run.settings.get_or_insert_default();
     settings.release_terminal.get_or_insert(true);
-    let (request, start) = requests::start(by, run);
+    let (request, start) = requests::start(caller, run);
     let attempt = StartAttempt {
         opening_id: asked.opening_id,
         slot: Slot {
@@ -68,6 +71,17 @@ pub fn attempted(attempted: Attempted) -> v1::StartAttemptResponse {
         reason,
         warnings: attempted.warnings,
         folder: attempted.folder.unwrap_or_default(),
+    }
+}
+
+pub fn listed(opening: Opening) -> v1::Batch {
+    v1::Batch {
+        batch_id: opening.description.batch_id,
+        name: opening.description.name,
+        model: opening.description.model,
+        attempts: opening.description.attempts,
+        opened_by: opening.owner,
+        opened_at: rfc3339(opening.opened_ms as u64),
     }
 }
 

@@ -1,9 +1,10 @@
 //! The journal's entries as the API's events.
 
 use deckhand_core::{
-    event::{Event, Reply},
+    event::{Event, Observation, Reply},
     outcome::{Outcome, Stop},
     run::files::cannot_rewind,
+    terminal::Interruption,
     text::clip,
 };
 use deckhand_proto::{
@@ -30,6 +31,7 @@ pub fn event(numbered: NumberedEntry) -> Option<v1::Event> {
         step,
     } = numbered;
     let time = entry.time();
+    let active_seconds = entry.active().as_secs_f64();
     let kind = match entry.event {
         Event::Started(started) => Kind::Started(v1::Started {
             task: started.task,
@@ -42,7 +44,16 @@ pub fn event(numbered: NumberedEntry) -> Option<v1::Event> {
         Event::TerminalOpened(session) => Kind::TerminalOpened(v1::TerminalOpened {
             session_id: session.id,
         }),
-        Event::Noted(note) => Kind::Note(v1::Note { text: note.text }),
+        Event::Noted(note) => Kind::Note(v1::Note {
+            text: note.text,
+            from_user: note.is_instruction,
+            of_take_over: note.is_of_take_over,
+        }),
+        Event::TakenOver { by, .. } => Kind::TakenOver(v1::TakenOver { by }),
+        Event::HandedBack(event) => Kind::HandedBack(v1::HandedBack {
+            by: event.by,
+            typed: event.note.is_some(),
+        }),
         Event::Replied(reply) => Kind::Reply(reply_event(&reply, step)),
         Event::Decided {
             approved,
@@ -60,10 +71,7 @@ pub fn event(numbered: NumberedEntry) -> Option<v1::Event> {
                 allowed_rule: allowed_rule.unwrap_or_default(),
             })
         }
-        Event::Observed(observation) => Kind::Observation(v1::Observation {
-            step,
-            text: observation.text,
-        }),
+        Event::Observed(observation) => Kind::Observation(observation_event(observation, step)),
         Event::Compacted(compaction) => Kind::Compacted(v1::Compacted {
             summary: compaction.summary,
             steps: compaction.steps as u32,
@@ -81,6 +89,7 @@ pub fn event(numbered: NumberedEntry) -> Option<v1::Event> {
         Event::Stopped { stop, .. } => stopped(stop),
         Event::Attached
         | Event::Messaged { .. }
+        | Event::KeyboardLent
         | Event::TerminalLost { .. }
         | Event::Preparing(_)
         | Event::CopiedIn { .. }
@@ -104,6 +113,7 @@ pub fn event(numbered: NumberedEntry) -> Option<v1::Event> {
         cursor,
         time,
         kind: Some(kind),
+        active_seconds,
     })
 }
 
@@ -135,6 +145,8 @@ fn reply_event(reply: &Reply, step: u32) -> v1::Reply {
         task_complete: parsed.task_complete,
         error: parsed.error.clone().unwrap_or_default(),
         usage: Some(overview::usage(reply.answer.usage)),
+        seconds: reply.took_ms as f64 / 1e3,
+        rule: reply.verdict.rule().to_owned(),
     };
     if event.encoded_len() > MAX_REPLY_BYTES {
         for text in [
@@ -147,6 +159,31 @@ fn reply_event(reply: &Reply, step: u32) -> v1::Reply {
         }
     }
     event
+}
+
+fn observation_event(observation: Observation, step: u32) -> v1::Observation {
+    let images = observation.images.iter().map(|image| v1::Image {
+        name: image.name(),
+        media_type: image.media_type.as_str().to_owned(),
+        width: image.width,
+        height: image.height,
+    });
+    let failures = observation.failures.iter();
+    let failures = failures.map(|&(index, exit_code)| v1::FailedCommand {
+        index: index as u32,
+        exit_code,
+    });
+    let interruption = observation.interruption.as_ref();
+    v1::Observation {
+        step,
+        images: images.collect(),
+        failures: failures.collect(),
+        interruption: interruption
+            .and_then(Interruption::name)
+            .unwrap_or_default(),
+        unsent: observation.unsent.map_or(0, |unsent| unsent.get() as u32),
+        text: observation.text,
+    }
 }
 
 fn stopped(Stop { outcome, detail }: Stop) -> Kind {

@@ -11,6 +11,7 @@ use deckhand_proto::{
 use tonic::Status;
 
 use crate::{
+    access::Caller,
     overview,
     runs::{self, Decision, Diff, Filter, Fork, Resume, Selection, Since, Start, Upload},
 };
@@ -20,9 +21,9 @@ const DEFAULT_DURATION_SECONDS: f64 = 1.0;
 
 type Request = runs::Request<v1::RunSettings>;
 
-pub fn start(by: String, asked: v1::StartRunRequest) -> (Request, Start) {
+pub fn start(caller: Caller, asked: v1::StartRunRequest) -> (Request, Start) {
     let request = Request {
-        by,
+        caller,
         id: asked.request_id,
         overrides: asked.settings.unwrap_or_default(),
         message: String::new(),
@@ -52,7 +53,7 @@ fn recorded_step(step: v1::RecordedStep) -> Vec<Command> {
     step.commands.into_iter().map(command).collect()
 }
 
-pub fn resume(by: String, asked: v1::ResumeRunRequest) -> Result<(Request, Resume), Status> {
+pub fn resume(caller: Caller, asked: v1::ResumeRunRequest) -> Result<(Request, Resume), Status> {
     let word = v1::Decision::try_from(asked.decision).map_err(|_| unknown("decision"))?;
     let decision = (word != v1::Decision::Unspecified).then(|| Decision {
         is_approved: word != v1::Decision::Deny,
@@ -60,7 +61,7 @@ pub fn resume(by: String, asked: v1::ResumeRunRequest) -> Result<(Request, Resum
         step: Some(asked.step).filter(|step| *step != 0),
     });
     let request = Request {
-        by,
+        caller,
         id: asked.request_id,
         overrides: asked.settings.unwrap_or_default(),
         message: asked.message,
@@ -73,9 +74,9 @@ pub fn resume(by: String, asked: v1::ResumeRunRequest) -> Result<(Request, Resum
     Ok((request, resume))
 }
 
-pub fn fork(by: String, asked: v1::ForkRunRequest) -> (Request, Fork) {
+pub fn fork(caller: Caller, asked: v1::ForkRunRequest) -> (Request, Fork) {
     let request = Request {
-        by,
+        caller,
         id: asked.request_id,
         overrides: asked.settings.unwrap_or_default(),
         message: asked.message,

@@ -1,6 +1,6 @@
 //! Laying a request's settings over a run's own, with every check on a single value.
 
-use std::{collections::BTreeMap, fmt::Display, ops::RangeInclusive, time::Duration};
+use std::{fmt::Display, ops::RangeInclusive, time::Duration};
 
 use deckhand_core::{
     answer,
@@ -133,7 +133,7 @@ fn overlay_model(own: &mut ModelSettings, new: &mut v1::RunSettings) -> Result<(
                  as input=3,output=15[,cache_read=0.3,cache_write=3.75]",
             )
         };
-        own.price = Some(price(text).ok_or_else(malformed)?);
+        own.price = Some(Price::parse(text).ok_or_else(malformed)?);
     }
     if let Some(text) = &new.extra_body {
         own.extra_body = extra_body(text)?;
@@ -193,26 +193,6 @@ fn header(line: &str) -> Result<(String, String), Refusal> {
         )));
     }
     Ok((name, value.to_owned()))
-}
-
-fn price(text: &str) -> Option<Price> {
-    let mut given = BTreeMap::new();
-    for pair in text.split(',') {
-        let (name, dollars) = pair.split_once('=')?;
-        let dollars: f64 = dollars.trim().parse().ok()?;
-        if !(0.0..1e9).contains(&dollars) {
-            return None;
-        }
-        given.insert(name.trim(), dollars);
-    }
-    let input = given.remove("input")?;
-    let price = Price {
-        input,
-        output: given.remove("output")?,
-        cache_read: given.remove("cache_read").unwrap_or(input),
-        cache_write: given.remove("cache_write").unwrap_or(input),
-    };
-    given.is_empty().then_some(price)
 }
 
 fn overlay_terminal(own: &mut TerminalSettings, new: &mut v1::RunSettings) -> Result<(), Refusal> {

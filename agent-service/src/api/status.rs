@@ -20,10 +20,15 @@ impl From<Error> for Status {
                 Reason::RUN_IS_ACTIVE.status(message)
             }
             Error::NotAwaitingDecision(_) => Reason::NOT_AWAITING_CONFIRM.status(message),
-            Error::NeedsInstruction(_) | Error::NoChanges(_) => Self::failed_precondition(message),
+            Error::NeedsInstruction(_) | Error::NoChanges(_) | Error::NoKeyboard(_) => {
+                Self::failed_precondition(message)
+            }
+            Error::QuotaSpent { .. } => Reason::QUOTA_EXCEEDED.status(message),
+            Error::TakenOver { .. } => Reason::TAKEN_OVER.status(message),
+            Error::NotTakenOver => Reason::NOT_TAKEN_OVER.status(message),
             Error::HasStopped(_) => Reason::RUN_HAS_STOPPED.status(message),
             Error::NoSuchBatch(_) => Reason::BATCH_NOT_FOUND.status(message),
-            Error::NotCollected { .. } => Self::not_found(message),
+            Error::NotCollected { .. } | Error::NoSuchImage(_) => Self::not_found(message),
             Error::Journal(error) => journal_status(&error, message),
             Error::Terminal(terminal::Error::Denied(_)) => Self::permission_denied(message),
             Error::Terminal(terminal::Error::Refused(_)) => Self::failed_precondition(message),

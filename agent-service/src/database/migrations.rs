@@ -5,17 +5,19 @@ use sqlx::{
     migrate::{MigrateError, Migration, MigrationType, Migrator},
 };
 
-pub const SQLITE: [&str; 4] = [
+pub const SQLITE: [&str; 5] = [
     include_str!("../../migrations/sqlite/1_journal.sql"),
     include_str!("../../migrations/sqlite/2_blobs.sql"),
     include_str!("../../migrations/sqlite/3_packs.sql"),
     include_str!("../../migrations/sqlite/4_batches.sql"),
+    include_str!("../../migrations/sqlite/5_teams.sql"),
 ];
-pub const POSTGRES: [&str; 4] = [
+pub const POSTGRES: [&str; 5] = [
     include_str!("../../migrations/postgres/1_journal.sql"),
     include_str!("../../migrations/postgres/2_blobs.sql"),
     include_str!("../../migrations/postgres/3_packs.sql"),
     include_str!("../../migrations/postgres/4_batches.sql"),
+    include_str!("../../migrations/postgres/5_teams.sql"),
 ];
 
 pub async fn run(scripts: &[&'static str], connection: &mut AnyConnection) -> sqlx::Result<()> {

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use deckhand_core::{
     event::{Checkpoint, Event},
     outcome::{Incomplete, Stop},
-    run::{Effect, Interrupted, Run},
+    run::{Effect, Interrupted, Run, take_over::Reclaimed},
     terminal::{Position, Script, ScriptResult},
 };
 use tokio::{
@@ -18,6 +18,7 @@ use super::{
     checkpoints::Checkpoints,
     connection::Connection,
     images::Images,
+    keyboard::{self, Requests},
     ports::{Models, Store},
     transfer::Transfers,
     typing::type_batch,
@@ -39,17 +40,27 @@ pub struct Performer<S, T: Terminals, M: Models> {
     images: Images<S>,
     checkpoints: Checkpoints<S>,
     transfers: Transfers<S>,
+    store: Arc<S>,
+    requests: Requests,
     run_id: String,
 }
 
 impl<S: Store, T: Terminals, M: Models> Performer<S, T, M> {
-    pub fn new(store: Arc<S>, terminals: Arc<T>, asker: Asker<M>, claim: &Claim) -> Self {
+    pub fn new(
+        store: Arc<S>,
+        terminals: Arc<T>,
+        asker: Asker<M>,
+        requests: Requests,
+        claim: &Claim,
+    ) -> Self {
         Self {
             connection: Connection::new(terminals, claim.epoch),
             asker,
             images: Images::new(store.clone(), claim.run_id.clone()),
             checkpoints: Checkpoints::new(store.clone(), claim.run_id.clone()),
-            transfers: Transfers::new(store, claim.run_id.clone()),
+            transfers: Transfers::new(store.clone(), claim.run_id.clone()),
+            store,
+            requests,
             run_id: claim.run_id.clone(),
         }
     }
@@ -136,6 +147,17 @@ impl<S: Store, T: Terminals, M: Models> Performer<S, T, M> {
                 };
                 typing.await.unwrap_or_else(|error| run.lost(&error))
             }
+            Effect::Lend {
+                id,
+                withdrawn_sequence,
+            } => {
+                let lending = async {
+                    let terminal = self.connection.terminal(run)?;
+                    keyboard::lend(run, terminal, &id, withdrawn_sequence).await
+                };
+                return run.lent(Box::pin(lending).await);
+            }
+            Effect::Reclaim { id } => run.reclaimed(Box::pin(self.reclaim(run, &id)).await),
             Effect::Interrupt => return run.interrupted(Box::pin(self.interrupt(run)).await),
             Effect::Check { id, script } => {
                 let script = run.check_script(&self.run_id, id, script);
@@ -203,6 +225,15 @@ impl<S: Store, T: Terminals, M: Models> Performer<S, T, M> {
             None => events.extend(greet(run, terminal, self.asker.can_see(run)).await),
         }
         events
+    }
+
+    async fn reclaim(&mut self, run: &Run, id: &str) -> Reclaimed {
+        let Ok(terminal) = self.connection.terminal(run) else {
+            return Reclaimed::Typed(None);
+        };
+        keyboard::hold_session(terminal).await;
+        keyboard::await_hand_back(&*self.store, &self.run_id, id, self.requests.clone()).await;
+        keyboard::reclaim(run, terminal).await
     }
 
     async fn run_script(&mut self, run: &Run, script: Script) -> Result<ScriptResult, Error> {

@@ -3,8 +3,8 @@
 //! It is made only once its claim on the run is in the journal. Then it loops:
 //!
 //! 1. Between steps, take what users have told the run. Then ask it for its next effect.
-//! 2. Perform it (`effects`; `asker` for the model, `typing` for a batch, `transfer` and `checkpoints` for files), unless a cancel
-//!    or the time budget comes first.
+//! 2. Perform it (`effects`; `asker` for the model, `typing` for a batch, `transfer` and `checkpoints` for files,
+//!    `keyboard` for a take-over), unless a cancel, a person or the time budget comes first.
 //! 3. Append the resulting events (`writer`). If the journal refuses them because another driver has the run,
 //!    give up. If it refuses a stop because a cancel is pending, append the cancel instead.
 //! 4. Once the run has stopped, close its terminal if the stop says so.
@@ -17,6 +17,7 @@ mod checkpoints;
 mod connection;
 mod effects;
 mod images;
+mod keyboard;
 mod ports;
 #[cfg(test)]
 mod simulation;
@@ -29,7 +30,7 @@ use std::{future::pending, sync::Arc, time::Duration};
 use deckhand_core::{
     event::{Attempt, Event},
     outcome::Stop,
-    run::{BatchSpending, Effect, Facts, Run},
+    run::{Effect, Facts, Run, SharedBudget},
 };
 use tokio::{
     sync::{oneshot, watch},
@@ -40,35 +41,45 @@ use tracing::{Instrument, Span, info_span};
 use self::{asker::Asker, effects::Performer};
 pub use self::{
     checkpoints::load as load_checkpoints,
+    keyboard::Requests,
     ports::{Models, Store},
     writer::{Creation, RunWriter},
 };
-use crate::{journal::Error, metrics, terminal::Terminals};
+use crate::{
+    access::Access,
+    journal::{Error, TakeOver},
+    metrics,
+    terminal::Terminals,
+};
 
 /// Holds the name of whoever cancelled a run, once the journal has the request.
 pub type Cancellation = watch::Receiver<Option<String>>;
 
+/// What may change a run's course from outside.
+pub struct Signals {
+    pub cancellation: Cancellation,
+    pub take_overs: Requests,
+    /// For its team's quota.
+    pub access: Access,
+}
+
 pub struct Driver<S, T: Terminals, M: Models> {
     writer: RunWriter<S>,
     performer: Performer<S, T, M>,
-    cancellation: Cancellation,
+    signals: Signals,
     /// The span of the step that is under way, and when it began.
     step: Option<(Span, Instant)>,
 }
 
 impl<S: Store, T: Terminals, M: Models> Driver<S, T, M> {
-    pub fn new(
-        writer: RunWriter<S>,
-        terminals: Arc<T>,
-        models: Arc<M>,
-        cancellation: Cancellation,
-    ) -> Self {
+    pub fn new(writer: RunWriter<S>, terminals: Arc<T>, models: Arc<M>, signals: Signals) -> Self {
         let claim = writer.claim();
         let asker = Asker::new(models, claim.run_id.clone(), writer.drafts().clone());
+        let requests = signals.take_overs.clone();
         Self {
-            performer: Performer::new(writer.store().clone(), terminals, asker, claim),
+            performer: Performer::new(writer.store().clone(), terminals, asker, requests, claim),
             writer,
-            cancellation,
+            signals,
             step: None,
         }
     }
@@ -77,11 +88,13 @@ impl<S: Store, T: Terminals, M: Models> Driver<S, T, M> {
     pub async fn drive(mut self) -> Result<Run, Error> {
         loop {
             let mut batch = None;
+            let mut team = None;
             if self.writer.run().wants_news() {
                 self.take_messages().await?;
                 batch = self.batch_spending().await?;
+                team = self.team_spending().await?;
             }
-            let effect = self.next(batch);
+            let effect = self.next(batch, team);
             if let Some(stop) = self.writer.run().stop() {
                 self.log(stop);
                 self.perform(effect).await?;
@@ -100,7 +113,7 @@ impl<S: Store, T: Terminals, M: Models> Driver<S, T, M> {
         Box::pin(self.append(messages)).await
     }
 
-    async fn batch_spending(&self) -> Result<Option<BatchSpending>, Error> {
+    async fn batch_spending(&self) -> Result<Option<SharedBudget>, Error> {
         let Some(Attempt {
             batch_id,
             max_batch_cost: Some(cap),
@@ -110,10 +123,19 @@ impl<S: Store, T: Terminals, M: Models> Driver<S, T, M> {
             return Ok(None);
         };
         let spent = self.writer.store().batch_cost(batch_id).await?;
-        Ok(Some(BatchSpending { spent, cap: *cap }))
+        Ok(Some(SharedBudget { spent, cap: *cap }))
     }
 
-    fn next(&mut self, batch: Option<BatchSpending>) -> Effect {
+    async fn team_spending(&self) -> Result<Option<SharedBudget>, Error> {
+        let team = self.writer.run().team();
+        let Some(cap) = self.signals.access.quota(team).monthly_cost else {
+            return Ok(None);
+        };
+        let spent = self.writer.store().team_cost(team).await?;
+        Ok(Some(SharedBudget { spent, cap }))
+    }
+
+    fn next(&mut self, batch: Option<SharedBudget>, team: Option<SharedBudget>) -> Effect {
         let is_attached = self.performer.is_attached(self.writer.run());
         if is_attached && self.writer.run().is_stepping() {
             self.writer.start_clock();
@@ -127,6 +149,7 @@ impl<S: Store, T: Terminals, M: Models> Driver<S, T, M> {
             is_attached,
             is_asked_to_leave: is_attached && self.performer.is_asked_to_leave(),
             batch,
+            team,
         })
     }
 
@@ -134,7 +157,7 @@ impl<S: Store, T: Terminals, M: Models> Driver<S, T, M> {
     async fn perform(&mut self, effect: Effect) -> Result<Vec<Event>, Error> {
         let run = self.writer.snapshot();
         let active = self.writer.active();
-        let spends_time = matches!(
+        let is_of_a_step = matches!(
             effect,
             Effect::Ask | Effect::Compact(_) | Effect::Type { .. }
         );
@@ -142,8 +165,11 @@ impl<S: Store, T: Terminals, M: Models> Driver<S, T, M> {
         let performing = async {
             Ok(tokio::select! {
                 biased;
-                by = cancelled(&mut self.cancellation), if run.can_be_cancelled() => run.cancel_under_way(&by),
-                stop = out_of_time(&run, active), if spends_time => vec![self.performer.timed_out(&run, stop)],
+                by = cancelled(&mut self.signals.cancellation), if run.can_be_cancelled() => run.cancel_under_way(&by),
+                stop = out_of_time(&run, active), if is_of_a_step => vec![self.performer.timed_out(&run, stop)],
+                TakeOver { id, by } = keyboard::requested(&mut self.signals.take_overs, &run), if is_of_a_step => {
+                    vec![Event::TakenOver { id, by }]
+                }
                 events = self.performer.perform(&run, effect, sender) => events,
             })
         };

@@ -9,7 +9,7 @@ use deckhand_workspace::{Chunk, ChunkId};
 use futures::{StreamExt, stream::BoxStream};
 
 use crate::{
-    journal::{Error, Journal, PutError, Write},
+    journal::{Error, Journal, PutError, TakeOver, Write},
     model::{self, Asked, Request},
     refusal::Refusal,
     terminal,
@@ -27,6 +27,12 @@ pub trait Store {
 
     /// What all the runs of a batch have cost, in US dollars.
     async fn batch_cost(&self, batch_id: &str) -> Result<f64, Error>;
+
+    /// What a team has spent this month, in US dollars.
+    async fn team_cost(&self, team: &str) -> Result<f64, Error>;
+
+    /// Who wants a run's keyboard.
+    async fn take_over(&self, run_id: &str) -> Result<Option<TakeOver>, Error>;
 
     async fn put(
         &self,
@@ -88,6 +94,14 @@ impl Store for Journal {
 
     async fn batch_cost(&self, batch_id: &str) -> Result<f64, Error> {
         Journal::batch_cost(self, batch_id).await
+    }
+
+    async fn team_cost(&self, team: &str) -> Result<f64, Error> {
+        Box::pin(Journal::team_cost(self, team)).await
+    }
+
+    async fn take_over(&self, run_id: &str) -> Result<Option<TakeOver>, Error> {
+        Journal::take_over(self, run_id).await
     }
 
     async fn put(

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use deckhand_core::{
+    audit,
     blob::BlobId,
     event::{Checkpoint, Entry, Event, Source},
     run::{Run, Summary},
@@ -11,7 +12,7 @@ use tokio::{sync::watch, time::Instant};
 
 use super::Store;
 use crate::{
-    journal::{BatchCost, Claim, Error, Journal, Write, now_ms, pack_name},
+    journal::{BatchCost, Claim, Error, Journal, Records, Write, now_ms, pack_name},
     metrics,
     model::Draft,
     overview, secrets,
@@ -168,9 +169,7 @@ impl<S: Store> RunWriter<S> {
             .collect::<Result<Vec<_>, _>>()
             .map_err(|error| Error::Unavailable(format!("an entry cannot be stored: {error}")))?;
         let cost_before = self.run.usage.cost;
-        for entry in &entries {
-            Arc::make_mut(&mut self.run).apply(entry);
-        }
+        let records = self.apply(&entries);
         let cost = self
             .run
             .usage
@@ -204,7 +203,30 @@ impl<S: Store> RunWriter<S> {
             pod: pod.map(|pod| pod.name.clone()),
             batch_cost,
             overview: overview::encode(self.summary()),
+            records,
         })
+    }
+
+    fn apply(&mut self, entries: &[Entry]) -> Records {
+        let mut records = Records::default();
+        for entry in entries {
+            let run = Arc::make_mut(&mut self.run);
+            match &entry.event {
+                // What comes before is a copy, and was recorded with its original.
+                Event::Forked(_) => records = Records::default(),
+                Event::Stopped { stop, .. } => {
+                    records.has_new_stop = run.earlier_stop() != Some(stop)
+                }
+                event => records.cost += event.cost(),
+            }
+            records.acts.extend(audit::act(run, &entry.event));
+            run.apply(entry);
+        }
+        Records {
+            team: self.run.team().to_owned(),
+            acts: audit::without_implied(records.acts),
+            ..records
+        }
     }
 }
 

@@ -77,13 +77,15 @@ impl Journal {
         self.blobs.read_chunks(run_id.to_owned(), ids).boxed()
     }
 
-    /// Stores an archive that belongs to no run yet, and returns the upload's id.
+    /// Stores an archive that belongs to no run yet, and returns the upload's id, which begins with `prefix`.
     pub async fn upload<E>(
         &self,
+        prefix: &str,
         pieces: impl Stream<Item = Result<Bytes, E>>,
     ) -> Result<String, PutError<E>> {
         self.sweeper.start_if_due();
-        let pin = self.blobs.put(pieces, random_name(), UPLOAD_LIFE).await?;
+        let id = format!("{prefix}{}", random_name());
+        let pin = self.blobs.put(pieces, id, UPLOAD_LIFE).await?;
         Ok(pin.id)
     }
 

@@ -22,7 +22,7 @@ const MAX_NAMESAKES: i64 = 20;
 /// How long an opening is kept once it stands for no batch, or its batch has no runs.
 const UNUSED_OPENING_LIFE: Duration = Duration::from_secs(7 * 86_400);
 
-const SELECT_OPENINGS: &str = "SELECT id, batch_id, name, owner, model, attempts, max_cost, opened_ms \
+const SELECT_OPENINGS: &str = "SELECT id, batch_id, name, owner, team, model, attempts, max_cost, opened_ms \
                                FROM batch_openings AS own WHERE ";
 
 /// Of the row `own`.
@@ -35,6 +35,7 @@ pub struct Opening {
     pub id: String,
     pub description: Description,
     pub owner: String,
+    pub team: String,
     pub max_cost: Option<f64>,
     /// Since the Unix epoch.
     pub opened_ms: i64,
@@ -60,7 +61,7 @@ impl Journal {
         let description = &opening.description;
         let attempts = i64::from(description.attempts);
         let stored_ids = serde_json::Value::from(task_ids).to_string();
-        let sql = "INSERT INTO batch_openings VALUES ($1, $2, $3, $4, $5, $6, $7, NULLIF($8, 0), $9, $10) \
+        let sql = "INSERT INTO batch_openings VALUES ($1, $2, $3, $4, $5, $6, $7, NULLIF($8, 0), $9, $10, $11) \
                    ON CONFLICT DO NOTHING";
         let insert = || {
             sqlx::query(sql)
@@ -74,6 +75,7 @@ impl Journal {
                 .bind(opening.max_cost.unwrap_or(0.0))
                 .bind(attempts * task_ids.len() as i64)
                 .bind(&stored_ids)
+                .bind(&opening.team)
         };
         self.database.execute(Priority::Ordinary, insert).await?;
         Ok(())
@@ -87,9 +89,13 @@ impl Journal {
 
     /// Those that stand for the batches with this name, id or prefix of an id, or with `None` for all batches. A name
     /// comes before a prefix, then the `caller`'s own before others, then the latest first.
-    pub async fn standing(&self, name: Option<&str>, caller: &str) -> Result<Vec<Opening>, Error> {
-        let mut select = Statement::new(SELECT_OPENINGS);
-        select.sql(STANDS);
+    pub async fn standing(
+        &self,
+        name: Option<&str>,
+        caller: &str,
+        team: Option<&str>,
+    ) -> Result<Vec<Opening>, Error> {
+        let mut select = select_standing(team);
         if let Some(name) = name {
             select.sql(" AND (name = ").text(name);
             select.sql(" OR batch_id BETWEEN ").text(name);
@@ -110,6 +116,23 @@ impl Journal {
             })
         });
         Ok(found)
+    }
+
+    /// Up to `limit` of those that stand, the latest first, after the one with this `opened_ms` and id.
+    pub async fn standing_page(
+        &self,
+        team: Option<&str>,
+        after: Option<&(i64, String)>,
+        limit: u32,
+    ) -> Result<Vec<Opening>, Error> {
+        let mut select = select_standing(team);
+        if let Some((opened_ms, id)) = after {
+            select.sql(" AND (opened_ms, id) < (").number(*opened_ms);
+            select.sql(", ").text(id).sql(")");
+        }
+        select.sql(" ORDER BY opened_ms DESC, id DESC LIMIT ");
+        select.number(limit.into());
+        self.select(&select, decode_opening).await
     }
 
     pub async fn task_ids(&self, opening_id: &str) -> Result<Vec<String>, Error> {
@@ -222,6 +245,15 @@ impl Journal {
     }
 }
 
+fn select_standing(team: Option<&str>) -> Statement {
+    let mut select = Statement::new(SELECT_OPENINGS);
+    select.sql(STANDS);
+    if let Some(team) = team {
+        select.sql(" AND team = ").text(team);
+    }
+    select
+}
+
 /// Part of a run's commit, so that no call is made on a sum that lacks the one before.
 pub async fn record_cost(
     transaction: &mut AnyConnection,
@@ -259,6 +291,7 @@ fn decode_opening(stored: &AnyRow) -> sqlx::Result<Opening> {
             attempts: stored.try_get::<i64, _>("attempts")? as u32,
         },
         owner: stored.try_get("owner")?,
+        team: stored.try_get("team")?,
         max_cost: stored.try_get("max_cost")?,
         opened_ms: stored.try_get("opened_ms")?,
     })

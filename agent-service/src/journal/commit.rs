@@ -9,7 +9,9 @@ use deckhand_core::blob::BlobId;
 use sqlx::{AnyConnection, AssertSqlSafe};
 use tokio::sync::{Mutex, mpsc, oneshot};
 
-use super::{BatchCost, Claim, Error, batches, format_1, hidden, now_ms};
+use super::{
+    BatchCost, Claim, Error, Records, audit, batches, deliveries, format_1, hidden, now_ms, teams,
+};
 use crate::{
     blobs::uses,
     database::{Database, Priority, Query, ROWS_PER_INSERT, is_conflict, values_sharing_first},
@@ -44,6 +46,9 @@ pub struct Change {
     pub pod: Option<String>,
     pub batch_cost: Option<BatchCost>,
     pub overview: Vec<u8>,
+    pub records: Records,
+    /// The ids of those who get a webhook.
+    pub receivers: Vec<String>,
 }
 
 /// What a sound transaction says of one change: done, or refused.
@@ -58,8 +63,9 @@ pub struct Committer {
     jobs: mpsc::UnboundedSender<Job>,
 }
 
-#[derive(Clone)]
 struct Worker {
+    /// No other worker that could be in a transaction at the same time has this.
+    name: String,
     database: Database,
     owner: String,
     is_shared: bool,
@@ -67,20 +73,23 @@ struct Worker {
 
 impl Committer {
     pub fn start(database: &Database, owner: &str, is_shared: bool) -> Self {
-        let workers = match database {
-            Database::Sqlite(_) => 1,
-            Database::Postgres(_) => POSTGRES_WRITERS,
-        };
-        let worker = Worker {
-            database: database.clone(),
-            owner: owner.to_owned(),
-            is_shared,
+        let names: Vec<_> = match database {
+            Database::Sqlite(_) => vec![String::new()],
+            Database::Postgres(_) => (0..POSTGRES_WRITERS)
+                .map(|index| format!("{owner}-{index}"))
+                .collect(),
         };
         // Unbounded, since each run waits for its write before it makes another.
         let (jobs, queue) = mpsc::unbounded_channel();
         let queue = Arc::new(Mutex::new(queue));
-        for _ in 0..workers {
-            tokio::spawn(worker.clone().serve(queue.clone()));
+        for name in names {
+            let worker = Worker {
+                name,
+                database: database.clone(),
+                owner: owner.to_owned(),
+                is_shared,
+            };
+            tokio::spawn(worker.serve(queue.clone()));
         }
         Self { jobs }
     }
@@ -160,8 +169,9 @@ impl Worker {
         change: &Change,
     ) -> sqlx::Result<Verdict> {
         let run_id = &change.claim.run_id;
+        let mut is_created = false;
         if let Some(request_key) = &change.request_key {
-            let is_created = create_row(transaction, run_id, request_key).await?;
+            is_created = create_row(transaction, run_id, request_key, &change.records.team).await?;
             if is_created && change.is_written_ahead {
                 hidden::reveal(transaction, run_id).await?;
             }
@@ -169,7 +179,12 @@ impl Worker {
         if !self.update_row(transaction, change).await? {
             return Ok(Err(refusal(transaction, change).await?));
         }
-        insert_entries(transaction, run_id, change.claim.cursor, &change.bodies).await?;
+        let inserted =
+            insert_entries(transaction, run_id, change.claim.cursor, &change.bodies).await?;
+        // Otherwise this is a repeat of a commit whose answer was lost.
+        if is_created || inserted > 0 {
+            self.record(transaction, change).await?;
+        }
         uses::record(transaction, run_id, &change.uses).await?;
         if let Some(cost) = &change.batch_cost {
             batches::record_cost(transaction, run_id, cost).await?;
@@ -184,6 +199,22 @@ impl Worker {
         Ok(Ok(()))
     }
 
+    async fn record(&self, transaction: &mut AnyConnection, change: &Change) -> sqlx::Result<()> {
+        let run_id = &change.claim.run_id;
+        let Records {
+            team, acts, cost, ..
+        } = &change.records;
+        audit::record(transaction, run_id, team, change.last_cursor, acts).await?;
+        if *cost > 0.0 {
+            teams::add_cost(transaction, team, &self.name, *cost).await?;
+        }
+        for receiver in &change.receivers {
+            let id = format!("msg_{run_id}_{}", change.last_cursor);
+            deliveries::queue(transaction, receiver, &id, &change.overview).await?;
+        }
+        Ok(())
+    }
+
     async fn update_row(
         &self,
         transaction: &mut AnyConnection,
@@ -193,7 +224,8 @@ impl Worker {
         let sql = concat!(
             "UPDATE runs SET holder = $2, epoch = $3, last_cursor = $5, owner = $6, is_shared = $7, \
              updated_ms = $8, outcome = $9, pod = $10, overview = $11, \
-             cancelled_by = CASE WHEN $9 = '' THEN cancelled_by ELSE '' END \
+             cancelled_by = CASE WHEN $9 = '' THEN cancelled_by ELSE '' END, \
+             slot = CASE WHEN $9 = '' THEN slot ELSE 0 END \
              WHERE (cancelled_by = '' OR $9 = '' OR $9 = 'cancelled') AND ",
             is_claimed!()
         );
@@ -226,13 +258,14 @@ async fn create_row(
     transaction: &mut AnyConnection,
     run_id: &str,
     request_key: &str,
+    team: &str,
 ) -> sqlx::Result<bool> {
-    let sql =
-        "INSERT INTO runs (id, request_key, created_ms) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
+    let sql = "INSERT INTO runs (id, request_key, created_ms, team) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING";
     let inserted = sqlx::query(sql)
         .bind(run_id)
         .bind(request_key)
         .bind(now_ms() as i64)
+        .bind(team)
         .execute(transaction)
         .await?;
     Ok(inserted.rows_affected() > 0)
@@ -251,13 +284,14 @@ async fn refusal(transaction: &mut AnyConnection, change: &Change) -> sqlx::Resu
     })
 }
 
-/// Adds the entries that follow the one at `cursor`.
+/// Adds the entries that follow the one at `cursor`, and returns how many were not there already.
 pub async fn insert_entries(
     transaction: &mut AnyConnection,
     run_id: &str,
     cursor: u64,
     bodies: &[String],
-) -> sqlx::Result<()> {
+) -> sqlx::Result<u64> {
+    let mut inserted = 0;
     let mut seq = cursor as i64;
     for page in bodies.chunks(ROWS_PER_INSERT) {
         let values = values_sharing_first(page.len());
@@ -267,7 +301,7 @@ pub async fn insert_entries(
             seq += 1;
             insert = insert.bind(seq).bind(body);
         }
-        insert.execute(&mut *transaction).await?;
+        inserted += insert.execute(&mut *transaction).await?.rows_affected();
     }
-    Ok(())
+    Ok(inserted)
 }

@@ -10,11 +10,14 @@
 
 use std::time::Duration;
 
-use deckhand_core::blob::BlobId;
+use deckhand_core::{
+    audit::{Act, DELETED},
+    blob::BlobId,
+};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Error, Journal, Row, batches, format_1, hidden};
+use super::{Error, Journal, Row, audit, batches, deliveries, drafts, format_1, hidden};
 use crate::{
     blobs::Blobs,
     database::{Database, Priority},
@@ -24,9 +27,9 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(600);
 
 impl Journal {
     /// Removes a stopped run, unless it has moved on since `row` was read.
-    pub async fn delete(&self, row: &Row) -> Result<bool, Error> {
+    pub async fn delete(&self, row: &Row, by: &str) -> Result<bool, Error> {
         let blobs = self.blobs.used_by(&row.id).await?;
-        let delete_row = || self.delete_row(row);
+        let delete_row = || self.delete_row(row, by);
         if !self.database.write(Priority::Essential, delete_row).await? {
             return Ok(false);
         }
@@ -39,7 +42,7 @@ impl Journal {
         Ok(true)
     }
 
-    async fn delete_row(&self, row: &Row) -> sqlx::Result<bool> {
+    async fn delete_row(&self, row: &Row, by: &str) -> sqlx::Result<bool> {
         let mut transaction = self.database.begin().await?;
         let deleted =
             sqlx::query("DELETE FROM runs WHERE id = $1 AND epoch = $2 AND outcome <> ''")
@@ -51,6 +54,12 @@ impl Journal {
             return Ok(false);
         }
         hidden::hide_deleted(&mut transaction, &row.id).await?;
+        let act = Act {
+            by: by.to_owned(),
+            action: DELETED,
+            detail: String::new(),
+        };
+        audit::record(&mut transaction, &row.id, &row.team, row.cursor + 1, &[act]).await?;
         transaction.commit().await?;
         Ok(true)
     }
@@ -115,5 +124,7 @@ pub async fn sweep(database: &Database, blobs: &Blobs) -> Result<(), Error> {
     blobs.sweep().await?;
     hidden::sweep(database).await?;
     batches::sweep(database).await?;
+    deliveries::sweep(database).await?;
+    drafts::sweep(database).await?;
     format_1::sweep(database).await
 }

@@ -4,11 +4,7 @@
 use std::convert::Infallible;
 
 use bytes::Bytes;
-use deckhand_core::{
-    blob::BlobId,
-    event::{Entry, Event},
-    terminal::Read,
-};
+use deckhand_core::{blob::BlobId, event::Entry, terminal::Read};
 
 use super::{Error, Journal, PutError};
 use crate::blobs::Pin;
@@ -21,7 +17,9 @@ impl Journal {
     /// Puts back the frames that were moved to blobs.
     pub async fn load_frames(&self, entries: &mut [Entry]) -> Result<(), Error> {
         for entry in entries {
-            let Some(read) = read_of(entry) else { continue };
+            let Some(read) = entry.event.read_mut() else {
+                continue;
+            };
             let Some(blob) = &read.frames_blob else {
                 continue;
             };
@@ -42,7 +40,9 @@ impl Journal {
         pins: &mut Vec<Pin>,
     ) -> Result<(), Error> {
         for entry in entries {
-            let Some(read) = read_of(entry) else { continue };
+            let Some(read) = entry.event.read_mut() else {
+                continue;
+            };
             if frame_bytes(read) <= MAX_INLINE_BYTES {
                 continue;
             }
@@ -65,17 +65,9 @@ impl Journal {
 pub fn uses(entries: &mut [Entry]) -> Vec<(String, BlobId)> {
     entries
         .iter_mut()
-        .filter_map(|entry| read_of(entry)?.frames_blob.clone())
+        .filter_map(|entry| entry.event.read_mut()?.frames_blob.clone())
         .map(|blob| (format!("frames:{blob}"), blob))
         .collect()
-}
-
-fn read_of(entry: &mut Entry) -> Option<&mut Read> {
-    match &mut entry.event {
-        Event::Noted(note) => note.read.as_mut(),
-        Event::Observed(observation) => observation.read.as_mut(),
-        _ => None,
-    }
 }
 
 fn frame_bytes(read: &Read) -> usize {

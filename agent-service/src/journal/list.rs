@@ -24,6 +24,7 @@ const MAX_COUNTED_RUNS: i64 = 500;
 /// Each condition that is set must hold.
 #[derive(Clone, Default, PartialEq)]
 pub struct Filter {
+    pub team: Option<String>,
     pub run_id: Option<String>,
     /// Empty for the runs that have not stopped.
     pub outcome: Option<String>,
@@ -218,6 +219,13 @@ pub(super) fn push_start(select: &mut Statement, key: &'static str, page: &Page)
 
 /// All but the phrase, and the tag that leads the walk.
 pub(super) fn push_conditions(select: &mut Statement, filter: &Filter, leading_tag: Option<&Tag>) {
+    if let Some(team) = &filter.team {
+        let is_alone = filter.run_id.is_none() && filter.outcome.is_none();
+        let is_alone = is_alone && filter.tags.is_empty() && filter.phrase.is_none();
+        // A team has most runs, so its index is walked only if there is no other. IS TRUE keeps a planner from it.
+        select.sql(" AND (runs.team = ").text(team);
+        select.sql(if is_alone { ")" } else { ") IS TRUE" });
+    }
     if let Some(run_id) = &filter.run_id {
         select.sql(" AND runs.id = ").text(run_id);
     }

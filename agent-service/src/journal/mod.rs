@@ -4,11 +4,17 @@
 //! its process is dead (`owner`). Writes that arrive together share a commit (`commit`), so whatever is large stays
 //! out of it: archives (`archives`) and long terminal output (`frames`) are blobs, and a fork's entries are written
 //! ahead (`hidden`). What finds a run again (`list`) is also written apart from its steps (`index`).
+//!
+//! What must hold exactly when a write does is in its commit: the `audit` log, what `teams` spend, and webhooks'
+//! `deliveries`. What other processes want of a run's holder waits beside it: `messages`, `take_overs` and `drafts`.
 
 mod archives;
+mod audit;
 mod batches;
 mod commit;
 mod delete;
+mod deliveries;
+mod drafts;
 mod format_1;
 mod frames;
 mod hidden;
@@ -18,17 +24,24 @@ mod messages;
 mod owner;
 mod read;
 mod search;
+mod take_overs;
+mod teams;
 #[cfg(test)]
 mod tests;
 mod write;
 
+use std::sync::OnceLock;
+
 use self::{archives::HeldPins, commit::Committer, delete::Sweeper, owner::Owner};
 pub use self::{
+    audit::{AuditPage, AuditRecord},
     batches::{Answer, BatchCost, Opening},
+    deliveries::{DELIVERY_LIFE, Delivery, Receiver},
     index::Tag,
     list::{Filter, Page},
-    read::{Orphan, Row},
-    write::{Claim, Write},
+    read::{Census, Going, Orphan, Row},
+    take_overs::TakeOver,
+    write::{Claim, Records, Write},
 };
 use crate::{blobs::Blobs, database::Database};
 pub use crate::{
@@ -43,6 +56,7 @@ pub struct Journal {
     owner: Owner,
     pins: HeldPins,
     sweeper: Sweeper,
+    receivers: OnceLock<Vec<Receiver>>,
 }
 
 impl Journal {
@@ -59,6 +73,7 @@ impl Journal {
             committer: Committer::start(&database, &owner.id, is_shared),
             sweeper: Sweeper::new(&database, &blobs),
             pins: HeldPins::default(),
+            receivers: OnceLock::new(),
             database,
             blobs,
             owner,

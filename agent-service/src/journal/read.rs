@@ -1,12 +1,12 @@
 //! Reading runs and their entries.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use deckhand_core::event::Entry;
 use sqlx::{Row as _, any::AnyRow};
 
 use super::{Error, Journal};
-use crate::database::{Query, without_nul};
+use crate::database::{Query, Statement, without_nul};
 
 const ENTRIES_PER_READ: u64 = 128;
 /// More JSON than this is parsed off the async threads.
@@ -17,6 +17,7 @@ const MAX_INLINE_PARSE_BYTES: usize = 128 << 10;
 pub struct Row {
     pub id: String,
     pub created_ms: i64,
+    pub team: String,
     pub is_stopped: bool,
     pub holder: String,
     pub epoch: u64,
@@ -29,17 +30,38 @@ pub struct Row {
     pub overview: Vec<u8>,
 }
 
+#[derive(Default)]
 pub struct Orphan {
     pub id: String,
+    pub team: String,
     pub holder: String,
     pub is_queued: bool,
+    /// It has one of its team's places already.
+    pub has_slot: bool,
     pub cancelled_by: Option<String>,
+}
+
+/// The runs that have not stopped.
+#[derive(Default)]
+pub struct Census {
+    /// Those that have no driver: they are queued, or their process is dead, or is this one and does not drive them.
+    /// Those that were under way come first, then the oldest.
+    pub orphans: Vec<Orphan>,
+    /// By team.
+    pub going: HashMap<String, Going>,
+}
+
+/// One team's runs that have left the queue.
+#[derive(Clone, Default)]
+pub struct Going {
+    pub runs: u32,
+    pub slots: HashSet<u32>,
 }
 
 /// The columns of a whole row.
 macro_rules! row_columns {
     () => {
-        "id, created_ms, outcome, holder, epoch, is_shared, last_cursor, pod, cancelled_by, overview"
+        "id, created_ms, team, outcome, holder, epoch, is_shared, last_cursor, pod, cancelled_by, overview"
     };
 }
 pub(super) use row_columns;
@@ -57,6 +79,7 @@ pub(super) fn decode_row(stored: &AnyRow) -> sqlx::Result<Row> {
     Ok(Row {
         id: stored.try_get("id")?,
         created_ms: stored.try_get("created_ms")?,
+        team: stored.try_get("team")?,
         is_stopped: optional("outcome")?.is_some(),
         holder: stored.try_get("holder")?,
         epoch: number("epoch")?,
@@ -69,7 +92,7 @@ pub(super) fn decode_row(stored: &AnyRow) -> sqlx::Result<Row> {
 }
 
 /// Sorts after every text that is `prefix` and hexadecimal digits.
-fn past_hexadecimals(prefix: &str) -> String {
+pub(super) fn past_hexadecimals(prefix: &str) -> String {
     format!("{prefix}g")
 }
 
@@ -110,30 +133,38 @@ impl Journal {
     }
 
     /// Up to `limit` of the ids that begin with these hexadecimal digits.
-    pub async fn ids_with_prefix(&self, prefix: &str, limit: u32) -> Result<Vec<String>, Error> {
-        let select = || {
-            sqlx::query_scalar(
-                "SELECT id FROM runs WHERE id >= $1 AND id < $2 ORDER BY id LIMIT $3",
-            )
-            .bind(prefix)
-            .bind(past_hexadecimals(prefix))
-            .bind(i64::from(limit))
-        };
-        Ok(self.database.read(|pool| select().fetch_all(pool)).await?)
+    pub async fn ids_with_prefix(
+        &self,
+        prefix: &str,
+        team: Option<&str>,
+        limit: u32,
+    ) -> Result<Vec<String>, Error> {
+        let mut select = Statement::new("SELECT id FROM runs WHERE id >= ");
+        select.text(prefix);
+        select.sql(" AND id < ").text(&past_hexadecimals(prefix));
+        if let Some(team) = team {
+            select.sql(" AND (team = ").text(team).sql(") IS TRUE");
+        }
+        select.sql(" ORDER BY id LIMIT ").number(limit.into());
+        self.select(&select, |row| row.try_get(0)).await
     }
 
-    /// Runs that have not stopped and have no driver: they are queued, or their process is dead, or is this one
-    /// and does not drive them. Those that were under way come first, then the oldest.
-    pub async fn orphans(&self, is_driven: impl Fn(&str) -> bool) -> Result<Vec<Orphan>, Error> {
-        let sql = "SELECT id, owner, holder, cancelled_by FROM runs WHERE outcome = '' ORDER BY updated_ms";
-        let active: Vec<(String, String, String, String)> = self
+    pub async fn census(&self, is_driven: impl Fn(&str) -> bool) -> Result<Census, Error> {
+        let sql = "SELECT id, team, slot, owner, holder, cancelled_by FROM runs WHERE outcome = '' ORDER BY updated_ms";
+        let active: Vec<(String, String, i64, String, String, String)> = self
             .database
             .read(|pool| sqlx::query_as(sql).fetch_all(pool))
             .await?;
-        let mut orphans = Vec::new();
+        let mut census = Census::default();
         let mut is_dead_by_owner = HashMap::new();
-        for (id, owner, holder, cancelled_by) in active {
+        for (id, team, slot, owner, holder, cancelled_by) in active {
             let is_queued = owner.is_empty();
+            let has_slot = slot > 0;
+            if has_slot || !is_queued {
+                let going = census.going.entry(team.clone()).or_default();
+                going.runs += 1;
+                going.slots.insert(slot as u32);
+            }
             let is_orphan = if is_queued {
                 true
             } else if owner == self.owner.id {
@@ -146,25 +177,26 @@ impl Journal {
                 is_dead
             };
             if is_orphan {
-                orphans.push(Orphan {
+                census.orphans.push(Orphan {
                     id,
+                    team,
+                    has_slot,
                     holder,
                     is_queued,
                     cancelled_by: unless_empty(cancelled_by),
                 });
             }
         }
-        orphans.sort_by_key(|orphan| orphan.is_queued);
-        Ok(orphans)
+        census.orphans.sort_by_key(|orphan| orphan.is_queued);
+        Ok(census)
     }
 
-    /// How many runs wait for a process to take them.
-    pub async fn queued(&self) -> Result<usize, Error> {
-        let sql = "SELECT COUNT(*) FROM runs WHERE outcome = '' AND owner = ''";
-        let count: i64 = self
-            .database
-            .read(|pool| sqlx::query_scalar(sql).fetch_one(pool))
-            .await?;
+    /// How many of a team's runs wait for a process to take them.
+    pub async fn queued(&self, team: &str) -> Result<usize, Error> {
+        let sql =
+            "SELECT COUNT(*) FROM runs WHERE outcome = '' AND owner = '' AND (team = $1) IS TRUE";
+        let select = || sqlx::query_scalar(sql).bind(team);
+        let count: i64 = self.database.read(|pool| select().fetch_one(pool)).await?;
         Ok(count as usize)
     }
 
@@ -197,6 +229,15 @@ impl Journal {
             cursor = page_end;
         }
         Ok(entries)
+    }
+
+    /// How many of the entries up to `cursor` are replies. An entry's kind follows its two times, so none is parsed.
+    pub async fn replies_until(&self, run_id: &str, cursor: u64) -> Result<u32, Error> {
+        let sql = r#"SELECT COUNT(*) FROM events WHERE run_id = $1 AND seq <= $2
+                     AND substr(body, 1, 80) LIKE '%"event":{"replied":%'"#;
+        let select = || sqlx::query_scalar(sql).bind(run_id).bind(cursor as i64);
+        let count: i64 = self.database.read(|pool| select().fetch_one(pool)).await?;
+        Ok(count as u32)
     }
 
     pub async fn all_entries(&self, row: &Row) -> Result<Vec<Entry>, Error> {

@@ -9,8 +9,9 @@
 use std::collections::BTreeMap;
 
 use deckhand_core::{
+    audit::Act,
     blob::BlobId,
-    event::{Entry, Event},
+    event::{DEFAULT_TEAM, Entry, Event},
 };
 
 use super::{
@@ -74,6 +75,29 @@ pub struct Write {
     pub batch_cost: Option<BatchCost>,
     /// Opaque to the journal.
     pub overview: Vec<u8>,
+    pub records: Records,
+}
+
+/// What a write's entries mean beyond their run. It is recorded once, however often the write is made.
+#[derive(Clone, Debug)]
+pub struct Records {
+    pub team: String,
+    pub acts: Vec<Act>,
+    /// What the entries have cost, in US dollars.
+    pub cost: f64,
+    /// The run has stopped with them, and not merely gone back to a stop.
+    pub has_new_stop: bool,
+}
+
+impl Default for Records {
+    fn default() -> Self {
+        Self {
+            team: DEFAULT_TEAM.to_owned(),
+            acts: Vec::new(),
+            cost: 0.0,
+            has_new_stop: false,
+        }
+    }
 }
 
 impl Write {
@@ -160,6 +184,10 @@ impl Journal {
             uses.insert(without_nul(&name), blob);
         }
         let pins = archive_pins.iter().chain(&*frame_pins);
+        let mut receivers = Vec::new();
+        if write.records.has_new_stop {
+            receivers = self.receivers_of(&write.records.team);
+        }
         let mut change = Change {
             last_cursor: write.claim.cursor + write.entries.len() as u64,
             bodies: serialise(write.entries).await?,
@@ -175,6 +203,8 @@ impl Journal {
             pod: write.pod,
             batch_cost: write.batch_cost,
             overview: write.overview,
+            records: write.records,
+            receivers,
         };
         if change.request_key.is_none() || hidden::fit_one_page(&change.bodies) {
             return self.committer.commit(change).await;

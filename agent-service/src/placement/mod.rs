@@ -154,7 +154,7 @@ impl Executors {
             return Ok(pods.start(run_id, epoch, nth, settings).await?);
         }
         let address = match (&self.hosts, &settings.executor) {
-            (Hosts::Shared(Some(pool)), _) => return Ok(pool.place().await?),
+            (Hosts::Shared(Some(pool)), _) => return Ok(pool.place(run.team()).await?),
             (Hosts::Shared(None), _) => return Err(Error::NoPool),
             (Hosts::Local(_), Some(address)) => address.clone(),
             (Hosts::Local(detached), None) => {

@@ -1,6 +1,10 @@
 //! The executors that an operator named, and how much room each has.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use deckhand_core::terminal::Place;
 use deckhand_proto::{
@@ -38,7 +42,8 @@ struct Shared {
     /// A run waits for room, so the next survey should come soon.
     wanted: Notify,
     surveyed: Notify,
-    /// Runs get places in the order in which they asked.
+    /// Each team has one run at a time in `queue`, so teams get places in turn, and a team's runs in order.
+    teams: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
     queue: tokio::sync::Mutex<()>,
 }
 
@@ -60,8 +65,16 @@ impl Pool {
     }
 
     /// The least loaded executor that has room, once there is one.
-    pub async fn place(&self) -> Result<Place, TokenRefused> {
+    pub async fn place(&self, team: &str) -> Result<Place, TokenRefused> {
+        let own = self
+            .shared
+            .teams
+            .lock()
+            .entry(team.to_owned())
+            .or_default()
+            .clone();
         metrics::queued(async {
+            let _first_of_team = own.lock().await;
             let _turn = self.shared.queue.lock().await;
             loop {
                 let surveyed = self.shared.surveyed.notified();

@@ -11,7 +11,7 @@ use deckhand_core::{
         reuse::{Plan, Wanted},
     },
     event::{Attempt, Event, RunRequest},
-    run::{BatchSpending, Grade, Run, Summary},
+    run::{Grade, Run, SharedBudget, Summary},
     settings::{Settings, TerminalSettings},
 };
 use serde_json::json;
@@ -23,6 +23,7 @@ use super::{
     within_limit,
 };
 use crate::{
+    access::Caller,
     journal::{self, Answer, Opening, Row},
     overview, secrets,
 };
@@ -76,7 +77,8 @@ impl Runs {
         request: Request<impl Overrides>,
         mut asked: StartAttempt,
     ) -> Result<Attempted, Error> {
-        let opening = self.own_opening(&asked, &request.by).await?;
+        let opening = self.own_opening(&asked, &request.caller).await?;
+        let caller = request.caller.clone();
         add_labels(&mut asked, &opening);
         let first_key = first_key(&request, &opening, &asked.slot);
         let (request, attempt) = self.accept_attempt(request, &asked, &opening).await?;
@@ -115,7 +117,10 @@ impl Runs {
                     "the attempt needs a new run, and the inputs that its digest stands for",
                 ));
             }
-            _ if acts => Some(self.start_accepted(request, asked.start, next_key).await?),
+            _ if acts => Some(
+                self.start_accepted(&caller, request, asked.start, next_key)
+                    .await?,
+            ),
             Some(earlier) if earlier.stands => Some(self.summary(&earlier.row).await?),
             _ => None,
         };
@@ -139,9 +144,10 @@ impl Runs {
         })
     }
 
-    async fn own_opening(&self, asked: &StartAttempt, caller: &str) -> Result<Opening, Error> {
+    async fn own_opening(&self, asked: &StartAttempt, caller: &Caller) -> Result<Opening, Error> {
         let opening = self.journal.opening(&asked.opening_id).await?;
-        let opening = opening.filter(|opening| opening.owner == caller);
+        let opening =
+            opening.filter(|opening| opening.owner == caller.name && caller.sees(&opening.team));
         let opening = opening.ok_or_else(|| Error::NoSuchBatch(asked.opening_id.clone()))?;
         let attempts = opening.description.attempts;
         if asked.slot.attempt > attempts {
@@ -168,11 +174,12 @@ impl Runs {
             return Err(Error::invalid("a replay cannot be an attempt of a batch"));
         }
         asked.start.check()?;
+        let caller = request.caller.clone();
         let request = self
             .accept(request, &Run::default(), &Settings::default())
             .await?;
         let batch = &opening.description;
-        if batch_id(&opening.owner, &batch.name, &request.settings) != batch.batch_id {
+        if batch_id(&caller.scope(), &batch.name, &request.settings) != batch.batch_id {
             return Err(Error::invalid(
                 "an attempt has the model, dialect, profile, prompt template, temperature, reasoning effort and \
                  extra body that its batch was opened with",
@@ -180,7 +187,7 @@ impl Runs {
         }
         let mut inputs_digest = asked.inputs_digest.clone();
         if inputs_digest.is_empty() && !asked.start.inputs.is_empty() {
-            let inputs = json!(self.find_uploads(&asked.start.inputs).await?);
+            let inputs = json!(self.find_uploads(&caller, &asked.start.inputs).await?);
             inputs_digest = blake3::hash(inputs.to_string().as_bytes()).to_string();
         }
         let attempt = Attempt {
@@ -252,18 +259,18 @@ impl Runs {
             .journal
             .batch_cost(&opening.description.batch_id)
             .await?;
-        let is_capped = BatchSpending { spent, cap }.is_over();
+        let is_capped = SharedBudget { spent, cap }.is_over();
         Ok(if is_capped { Action::Capped } else { action })
     }
 
     /// With the settings now given, whole, so that a budget which is no longer given is gone.
     async fn resume_attempt(&self, row: &Row, mut request: RunRequest) -> Result<Summary, Error> {
-        self.check_queue().await?;
+        self.check_room(&row.team).await?;
         request.request_id.clear();
         let writer = self.scheduler.writer(row).await?;
         let guard = guard(&request);
         let entries = writer.stamp([Event::Resumed(Box::new(request))].into_iter().chain(guard));
-        match self.scheduler.launch(writer, entries).await {
+        match self.scheduler.launch(writer, entries, &row.team).await {
             // A twin of this call has resumed it.
             Err(journal::Error::Superseded) => self.get(&row.id).await,
             launched => Ok(launched?),
@@ -336,9 +343,9 @@ fn add_labels(asked: &mut StartAttempt, opening: &Opening) {
 fn first_key<O>(request: &Request<O>, opening: &Opening, slot: &Slot) -> String {
     if request.id.is_empty() {
         let place = json!([opening.description.batch_id, slot.task_id, slot.attempt]);
-        return request_key(&request.by, &place.to_string());
+        return request_key(&request.caller.scope(), &place.to_string());
     }
-    request_key(&request.by, &request.id)
+    request.key()
 }
 
 /// Two calls that see the same `latest` key get the same, and so make one run.

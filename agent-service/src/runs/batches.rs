@@ -10,8 +10,17 @@ use deckhand_core::{
 use serde_json::json;
 use tokio::task::spawn_blocking;
 
-use super::{Error, Overrides, Runs, find::LAST, request::check_cost_is_known, within_limit};
-use crate::journal::{Opening, now_ms, random_name};
+use super::{
+    Error, Overrides, Runs,
+    find::LAST,
+    paging::{Paged, Paging},
+    request::check_cost_is_known,
+    within_limit,
+};
+use crate::{
+    access::Caller,
+    journal::{Opening, now_ms, random_name},
+};
 
 const MAX_NAME_BYTES: usize = 1 << 10;
 const MAX_RUNS: usize = 1_000_000;
@@ -21,7 +30,7 @@ const ID_DIGITS: usize = 12;
 const MIN_PREFIX_DIGITS: usize = 4;
 
 pub struct OpenBatch<O> {
-    pub by: String,
+    pub caller: Caller,
     pub name: String,
     pub overrides: O,
     pub task_ids: Vec<String>,
@@ -33,7 +42,8 @@ pub struct OpenBatch<O> {
 impl Runs {
     pub async fn open_batch(&self, open: OpenBatch<impl Overrides>) -> Result<Opening, Error> {
         check_plan(&open.name, &open.task_ids, open.attempts)?;
-        let settings = open.overrides.apply(Settings::default())?;
+        let mut settings = open.overrides.apply(Settings::default())?;
+        self.apply_limits(&open.caller, &mut settings, &Settings::default())?;
         let model = self.models.check(&settings)?;
         if let Some(cap) = open.max_cost {
             if !(1e-9..=1e9).contains(&cap) {
@@ -51,12 +61,13 @@ impl Runs {
         let opening = Opening {
             id: random_name(),
             description: Description {
-                batch_id: batch_id(&open.by, &open.name, &settings),
+                batch_id: batch_id(&open.caller.scope(), &open.name, &settings),
                 name: open.name,
                 model: settings.model.name,
                 attempts: open.attempts,
             },
-            owner: open.by,
+            team: open.caller.home_team().to_owned(),
+            owner: open.caller.name,
             max_cost: open.max_cost,
             opened_ms: now_ms() as i64,
         };
@@ -64,12 +75,22 @@ impl Runs {
         Ok(opening)
     }
 
+    pub async fn batches(&self, caller: &Caller, paging: Paging) -> Result<Paged<Opening>, Error> {
+        let team = caller.team.as_deref();
+        let after = paging.after.as_ref();
+        let found = self
+            .journal
+            .standing_page(team, after, paging.size + 1)
+            .await?;
+        Ok(paging.cut(found, |opening| (opening.opened_ms, &opening.id)))
+    }
+
     /// One name twice stands for the two latest batches with it, the earlier first.
     pub async fn report(
         &self,
         first: &str,
         second: Option<&str>,
-        caller: &str,
+        caller: &Caller,
     ) -> Result<Report, Error> {
         self.recover_local_orphans().await?;
         let mut warnings = Vec::new();
@@ -104,18 +125,23 @@ impl Runs {
 
     /// At least one, and the most likely first. `name` is a batch's name, its id or a prefix of that, an opening's id,
     /// or `last`.
-    async fn named(&self, name: &str, caller: &str) -> Result<Vec<Opening>, Error> {
-        if let Some(opening) = self.journal.opening(name).await? {
+    async fn named(&self, name: &str, caller: &Caller) -> Result<Vec<Opening>, Error> {
+        let team = caller.team.as_deref();
+        let opening = self.journal.opening(name).await?;
+        if let Some(opening) = opening.filter(|opening| caller.sees(&opening.team)) {
             return Ok(vec![opening]);
         }
-        let mut found = self.journal.standing(Some(name), caller).await?;
+        let mut found = self
+            .journal
+            .standing(Some(name), &caller.name, team)
+            .await?;
         let is_named = |opening: &Opening| opening.description.name == name;
         if found.iter().any(is_named) || name.len() < MIN_PREFIX_DIGITS {
             found.retain(is_named);
         }
         if found.is_empty() && name == LAST {
-            found = self.journal.standing(None, caller).await?;
-            found.retain(|opening| opening.owner == caller);
+            found = self.journal.standing(None, &caller.name, team).await?;
+            found.retain(|opening| opening.owner == caller.name);
         }
         if found.is_empty() {
             return Err(Error::NoSuchBatch(name.to_owned()));

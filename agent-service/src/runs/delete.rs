@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{Error, Filter, Runs};
 use crate::{
+    access::Caller,
     journal::{self, Page, Row, ago},
     overview,
     terminal::Terminals,
@@ -30,7 +31,7 @@ pub struct Deleted {
 }
 
 impl Runs {
-    pub async fn delete(&self, selection: Selection) -> Result<Deleted, Error> {
+    pub async fn delete(&self, caller: &Caller, selection: Selection) -> Result<Deleted, Error> {
         let mut filter = self.prepare(selection.filter).await?;
         filter.run_id = selection.run_id;
         if filter == journal::Filter::default() && selection.age.is_none() {
@@ -41,6 +42,7 @@ impl Runs {
         {
             return Err(Error::StillRunning(run_id.clone()));
         }
+        filter.team.clone_from(&caller.team);
         filter.stopped_by_ms = Some(selection.age.map_or(i64::MAX, ago));
 
         let mut deleted = Deleted::default();
@@ -52,7 +54,7 @@ impl Runs {
         loop {
             let listing = self.journal.list(&page).await?;
             for row in listing.rows {
-                if selection.is_dry_run || self.delete_row(&row).await? {
+                if selection.is_dry_run || self.delete_row(&row, &caller.name).await? {
                     deleted.count += 1;
                     if deleted.run_ids.len() < MAX_NAMED_RUNS {
                         deleted.run_ids.push(row.id.clone());
@@ -69,7 +71,7 @@ impl Runs {
     }
 
     /// False if the run has not stopped, or has moved on since `row` was read.
-    async fn delete_row(&self, row: &Row) -> Result<bool, Error> {
+    async fn delete_row(&self, row: &Row, by: &str) -> Result<bool, Error> {
         let summary = overview::decode(row)?;
         let has_session = !summary.tmux_socket.is_empty() || summary.is_sandboxed;
         // A run whose entries cannot be read can still be deleted.
@@ -78,7 +80,7 @@ impl Runs {
         } else {
             None
         };
-        if !self.journal.delete(row).await? {
+        if !self.journal.delete(row, by).await? {
             return Ok(false);
         }
         self.scheduler.forget(&row.id);

@@ -27,7 +27,7 @@ pub struct DraftPiece {
 
 /// How much of which draft a watcher has been sent.
 #[derive(Default)]
-struct Sent {
+pub(super) struct Sent {
     serial: u64,
     text: usize,
     reasoning: usize,
@@ -66,7 +66,7 @@ impl Runs {
 }
 
 impl Sent {
-    fn next_piece(&mut self, draft: &Draft) -> Option<DraftPiece> {
+    pub fn next_piece(&mut self, draft: &Draft) -> Option<DraftPiece> {
         let starts_over = draft.serial != self.serial;
         if starts_over {
             *self = Self {

@@ -32,6 +32,21 @@ pub enum Error {
     NoSuchBatch(String),
     #[error("run {0} has completed; give it its next instruction with --message")]
     NeedsInstruction(String),
+    #[error("the team {team} has spent ${spent:.2} of its ${quota} for this month")]
+    QuotaSpent {
+        team: String,
+        spent: f64,
+        quota: f64,
+    },
+    #[error("{by} has taken the run over, and must hand it back first")]
+    TakenOver { by: String },
+    #[error("this take-over does not have the keyboard, so nothing was typed")]
+    NotTakenOver,
+    /// Why a run cannot be taken over.
+    #[error("{0}")]
+    NoKeyboard(String),
+    #[error("the run has no image {0:.200?}")]
+    NoSuchImage(String),
     /// Why there are none to show or apply.
     #[error("{0}")]
     NoChanges(String),

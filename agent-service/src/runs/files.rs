@@ -1,11 +1,12 @@
 //! Archives for a run's inputs, and its outputs as it last collected them.
 
 use bytes::Bytes;
-use deckhand_core::event::Event;
+use deckhand_core::event::{DEFAULT_TEAM, Event};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 use super::{Error, Runs, watch::PAGE_ENTRIES};
 use crate::{
+    access::Caller,
     journal::{Journal, PutError, Row},
     terminal::Piece,
 };
@@ -18,14 +19,21 @@ struct Collection {
     is_outdated: bool,
 }
 
+/// An upload's id begins with its team's name, unless it was made with no access file.
+pub(super) fn team_of_upload(id: &str) -> &str {
+    id.split_once('.').map_or(DEFAULT_TEAM, |(team, _)| team)
+}
+
 impl Runs {
     /// Stores an archive for one start to name, and returns its id.
     pub async fn upload<E: From<Error>>(
         &self,
+        caller: &Caller,
         pieces: impl Stream<Item = Result<Bytes, E>>,
     ) -> Result<String, E> {
+        let prefix = caller.team.as_ref().map(|team| format!("{team}."));
         self.journal
-            .upload(pieces)
+            .upload(&prefix.unwrap_or_default(), pieces)
             .await
             .map_err(|error| match error {
                 PutError::Source(error) => error,

@@ -9,14 +9,17 @@ use deckhand_core::{
 };
 use tokio::time::sleep;
 
-use super::{Error, Runs, within_limit};
+use super::{
+    Error, Runs,
+    paging::{self, Paged, Paging},
+    within_limit,
+};
 use crate::{
+    access::Caller,
     journal::{self, Page, Row, Tag},
     model, overview,
 };
 
-const DEFAULT_PAGE_SIZE: u32 = 50;
-const MAX_PAGE_SIZE: usize = 1000;
 const MAX_SEARCH_BYTES: usize = 1000;
 const MAX_LABELS: usize = 64;
 
@@ -44,15 +47,9 @@ pub struct Filter {
     pub search: Option<String>,
 }
 
-pub struct Listed {
-    pub runs: Vec<Summary>,
-    /// Asks for the next page, if there is one.
-    pub next_page_token: Option<String>,
-}
-
 impl Runs {
     /// The id of the run that `name` stands for: a whole id, a prefix of only one, or the `caller`'s last.
-    pub async fn resolve(&self, name: &str, caller: &str) -> Result<String, Error> {
+    pub(super) async fn resolve(&self, name: &str, caller: &Caller) -> Result<String, Error> {
         if name == LAST {
             return self.last(caller).await;
         }
@@ -64,7 +61,7 @@ impl Runs {
         let prefix = name.to_ascii_lowercase();
         let mut ids = self
             .journal
-            .ids_with_prefix(&prefix, MAX_CANDIDATES)
+            .ids_with_prefix(&prefix, caller.team.as_deref(), MAX_CANDIDATES)
             .await?;
         if ids.len() > 1 {
             let candidates = ids.join(", ");
@@ -77,38 +74,44 @@ impl Runs {
             .ok_or_else(|| journal::Error::NoSuchRun(name.to_owned()))?)
     }
 
-    async fn last(&self, caller: &str) -> Result<String, Error> {
+    async fn last(&self, caller: &Caller) -> Result<String, Error> {
         // The newest of all needs no index, which a full disk would not take.
         let mut page = Page::default();
+        page.filter.team.clone_from(&caller.team);
         let mut newest = self.journal.list(&page).await?.rows.pop();
         if let Some(row) = &newest
-            && !tags_of(row).contains(&owner_tag(caller))
+            && !tags_of(row).contains(&owner_tag(&caller.name))
         {
             let own = Filter {
-                owner: Some(caller.to_owned()),
+                owner: Some(caller.name.clone()),
                 ..Filter::default()
             };
-            page.filter = self.prepare(own).await?;
+            page.filter.tags = self.prepare(own).await?.tags;
             newest = self.journal.list(&page).await?.rows.pop();
         }
         let row = newest.ok_or_else(|| journal::Error::NoSuchRun(LAST.to_owned()))?;
         Ok(row.id)
     }
 
-    /// Newest first. A `size` of zero is the default, and an empty `token` asks for the first page.
-    pub async fn list(&self, filter: Filter, size: u32, token: &str) -> Result<Listed, Error> {
-        within_limit("runs in a page", size as usize, MAX_PAGE_SIZE)?;
-        let page = Page {
-            after: read_page_token(token)?,
-            size: if size == 0 { DEFAULT_PAGE_SIZE } else { size },
+    /// Newest first.
+    pub async fn list(
+        &self,
+        caller: &Caller,
+        filter: Filter,
+        paging: Paging,
+    ) -> Result<Paged<Summary>, Error> {
+        let mut page = Page {
+            after: paging.after,
+            size: paging.size,
             filter: self.prepare(filter).await?,
         };
+        page.filter.team.clone_from(&caller.team);
         let listing = self.journal.list(&page).await?;
         let last = listing.rows.last().filter(|_| listing.has_more);
         let runs = listing.rows.iter().map(|row| self.listed(row));
-        Ok(Listed {
-            runs: runs.collect::<Result<_, _>>()?,
-            next_page_token: last.map(|row| format!("{}-{}", row.created_ms, row.id)),
+        Ok(Paged {
+            items: runs.collect::<Result<_, _>>()?,
+            next_token: last.map(|row| paging::token(row.created_ms, &row.id)),
         })
     }
 
@@ -217,18 +220,4 @@ fn grade_tag(grade: Grade) -> Tag {
 
 fn owner_tag(name: &str) -> Tag {
     Tag::new(&["owner", name])
-}
-
-/// The `created_ms` and id of the last run of the page before.
-fn read_page_token(token: &str) -> Result<Option<(i64, String)>, Error> {
-    if token.is_empty() {
-        return Ok(None);
-    }
-    if let Some((created_ms, id)) = token.split_once('-')
-        && let Ok(created_ms) = created_ms.parse()
-        && !id.contains('\0')
-    {
-        return Ok(Some((created_ms, id.to_owned())));
-    }
-    Err(Error::invalid("the page token is not one that a list gave"))
 }

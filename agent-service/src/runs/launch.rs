@@ -12,10 +12,12 @@ use deckhand_core::{
 
 use super::{
     Error, Overrides, Request, Runs,
-    request::{MAX_TEXT_BYTES, guard, key_warning, request_key},
+    files::team_of_upload,
+    request::{MAX_TEXT_BYTES, guard, key_warning},
     within_limit,
 };
 use crate::{
+    access::Caller,
     driver::Creation,
     journal::{self, Row, random_name},
     scheduler::RunWriter,
@@ -87,7 +89,7 @@ impl Runs {
         request: Request<impl Overrides>,
         start: Start,
     ) -> Result<Summary, Error> {
-        let request_key = request_key(&request.by, &request.id);
+        let request_key = request.key();
         if let Some(row) = self.created_by(&request_key).await? {
             return self.summary(&row).await;
         }
@@ -95,24 +97,28 @@ impl Runs {
         let mut blank = Run::default();
         blank.started.replay = start.replay.clone();
         let defaults = default_settings(&start.replay);
+        let caller = request.caller.clone();
         let request = self.accept(request, &blank, &defaults).await?;
         check_replay(&start.replay, &request.settings)?;
-        self.start_accepted(request, start, request_key).await
+        self.start_accepted(&caller, request, start, request_key)
+            .await
     }
 
     pub(super) async fn start_accepted(
         &self,
+        caller: &Caller,
         mut request: RunRequest,
         start: Start,
         request_key: String,
     ) -> Result<Summary, Error> {
-        let identity = identity(start.annotations, start.outputs)?;
-        let inputs = match self.find_uploads(&start.inputs).await {
+        let identity = identity(caller.team.clone(), start.annotations, start.outputs)?;
+        let team = caller.home_team();
+        let inputs = match self.find_uploads(caller, &start.inputs).await {
             Ok(inputs) => inputs,
             // A twin of this call may have used them up just now.
             Err(error) => return self.created_instead(&request_key, error).await,
         };
-        self.check_queue().await?;
+        self.check_room(team).await?;
         request.warnings.extend(key_warning("task", &start.task));
 
         let creation = Creation {
@@ -130,7 +136,7 @@ impl Runs {
             replay: start.replay,
         }));
         let entries = writer.stamp([started].into_iter().chain(guard));
-        self.create(writer, entries, &request_key).await
+        self.create(writer, entries, team, &request_key).await
     }
 
     pub async fn resume(
@@ -148,7 +154,7 @@ impl Runs {
         check_resume(run, &resume, &request.message)?;
         // A person's decision is not turned away.
         if resume.decision.is_none() {
-            self.check_queue().await?;
+            self.check_room(&row.team).await?;
         }
         let mut outputs = resume.outputs;
         outputs.retain(|path| !run.identity.outputs.contains(path));
@@ -168,7 +174,7 @@ impl Runs {
         events.extend(decided);
         let entries = writer.stamp(events);
         Ok(Launched {
-            run: self.scheduler.launch(writer, entries).await?,
+            run: self.scheduler.launch(writer, entries, &row.team).await?,
             cursor: row.cursor,
         })
     }
@@ -178,8 +184,8 @@ impl Runs {
         request: Request<impl Overrides>,
         fork: Fork,
     ) -> Result<Launched, Error> {
-        let request_key = request_key(&request.by, &request.id);
-        let identity = identity(fork.annotations, fork.outputs)?;
+        let request_key = request.key();
+        let mut identity = identity(None, fork.annotations, fork.outputs)?;
         if let Some(row) = self.created_by(&request_key).await? {
             return Ok(Launched {
                 run: self.summary(&row).await?,
@@ -189,13 +195,14 @@ impl Runs {
         let row = self.row(&fork.run_id).await?;
         let entries = self.journal.all_entries(&row).await?;
         let original = Run::fold(&entries);
+        identity.team.clone_from(&original.identity.team);
         if fork.at_step > Some(original.steps) {
             return Err(Error::invalid(format!(
                 "run {} has {} steps, so --at-step can be that at most",
                 row.id, original.steps
             )));
         }
-        self.check_queue().await?;
+        self.check_room(&row.team).await?;
 
         let mut entries = fork::copy(entries, fork.at_step);
         let copy = Run::fold(&entries);
@@ -205,7 +212,7 @@ impl Runs {
         let forked = Event::Forked(Box::new(Forked {
             request,
             identity,
-            from: row.id,
+            from: row.id.clone(),
         }));
         entries.extend([forked].into_iter().chain(guard).map(|event| Entry {
             at_ms: journal::now_ms(),
@@ -218,15 +225,22 @@ impl Runs {
         };
         let writer = RunWriter::create(self.journal.clone(), creation);
         Ok(Launched {
-            run: self.create(writer, entries, &request_key).await?,
+            run: self
+                .create(writer, entries, &row.team, &request_key)
+                .await?,
             cursor: copy.cursor(),
         })
     }
 
-    pub(super) async fn find_uploads(&self, uploads: &[Upload]) -> Result<Vec<Input>, Error> {
+    pub(super) async fn find_uploads(
+        &self,
+        caller: &Caller,
+        uploads: &[Upload],
+    ) -> Result<Vec<Input>, Error> {
         let mut inputs = Vec::new();
         for Upload { id, folder } in uploads {
-            let Some(blob) = self.journal.uploaded(id).await? else {
+            let blob = self.journal.uploaded(id).await?;
+            let Some(blob) = blob.filter(|_| caller.sees(team_of_upload(id))) else {
                 return Err(Error::invalid(format!(
                     "there is no unused archive {id:.64?}; upload one for each run"
                 )));
@@ -260,9 +274,10 @@ impl Runs {
         &self,
         writer: RunWriter,
         entries: Vec<Entry>,
+        team: &str,
         request_key: &str,
     ) -> Result<Summary, Error> {
-        match self.scheduler.launch(writer, entries).await {
+        match self.scheduler.launch(writer, entries, team).await {
             Err(error @ journal::Error::Superseded) => {
                 self.created_instead(request_key, error.into()).await
             }
@@ -285,6 +300,7 @@ impl Runs {
 }
 
 fn identity(
+    team: Option<String>,
     annotations: BTreeMap<String, String>,
     outputs: Vec<String>,
 ) -> Result<Identity, Error> {
@@ -294,6 +310,7 @@ fn identity(
         nonce: random_name(),
         annotations,
         outputs,
+        team,
     })
 }
 

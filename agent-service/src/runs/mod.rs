@@ -1,11 +1,14 @@
 //! What a caller can do with runs, whatever the transport: nothing here knows protobuf.
 //!
-//! This file reads one. `launch` starts, resumes and forks, after `request` has checked the settings; `tell` steers
-//! and `cancel` stops; `find` lists and `delete` removes; `watch`, `drafts`, `export`, `files` and `diff` stream; `apply`
-//! writes; `batches` and `attempts` make a batch of them.
+//! Every call passes `authorize` first. This file reads one run. `launch` starts, resumes and forks, after `request` has
+//! checked the settings and `quotas` the team's room; `tell` steers, `take_over` lends the keyboard and `cancel` stops;
+//! `find` lists and `delete` removes; `watch`, `drafts`, `follow`, `export`, `files` and `diff` stream, and `history`
+//! reads a part; `apply` writes; `batches` and `attempts` make a batch of them; `audit` says who did what.
 
 mod apply;
 mod attempts;
+mod audit;
+mod authorize;
 mod batches;
 mod cancel;
 mod delete;
@@ -15,12 +18,17 @@ mod error;
 mod export;
 mod files;
 mod find;
+mod follow;
+mod history;
 mod launch;
+mod paging;
+mod quotas;
 mod request;
+mod take_over;
 mod tell;
 mod watch;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use deckhand_core::run::Summary;
 use tokio_util::sync::CancellationToken;
@@ -29,18 +37,25 @@ use self::error::within_limit;
 pub use self::{
     apply::Apply,
     attempts::{Action, Attempted, StartAttempt},
+    audit::AuditFilter,
     batches::{OpenBatch, write_report},
     delete::Selection,
     diff::{ChangedFile, Diff, DiffPiece},
     drafts::DraftPiece,
     error::Error,
     find::Filter,
+    follow::{Feeds, Update},
+    history::Drawing,
     launch::{Decision, Fork, Resume, Start, Upload},
+    paging::Paging,
+    quotas::Allowance,
     request::{Overrides, Request},
+    take_over::{Keyboards, Keys},
     tell::Tell,
     watch::{NumberedEntry, Since},
 };
 use crate::{
+    access::Access,
     journal::{Journal, Row},
     model::Models,
     overview,
@@ -48,12 +63,18 @@ use crate::{
     scheduler::Scheduler,
 };
 
+/// A stream that may stay silent for long sends something this often, so that no proxy closes it and a caller who has
+/// gone is noticed.
+const HEARTBEAT: Duration = Duration::from_secs(10);
+
 #[derive(Clone)]
 pub struct Runs {
     pub journal: Arc<Journal>,
     pub scheduler: Arc<Scheduler>,
     pub models: Arc<Models>,
     pub executors: Arc<Executors>,
+    pub access: Access,
+    pub keyboards: Keyboards,
     /// Cancelled when the service ends.
     pub stopping: CancellationToken,
 }

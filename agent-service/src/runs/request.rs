@@ -11,7 +11,7 @@ use deckhand_proto::{image, telemetry};
 use sha2::{Digest, Sha256};
 
 use super::{Error, Runs, within_limit};
-use crate::{journal::random_name, refusal::Refusal, secrets};
+use crate::{access::Caller, journal::random_name, refusal::Refusal, secrets};
 
 pub const MAX_TEXT_BYTES: usize = 1 << 20;
 pub const MAX_REQUEST_ID_BYTES: usize = 200;
@@ -27,13 +27,18 @@ pub trait Overrides: Send {
 }
 
 pub struct Request<O> {
-    /// The caller's name.
-    pub by: String,
+    pub caller: Caller,
     /// Makes the call idempotent, unless it is empty.
     pub id: String,
     pub overrides: O,
     /// For the model. A blank one is none.
     pub message: String,
+}
+
+impl<O> Request<O> {
+    pub(super) fn key(&self) -> String {
+        request_key(&self.caller.scope(), &self.id)
+    }
 }
 
 impl Runs {
@@ -45,7 +50,7 @@ impl Runs {
         old: &Settings,
     ) -> Result<RunRequest, Error> {
         let Request {
-            by,
+            caller,
             id,
             overrides,
             message,
@@ -65,8 +70,15 @@ impl Runs {
             settings.terminal.sandbox = true;
         }
         check_continuity(run, old, &settings)?;
+        let is_cost_limited = self.apply_limits(&caller, &mut settings, old)?;
         // This also reads the model's keys, which the checks for keys below must know.
         let model = self.models.check(&settings)?;
+        if is_cost_limited && !model.has_cost {
+            return Err(Error::Refused(Refusal::NotAllowed(format!(
+                "the operator limits what is spent, and has given {} no price; choose another model",
+                settings.model.name
+            ))));
+        }
         if settings.budgets.cost.is_some() {
             check_cost_is_known("--max-cost", run, &settings, model.has_cost)?;
         }
@@ -84,7 +96,7 @@ impl Runs {
             key_warning("prompt template", template),
         ];
         Ok(RunRequest {
-            by,
+            by: caller.name,
             request_id: id,
             warnings: warnings
                 .into_iter()
@@ -106,13 +118,19 @@ impl Runs {
         Ok(())
     }
 
-    /// Refuses one more run if it would wait in a queue that is full.
-    pub(super) async fn check_queue(&self) -> Result<(), Error> {
-        let Some(limit) = self.scheduler.queue_limit() else {
-            return Ok(());
+    /// Returns whether the operator limits what the run may spend.
+    pub(super) fn apply_limits(
+        &self,
+        caller: &Caller,
+        settings: &mut Settings,
+        old: &Settings,
+    ) -> Result<bool, Error> {
+        let Some(rules) = self.access.rules() else {
+            settings.operator_policy = None;
+            return Ok(false);
         };
-        let queued = self.journal.queued().await?;
-        within_limit("runs in the queue", queued + 1, limit)
+        rules.limit(caller.home_team(), settings, old)?;
+        Ok(settings.model.name != REPLAY && rules.limits_cost(caller.home_team()))
     }
 }
 

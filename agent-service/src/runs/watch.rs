@@ -227,7 +227,7 @@ async fn wait_for_writes(writes: &mut Receiver<bool>, since: Since) {
     let _ = timeout(limit, writes.wait_for(|has_stopped| *has_stopped)).await;
 }
 
-fn redact(mut frame: Frame) -> Frame {
+pub(super) fn redact(mut frame: Frame) -> Frame {
     if let Cow::Owned(text) = secrets::redact(&String::from_utf8_lossy(&frame.data)) {
         frame.data = text.into();
     }

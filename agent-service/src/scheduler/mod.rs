@@ -1,17 +1,28 @@
 //! The scheduler: sees that each run that has not stopped has one driver, in some process.
 //!
 //! 1. A start, resume or fork is written to the journal, which is also the claim on the run. With a permit the
-//!    run gets a driver here. Without one, a shared service leaves it in the journal's queue.
-//! 2. Five times a second, the requests to cancel that any process has journaled reach their drivers.
+//!    run gets a driver here. Without one, a shared service leaves it in the journal's `queue`, as it does any
+//!    run that must wait its turn or count against a quota.
+//! 2. Five times a second, the requests to cancel or take over that any process has journaled reach their drivers,
+//!    and drafts reach the processes that follow them (`relay`).
 //! 3. A run that has no driver is taken over by a shared service, and stopped by a local one (`recovery`).
 //! 4. When the service stops, its drivers are dropped where they are, and their runs are left for others.
 
+mod queue;
 mod recovery;
+mod relay;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use deckhand_core::{
-    event::Entry,
+    event::{Entry, Event},
     outcome::Outcome,
     run::{Run, Summary},
 };
@@ -25,9 +36,11 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::{Instrument, field::Empty};
 
+pub use self::relay::read_draft;
 use crate::{
-    driver::{self, Cancellation, Driver},
-    journal::{Claim, Error, Journal, Row},
+    access::Access,
+    driver::{self, Cancellation, Driver, Signals},
+    journal::{Claim, Error, Journal, Row, TakeOver},
     metrics,
     model::{Draft, Models},
     placement::Executors,
@@ -66,11 +79,15 @@ pub struct Scheduler {
     journal: Arc<Journal>,
     models: Arc<Models>,
     executors: Arc<Executors>,
+    access: Access,
     /// Cancelled when the service ends.
     stopping: CancellationToken,
     /// One for each run that this process may drive at once.
     permits: Arc<Semaphore>,
-    permit_freed: Notify,
+    /// Queued runs wait for a permit, so a new run may not take one that has just been freed.
+    is_contended: AtomicBool,
+    /// There is reason to poll before it is time.
+    news: Notify,
     /// By holder, from before its first write, so that a run is never taken for an orphan.
     drives: Mutex<HashMap<String, Drive>>,
     /// By holder: the journal's error that keeps its run from going on, until its stop is recorded.
@@ -82,6 +99,7 @@ pub struct Scheduler {
 
 struct Drive {
     cancel: watch::Sender<Option<String>>,
+    take_over: watch::Sender<Option<TakeOver>>,
     writes: watch::Receiver<bool>,
     drafts: watch::Receiver<Draft>,
 }
@@ -111,6 +129,8 @@ enum Admission {
     Waiting,
     /// It waits in the journal, and this process does not drive it.
     Queued,
+    /// It has stopped, and only lends its terminal to a person.
+    TakenOver,
     /// It only has to stop, and needs no permit for that.
     Cancelled {
         by: String,
@@ -124,6 +144,7 @@ impl Scheduler {
         journal: Arc<Journal>,
         models: Arc<Models>,
         executors: Arc<Executors>,
+        access: Access,
         stopping: CancellationToken,
     ) -> Arc<Self> {
         Arc::new(Self {
@@ -131,9 +152,11 @@ impl Scheduler {
             journal,
             models,
             executors,
+            access,
             stopping,
             permits: Arc::new(Semaphore::new(max_runs)),
-            permit_freed: Notify::new(),
+            is_contended: AtomicBool::new(false),
+            news: Notify::new(),
             drives: Mutex::default(),
             failures: Mutex::default(),
             awaiting_decision: Mutex::new(LruCache::new(CACHED_RUNS)),
@@ -145,14 +168,20 @@ impl Scheduler {
         self.mode
     }
 
-    /// The limit of the queue that a new run would wait in, if it would.
-    pub fn queue_limit(&self) -> Option<usize> {
-        match self.mode {
-            Mode::Shared { max_queued } if self.permits.available_permits() == 0 => {
-                Some(max_queued)
-            }
-            _ => None,
-        }
+    /// The limit of the queue that a new run of this team would wait in, if it would.
+    pub fn queue_limit(&self, team: &str) -> Option<usize> {
+        let Mode::Shared { max_queued } = self.mode else {
+            return None;
+        };
+        let must_wait = self.permits.available_permits() == 0
+            || self.is_contended.load(Ordering::Relaxed)
+            || self.access.quota(team).runs.is_some();
+        must_wait.then_some(max_queued)
+    }
+
+    /// Polls at once, for something that this process has just put in the journal.
+    pub fn wake(&self) {
+        self.news.notify_one();
     }
 
     /// The run as of `row`.
@@ -188,13 +217,30 @@ impl Scheduler {
         self: &Arc<Self>,
         writer: RunWriter,
         entries: Vec<Entry>,
+        team: &str,
     ) -> Result<Summary, Error> {
-        let admission = match self.try_permit() {
+        let may_go_first = self.queue_limit(team).is_none();
+        let admission = match may_go_first.then(|| self.try_permit()).flatten() {
             Some(permit) => Admission::Permit(permit),
             None if self.mode.is_shared() => Admission::Queued,
             None => Admission::Waiting,
         };
-        self.take(writer, entries, admission).await
+        let launched = self.take(writer, entries, admission).await;
+        if !may_go_first && self.permits.available_permits() > 0 {
+            self.wake();
+        }
+        launched
+    }
+
+    /// Takes a run that has stopped, and drives it for as long as a person has its keyboard.
+    pub async fn launch_take_over(
+        self: &Arc<Self>,
+        writer: RunWriter,
+        request: &TakeOver,
+    ) -> Result<Summary, Error> {
+        let TakeOver { id, by } = request.clone();
+        let entries = writer.stamp([Event::TakenOver { id, by }]);
+        self.take(writer, entries, Admission::TakenOver).await
     }
 
     /// Takes a run that has no driver by writing its cancel, and only then lets a driver at its terminal.
@@ -252,7 +298,7 @@ impl Scheduler {
         if is_queued {
             writer.leave_in_queue();
         }
-        let (registration, cancellation) = self.register(&writer, &admission);
+        let (registration, signals) = self.register(&writer, &admission);
         let (report, taken) = oneshot::channel();
         self.tasks.spawn(async move {
             let written = Box::pin(writer.write(entries)).await;
@@ -262,11 +308,9 @@ impl Scheduler {
                 let run_id = &writer.claim().run_id;
                 let span = tracing::info_span!(parent: None, "run", run_id, trace_id = Empty);
                 let span = telemetry::continue_trace(span, writer.run().request.trace.as_deref());
-                let driving = registration
-                    .scheduler
-                    .drive(writer, cancellation, admission);
+                let driving = registration.scheduler.drive(writer, signals, admission);
                 Box::pin(driving).instrument(span).await;
-                registration.scheduler.permit_freed.notify_one();
+                registration.scheduler.wake();
             }
             drop(registration);
         });
@@ -278,15 +322,17 @@ impl Scheduler {
         self: &Arc<Self>,
         writer: &RunWriter,
         admission: &Admission,
-    ) -> (Registration, Cancellation) {
+    ) -> (Registration, Signals) {
         let cancelled_by = match admission {
             Admission::Cancelled { by } => Some(by.clone()),
             _ => None,
         };
         let (cancel, cancellation) = watch::channel(cancelled_by);
+        let (take_over, take_overs) = watch::channel(None);
         let holder = writer.claim().holder.clone();
         let drive = Drive {
             cancel,
+            take_over,
             writes: writer.subscribe(),
             drafts: writer.drafts().subscribe(),
         };
@@ -295,10 +341,15 @@ impl Scheduler {
             scheduler: self.clone(),
             holder,
         };
-        (registration, cancellation)
+        let signals = Signals {
+            cancellation,
+            take_overs,
+            access: self.access.clone(),
+        };
+        (registration, signals)
     }
 
-    async fn drive(&self, writer: RunWriter, mut cancellation: Cancellation, admission: Admission) {
+    async fn drive(&self, writer: RunWriter, mut signals: Signals, admission: Admission) {
         let run_id = writer.claim().run_id.clone();
         let holder = writer.claim().holder.clone();
         let has_stopped = writer.subscribe();
@@ -306,11 +357,11 @@ impl Scheduler {
         let driving = async {
             let _permit = match admission {
                 Admission::Permit(permit) => Some(permit),
-                Admission::Waiting => self.wait_for_permit(&mut cancellation).await,
-                Admission::Queued | Admission::Cancelled { .. } => None,
+                Admission::Waiting => self.wait_for_permit(&mut signals.cancellation).await,
+                Admission::Queued | Admission::TakenOver | Admission::Cancelled { .. } => None,
             };
             let executors = self.executors.clone();
-            let driver = Driver::new(writer, executors, self.models.clone(), cancellation);
+            let driver = Driver::new(writer, executors, self.models.clone(), signals);
             driver.drive().await
         };
         let shutdown = async {
@@ -360,7 +411,7 @@ impl Scheduler {
             if let Err(error) = self.poll().await {
                 tracing::warn!("{error}");
             }
-            let _ = timeout(POLL, self.permit_freed.notified()).await;
+            let _ = timeout(POLL, self.news.notified()).await;
         }
     }
 
@@ -368,9 +419,22 @@ impl Scheduler {
         if self.mode.is_shared() {
             self.recover_orphans().await?;
         }
-        if !self.drives.lock().is_empty() {
-            for (holder, by) in self.journal.cancellations().await? {
-                self.signal_cancel(&holder, &by);
+        if self.drives.lock().is_empty() {
+            return Ok(());
+        }
+        for (holder, by) in self.journal.cancellations().await? {
+            self.signal_cancel(&holder, &by);
+        }
+        self.signal_take_overs().await?;
+        self.relay_drafts().await
+    }
+
+    async fn signal_take_overs(&self) -> Result<(), Error> {
+        let mut requests = HashMap::<_, _>::from_iter(self.journal.take_overs().await?);
+        for (holder, drive) in self.drives.lock().iter() {
+            let request = requests.remove(holder);
+            if *drive.take_over.borrow() != request {
+                drive.take_over.send_replace(request);
             }
         }
         Ok(())

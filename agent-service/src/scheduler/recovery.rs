@@ -5,20 +5,28 @@
 //! | has a cancel that has not reached its terminal | drives it to its stop | the same |
 //! | lost its driver to an error of the journal | stops it | stops it |
 //! | cannot be read | leaves it for a newer replica | stops it |
-//! | is any other | takes it over, given a permit | stops it, unless it is queued |
+//! | is queued | takes it in its turn, given a permit | leaves it |
+//! | is any other | takes it over, given a permit | stops it |
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use deckhand_core::{
+    audit,
     event::{Entry, Event},
     outcome::{Incomplete, Outcome},
-    run::State,
+    run::{Run, State},
 };
 use tokio::time::timeout;
 
-use super::{Admission, Failure, Permit, RunWriter, Scheduler};
+use super::{
+    Admission, Failure, Permit, RunWriter, Scheduler,
+    queue::{Queue, Turn},
+};
 use crate::{
-    journal::{Claim, Error, Orphan, Row, Write, now_ms},
+    journal::{Census, Claim, Error, Orphan, Records, Row, Write, now_ms},
     metrics, overview,
 };
 
@@ -35,16 +43,22 @@ impl Scheduler {
 
     pub async fn recover_orphans(self: &Arc<Self>) -> Result<(), Error> {
         let is_driven = |holder: &str| self.drives.lock().contains_key(holder);
+        let Census { orphans, going } = self.journal.census(is_driven).await?;
+        let mut queued = Vec::new();
         let mut waiting = 0;
-        for orphan in self.journal.orphans(is_driven).await? {
+        for orphan in orphans {
             if self.stopping.is_cancelled() {
-                break;
+                return Ok(());
             }
             let mut permit = None;
             if self.mode.is_shared() {
-                permit = self.try_permit();
                 let must_stop =
                     orphan.cancelled_by.is_some() || self.failure(&orphan.holder).is_some();
+                if orphan.is_queued && !orphan.has_slot && !must_stop {
+                    queued.push(orphan);
+                    continue;
+                }
+                permit = self.try_permit();
                 if permit.is_none() && !must_stop {
                     waiting += 1;
                     continue;
@@ -55,7 +69,29 @@ impl Scheduler {
             let result = Box::pin(self.recover(&orphan, permit)).await;
             self.note_recovery(&orphan, result)?;
         }
-        metrics::queued_in_journal(waiting);
+        let mut queue = Queue::new(queued, going, |team| self.access.quota(team).runs);
+        Box::pin(self.admit(&mut queue)).await?;
+        let is_contended = waiting > 0 || queue.has_turn();
+        self.is_contended.store(is_contended, Ordering::Relaxed);
+        metrics::queued_in_journal(waiting + queue.waiting());
+        Ok(())
+    }
+
+    async fn admit(self: &Arc<Self>, queue: &mut Queue) -> Result<(), Error> {
+        while !self.stopping.is_cancelled()
+            && queue.has_turn()
+            && let Some(permit) = self.try_permit()
+            && let Some(Turn { run, slot }) = queue.next_turn()
+        {
+            if let Some(slot) = slot
+                && !self.journal.take_slot(&run.id, slot).await?
+            {
+                queue.pass_over(&run.team);
+                continue;
+            }
+            let result = self.recover(&run, Some(permit)).await;
+            self.note_recovery(&run, result)?;
+        }
         Ok(())
     }
 
@@ -173,6 +209,14 @@ impl Scheduler {
                 closes_terminal: false,
             },
         };
+        let mut run = Run::default();
+        run.steps = summary.steps;
+        let records = Records {
+            team: row.team.clone(),
+            acts: Vec::from_iter(audit::act(&run, &entry.event)),
+            cost: 0.0,
+            has_new_stop: true,
+        };
         let write = Write {
             claim: Claim::after(row),
             request_key: None,
@@ -184,6 +228,7 @@ impl Scheduler {
             pod: row.pod.clone(),
             batch_cost: None,
             overview: overview::encode(summary),
+            records,
         };
         self.journal.write(write).await
     }

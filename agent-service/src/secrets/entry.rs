@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use deckhand_core::event::{Entry, Event, Note, Observation, RemovedKey, Reply};
+use deckhand_core::event::{Entry, Event, RemovedKey, Reply};
 use serde_json::Value;
 
 use super::{KNOWN, STAND_IN, find, redact};
@@ -16,13 +16,7 @@ pub fn redact_entry(mut entry: Entry) -> serde_json::Result<Entry> {
     if KNOWN.read().is_empty() {
         return Ok(entry);
     }
-    if let Event::Noted(Note {
-        read: Some(read), ..
-    })
-    | Event::Observed(Observation {
-        read: Some(read), ..
-    }) = &mut entry.event
-    {
+    if let Some(read) = entry.event.read_mut() {
         join_frames_that_split_a_key(&mut read.frames);
     }
     if !holds_key(&serde_json::to_string(&entry)?) {
@@ -123,7 +117,8 @@ mod tests {
     use std::time::Duration;
 
     use deckhand_core::{
-        answer::Answer, policy::Policy, run::Run, settings::Confirm, terminal::Read,
+        answer::Answer, event::Observation, policy::Policy, run::Run, settings::Confirm,
+        terminal::Read,
     };
     use serde_json::json;
 

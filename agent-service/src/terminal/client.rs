@@ -6,7 +6,7 @@ use bytes::Bytes;
 use deckhand_core::{
     image,
     reply::Command,
-    run::typing::Sent,
+    run::{take_over::Lent, typing::Sent},
     settings::{Profile, Settings},
     terminal::{Place, Position, Read, Script, ScriptResult, Session, Snapshot},
 };
@@ -25,8 +25,8 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Request, Response, Status};
 
 use super::{
-    CheckpointPiece, Error, Frame, ImageFile, Patience, Piece, RECONNECT_PAUSE, RECONNECT_TIME,
-    Restoration, SentBatch, Terminal, changes, convert,
+    CheckpointPiece, Error, Frame, ImageFile, Keyboard, Patience, Piece, RECONNECT_PAUSE,
+    RECONNECT_TIME, Restoration, SentBatch, Terminal, changes, convert,
 };
 
 /// The executor's deadline comes just after ours, so that a timeout is always seen as one.
@@ -36,6 +36,9 @@ const SCRIPT_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// For decoding and scaling a large image, behind those of other sessions.
 const IMAGE_TIME: Duration = Duration::from_secs(60);
+
+/// The executor lets keys that are being typed finish first.
+const LEND_TIME: Duration = Duration::from_secs(2);
 
 pub struct Client {
     executor: ExecutorClient,
@@ -87,6 +90,16 @@ pub fn with_deadline<T>(message: T, limit: Duration) -> Request<T> {
     request
 }
 
+/// For a call that the run can go on without.
+fn if_too_old(status: Status, purpose: &str) -> Status {
+    match status.code() {
+        Code::Unimplemented => {
+            Status::failed_precondition(format!("the executor is too old {purpose}"))
+        }
+        _ => status,
+    }
+}
+
 fn wait_of(request: &v1::SendKeysRequest) -> Duration {
     Duration::from_secs_f64(request.duration_seconds)
 }
@@ -132,6 +145,14 @@ impl Client {
                 data: frame.data,
             });
         Ok(frames.map_err(self.to_error()).boxed())
+    }
+
+    pub fn into_keyboard(self) -> Keyboard {
+        Keyboard {
+            executor: self.executor,
+            session: self.session,
+            call_timeout: self.call_timeout,
+        }
     }
 
     pub async fn close(&mut self) -> Result<(), Error> {
@@ -377,15 +398,8 @@ impl Terminal for Client {
             max_bytes: image::MAX_BYTES,
         };
         let rpc = |mut to: ExecutorClient, request| async move {
-            // The run can go on without the image.
-            to.read_image(request)
-                .await
-                .map_err(|status| match status.code() {
-                    Code::Unimplemented => {
-                        Status::failed_precondition("the executor is too old to read images")
-                    }
-                    _ => status,
-                })
+            let read = to.read_image(request).await;
+            read.map_err(|status| if_too_old(status, "to read images"))
         };
         convert::image(self.call(request, IMAGE_TIME, Patience::Full, rpc).await?)
     }
@@ -400,6 +414,36 @@ impl Terminal for Client {
             .call(request, Duration::ZERO, Patience::Brief, rpc)
             .await?;
         Ok(interrupted.scripts_stopped.is_some())
+    }
+
+    async fn lend(&mut self, loan_id: &str, withdrawn_sequence: u64) -> Result<Lent, Error> {
+        let request = v1::LendKeyboardRequest {
+            session_id: self.session.id.clone(),
+            loan_id: loan_id.to_owned(),
+            withdrawn_sequence,
+        };
+        let rpc = |mut to: ExecutorClient, request| async move {
+            let lent = to.lend_keyboard(request).await;
+            lent.map_err(|status| if_too_old(status, "to lend its keyboard"))
+        };
+        let lent = self.call(request, LEND_TIME, Patience::Brief, rpc).await?;
+        Ok(Lent {
+            last_sequence: lent.last_sequence,
+            has_dropped_keys: lent.dropped_keys,
+            snapshot: None,
+        })
+    }
+
+    async fn reclaim(&mut self) -> Result<bool, Error> {
+        let request = v1::ReclaimKeyboardRequest {
+            session_id: self.session.id.clone(),
+        };
+        let rpc =
+            |mut to: ExecutorClient, request| async move { to.reclaim_keyboard(request).await };
+        let reclaimed = self
+            .call(request, Duration::ZERO, Patience::Full, rpc)
+            .await?;
+        Ok(reclaimed.typed)
     }
 
     async fn run_script(&mut self, script: Script) -> Result<ScriptResult, Error> {

@@ -3,6 +3,7 @@
 mod changes;
 mod client;
 mod convert;
+mod keyboard;
 
 use std::{fmt::Display, time::Duration};
 
@@ -11,7 +12,7 @@ pub use deckhand_core::terminal::Error;
 use deckhand_core::{
     image::MediaType,
     reply::Command,
-    run::{Run, typing::Sent},
+    run::{Run, take_over::Lent, typing::Sent},
     settings::{Settings, TerminalSettings},
     terminal::{FolderMark, Position, Script, ScriptResult, Session, Snapshot},
 };
@@ -22,6 +23,7 @@ use tokio::sync::mpsc::Receiver;
 pub use self::{
     changes::{Application, Applied, apply},
     client::{Client, connect, is_unreachable, with_deadline},
+    keyboard::Keyboard,
 };
 
 /// An executor that is away for this long is lost.
@@ -140,6 +142,12 @@ pub trait Terminal {
 
     /// Presses Ctrl-C. Returns whether the executor has also stopped the session's scripts.
     async fn interrupt(&mut self) -> Result<bool, Error>;
+
+    /// Lets a person type. The keys up to `withdrawn_sequence` are never typed, if they have not been.
+    async fn lend(&mut self, loan_id: &str, withdrawn_sequence: u64) -> Result<Lent, Error>;
+
+    /// Ends the loan, and returns whether the person typed anything.
+    async fn reclaim(&mut self) -> Result<bool, Error>;
 
     /// Runs a script beside the terminal, once for each id.
     async fn run_script(&mut self, script: Script) -> Result<ScriptResult, Error>;

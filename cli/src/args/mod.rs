@@ -13,6 +13,7 @@ use deckhand_proto::{address::Address, flags, v1};
 pub use self::parser::{command, parse};
 use self::task::TaskArgs;
 use crate::{
+    audit::AuditArgs,
     batch::BatchArgs,
     changes::{ApplyArgs, DiffArgs},
     delete::DeleteArgs,
@@ -42,6 +43,10 @@ Examples:
 pub enum Command {
     #[command(flatten)]
     Client(Box<ClientCommand>),
+    /// Serve the console for your own runs, and print a link to it.
+    #[command(after_help = "\
+It shows the runs of your other commands too. Those that you start in it stop when it does, and can be resumed.")]
+    Ui(Box<deckhand_agent::UiArgs>),
     /// Serve the agent service, an executor or a sandbox.
     #[command(subcommand)]
     Serve(Service),
@@ -99,6 +104,13 @@ Examples:
         #[arg(required = true, value_name = "TEXT")]
         message: Vec<String>,
     },
+    /// Pause a run and type in its terminal. Ctrl-] hands it back.
+    #[command(after_help = "\
+Your keys are never stored. The model is shown what the terminal printed.
+
+Example:
+  deckhand attach last")]
+    Attach(RunArgs),
     /// Type the batch that awaits approval, and go on.
     #[command(after_help = "Example:\n  deckhand approve RUN --step 3")]
     Approve {
@@ -187,6 +199,11 @@ Examples:
     Export(ExportArgs),
     /// Remove stopped runs, and close their terminals.
     Delete(DeleteArgs),
+    /// List who started, approved, denied, took over, cancelled and deleted runs.
+    #[command(after_help = "Example:\n  deckhand audit --by ci --limit 200")]
+    Audit(AuditArgs),
+    /// Show your team, your role and your limits on a server.
+    Whoami(ClientArgs),
 }
 
 #[derive(Args)]
@@ -331,6 +348,7 @@ impl ClientCommand {
             | Self::Deny(DecideArgs { args, .. })
             | Self::Fork { args, .. } => &args.launch.client,
             Self::Show(target)
+            | Self::Attach(target)
             | Self::Tell { target, .. }
             | Self::Watch { target, .. }
             | Self::Diff(DiffArgs { target, .. })
@@ -339,6 +357,8 @@ impl ClientCommand {
             Self::List(ListArgs { client, .. })
             | Self::Delete(DeleteArgs { client, .. })
             | Self::Report(ReportArgs { client, .. })
+            | Self::Audit(AuditArgs { client, .. })
+            | Self::Whoami(client)
             | Self::Batch(BatchArgs { client, .. }) => client,
         }
     }
@@ -354,6 +374,7 @@ impl ClientCommand {
             | Self::Deny(DecideArgs { args, .. })
             | Self::Fork { args, .. } => Some(&mut args.run),
             Self::Show(target)
+            | Self::Attach(target)
             | Self::Tell { target, .. }
             | Self::Watch { target, .. }
             | Self::Diff(DiffArgs { target, .. })
@@ -366,6 +387,8 @@ impl ClientCommand {
             | Self::Replay { .. }
             | Self::List(_)
             | Self::Report(_)
+            | Self::Audit(_)
+            | Self::Whoami(_)
             | Self::Batch(_) => None,
         }
     }

@@ -70,7 +70,15 @@ const BRIEF_FLAGS: [(&str, &[&str]); 11] = [
 ];
 
 /// The commands that `-h` leaves to `--help`.
-const RARE_COMMANDS: [&str; 5] = ["replay", "delete", "serve", "resolve", "completions"];
+const RARE_COMMANDS: [&str; 7] = [
+    "replay",
+    "delete",
+    "audit",
+    "whoami",
+    "serve",
+    "resolve",
+    "completions",
+];
 
 const BRIEF_OVERVIEW: &str = "{about}\n\n{usage-heading} {usage}\n\n{subcommands}{after-help}";
 

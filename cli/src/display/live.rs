@@ -54,6 +54,7 @@ pub enum Waiting {
     /// For these commands.
     Terminal(Vec<v1::Command>),
     Check,
+    Person,
 }
 
 #[derive(Default)]
@@ -193,6 +194,7 @@ impl State {
             (_, Some((retry, since))) if self.is_reply_new() => countdown(retry, since.elapsed()),
             (Waiting::Opening, _) => "preparing a terminal".to_owned(),
             (Waiting::Model, _) => format!("waiting for the model · {used}"),
+            (Waiting::Person, _) => format!("waiting for the hand-back · {used}"),
             (Waiting::Check, _) => format!("waiting for the check · {used}"),
             (Waiting::Terminal(_), _) => format!("waiting for the terminal · {used}"),
         };

@@ -33,6 +33,8 @@ pub struct Display {
     /// How many replies in a row have claimed completion.
     claims: u32,
     has_check: bool,
+    /// Someone has taken the run over.
+    has_person: bool,
 }
 
 /// A run that has stopped.
@@ -59,6 +61,7 @@ impl Display {
             whole_step: None,
             claims: 0,
             has_check: run.has_check,
+            has_person: false,
         }
     }
 
@@ -121,6 +124,14 @@ impl Display {
                 usage::add(&mut self.usage, compacted.usage);
                 lines = steps::compaction(&compacted);
             }
+            Some(Kind::TakenOver(event)) => {
+                self.has_person = true;
+                lines = steps::take_over(&event.by, "has taken over the terminal");
+            }
+            Some(Kind::HandedBack(event)) => {
+                self.has_person = false;
+                lines = steps::take_over(&event.by, "has handed it back");
+            }
             Some(Kind::Warned(warned)) => return text::warn_once(&warned.text),
             Some(Kind::Observation(_) | Kind::TerminalOpened(_) | Kind::Note(_)) => {}
             _ => return,
@@ -128,6 +139,9 @@ impl Display {
         let is_ending = self.claims >= 2 || self.steps >= self.steps_budget;
         if is_ending && self.has_check && matches!(waiting, Waiting::Model) {
             waiting = Waiting::Check;
+        }
+        if self.has_person {
+            waiting = Waiting::Person;
         }
         let used = format!(
             "{} of {} steps, {}",

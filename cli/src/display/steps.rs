@@ -61,6 +61,11 @@ pub fn compaction(compacted: &v1::Compacted) -> Vec<String> {
     ]
 }
 
+pub fn take_over(by: &str, deed: &str) -> Vec<String> {
+    let by = text::one_line(by, MAX_PLAN_COLUMNS);
+    vec![styled(format!("{by} {deed}.")).magenta().to_string()]
+}
+
 pub fn quoted(output: &str) -> Vec<String> {
     let columns = layout::stderr_columns() - QUOTE_COLUMNS;
     let output = text::escape(output.trim_end());

@@ -30,8 +30,10 @@ macro_rules! addressed {
 addressed!(
     DownloadRequest,
     InterruptRequest,
+    LendKeyboardRequest,
     ReadImageRequest,
     ReadOutputRequest,
+    ReclaimKeyboardRequest,
     RestoreRequest,
     RunScriptRequest,
     SendBatchRequest,
@@ -71,6 +73,19 @@ pub async fn watch_output(
     Ok(frames
         .take_while(|frame| std::future::ready(frame.is_ok()))
         .boxed())
+}
+
+pub async fn press_keys(
+    sandboxed: &Sandboxed,
+    request: v1::PressKeysRequest,
+) -> Result<(), Status> {
+    let mut inner = sandboxed.opened().await?;
+    let request = v1::PressKeysRequest {
+        session_id: inner.session.session_id.clone(),
+        secret: inner.session.secret.clone(),
+        ..request
+    };
+    answer(inner.client.press_keys(request).await).map(drop)
 }
 
 pub async fn call<M: Addressed, T, F>(

@@ -7,7 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use tonic::Status;
 
 use super::{Caller, Replies, requests};
-use crate::session::{Session, files};
+use crate::session::{Lend, Session, files};
 
 /// The response lacks the id and the secret.
 pub async fn opened(session: &Session) -> Result<v1::OpenSessionResponse, Status> {
@@ -94,6 +94,30 @@ pub async fn interrupt(
     let (interrupted, scripts_stopped) = tokio::join!(session.interrupt(), stop_scripts);
     interrupted?;
     Ok(v1::InterruptResponse { scripts_stopped })
+}
+
+pub async fn lend_keyboard(
+    session: &Session,
+    request: v1::LendKeyboardRequest,
+) -> Result<v1::LendKeyboardResponse, Status> {
+    let terms = Lend {
+        loan_id: request.loan_id,
+        withdrawn_sequence: request.withdrawn_sequence,
+    };
+    let lent = session.lend(terms).await?;
+    Ok(v1::LendKeyboardResponse {
+        last_sequence: lent.last_sequence,
+        dropped_keys: lent.has_dropped_keys,
+    })
+}
+
+pub async fn press_keys(session: &Session, request: v1::PressKeysRequest) -> Result<(), Status> {
+    Ok(session.press(requests::press(request)?).await?)
+}
+
+pub async fn reclaim_keyboard(session: &Session) -> Result<v1::ReclaimKeyboardResponse, Status> {
+    let typed = session.reclaim().await?;
+    Ok(v1::ReclaimKeyboardResponse { typed })
 }
 
 pub async fn run_script(

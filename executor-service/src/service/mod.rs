@@ -220,6 +220,55 @@ impl ExecutorService for Service {
         response.map(Response::new)
     }
 
+    async fn lend_keyboard(
+        &self,
+        request: Request<v1::LendKeyboardRequest>,
+    ) -> Reply<v1::LendKeyboardResponse> {
+        let (caller, request) = self.attached(request)?;
+        let response = match &caller.entry.backend {
+            Backend::Here(session) => here::lend_keyboard(session, request).await,
+            Backend::Sandboxed(sandboxed) => {
+                forward::call(sandboxed, request, async |mut to, request| {
+                    to.lend_keyboard(request).await
+                })
+                .await
+            }
+        };
+        response.map(Response::new)
+    }
+
+    async fn press_keys(
+        &self,
+        request: Request<v1::PressKeysRequest>,
+    ) -> Reply<v1::PressKeysResponse> {
+        let request = request.into_inner();
+        let entry = self
+            .sessions
+            .with_secret(&request.session_id, &request.secret)?;
+        match &entry.backend {
+            Backend::Here(session) => here::press_keys(session, request).await?,
+            Backend::Sandboxed(sandboxed) => forward::press_keys(sandboxed, request).await?,
+        }
+        Ok(Response::new(v1::PressKeysResponse {}))
+    }
+
+    async fn reclaim_keyboard(
+        &self,
+        request: Request<v1::ReclaimKeyboardRequest>,
+    ) -> Reply<v1::ReclaimKeyboardResponse> {
+        let (caller, request) = self.attached(request)?;
+        let response = match &caller.entry.backend {
+            Backend::Here(session) => here::reclaim_keyboard(session).await,
+            Backend::Sandboxed(sandboxed) => {
+                forward::call(sandboxed, request, async |mut to, request| {
+                    to.reclaim_keyboard(request).await
+                })
+                .await
+            }
+        };
+        response.map(Response::new)
+    }
+
     async fn run_script(
         &self,
         request: Request<v1::RunScriptRequest>,

@@ -3,7 +3,8 @@
 use std::{ops::RangeInclusive, time::Duration};
 
 use deckhand_proto::{
-    MAX_KEYSTROKE_BYTES, MAX_PATTERN_BYTES, MAX_READ_BYTES, reason::within_limit, v1,
+    MAX_KEYSTROKE_BYTES, MAX_PATTERN_BYTES, MAX_PRESS_BYTES, MAX_READ_BYTES, reason::within_limit,
+    v1,
 };
 use regex::Regex;
 use tonic::Status;
@@ -11,7 +12,7 @@ use tonic::Status;
 use super::batch::Batch;
 use crate::{
     sandbox::{self, Network},
-    session::{Script, SendKeys, Spec, WorkdirUse, image, is_shell_name},
+    session::{Press, Script, SendKeys, Spec, WorkdirUse, image, is_shell_name},
     sessions::Kind,
 };
 
@@ -283,4 +284,18 @@ fn size(
             Err(Status::invalid_argument(message))
         }
     }
+}
+
+pub fn press(request: v1::PressKeysRequest) -> Result<Press, Status> {
+    within_limit("bytes of keys", request.keys.len(), MAX_PRESS_BYTES)?;
+    if request.sequence == 0 || request.keys.is_empty() {
+        return Err(Status::invalid_argument(
+            "give some keys, and a sequence number from 1",
+        ));
+    }
+    Ok(Press {
+        loan_id: request.loan_id,
+        sequence: request.sequence,
+        keys: request.keys,
+    })
 }

@@ -17,7 +17,10 @@ impl From<Error> for Status {
         let message = error.to_string();
         match error {
             Error::Closed => Reason::SESSION_NOT_FOUND.status(message),
-            Error::StaleSequence { .. } => Reason::STALE_SEQUENCE.status(message),
+            Error::StaleSequence { .. } | Error::SkippedSequence { .. } => {
+                Reason::STALE_SEQUENCE.status(message)
+            }
+            Error::NotLent => Reason::NOT_TAKEN_OVER.status(message),
             Error::TooMuchTypedAhead(_) => Reason::LIMIT_EXCEEDED.status(message),
             Error::PathNotFound(_) => Reason::PATH_NOT_FOUND.status(message),
             Error::BatchDropped => Self::aborted(message),

@@ -78,6 +78,10 @@ pub enum Error {
     NoCheckpoints,
     #[error("the rest of the batch has been dropped")]
     BatchDropped,
+    #[error("the keyboard has been handed back")]
+    NotLent,
+    #[error("keys were skipped: the next sequence number is {next}")]
+    SkippedSequence { next: u64 },
     #[error("{0}")]
     UnknownCursor(Arc<UnknownCursor>),
     #[error("{0}")]
@@ -171,6 +175,27 @@ pub struct Sent {
     pub ended_by: WaitEnd,
 }
 
+#[derive(Clone)]
+pub struct Lend {
+    pub loan_id: String,
+    /// The caller's keys up to this sequence number are never typed, if they have not come yet.
+    pub withdrawn_sequence: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Lent {
+    pub last_sequence: u64,
+    pub has_dropped_keys: bool,
+}
+
+/// A person's keys.
+#[derive(Clone)]
+pub struct Press {
+    pub loan_id: String,
+    pub sequence: u64,
+    pub keys: String,
+}
+
 pub struct Output {
     pub text: String,
     pub omitted_bytes: u64,
@@ -254,6 +279,21 @@ impl Session {
 
     pub async fn interrupt(&self) -> Result<(), Error> {
         self.ask(Request::Interrupt).await
+    }
+
+    pub async fn lend(&self, terms: Lend) -> Result<Lent, Error> {
+        self.ask(|answer| Request::Lend(terms.clone(), answer))
+            .await
+    }
+
+    pub async fn press(&self, press: Press) -> Result<(), Error> {
+        self.ask(|answer| Request::Press(press.clone(), answer))
+            .await
+    }
+
+    /// Returns whether any key was typed in the latest loan.
+    pub async fn reclaim(&self) -> Result<bool, Error> {
+        self.ask(Request::Reclaim).await
     }
 
     pub async fn survey(&self) -> Result<Survey, Error> {

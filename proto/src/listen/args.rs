@@ -18,8 +18,8 @@ pub struct ListenArgs {
     #[arg(long, env = "DECKHAND_TOKEN", hide_env_values = true)]
     pub token: Option<String>,
     /// A file of tokens, one NAME:TOKEN a line.
-    #[arg(long, env = "DECKHAND_TOKEN_FILE", value_name = "FILE", value_parser = flags::secret_file)]
-    pub token_file: Option<String>,
+    #[arg(long, env = "DECKHAND_TOKEN_FILE", value_name = "FILE", value_parser = token_file)]
+    pub token_file: Option<TokenFile>,
     /// Serve TLS with this PEM certificate chain.
     #[arg(long, env = "DECKHAND_TLS_CERT", value_name = "FILE", value_parser = flags::text_file, requires = "tls_key")]
     pub tls_cert: Option<String>,
@@ -34,10 +34,23 @@ pub struct ListenArgs {
     pub health_listen: Option<String>,
 }
 
+#[derive(Clone, Debug)]
+pub struct TokenFile {
+    path: String,
+    lines: String,
+}
+
+fn token_file(path: &str) -> Result<TokenFile, String> {
+    Ok(TokenFile {
+        path: path.to_owned(),
+        lines: flags::secret_file(path)?,
+    })
+}
+
 impl ListenArgs {
     /// Binds the socket. Each token is allowed `calls_per_second`.
     pub async fn bind(self, calls_per_second: Option<u32>) -> anyhow::Result<Listener> {
-        let gate = Gate::parse(&self.token_lines(), calls_per_second)?;
+        let gate = self.gate(calls_per_second)?;
         let bound = match &self.listen {
             Address::Unix(path) => Listener::unix(path),
             Address::Tcp(_) if gate.is_open() => {
@@ -58,13 +71,17 @@ impl ListenArgs {
         Ok(listener)
     }
 
-    fn token_lines(&self) -> String {
-        let from_flag = self.token.as_deref().unwrap_or_default();
-        let from_file = self.token_file.as_deref().unwrap_or_default();
-        format!("{from_flag}\n{from_file}")
+    fn gate(&self, calls_per_second: Option<u32>) -> anyhow::Result<Gate> {
+        let from_flag = self.token.clone().unwrap_or_default();
+        let Some(file) = &self.token_file else {
+            return Gate::parse(&from_flag, calls_per_second);
+        };
+        let mut gate = Gate::parse(&format!("{from_flag}\n{}", file.lines), calls_per_second)?;
+        gate.set_sources(from_flag, file.path.clone());
+        Ok(gate)
     }
 
-    fn tls_config(&self) -> Option<ServerTlsConfig> {
+    pub fn tls_config(&self) -> Option<ServerTlsConfig> {
         let identity = Identity::from_pem(self.tls_cert.as_ref()?, self.tls_key.as_ref()?);
         let mut tls = ServerTlsConfig::new().identity(identity);
         if let Some(ca) = &self.tls_client_ca {

@@ -15,7 +15,7 @@ use tracing::Level;
 use tracing_subscriber::{EnvFilter, Layer, Registry, filter::Targets, fmt, prelude::*};
 
 use self::log_queue::LogQueue;
-pub(crate) use self::propagation::server_span;
+pub use self::propagation::server_span;
 pub use self::propagation::{continue_trace, current_trace};
 
 /// The longest that an exit waits for a collector.

@@ -32,7 +32,7 @@ pub fn continue_trace(span: Span, traceparent: Option<&str>) -> Span {
 }
 
 /// The span for one incoming call. Health and reflection get none.
-pub(crate) fn server_span(path: &str, headers: &HeaderMap) -> Span {
+pub fn server_span(path: &str, headers: &HeaderMap) -> Span {
     let Some(method) = path
         .strip_prefix('/')
         .filter(|method| method.starts_with("deckhand."))

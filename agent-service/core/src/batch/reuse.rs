@@ -58,7 +58,9 @@ impl Wanted<'_> {
         let new = self.settings;
         let goes_on = match stop.outcome {
             Outcome::AwaitingConfirm | Outcome::Incomplete(Incomplete::SafetyAbort)
-                if old.confirm != new.confirm || old.policy != new.policy =>
+                if old.confirm != new.confirm
+                    || old.policy != new.policy
+                    || old.operator_policy != new.operator_policy =>
             {
                 return Plan::Replace("the policy that stopped it has changed".to_owned());
             }

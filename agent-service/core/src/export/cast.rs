@@ -18,11 +18,7 @@ const OUTPUT: &str = "o";
 const MARKER: &str = "m";
 
 fn frames(entry: &Entry) -> &[(f64, String)] {
-    let read = match &entry.event {
-        Event::Noted(note) => note.read.as_ref(),
-        Event::Observed(observation) => observation.read.as_ref(),
-        _ => None,
-    };
+    let read = entry.event.read();
     read.map_or(&[], |Read { frames, .. }| frames)
 }
 

@@ -120,7 +120,10 @@ impl Trajectory {
                 let content = Content::new(&observation.text, &observation.images);
                 step.observation = Some(Observation::of(content));
                 extra.terminal_seconds = Some(seconds(terminal_ms));
-                extra.cut = observation.interruption.as_ref().and_then(stored_name);
+                extra.cut = observation
+                    .interruption
+                    .as_ref()
+                    .and_then(Interruption::name);
             }
             _ => {}
         }
@@ -166,10 +169,4 @@ fn tool_calls(parsed: &Parsed, episode: u32) -> Vec<ToolCall> {
         });
     }
     calls
-}
-
-/// The tag that an interruption has in the journal.
-fn stored_name(interruption: &Interruption) -> Option<String> {
-    let stored = serde_json::to_value(interruption).ok()?;
-    stored["why"].as_str().map(str::to_owned)
 }

@@ -5,6 +5,7 @@
 //! 3. For each program, the first of the `rules` that matches it decides. A variable that holds a `scratch`
 //!    folder is read as such a folder.
 //! 4. The strictest decision holds for the batch, and the run's `confirm` setting may then change it.
+//! 5. An operator's policy judges the batch too, and the stricter of the two verdicts holds.
 
 mod rules;
 mod scratch;
@@ -31,6 +32,8 @@ use crate::{
 /// How much of a matched command a verdict quotes.
 const MAX_QUOTED_BYTES: usize = 200;
 
+const ALWAYS: &str = "every batch needs approval";
+
 /// What is done with a batch. The message names the rule, and the command that it matched.
 ///
 /// The variants are ordered from the most lenient to the strictest.
@@ -44,12 +47,32 @@ pub enum Verdict {
     Abort(String),
 }
 
+impl Verdict {
+    /// The rule and what it matched. Empty if the batch is allowed.
+    pub fn rule(&self) -> &str {
+        match self {
+            Self::Allow => "",
+            Self::Confirm(rule) | Self::Deny(rule) | Self::Abort(rule) => rule,
+        }
+    }
+
+    fn action(&self) -> Action {
+        match self {
+            Self::Allow => Action::Allow,
+            Self::Confirm(_) => Action::Confirm,
+            Self::Deny(_) => Action::Deny,
+            Self::Abort(_) => Action::Abort,
+        }
+    }
+}
+
 pub struct Policy {
     confirm: Confirm,
     rules: Rules,
     reach: Reach,
     /// The names of the rules that no longer ask for approval.
     allowed_rules: Vec<String>,
+    operators: Option<Box<Policy>>,
 }
 
 impl Policy {
@@ -61,6 +84,7 @@ impl Policy {
             rules,
             reach: Reach::Anything,
             allowed_rules: Vec::new(),
+            operators: None,
         })
     }
 
@@ -72,8 +96,29 @@ impl Policy {
             Network::None => Reach::Nothing,
             Network::Private | Network::Host => Reach::Network,
         };
-        let policy = Self::new(settings.confirm, settings.policy.as_deref())?;
-        Ok(Self { reach, ..policy })
+        let mut policy = Self::new(settings.confirm, settings.policy.as_deref())?;
+        policy.reach = reach;
+        if let Some(stored) = &settings.operator_policy {
+            let operators = Self::new(stored.confirm, Some(&stored.rules))?;
+            policy.operators = Some(Box::new(Self { reach, ..operators }));
+        }
+        Ok(policy)
+    }
+
+    /// Why the operator's rules would not let a script be typed unasked, if they would not.
+    pub fn objection_to(&self, script: &str) -> Option<String> {
+        let operators = self.operators.as_ref()?;
+        let commands = [Command {
+            keystrokes: script.to_owned(),
+            ..Command::default()
+        }];
+        let scratch = Scratch::in_commands(commands.iter());
+        match operators.judge_script(script, &scratch, self.reach) {
+            Verdict::Confirm(_) if operators.confirm == Confirm::Never => None,
+            Verdict::Allow if operators.confirm == Confirm::Always => Some(ALWAYS.to_owned()),
+            Verdict::Allow => None,
+            verdict => Some(verdict.rule().to_owned()),
+        }
     }
 
     /// The same, but what these rules would hold for approval is allowed.
@@ -97,6 +142,29 @@ impl Policy {
 
     /// Decides on a batch. `open_input` is what the `earlier` commands typed and the shell has not run yet.
     pub fn judge<'a>(
+        &self,
+        earlier: impl Iterator<Item = &'a Command> + Clone,
+        open_input: &str,
+        commands: &'a [Command],
+    ) -> Verdict {
+        let own = self.judge_alone(earlier.clone(), open_input, commands);
+        let Some(operators) = &self.operators else {
+            return own;
+        };
+        let theirs = operators.judge_alone(earlier, open_input, commands);
+        let action = match theirs.action() {
+            // Nobody is there to be asked.
+            Action::Confirm if self.confirm == Confirm::Deny => Action::Deny,
+            action => action,
+        };
+        if action == Action::Allow || own.action() > action {
+            return own;
+        }
+        // No rule of the run's own has this name, so nobody is offered to allow it.
+        verdict(action, format!("the operator's policy: {}", theirs.rule()))
+    }
+
+    fn judge_alone<'a>(
         &self,
         earlier: impl Iterator<Item = &'a Command> + Clone,
         open_input: &str,
@@ -131,9 +199,7 @@ impl Policy {
         match (self.confirm, verdict) {
             (Confirm::Never, Verdict::Confirm(_)) => Verdict::Allow,
             (Confirm::Deny, Verdict::Confirm(rule)) => Verdict::Deny(rule),
-            (Confirm::Always, Verdict::Allow) => {
-                Verdict::Confirm("every batch needs approval".to_owned())
-            }
+            (Confirm::Always, Verdict::Allow) => Verdict::Confirm(ALWAYS.to_owned()),
             (_, verdict) => verdict,
         }
     }

@@ -20,7 +20,7 @@ static BUILT_IN: LazyLock<Rules> = LazyLock::new(|| {
 #[error("the policy is invalid at line {line}: {message}")]
 pub struct InvalidPolicy {
     line: usize,
-    message: String,
+    pub message: String,
 }
 
 #[derive(Deserialize)]

@@ -54,7 +54,7 @@ macro_rules! templates {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../prompts/", $name, ".jinja")))),*] };
 }
 
-const TEMPLATES: [(&str, &str); 13] = templates![
+const TEMPLATES: [(&str, &str); 14] = templates![
     "budgets",
     "first",
     "message",
@@ -66,6 +66,7 @@ const TEMPLATES: [(&str, &str); 13] = templates![
     "status",
     "summary",
     "summary_request",
+    "take_over",
     "transcript",
     "untyped"
 ];
@@ -284,6 +285,11 @@ pub fn new_terminal(
         "new_terminal",
         context! { is_fork, rewound, commands, were_sent, snapshot },
     )
+}
+
+/// With no `snapshot`, the terminal could not be read.
+pub fn take_over(snapshot: Option<&Snapshot>, has_open_step: bool) -> String {
+    render("take_over", context! { snapshot, has_open_step })
 }
 
 pub fn message(text: &str) -> String {

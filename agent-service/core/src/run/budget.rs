@@ -17,20 +17,20 @@ pub struct Used {
     pub time: Duration,
 }
 
-/// What all the runs of a batch with a cap have cost, in US dollars.
+/// US dollars that several runs spend together: a batch's cap, or a team's quota.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct BatchSpending {
+pub struct SharedBudget {
     pub spent: f64,
     pub cap: f64,
 }
 
-impl BatchSpending {
+impl SharedBudget {
     pub fn is_over(self) -> bool {
         self.spent >= self.cap
     }
 
     /// Why a run of the batch, with this `usage` of its own, may make no other call.
-    pub(super) fn stop(self, usage: Usage) -> Option<Stop> {
+    pub(super) fn stop_for_batch(self, usage: Usage) -> Option<Stop> {
         let detail = match usage.cost {
             None => "the server did not report a call's cost, so the batch's cap cannot be kept; \
                      run the batch with --price"
@@ -41,6 +41,23 @@ impl BatchSpending {
             Some(_) => return None,
         };
         Some(Incomplete::MaxBatchCost.because(detail))
+    }
+
+    /// Likewise, for a run of the team.
+    pub(super) fn stop_for_team(self, usage: Usage) -> Option<Stop> {
+        let detail = match usage.cost {
+            None => "the cost of a call is unknown, so the team's quota cannot be kept; \
+                     the operator must give the model a price"
+                .to_owned(),
+            Some(_) if self.is_over() => {
+                format!(
+                    "its team has used ${:.4} of ${} this month",
+                    self.spent, self.cap
+                )
+            }
+            Some(_) => return None,
+        };
+        Some(Incomplete::MaxTeamCost.because(detail))
     }
 }
 

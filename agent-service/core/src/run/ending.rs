@@ -50,7 +50,7 @@ impl Run {
     /// Whether a cancel would change anything. One that has completed or failed is left as it is.
     pub fn can_be_cancelled(&self) -> bool {
         match &self.phase {
-            Phase::Working(_) => true,
+            Phase::Working(_) | Phase::TakenOver(..) => true,
             Phase::Ending(ending, _) => !ending.stop.outcome.is_cancelled(),
             Phase::Stopped(stopped, _) => stopped.stop.outcome.is_paused(),
         }
@@ -91,19 +91,26 @@ impl Run {
             },
             stopped_scripts: result.as_ref().is_ok_and(|found| found.stopped_scripts),
         };
-        let Some(step) = self.work().step().filter(|_| self.is_typing()) else {
-            return vec![interrupted];
+        let (last_sequence, snapshot) = match result {
+            Ok(found) => (found.last_sequence, found.snapshot),
+            Err(_) => (self.sequence, None),
         };
-        let commands = step.reply.parsed.commands.len();
-        let (sent, snapshot) = match result {
-            Ok(found) => {
-                let taken = (found.last_sequence + 1).saturating_sub(step.first_sequence);
-                (commands.min(taken as usize), found.snapshot)
-            }
-            Err(_) => (commands, None),
-        };
-        let typing = Typing::cut_short(sent, Interruption::Cancelled);
-        vec![self.observed(&step.reply, typing, snapshot), interrupted]
+        let observed = self.cut_batch(last_sequence, snapshot, Interruption::Cancelled);
+        observed.into_iter().chain([interrupted]).collect()
+    }
+
+    /// Ends the step that is being typed, if there is one, after the command with this sequence number.
+    pub(super) fn cut_batch(
+        &self,
+        last_sequence: u64,
+        snapshot: Option<Snapshot>,
+        interruption: Interruption,
+    ) -> Option<Event> {
+        let step = self.work().step().filter(|_| self.is_typing())?;
+        let taken = (last_sequence + 1).saturating_sub(step.first_sequence);
+        let sent = step.reply.parsed.commands.len().min(taken as usize);
+        let typing = Typing::cut_short(sent, interruption);
+        Some(self.observed(&step.reply, typing, snapshot))
     }
 
     pub fn checked(&self, result: Result<ScriptResult, Error>) -> Vec<Event> {
@@ -122,7 +129,8 @@ impl Run {
     /// Stops a run that has no driver and will get none, without touching its terminal.
     pub fn abandoned(&self, cause: &str) -> Vec<Event> {
         let Some(ending) = self.phase.ending().filter(|_| self.is_being_cancelled()) else {
-            return vec![self.stopped(Incomplete::ConnectionLost.because(cause))];
+            let lost = || Incomplete::ConnectionLost.because(cause);
+            return vec![self.stopped(self.earlier_stop().cloned().unwrap_or_else(lost))];
         };
         let mut events = Vec::new();
         if ending.must_interrupt {
@@ -181,8 +189,14 @@ impl Run {
     }
 
     fn has_failed_copy(&self) -> bool {
-        let ending = self.phase.ending();
-        ending.is_some_and(|ending| ending.has_failed_copy)
+        match &self.phase {
+            Phase::Ending(ending, _) => ending.has_failed_copy,
+            Phase::TakenOver(take_over, _) => {
+                let stopped = take_over.stopped.as_ref();
+                stopped.is_some_and(|stopped| stopped.has_failed_copy)
+            }
+            Phase::Working(_) | Phase::Stopped(..) => false,
+        }
     }
 
     /// Whether a run that ends in this way takes a last checkpoint. One that awaits a decision has just had one.
@@ -198,7 +212,7 @@ impl Run {
         let is_checked = match outcome {
             Outcome::Completed | Outcome::Failed(_) => true,
             // Its batch would not count the result, and will go on with it given more money.
-            Outcome::Incomplete(Incomplete::MaxBatchCost) => false,
+            Outcome::Incomplete(Incomplete::MaxBatchCost | Incomplete::MaxTeamCost) => false,
             Outcome::Incomplete(_) => !outcome.is_connection_lost(),
             Outcome::AwaitingConfirm | Outcome::Cancelled { .. } => false,
         };
@@ -226,6 +240,7 @@ impl Run {
             must_checkpoint: self.needs_checkpoint(&stop.outcome),
             must_check: script.is_some(),
             is_repeat: false,
+            follows_take_over: false,
             outputs: self.outputs_for(&stop.outcome),
             has_failed_copy: false,
         };
@@ -261,6 +276,7 @@ impl Run {
             must_checkpoint: self.files.failure.is_some(),
             must_check: false,
             is_repeat: true,
+            follows_take_over: false,
             has_failed_copy: false,
         };
         self.phase = Phase::Ending(ending, mem::take(self.phase.work_mut()));
@@ -277,6 +293,7 @@ impl Run {
             stop,
             must_interrupt: true,
             is_repeat: false,
+            follows_take_over: false,
             must_check: false,
             outputs,
             has_failed_copy: self.has_failed_copy(),

@@ -116,7 +116,7 @@ impl Run {
         match &self.phase {
             Phase::Working(_) => true,
             Phase::Ending(ending, _) => !ending.stop.outcome.is_cancelled() && !ending.is_repeat,
-            Phase::Stopped(..) => false,
+            Phase::TakenOver(..) | Phase::Stopped(..) => false,
         }
     }
 

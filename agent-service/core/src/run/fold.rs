@@ -57,6 +57,9 @@ impl Run {
                 self.allowed_rules.extend(allowed_rule.clone());
                 self.apply_decision(*approved);
             }
+            Event::TakenOver { id, by } => self.apply_take_over(id, by),
+            Event::KeyboardLent => self.apply_keyboard_lent(),
+            Event::HandedBack(event) => self.apply_hand_back(event),
             Event::Observed(observation) => self.apply_observation(observation),
             Event::Checkpointed(checkpoint) => self.apply_checkpoint(checkpoint),
             Event::NotCheckpointed { cause } => self.apply_no_checkpoint(cause),
@@ -210,6 +213,9 @@ impl Run {
             self.messages.pop_front();
             self.streaks.withdraw_claims();
         }
+        if note.is_of_take_over {
+            self.take_over_notes.pop_front();
+        }
         if note.is_of_budgets || self.history.is_empty() {
             self.known_budgets = self.settings().budgets.clone();
         }
@@ -261,7 +267,7 @@ impl Run {
         self.history.observe(observation);
     }
 
-    fn advance_position(&mut self, read: Option<&Read>) {
+    pub(super) fn advance_position(&mut self, read: Option<&Read>) {
         if let Some(read) = read
             && let Some(terminal) = self.phase.work_mut().terminal_mut()
         {

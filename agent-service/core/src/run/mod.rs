@@ -3,13 +3,14 @@
 //! 1. [`Run::apply`] folds each entry of the journal into the state (`fold`, `phase`).
 //! 2. [`Run::next`] says which [`Effect`] that state calls for (`next`).
 //! 3. A driver performs the effect.
-//! 4. A method of the run turns the result into events (`opening`, `step`, `context`, `files`, `ending`), which the
+//! 4. A method of the run turns the result into events (`opening`, `step`, `context`, `files`, `take_over`, `ending`), which the
 //!    driver journals and applies. Then it asks again.
 //!
 //! ```text
 //! opening ─▶ preparing ─▶ awaiting a reply ─▶ awaiting a decision ─▶ acting ─┐
 //!                               ▲                                            │
 //!                               └────────────────────────────────────────────┘
+//! awaiting a reply, acting or stopped ─▶ taken over ─▶ the phase that it left
 //! any of these ─▶ ending ─▶ stopped ─▶ (a resume) ─▶ the phase that it left
 //! ```
 
@@ -27,16 +28,17 @@ mod scripts;
 pub mod step;
 mod streaks;
 mod summary;
+pub mod take_over;
 mod truncation;
 pub mod typing;
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{HashMap, HashSet, VecDeque},
     time::Duration,
 };
 
 pub use self::{
-    budget::{BatchSpending, Used},
+    budget::{SharedBudget, Used},
     ending::Interrupted,
     next::{Effect, Facts},
     summary::{Grade, State, Summary},
@@ -49,7 +51,7 @@ use self::{
 };
 use crate::{
     answer::Usage,
-    event::{Attempt, Checked, Identity, RunRequest, Started},
+    event::{Attempt, Checked, DEFAULT_TEAM, Identity, RunRequest, Started},
     history::History,
     outcome::Stop,
     policy::Policy,
@@ -94,12 +96,18 @@ pub struct Run {
     /// The sequence number of the last command that a reply asked for.
     sequence: u64,
     terminals_opened: u32,
+    /// The columns and rows that its latest terminal was opened with.
+    terminal_size: Option<(u32, u32)>,
     /// The latest terminal of its own that the model saw, open or not.
     last_session_id: Option<String>,
     workspace: Workspace,
     files: Files,
     /// The user's messages that the model has not been given yet.
     messages: VecDeque<String>,
+    /// Of every take-over that has begun.
+    take_over_ids: HashSet<String>,
+    /// What the model has yet to be told of take-overs.
+    take_over_notes: VecDeque<String>,
     /// Those that the model was last told of.
     known_budgets: Budgets,
     streaks: Streaks,
@@ -114,6 +122,10 @@ pub struct Run {
 impl Run {
     pub fn settings(&self) -> &Settings {
         &self.request.settings
+    }
+
+    pub fn team(&self) -> &str {
+        self.identity.team.as_deref().unwrap_or(DEFAULT_TEAM)
     }
 
     pub fn used(&self) -> Used {
@@ -142,7 +154,7 @@ impl Run {
     pub fn stop(&self) -> Option<&Stop> {
         match &self.phase {
             Phase::Stopped(stopped, _) => Some(&stopped.stop),
-            Phase::Working(_) | Phase::Ending(..) => None,
+            Phase::Working(_) | Phase::TakenOver(..) | Phase::Ending(..) => None,
         }
     }
 
@@ -155,6 +167,13 @@ impl Run {
     pub fn position(&self) -> Option<Position> {
         let terminal = self.phase.work().terminal()?;
         Some(terminal.position)
+    }
+
+    /// The columns and rows of its latest terminal, or of its first to come.
+    pub fn terminal_size(&self) -> (u32, u32) {
+        let settings = &self.settings().terminal;
+        self.terminal_size
+            .unwrap_or((settings.columns, settings.rows))
     }
 
     /// The batch that awaits a decision.

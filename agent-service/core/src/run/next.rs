@@ -4,14 +4,13 @@ use std::{sync::Arc, time::Duration};
 
 use super::{
     Run,
-    budget::{BatchSpending, Used},
+    budget::{SharedBudget, Used},
     context::Plan,
     phase::{Clearance, Ending, OpenCheck, Phase, Preparing, Step, Terminal, Work},
 };
 use crate::{
     event::{Event, Input, Note, Reply, Restoring},
     outcome::{Outcome, Stop},
-    policy::Verdict,
     prompt,
     terminal::Session,
 };
@@ -50,6 +49,15 @@ pub enum Effect {
         reply: Arc<Reply>,
         first_sequence: u64,
     },
+    /// Let a person type. The run's keys up to this sequence number are never typed, if they have not been.
+    Lend {
+        id: String,
+        withdrawn_sequence: u64,
+    },
+    /// Wait until the person has gone, and then take the keyboard back.
+    Reclaim {
+        id: String,
+    },
     /// Press Ctrl-C, and kill the scripts that run beside the terminal.
     Interrupt,
     /// Run a script, or wait for the one that already has this id.
@@ -80,12 +88,14 @@ pub struct Facts {
     /// The session's executor is draining, and no job is running there.
     pub is_asked_to_leave: bool,
     /// Set if the run is of a batch that has a cap.
-    pub batch: Option<BatchSpending>,
+    pub batch: Option<SharedBudget>,
+    /// Set if the run's team has a quota of dollars.
+    pub team: Option<SharedBudget>,
 }
 
 impl Run {
     /// Whether the next effect may be a call to the model or the stop, so that a driver should first look for
-    /// users' messages, and at what the run's batch has spent.
+    /// users' messages, and at what the run's batch and team have spent.
     pub fn wants_news(&self) -> bool {
         matches!(
             self.phase,
@@ -96,6 +106,7 @@ impl Run {
     pub fn next(&self, facts: Facts) -> Effect {
         match &self.phase {
             Phase::Working(work) => self.next_at_work(work, facts),
+            Phase::TakenOver(take_over, _) => self.next_in_take_over(take_over),
             Phase::Ending(ending, _) => self.next_in_ending(ending),
             Phase::Stopped(stopped, _) => match &stopped.closed {
                 Some(session) => Effect::Close(session.clone()),
@@ -146,6 +157,9 @@ impl Run {
     }
 
     fn next_between_steps(&self, facts: Facts) -> Result<Effect, Stop> {
+        if let Some(note) = self.take_over_note() {
+            return Ok(Effect::Record(note));
+        }
         let goes_on = !self.streaks.is_complete() || !self.messages.is_empty();
         if goes_on && let Some(note) = self.budget_note() {
             return Ok(Effect::Record(note));
@@ -175,7 +189,10 @@ impl Run {
         if let Some(stop) = budgets.spent(used) {
             return Err(stop);
         }
-        if let Some(stop) = facts.batch.and_then(|batch| batch.stop(self.usage)) {
+        if let Some(stop) = facts.batch.and_then(|cap| cap.stop_for_batch(self.usage)) {
+            return Err(stop);
+        }
+        if let Some(stop) = facts.team.and_then(|quota| quota.stop_for_team(self.usage)) {
             return Err(stop);
         }
         if facts.is_asked_to_leave
@@ -199,15 +216,7 @@ impl Run {
                 let event = self.untyped(terminal, &step.reply, interruption.clone(), facts.active);
                 Ok(Effect::Record(event))
             }
-            Clearance::Held => {
-                let rule = match &step.reply.verdict {
-                    Verdict::Confirm(rule) | Verdict::Deny(rule) | Verdict::Abort(rule) => {
-                        rule.as_str()
-                    }
-                    Verdict::Allow => "",
-                };
-                Err(Outcome::AwaitingConfirm.because(rule))
-            }
+            Clearance::Held => Err(Outcome::AwaitingConfirm.because(step.reply.verdict.rule())),
             Clearance::Approved | Clearance::Released => {
                 if let Some(stop) = self.settings().budgets.out_of_time(facts.active) {
                     return Err(stop);

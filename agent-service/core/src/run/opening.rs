@@ -332,6 +332,8 @@ impl Run {
         let work = self.phase.work_mut();
         *work = Work::in_terminal(terminal, work.step().cloned());
         self.last_session_id = Some(session.id.clone());
+        let settings = &self.settings().terminal;
+        self.terminal_size = Some((settings.columns, settings.rows));
         self.files.note_new_terminal();
         // The work that the model called done may not be in this terminal's folder.
         self.streaks.withdraw_last_claim();

@@ -12,10 +12,11 @@ use crate::{
     terminal::{Interruption, Position, Session},
 };
 
-/// An ending or a stop keeps the work that it paused, which a resume goes back to.
+/// A take-over, an ending or a stop keeps the work that it paused, which the run can go back to.
 #[derive(Clone, Debug)]
 pub enum Phase {
     Working(Work),
+    TakenOver(TakeOver, Work),
     Ending(Ending, Work),
     Stopped(Stopped, Work),
 }
@@ -92,6 +93,16 @@ pub enum Clearance {
     Withheld(Option<Interruption>),
 }
 
+#[derive(Clone, Debug)]
+pub struct TakeOver {
+    pub id: String,
+    pub by: String,
+    /// The terminal takes the person's keys.
+    pub is_lent: bool,
+    /// How the run had stopped, if it had.
+    pub stopped: Option<Stopped>,
+}
+
 /// What is still to be done before a run stops, in this order.
 #[derive(Clone, Debug)]
 pub struct Ending {
@@ -105,6 +116,8 @@ pub struct Ending {
     pub has_failed_copy: bool,
     /// The run has ended before, and this only copies what could not be copied then.
     pub is_repeat: bool,
+    /// It only goes back to the stop that a person took it from.
+    pub follows_take_over: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -124,27 +137,40 @@ impl Default for Phase {
 impl Phase {
     pub fn work(&self) -> &Work {
         match self {
-            Self::Working(work) | Self::Ending(_, work) | Self::Stopped(_, work) => work,
+            Self::Working(work)
+            | Self::TakenOver(_, work)
+            | Self::Ending(_, work)
+            | Self::Stopped(_, work) => work,
         }
     }
 
     pub fn work_mut(&mut self) -> &mut Work {
         match self {
-            Self::Working(work) | Self::Ending(_, work) | Self::Stopped(_, work) => work,
+            Self::Working(work)
+            | Self::TakenOver(_, work)
+            | Self::Ending(_, work)
+            | Self::Stopped(_, work) => work,
+        }
+    }
+
+    pub fn take_over(&self) -> Option<&TakeOver> {
+        match self {
+            Self::TakenOver(take_over, _) => Some(take_over),
+            Self::Working(_) | Self::Ending(..) | Self::Stopped(..) => None,
         }
     }
 
     pub fn ending(&self) -> Option<&Ending> {
         match self {
             Self::Ending(ending, _) => Some(ending),
-            Self::Working(_) | Self::Stopped(..) => None,
+            Self::Working(_) | Self::TakenOver(..) | Self::Stopped(..) => None,
         }
     }
 
     pub fn ending_mut(&mut self) -> Option<&mut Ending> {
         match self {
             Self::Ending(ending, _) => Some(ending),
-            Self::Working(_) | Self::Stopped(..) => None,
+            Self::Working(_) | Self::TakenOver(..) | Self::Stopped(..) => None,
         }
     }
 }

@@ -11,6 +11,7 @@ use crate::{
     outcome::{Outcome, Stop},
     prompt,
     reply::Command,
+    settings::Budgets,
     text::clip,
 };
 
@@ -52,6 +53,8 @@ pub struct Summary {
     pub tmux_socket: String,
     pub steps: u32,
     pub max_steps: u32,
+    /// `None` if an earlier version wrote the run last.
+    pub budgets: Option<Budgets>,
     /// Where the work stood, if it stopped short.
     pub partial_summary: String,
     /// What the model says that it did, if it has completed.
@@ -68,6 +71,10 @@ pub struct Summary {
     /// In RFC 3339.
     pub created_at: String,
     pub created_by: String,
+    pub team: String,
+    /// Empty unless someone has the keyboard.
+    pub taken_over_by: String,
+    pub is_terminal_open: bool,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub forked_from: Option<String>,
@@ -128,7 +135,7 @@ impl Run {
                     || stopped.has_failed_copy
                     || !self.messages.is_empty()
             }
-            Phase::Working(_) | Phase::Ending(..) => false,
+            Phase::Working(_) | Phase::TakenOver(..) | Phase::Ending(..) => false,
         }
     }
 
@@ -169,6 +176,7 @@ impl Run {
             tmux_socket: tmux_socket.unwrap_or_default(),
             steps: self.steps,
             max_steps: self.settings().budgets.steps,
+            budgets: Some(self.settings().budgets.clone()),
             partial_summary,
             final_summary,
             pending_rule: pending_rule.unwrap_or_default(),
@@ -179,6 +187,9 @@ impl Run {
             model: self.settings().model.name.clone(),
             created_at: rfc3339(self.created_ms),
             created_by: self.created_by.clone(),
+            team: self.team().to_owned(),
+            taken_over_by: self.taken_over_by().unwrap_or_default().to_owned(),
+            is_terminal_open: self.work().terminal().is_some(),
             labels: self.started.labels.clone(),
             annotations: self.identity.annotations.clone(),
             forked_from: self.forked_from.clone(),

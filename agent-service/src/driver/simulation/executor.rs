@@ -7,7 +7,7 @@ use bytes::Bytes;
 use deckhand_core::{
     event::Event,
     reply::Command,
-    run::{Run, typing::Sent},
+    run::{Run, take_over::Lent, typing::Sent},
     settings::{Settings, TerminalSettings},
     terminal::{FolderMark, Position, Read, ScriptResult, Session, Snapshot, Status},
 };
@@ -43,6 +43,15 @@ pub struct Shell {
     is_asked_to_leave: bool,
     commands: BTreeMap<u64, String>,
     pub sandbox: Sandbox,
+    loan: Loan,
+}
+
+#[derive(Default)]
+struct Loan {
+    id: String,
+    withdrawn_sequence: u64,
+    is_open: bool,
+    has_typed: bool,
 }
 
 pub struct Script {
@@ -63,6 +72,13 @@ pub struct FakeTerminal {
 impl Machine {
     pub fn output(&self) -> String {
         format!("output:\n{}", self.typed.concat())
+    }
+
+    /// A person's key. False if no shell takes it.
+    pub fn press(&mut self, loan_id: &str) -> bool {
+        let mut loans = self.shells.iter_mut().map(|shell| &mut shell.loan);
+        let open = loans.find(|loan| loan.is_open && loan.id == loan_id);
+        open.map(|loan| loan.has_typed = true).is_some()
     }
 
     pub fn die(&mut self) {
@@ -247,6 +263,13 @@ impl Terminal for FakeTerminal {
                 assert_eq!(first, keystrokes, "a sequence number has two commands");
                 return;
             }
+            let loan = &mut machine.shells[self.shell].loan;
+            if sequence <= loan.withdrawn_sequence {
+                return;
+            }
+            loan.is_open = false;
+            let person = self.fake.0.database.lock().run.taken_over_by().is_some();
+            assert!(!person, "the model types while a person has the keyboard");
             assert!(!keystrokes.contains("denied"), "a denied command is typed");
             assert!(
                 !machine.typed.contains(keystrokes),
@@ -336,6 +359,35 @@ impl Terminal for FakeTerminal {
         self.call(|machine| machine.kill_scripts(self.shell))
             .await?;
         Ok(true)
+    }
+
+    async fn lend(&mut self, loan_id: &str, withdrawn_sequence: u64) -> Result<Lent, Error> {
+        self.call(|machine| {
+            let shell = &mut machine.shells[self.shell];
+            if shell.loan.id != loan_id {
+                shell.loan = Loan {
+                    id: loan_id.to_owned(),
+                    withdrawn_sequence,
+                    is_open: true,
+                    has_typed: false,
+                };
+            }
+            Lent {
+                last_sequence: shell.commands.keys().last().copied().unwrap_or(0),
+                has_dropped_keys: false,
+                snapshot: None,
+            }
+        })
+        .await
+    }
+
+    async fn reclaim(&mut self) -> Result<bool, Error> {
+        self.call(|machine| {
+            let loan = &mut machine.shells[self.shell].loan;
+            loan.is_open = false;
+            loan.has_typed
+        })
+        .await
     }
 
     async fn run_script(

@@ -10,15 +10,20 @@ mod model;
 mod moving;
 mod sandbox;
 mod store;
+mod take_overs;
 mod tests;
 mod user;
 
 use std::{collections::BTreeSet, future::pending, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::{sync::mpsc, time::sleep};
+use tokio::{
+    sync::{mpsc, watch},
+    time::sleep,
+};
 
 use self::{executor::Machine, model::Script, store::Database};
+use crate::journal::TakeOver;
 
 const TICK: Duration = Duration::from_millis(1);
 
@@ -42,6 +47,8 @@ enum Fault {
     ExecutorDies,
     /// The executor asks the terminals that it has to leave.
     ExecutorDrains,
+    /// A person asks for the keyboard, types, and leaves.
+    Person,
 }
 
 /// Everything outside the drivers.
@@ -51,6 +58,7 @@ struct World {
     machine: Mutex<Machine>,
     /// What the model was sent. A request that is made again counts once.
     requests: Mutex<BTreeSet<String>>,
+    take_over: watch::Sender<Option<TakeOver>>,
     faults: Vec<(usize, Fault)>,
     points_passed: Mutex<usize>,
     /// Tells the user of the faults that replace a driver.
@@ -63,7 +71,7 @@ struct Fake(Arc<World>);
 
 impl World {
     /// Passes a point, and returns the fault that strikes there, unless that is the driver's end.
-    async fn point(&self) -> Option<Fault> {
+    async fn point(self: &Arc<Self>) -> Option<Fault> {
         sleep(TICK).await;
         let point = {
             let mut passed = self.points_passed.lock();
@@ -84,6 +92,7 @@ impl World {
             Fault::QuietCancel => self.database.lock().ask_to_cancel(false),
             Fault::ExecutorDies => self.machine.lock().die(),
             Fault::ExecutorDrains => self.machine.lock().drain(),
+            Fault::Person => drop(tokio::spawn(take_overs::person(self.clone()))),
             Fault::BrokenConnection | Fault::Stall => {}
         }
         Some(fault)

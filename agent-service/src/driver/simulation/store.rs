@@ -18,7 +18,7 @@ use tokio::sync::watch;
 use super::Fake;
 use crate::{
     driver::Store,
-    journal::{Claim, Error, PutError, Write},
+    journal::{Claim, Error, PutError, TakeOver, Write},
     terminal,
 };
 
@@ -120,6 +120,15 @@ impl Store for Fake {
 
     async fn batch_cost(&self, _: &str) -> Result<f64, Error> {
         Ok(0.0)
+    }
+
+    async fn team_cost(&self, _: &str) -> Result<f64, Error> {
+        Ok(0.0)
+    }
+
+    async fn take_over(&self, _: &str) -> Result<Option<TakeOver>, Error> {
+        self.0.point().await;
+        Ok(self.0.take_over.borrow().clone())
     }
 
     async fn put(

@@ -20,7 +20,8 @@ use super::{
     store::INPUT,
 };
 use crate::{
-    driver::{Driver, RunWriter},
+    access::Access,
+    driver::{Driver, RunWriter, Signals},
     journal::Error,
 };
 
@@ -44,6 +45,7 @@ pub async fn simulate(script: &Script, faults: &[(usize, Fault)]) -> Arc<World> 
         database: Default::default(),
         machine: Default::default(),
         requests: Default::default(),
+        take_over: Default::default(),
         faults: faults.to_vec(),
         points_passed: Default::default(),
         alarms: sender,
@@ -82,7 +84,12 @@ impl User {
         let writer = RunWriter::new(self.fake.clone(), claim, writer.into_run());
         let (signal, cancellation) = watch::channel(database.cancelled_by.clone());
         database.cancel_signal = Some(signal);
-        let driver = Driver::new(writer, self.fake.clone(), self.fake.clone(), cancellation);
+        let signals = Signals {
+            cancellation,
+            take_overs: world.take_over.subscribe(),
+            access: Access::default(),
+        };
+        let driver = Driver::new(writer, self.fake.clone(), self.fake.clone(), signals);
         self.drivers.spawn(driver.drive());
     }
 

@@ -114,8 +114,8 @@ async fn a_fork_of_a_run_that_was_deleted_meanwhile_is_refused(location: Locatio
 async fn an_upload_is_used_once(location: Location) {
     let one = open(&location).await;
     let other = open(&location).await;
-    let used = one.upload(pieces(b"files")).await.unwrap();
-    let spare = one.upload(pieces(b"files")).await.unwrap();
+    let used = one.upload("", pieces(b"files")).await.unwrap();
+    let spare = one.upload("", pieces(b"files")).await.unwrap();
     one.close().await;
     let blob = other.uploaded(&used).await.unwrap().unwrap();
     let first = Write {
@@ -136,7 +136,7 @@ async fn an_upload_is_used_once(location: Location) {
 
 async fn an_unused_upload_expires(location: Location) {
     let journal = open(&location).await;
-    let upload_id = journal.upload(pieces(b"files")).await.unwrap();
+    let upload_id = journal.upload("", pieces(b"files")).await.unwrap();
     sweep(&journal).await;
     assert_eq!(stored(&journal, &location).await, 1);
     execute(&journal, "UPDATE blob_pins SET expires_ms = 1").await;
@@ -144,7 +144,7 @@ async fn an_unused_upload_expires(location: Location) {
 
     // Another process's first upload starts a sweep.
     let next = open(&location).await;
-    next.upload(pieces(b"other files")).await.unwrap();
+    next.upload("", pieces(b"other files")).await.unwrap();
     until(async || stored(&journal, &location).await == 1).await;
 }
 
@@ -155,7 +155,9 @@ async fn a_put_that_fails_or_is_dropped_leaves_nothing(location: Location) {
     assert!(matches!(broken, Err(PutError::Source("cut"))));
     // The system does not back these zeros with memory until they are read, and they never are.
     let huge = Ok(Bytes::from(vec![0; 1 << 30]));
-    let refused = journal.upload(begun().chain(stream::iter([huge]))).await;
+    let refused = journal
+        .upload("", begun().chain(stream::iter([huge])))
+        .await;
     assert!(matches!(refused, Err(PutError::TooLarge { limit }) if limit == 1 << 30));
     assert_eq!(stored(&journal, &location).await, 0);
 

@@ -88,7 +88,7 @@ async fn a_run_that_fills_the_disk_can_be_stopped_listed_and_deleted() {
         let mut entries = entries(&journal, &claim).await;
         journal.load_frames(&mut entries).await.unwrap();
         assert_eq!(entries.len() as u64, claim.cursor);
-        assert!(journal.delete(&listing.rows[0]).await.unwrap());
+        assert!(journal.delete(&listing.rows[0], "user").await.unwrap());
         journal.close().await;
     }
 }
@@ -121,7 +121,7 @@ async fn a_disk_that_another_program_keeps_full_can_be_opened_and_cleaned() {
         assert!(journal.ask_to_cancel(&claim.run_id, "ci").await.unwrap());
         append(&journal, stop(&claim, "cancelled")).await;
         let row = journal.row(&claim.run_id).await.unwrap();
-        assert!(journal.delete(&row).await.unwrap());
+        assert!(journal.delete(&row, "user").await.unwrap());
         journal.close().await;
     }
 }
@@ -132,7 +132,9 @@ async fn an_archive_that_does_not_fit_leaves_the_disk_as_it_was() {
         return;
     };
     let journal = open(&Location::Folder(disk)).await;
-    let refused = journal.upload(pieces(&noise(0, SMALL_DISK_BYTES))).await;
+    let refused = journal
+        .upload("", pieces(&noise(0, SMALL_DISK_BYTES)))
+        .await;
     assert!(matches!(
         refused,
         Err(PutError::Journal(Error::DiskFull(_)))
@@ -168,7 +170,7 @@ async fn a_process_that_stops_in_a_commit_delays_writes_and_nothing_else() {
             journal.write(write(&claim, "delayed")),
             journal.ask_to_cancel(&claim.run_id, "ci"),
             journal.put(pieces(b"result")),
-            journal.upload(pieces(b"more"))
+            journal.upload("", pieces(b"more"))
         )
     });
     // Longer than SQLite itself waits for a lock, even by default.
@@ -230,7 +232,7 @@ async fn a_file_of_format_1_shrinks_once_no_run_is_active() {
     let journal = open(&location).await;
     let active = start(&journal).await;
     let row = journal.row("old").await.unwrap();
-    assert!(journal.delete(&row).await.unwrap());
+    assert!(journal.delete(&row, "user").await.unwrap());
     assert!(journal_bytes(folder.path()) > 4_000_000);
     stop_and_delete(&journal, &active).await;
     assert!(journal_bytes(folder.path()) < 200_000);

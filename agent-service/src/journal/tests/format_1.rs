@@ -89,7 +89,7 @@ async fn an_old_archive_is_read_and_is_imported_for_a_fork(location: Location) {
     let fork = naming(first_write(&Claim::new_run()), "input", &blob);
     let fork = append(&journal, fork).await;
     let parent = journal.row("old").await.unwrap();
-    assert!(journal.delete(&parent).await.unwrap());
+    assert!(journal.delete(&parent, "user").await.unwrap());
     assert_eq!(count(&journal, "archives").await, 0);
     assert!(download(&journal, &fork.run_id, "input").await.unwrap() == data);
     stop_and_delete(&journal, &fork).await;

@@ -142,6 +142,7 @@ fn write(claim: &Claim, text: &str) -> Write {
         outcome: None,
         pod: None,
         batch_cost: None,
+        records: Default::default(),
         overview: vec![0, 1],
     }
 }
@@ -178,7 +179,7 @@ async fn stop_and_delete(journal: &Journal, claim: &Claim) {
     let row = journal.row(&claim.run_id).await.unwrap();
     append(journal, stop(&Claim::after(&row), "completed")).await;
     let row = journal.row(&claim.run_id).await.unwrap();
-    assert!(journal.delete(&row).await.unwrap());
+    assert!(journal.delete(&row, "user").await.unwrap());
 }
 
 async fn entries(journal: &Journal, claim: &Claim) -> Vec<Entry> {

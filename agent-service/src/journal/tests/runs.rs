@@ -73,11 +73,14 @@ async fn a_run_is_an_orphan_once_its_process_has_gone(location: Location) {
     let one = open(&location).await;
     let other = open(&location).await;
     let claim = start(&one).await;
-    assert!(other.orphans(|_| false).await.unwrap().is_empty());
-    assert!(one.orphans(|_| true).await.unwrap().is_empty());
-    assert_eq!(one.orphans(|_| false).await.unwrap().len(), 1);
+    assert!(other.census(|_| false).await.unwrap().orphans.is_empty());
+    assert!(one.census(|_| true).await.unwrap().orphans.is_empty());
+    assert_eq!(one.census(|_| false).await.unwrap().orphans.len(), 1);
     one.close().await;
-    assert_eq!(other.orphans(|_| true).await.unwrap()[0].id, claim.run_id);
+    assert_eq!(
+        other.census(|_| true).await.unwrap().orphans[0].id,
+        claim.run_id
+    );
 }
 
 async fn a_run_that_is_asked_to_cancel_can_stop_only_as_cancelled(location: Location) {
@@ -262,15 +265,15 @@ async fn only_a_stopped_run_that_has_not_moved_on_is_deleted(location: Location)
     let bystander = start(&journal).await;
     let claim = append(&journal, large_fork(&Claim::new_run())).await;
     let running = journal.row(&claim.run_id).await.unwrap();
-    assert!(!journal.delete(&running).await.unwrap());
+    assert!(!journal.delete(&running, "user").await.unwrap());
 
     append(&journal, stop(&claim, "failed")).await;
     let stale = journal.row(&claim.run_id).await.unwrap();
     append(&journal, stop(&Claim::after(&stale), "completed")).await;
-    assert!(!journal.delete(&stale).await.unwrap());
+    assert!(!journal.delete(&stale, "user").await.unwrap());
 
     let stopped = journal.row(&claim.run_id).await.unwrap();
-    assert!(journal.delete(&stopped).await.unwrap());
+    assert!(journal.delete(&stopped, "user").await.unwrap());
     let gone = journal.all_entries(&stopped).await;
     assert!(matches!(gone, Err(Error::NoSuchRun(_))));
     assert_eq!(count(&journal, "events").await, 1);

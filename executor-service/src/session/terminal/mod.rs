@@ -10,11 +10,12 @@
 //! 4. With none, the wait ends at its deadline, or when the command has run for too long.
 //! 5. The result is recorded for step 1.
 //!
-//! `reading` serves reads. `starting` replaces a shell that exits or a tmux that dies, and the next caller is told.
+//! `reading` serves reads, and `loan` a person's keys. `starting` replaces a shell that exits or a tmux that dies, and the next caller is told.
 //!
 //! With nothing to type and no one waiting, no timer is set, so an idle session costs no CPU.
 
 mod ending;
+mod loan;
 mod reading;
 mod starting;
 
@@ -29,8 +30,9 @@ use std::{
 use deckhand_proto::{MAX_KEYSTROKE_BYTES, keys::Keys};
 use tokio::sync::mpsc;
 
+use self::loan::Loan;
 use super::{
-    Error, Output, SendKeys, Sent, Survey,
+    Error, Lend, Lent, Output, Press, SendKeys, Sent, Survey,
     home::Home,
     jobs::Jobs,
     pace::Pace,
@@ -59,6 +61,9 @@ pub enum Request {
         answer: Responder<Output>,
     },
     Interrupt(Responder<()>),
+    Lend(Lend, Responder<Lent>),
+    Press(Press, Responder<()>),
+    Reclaim(Responder<bool>),
     LastSequence(Responder<u64>),
     Survey(Responder<Survey>),
     Restart(Responder<()>),
@@ -95,6 +100,7 @@ pub struct Terminal {
     prompts_answered: u64,
     /// No keys may continue the batch that the latest ones belong to.
     is_batch_dropped: bool,
+    loan: Option<Loan>,
 }
 
 impl Terminal {
@@ -123,6 +129,7 @@ impl Terminal {
             trusts_signs: false,
             prompts_answered: 0,
             is_batch_dropped: false,
+            loan: None,
         };
         terminal.await_shell().await?;
         Ok(terminal)
@@ -184,6 +191,15 @@ impl Terminal {
             Request::Interrupt(answer) => {
                 self.interrupt().await?;
                 let _ = answer.send(Ok(()));
+            }
+            Request::Lend(terms, answer) => {
+                let _ = answer.send(Ok(self.lend(terms).await?));
+            }
+            Request::Press(press, answer) => {
+                let _ = answer.send(self.press(press).await?);
+            }
+            Request::Reclaim(answer) => {
+                let _ = answer.send(Ok(self.reclaim().await?));
             }
             Request::LastSequence(answer) => {
                 let _ = answer.send(Ok(self.last_sequence()));
@@ -248,7 +264,7 @@ impl Terminal {
         self.is_batch_dropped = keys
             .type_by
             .is_some_and(|deadline| self.is_batch_dropped || Instant::now() > deadline);
-        if self.is_batch_dropped {
+        if self.is_batch_dropped || self.is_withdrawn(keys.sequence) {
             let _ = answer.send(Err(Error::BatchDropped));
             return Ok(());
         }
@@ -256,6 +272,7 @@ impl Terminal {
             let _ = answer.send(Err(Error::TooMuchTypedAhead(MAX_HELD_BYTES)));
             return Ok(());
         }
+        self.reclaim().await?;
         self.cut_wait_short().await?;
         self.begin_wait(&keys, answer).await
     }
@@ -296,6 +313,7 @@ impl Terminal {
     /// Answers the wait, drops the rest of its batch, and presses C-c unless the shell is idle.
     async fn interrupt(&mut self) -> io::Result<()> {
         self.is_batch_dropped = true;
+        self.reclaim().await?;
         let state = self.state().await?;
         let is_idle = state.is_at_prompt() && self.typist.is_done();
         self.cut_wait_short().await?;

@@ -44,6 +44,13 @@ pub fn suggestions(run: &Run, summary: &Summary) -> Vec<Suggestion> {
             purpose: "Run its batch again with a larger --max-batch-cost",
             command: None,
         }],
+        Some(Outcome::Incomplete(Incomplete::MaxTeamCost)) => {
+            vec![suggest(
+                "Go on once the team has more to spend",
+                "resume",
+                "",
+            )]
+        }
         Some(Outcome::Incomplete(Incomplete::ContextBudget)) => vec![suggest(
             "Go on with summaries, or a larger model",
             "resume",

@@ -157,6 +157,7 @@ impl<'a> Step<'a> {
             Some(Interruption::TerminalLost) => self.mark_all(self.progress_if_dropped()),
             Some(
                 Interruption::Cancelled
+                | Interruption::TakenOver { .. }
                 | Interruption::Overran { .. }
                 | Interruption::TimedOut {
                     command: Some(_), ..

@@ -34,6 +34,9 @@ enum Item<'a> {
     Note {
         text: &'a str,
     },
+    TakeOver {
+        by: &'a str,
+    },
     Compaction(&'a Compaction),
     /// That of a stop which the run went on from.
     Check(&'a Checked),
@@ -90,6 +93,7 @@ impl<'a> Timeline<'a> {
                 self.steps.push(Step::new(index + 1, reply));
                 self.items.push(Item::Step { index });
             }
+            Event::TakenOver { by, .. } => self.items.push(Item::TakeOver { by }),
             Event::Compacted(compaction) => self.items.push(Item::Compaction(compaction)),
             Event::Checked(checked) => self.items.push(Item::Check(checked)),
             _ => self.add_to_last_step(event),

@@ -1,0 +1,144 @@
+//! `deckhand attach`: takes a run's keyboard, and makes this terminal the run's until Ctrl-] hands it back.
+
+mod window;
+
+use std::io::{self, IsTerminal};
+
+use anyhow::{Context, ensure};
+use deckhand_proto::{listen, v1};
+use tokio::sync::mpsc;
+use tonic::Streaming;
+
+use self::window::Window;
+use crate::{
+    RUNTIME_ERROR,
+    connection::{Connection, NO_EVENTS},
+    result, text,
+};
+
+/// Ctrl-], as in telnet.
+const HAND_BACK_KEY: char = '\x1d';
+
+type Standings = Streaming<v1::TakeOverRunResponse>;
+
+pub async fn run(connection: &Connection, run_id: &str) -> anyhow::Result<i32> {
+    ensure!(
+        io::stdin().is_terminal() && io::stdout().is_terminal(),
+        "`attach` needs a terminal; to only look, use `deckhand watch --terminal`"
+    );
+    let signal = listen::shutdown_signal()?;
+    let request = v1::TakeOverRunRequest {
+        run_id: run_id.to_owned(),
+    };
+    let mut standings = connection
+        .call(request, async |mut client, request| {
+            client.take_over_run(request).await
+        })
+        .await?;
+    let first = connection.next_message(&mut standings).await?;
+    let first = first.context("the run cannot be taken over")?;
+    let id = first.take_over_id.clone();
+
+    let session = Box::pin(serve(connection, run_id, first, &mut standings));
+    let ended = signal.run_until_cancelled(session).await;
+    let was_ended_by_another = ended.transpose()?.unwrap_or(false);
+    let request = v1::HandBackRunRequest {
+        run_id: run_id.to_owned(),
+        take_over_id: id,
+    };
+    let handed_back = connection
+        .call(request, async |mut client, request| {
+            client.hand_back_run(request).await
+        })
+        .await?;
+    let run = handed_back.run.unwrap_or_default();
+    let ending = if was_ended_by_another {
+        "The take-over was ended from elsewhere"
+    } else {
+        "Handed back"
+    };
+    text::print_note(&format!(
+        "{ending}. Run {run_id} is {}.",
+        result::status(&run)
+    ));
+    Ok(if was_ended_by_another {
+        RUNTIME_ERROR
+    } else {
+        0
+    })
+}
+
+/// Returns whether the take-over was ended by another than this user.
+async fn serve(
+    connection: &Connection,
+    run_id: &str,
+    mut standing: v1::TakeOverRunResponse,
+    standings: &mut Standings,
+) -> anyhow::Result<bool> {
+    text::print_note("Waiting for the run to pause.");
+    while !standing.has_keyboard {
+        match connection.next_message(standings).await? {
+            Some(next) => standing = next,
+            None => return Ok(true),
+        }
+    }
+    let (mut window, keys) = Window::open()?;
+    let await_end = async {
+        while connection.next_message(standings).await?.is_some() {}
+        Ok(true)
+    };
+    tokio::select! {
+        typed = send_keys(connection, run_id, &standing.take_over_id, keys) => typed.map(|()| false),
+        shown = show(connection, run_id, &mut window) => shown.map(|()| true),
+        ended = await_end => ended,
+    }
+}
+
+/// Until the key that hands back, or the end of the input.
+async fn send_keys(
+    connection: &Connection,
+    run_id: &str,
+    take_over_id: &str,
+    mut typed: mpsc::Receiver<String>,
+) -> anyhow::Result<()> {
+    let mut sequence = 0;
+    while let Some(mut keys) = typed.recv().await {
+        let end = keys.find(HAND_BACK_KEY);
+        keys.truncate(end.unwrap_or(keys.len()));
+        if !keys.is_empty() {
+            sequence += 1;
+            let request = v1::TypeKeysRequest {
+                run_id: run_id.to_owned(),
+                take_over_id: take_over_id.to_owned(),
+                sequence,
+                keys,
+            };
+            let typing = connection.call(request, async |mut client, request| {
+                client.type_keys(request).await
+            });
+            typing.await?;
+        }
+        if end.is_some() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+async fn show(connection: &Connection, run_id: &str, window: &mut Window) -> anyhow::Result<()> {
+    let request = v1::FollowRunRequest {
+        run_id: run_id.to_owned(),
+        cursor: NO_EVENTS,
+    };
+    let mut updates = connection
+        .call(request, async |mut client, request| {
+            client.follow_run(request).await
+        })
+        .await?;
+    while let Some(update) = connection.next_message(&mut updates).await? {
+        if let Some(output) = update.terminal {
+            window.draw(&output)?;
+        }
+    }
+    Ok(())
+}
