@@ -8,6 +8,8 @@ import { ApplyRefusedError } from "./errors.js";
 import {
   AgentService,
   ApplyRunRequestSchema,
+  type AuditRecord,
+  type Batch as ListedBatch,
   type ChangedFile,
   type DeleteRunsResponse,
   DeleteSelectionSchema,
@@ -18,6 +20,9 @@ import {
   type ExportBatchResponse,
   ExportRunRequestSchema,
   ForkRunRequestSchema,
+  type GetCallerResponse,
+  ListAuditRecordsRequestSchema,
+  ListBatchesRequestSchema,
   ListRunsRequestSchema,
   ReportBatchRequestSchema,
   type ReportBatchResponse,
@@ -235,6 +240,19 @@ export class Agent {
     return new Batch(this.#connection, request, this.wait.bind(this)).run(options);
   }
 
+  /** Every batch, the one that was opened last first. */
+  async *batches(
+    init: MessageInitShape<typeof ListBatchesRequestSchema> = {},
+    options: CallOptions = {},
+  ): AsyncGenerator<ListedBatch, void> {
+    const request = { ...createChecked(ListBatchesRequestSchema, init) };
+    do {
+      const page = await this.#connection.retry(() => this.rpc.listBatches(request, options), options.signal);
+      yield* page.batches;
+      request.pageToken = page.nextPageToken;
+    } while (request.pageToken);
+  }
+
   /** A batch as it stands, by its id or name, or two and their comparison. */
   async report(
     init: MessageInitShape<typeof ReportBatchRequestSchema>,
@@ -270,6 +288,27 @@ export class Agent {
       }
       return new Map<string, Buffer>([...pieces].map(([name, data]) => [name, Buffer.concat(data)]));
     }, options.signal);
+  }
+
+  /** This client's name, team and role, and the operator's limits on it. */
+  async caller(options: CallOptions = {}): Promise<GetCallerResponse> {
+    return this.#connection.retry(() => this.rpc.getCaller({}, options), options.signal);
+  }
+
+  /** Who did what to the team's runs, deleted ones included, newest first. Only an admin may ask. */
+  async *auditRecords(
+    init: MessageInitShape<typeof ListAuditRecordsRequestSchema> = {},
+    options: CallOptions = {},
+  ): AsyncGenerator<AuditRecord, void> {
+    const request = { ...createChecked(ListAuditRecordsRequestSchema, init) };
+    do {
+      const page = await this.#connection.retry(
+        () => this.rpc.listAuditRecords(request, options),
+        options.signal,
+      );
+      yield* page.records;
+      request.pageToken = page.nextPageToken;
+    } while (request.pageToken);
   }
 
   /** Ends the connection and its calls. Runs go on. */

@@ -28,6 +28,7 @@ import { type BatchRequest, type PreparedTask, prepareTasks } from "./tasks.js";
 
 const DEFAULT_CONCURRENCY = 4;
 const DRY_RUNS_AT_ONCE = 16;
+const CAP_REASONS = [IncompleteReason.MAX_BATCH_COST, IncompleteReason.MAX_TEAM_COST];
 
 /** A batch whose runs have stopped, and how many of its attempts got theirs in each way. */
 export interface BatchResult {
@@ -36,7 +37,7 @@ export interface BatchResult {
   reused: number;
   resumed: number;
   replaced: number;
-  /** The attempts that `maxBatchCost` kept from starting, or cut short. */
+  /** The attempts that `maxBatchCost` kept from starting, or that it or the team's quota cut short. */
   capped: number;
   warnings: string[];
 }
@@ -166,7 +167,7 @@ function hasNewRun({ action }: Attempt): boolean {
 }
 
 function isCapped({ action, run }: Attempt): boolean {
-  return action === AttemptAction.CAPPED || run?.incompleteReason === IncompleteReason.MAX_BATCH_COST;
+  return action === AttemptAction.CAPPED || (run !== undefined && CAP_REASONS.includes(run.incompleteReason));
 }
 
 function count(attempts: Attempt[], wanted: AttemptAction): number {

@@ -69,7 +69,7 @@ export class Machine {
     ]);
     const flags = ["--state", join(this.root, "state"), "--endpoint", `openai=${model.address}`];
     flags.push("--executor", executor.address, "--executor-token", TOKEN);
-    const another = () => this.#serve("agent", flags);
+    const another = (...more: string[]) => this.#serve("agent", [...flags, ...more]);
     return { ...(await another()), executor: executor.address, another };
   }
 

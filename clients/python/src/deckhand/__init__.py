@@ -15,6 +15,7 @@ from deckhand.reports import (
     BatchResult,
     BatchSummary,
     Comparison,
+    ListedBatch,
     PassAtK,
     Report,
     TaskDifference,
@@ -23,6 +24,7 @@ from deckhand.reports import (
 from deckhand.requests import Filter, SandboxSettings
 from deckhand.results import (
     Applied,
+    Budgets,
     Captured,
     ChangedFile,
     Command,
@@ -38,6 +40,7 @@ from deckhand.settings import Settings
 from deckhand.sync.client import Client, Run
 from deckhand.sync.terminal import Terminal
 from deckhand.tasks import Task
+from deckhand.teams import AuditRecord, Caller
 from deckhand.v1.agent_pb2 import Observation, Reply
 
 __version__ = "0.1.0"
@@ -49,10 +52,13 @@ __all__ = [
     "AsyncRun",
     "AsyncTerminal",
     "AttemptResult",
+    "AuditRecord",
     "BatchFile",
     "BatchReport",
     "BatchResult",
     "BatchSummary",
+    "Budgets",
+    "Caller",
     "Captured",
     "ChangedFile",
     "Client",
@@ -64,6 +70,7 @@ __all__ = [
     "Diff",
     "Event",
     "Filter",
+    "ListedBatch",
     "Observation",
     "Output",
     "PassAtK",

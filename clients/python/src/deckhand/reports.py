@@ -10,6 +10,29 @@ from deckhand.v1 import agent_pb2
 
 
 @dataclass(frozen=True)
+class ListedBatch:
+    """A batch as it was last opened. Its report has the results."""
+
+    batch_id: str
+    name: str
+    model: str
+    attempts: int
+    opened_by: str
+    opened_at: str
+
+    @classmethod
+    def from_proto(cls, batch: agent_pb2.Batch) -> ListedBatch:
+        return cls(
+            batch_id=batch.batch_id,
+            name=batch.name,
+            model=batch.model,
+            attempts=batch.attempts,
+            opened_by=batch.opened_by,
+            opened_at=batch.opened_at,
+        )
+
+
+@dataclass(frozen=True)
 class PassAtK:
     """The chance that k attempts at a task hold a pass, and the ends of its 95% interval."""
 
@@ -218,5 +241,5 @@ class BatchResult:
     resumed: int
     replaced: int
     capped: int
-    """The attempts that `max_batch_cost` kept from starting, or cut short."""
+    """The attempts that `max_batch_cost` kept from starting, or that it or the team's quota cut short."""
     warnings: tuple[str, ...]

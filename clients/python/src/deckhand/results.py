@@ -30,6 +30,21 @@ class Command:
 
 
 @dataclass(frozen=True)
+class Budgets:
+    """Limits on a run, named as its settings are. None is no limit."""
+
+    max_steps: int | None = None
+    max_total_tokens: int | None = None
+    max_cost: float | None = None
+    max_time_seconds: float | None = None
+    max_command_time_seconds: float | None = None
+
+    @classmethod
+    def from_proto(cls, budgets: agent_pb2.Budgets) -> Budgets:
+        return cls(**{field.name: value for field, value in budgets.ListFields()})
+
+
+@dataclass(frozen=True)
 class Result:
     """A run as it stands. The names are those of `deckhand run --json`; agent.proto describes each."""
 
@@ -81,6 +96,14 @@ class Result:
     pending_rule: str | None = None
     """The rule that holds the pending commands, if `approve(allow_rule=True)` can allow it."""
     batch_id: str | None = None
+    team: str | None = None
+    """`default` if the run was started with no access file."""
+    taken_over_by: str | None = None
+    """The name of the token whose holder has its keyboard."""
+    terminal_open: bool = False
+    """Its terminal has not been closed, though that of a stopped run may have expired."""
+    budgets: Budgets | None = None
+    """None if an earlier version wrote the run last."""
 
     @classmethod
     def from_proto(cls, run: agent_pb2.Run) -> Result:
@@ -124,6 +147,10 @@ class Result:
             final_summary=run.final_summary or None,
             pending_rule=run.pending_rule or None,
             batch_id=run.batch_id or None,
+            team=run.team or None,
+            taken_over_by=run.taken_over_by or None,
+            terminal_open=run.terminal_open,
+            budgets=Budgets.from_proto(run.budgets) if run.HasField("budgets") else None,
         )
 
 
@@ -202,13 +229,19 @@ class Event:
         | agent_pb2.Checked
         | agent_pb2.Stop
         | agent_pb2.Warned
+        | agent_pb2.TakenOver
+        | agent_pb2.HandedBack
     )
+    active_seconds: float = 0
+    """How long the run had been running, in all."""
 
     @classmethod
     def from_proto(cls, event: agent_pb2.Event) -> Event | None:
         """None for a kind that is newer than this package."""
         kind = event.WhichOneof("kind")
-        return None if kind is None else cls(event.cursor, event.time, kind, getattr(event, kind))
+        if kind is None:
+            return None
+        return cls(event.cursor, event.time, kind, getattr(event, kind), event.active_seconds)
 
 
 @dataclass(frozen=True)

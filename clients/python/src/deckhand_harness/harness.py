@@ -158,7 +158,7 @@ def _conclude(result: Result, trace: AnyTrace) -> ProgramResult:
     message = f"{reason}: {result.detail}"
     if reason in ("llm_unavailable", "llm_timeout"):
         raise ProviderError(message)
-    if reason in ("key_refused", "bad_request", "setup_failed"):
+    if reason in ("key_refused", "bad_request", "setup_failed", "max_team_cost"):
         return ProgramResult(1, "", message)
     if reason:
         trace.stop(STOP_CONDITIONS.get(reason, reason))

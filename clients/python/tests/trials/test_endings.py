@@ -10,8 +10,11 @@ import pytest
 from harness import until
 from scripted_model import DONE, reply
 
+from deckhand import Result
+from deckhand.harbor import endings
 from deckhand.local import LocalService
 from deckhand.sandbox import bridge, faults, unattended
+from deckhand.v1 import agent_pb2
 
 from ..scripts import AWAIT_SERVER, SERVE_TOTAL
 
@@ -41,6 +44,14 @@ async def test_an_incomplete_run_is_graded(scratch, trials):
     trial = await trials.run(scratch.model(*SERVE_TOTAL), kwargs={"max_turns": len(SERVE_TOTAL) - 1})
     assert trial.verdict == (1, None)
     assert (trial.metadata["run_outcome"], trial.metadata["incomplete_reason"]) == ("incomplete", "max_steps")
+
+
+def test_a_teams_spent_quota_is_not_the_models_doing():
+    def ending(reason):
+        return endings.of_result(Result.from_proto(agent_pb2.Run(incomplete_reason=reason)))
+
+    assert type(ending("INCOMPLETE_REASON_MAX_TEAM_COST")).__name__ == "ApiUsageLimitError"
+    assert ending("INCOMPLETE_REASON_MAX_COST") is None
 
 
 @each_transport

@@ -57,13 +57,14 @@ BY_REASON: dict[str | None, Kinds] = {
     "bad_request": REFUSED_REQUESTS,
     "llm_unavailable": OUTAGES,
     "llm_timeout": [("", errors.ApiResponseStalledError)],
+    "max_team_cost": [("", errors.ApiUsageLimitError)],
     "context_budget": OVERFLOWS,
     "unusable_replies": [("", errors.NonZeroAgentExitCodeError)],
 }
 
 
 def of_result(result: Result) -> Exception | None:
-    """For a run that kept its terminal. None if the model finished, or used up a budget."""
+    """For a run that kept its terminal. None if the model finished, or used up a budget of its own."""
     reason = result.failure_reason or result.incomplete_reason
     return _first_match(BY_REASON[reason], f"{reason}: {result.detail}") if reason in BY_REASON else None
 

@@ -30,6 +30,8 @@ DRY_RUNS_AT_ONCE = 16
 
 NEW_RUN_ACTIONS = (pb.ATTEMPT_ACTION_STARTED, pb.ATTEMPT_ACTION_REPLACED)
 
+CAP_REASONS = ("max_batch_cost", "max_team_cost")
+
 
 @dataclass(frozen=True)
 class _Task:
@@ -53,7 +55,7 @@ class _Attempt:
 
     @property
     def is_capped(self) -> bool:
-        is_cut_short = self.result is not None and self.result.incomplete_reason == "max_batch_cost"
+        is_cut_short = self.result is not None and self.result.incomplete_reason in CAP_REASONS
         return is_cut_short or self.action == pb.ATTEMPT_ACTION_CAPPED
 
 

@@ -20,11 +20,12 @@ from deckhand.sync.connection import Connection
 from deckhand.channel import Tls
 from deckhand.errors import ApplyRefusedError, DeckhandError
 from deckhand.local import LocalService
-from deckhand.reports import BatchFile, BatchResult, Report
+from deckhand.reports import BatchFile, BatchResult, ListedBatch, Report
 from deckhand.requests import Filter
 from deckhand.results import Applied, Command, Deleted, Diff, Event, Outcome, Result
 from deckhand.settings import Settings
 from deckhand.tasks import Task
+from deckhand.teams import AuditRecord, Caller
 from deckhand.v1 import agent_pb2 as pb
 from deckhand.v1 import agent_pb2_grpc as rpc
 
@@ -219,6 +220,17 @@ class Client:
             batch.add(task.id, run, inputs.listed(copy_in) + inputs.listed(task.copy_in))
         return batch.run(concurrency)
 
+    def batches(self, *, page_size: int = 100) -> Iterator[ListedBatch]:
+        """Every batch, the one that was opened last first."""
+        request = pb.ListBatchesRequest(page_size=page_size)
+        while True:
+            page = self._connection.call(self._stub.ListBatches, request)
+            for batch in page.batches:
+                yield ListedBatch.from_proto(batch)
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
     def report(self, batch: str, other: str | None = None, *, summary_only: bool = False) -> Report:
         """A batch as it stands, by its id or name, or two and their comparison.
 
@@ -235,6 +247,26 @@ class Client:
         request = pb.ExportBatchRequest(batch=batch, other=other or "", format=wanted)
         pieces = self._connection.stream(self._stub.ExportBatch, request)
         return BatchFile.from_proto([piece for piece in pieces])
+
+    def caller(self) -> Caller:
+        """This client's name, team and role, and the operator's limits on it."""
+        return Caller.from_proto(self._connection.call(self._stub.GetCaller, pb.GetCallerRequest()))
+
+    def audit_records(
+        self, run_id: str | None = None, *, by: str | None = None, page_size: int = 100
+    ) -> Iterator[AuditRecord]:
+        """Who did what to the team's runs, newest first. Only an admin may ask.
+
+        `run_id` is an id or a prefix, also of a run that was deleted. `by` is the name of a token.
+        """
+        request = pb.ListAuditRecordsRequest(run_id=run_id or "", by=by or "", page_size=page_size)
+        while True:
+            page = self._connection.call(self._stub.ListAuditRecords, request)
+            for record in page.records:
+                yield AuditRecord.from_proto(record)
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
 
     def _wait(self, run_id: str) -> Result:
         return Run(self, run_id).wait()
