@@ -12,6 +12,7 @@ import traceback
 from pathlib import Path
 
 import finding
+import in_browser
 import in_harbor
 import loop
 import render
@@ -41,6 +42,7 @@ FIGURES = {
     "crowd": scale.crowd,
     "growth": scale.growth,
     "finding": finding.pages,
+    "console": in_browser.console,
 }
 
 

@@ -79,7 +79,9 @@ def _copies(count: int) -> tuple[Rows, Rows]:
     return runs, events
 
 
-def _fill_sqlite(path: Path, runs: Rows, events: Rows) -> None:
+def fill_sqlite(path: Path, count: int) -> None:
+    """Adds so many runs to a journal that no service has open."""
+    runs, events = _copies(count)
     with contextlib.closing(sqlite3.connect(path)) as journal, journal:
         journal.executemany(f"INSERT INTO runs ({RUN_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", runs)
         journal.executemany("INSERT INTO events VALUES (?, ?, ?)", events)
@@ -111,7 +113,7 @@ def _serving(count: int, server: Postgres | None) -> Iterator[tuple[Agent, float
         if server:
             _fill_postgres(server, url, scratch.root / "rows.csv", *_copies(count))
         else:
-            _fill_sqlite(scratch.state / "journal.db", *_copies(count))
+            fill_sqlite(scratch.state / "journal.db", count)
         with channel_to(scratch.serve("agent", *flags)) as channel:
             agent = Agent(channel)
             indexing = _milliseconds(agent, FILTERS["a common word and a rare label"]) / 1000

@@ -29,6 +29,12 @@ class Sizes:
     long_run: int = 5000
     few_runs: int = 1000
     many_runs: int = 100_000
+    keys: int = 200
+    shown_steps: int = 2000
+    page_loads: int = 5
+    consoles: int = 50
+    followed_steps: int = 200
+    followed_rounds: int = 5
 
 
 QUICK = Sizes(
@@ -52,6 +58,12 @@ QUICK = Sizes(
     long_run=100,
     few_runs=100,
     many_runs=1000,
+    keys=10,
+    shown_steps=20,
+    page_loads=1,
+    consoles=3,
+    followed_steps=10,
+    followed_rounds=1,
 )
 
 

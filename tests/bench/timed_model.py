@@ -34,7 +34,7 @@ class TimedModel(scripted_model.ScriptedModel):
     """Gives each run `steps` batches of `commands`, then two claims of completion, each after `think` s.
 
     With `holds`, every run's last call waits for `release`, so that all are alive together to be weighed.
-    `first` takes the place of the first batch.
+    `first` takes the place of the first batch, and `step` of the others.
     """
 
     def __init__(
@@ -44,11 +44,12 @@ class TimedModel(scripted_model.ScriptedModel):
         holds: bool = False,
         commands: int = 1,
         first: str | None = None,
+        step: str | None = None,
     ) -> None:
         super().__init__()
         self.RequestHandlerClass = _Handler
         self.steps, self.think = steps, think
-        self.step = scripted_model.reply(*[COMMAND] * commands)
+        self.step = step or scripted_model.reply(*[COMMAND] * commands)
         self.first = first
         self.calls: dict[int, list[Call]] = defaultdict(list)
         self.at_last_call: list[int] = []
