@@ -7,6 +7,7 @@ from postgres import Postgres
 
 from .scripts import Gate
 from .team import Team
+from .tenancy import ENGINES, Tenancy
 
 
 @pytest.fixture
@@ -26,6 +27,28 @@ def team(scratch: Scratch, postgres: Postgres) -> Iterator[Team]:
     with Team(scratch, postgres.new_database()) as services:
         yield services
     postgres.drop_database(services.database)
+
+
+@pytest.fixture
+def tenancy(scratch: Scratch) -> Iterator[Tenancy]:
+    """On SQLite."""
+    services = Tenancy(scratch)
+    with services:
+        yield services
+
+
+@pytest.fixture
+def replicated(scratch: Scratch, postgres: Postgres) -> Iterator[Tenancy]:
+    """On PostgreSQL."""
+    services = Tenancy(scratch, postgres.new_database())
+    with services:
+        yield services
+    postgres.drop_database(services.database)
+
+
+@pytest.fixture(params=ENGINES)
+def on_each_engine(request: pytest.FixtureRequest) -> Tenancy:
+    return request.getfixturevalue("tenancy" if request.param == "sqlite" else "replicated")
 
 
 @pytest.fixture
