@@ -2375,8 +2375,8 @@ class FollowRunResponse(google.protobuf.message.Message):
 
     @property
     def events(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Event]:
-        """More events, in brief: each text is cut to 200 bytes, and a reply has no `text` or `reasoning`, an observation no
-        `text`. ListEvents has them whole.
+        """More events, in brief: each text is cut to 200 bytes, a reply has 50 commands at most and no `text` or
+        `reasoning`, and an observation no `text`. ListEvents has them whole.
         """
 
     @property
@@ -2416,9 +2416,9 @@ class TerminalOutput(google.protobuf.message.Message):
     starts_over: builtins.bool
     """Reset the display to this size first."""
     columns: builtins.int
-    """The terminal's width."""
+    """The terminal's width, if it starts over."""
     rows: builtins.int
-    """The terminal's height."""
+    """And its height."""
     text: builtins.str
     """The output."""
     def __init__(
@@ -2461,7 +2461,7 @@ global___ListEventsRequest = ListEventsRequest
 
 @typing.final
 class ListEventsResponse(google.protobuf.message.Message):
-    """Up to 256 events, and fewer if they are large."""
+    """Up to 128 events, and fewer if they are large."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

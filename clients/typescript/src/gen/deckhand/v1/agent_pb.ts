@@ -2200,8 +2200,8 @@ export type FollowRunResponse = Message<"deckhand.v1.FollowRunResponse"> & {
   run?: Run | undefined;
 
   /**
-   * More events, in brief: each text is cut to 200 bytes, and a reply has no `text` or `reasoning`, an observation no
-   * `text`. ListEvents has them whole.
+   * More events, in brief: each text is cut to 200 bytes, a reply has 50 commands at most and no `text` or
+   * `reasoning`, and an observation no `text`. ListEvents has them whole.
    *
    * @generated from field: repeated deckhand.v1.Event events = 2;
    */
@@ -2251,14 +2251,14 @@ export type TerminalOutput = Message<"deckhand.v1.TerminalOutput"> & {
   startsOver: boolean;
 
   /**
-   * The terminal's width.
+   * The terminal's width, if it starts over.
    *
    * @generated from field: uint32 columns = 2;
    */
   columns: number;
 
   /**
-   * The terminal's height.
+   * And its height.
    *
    * @generated from field: uint32 rows = 3;
    */
@@ -2315,7 +2315,7 @@ export const ListEventsRequestSchema: GenMessage<ListEventsRequest> = /*@__PURE_
   messageDesc(file_deckhand_v1_agent, 42);
 
 /**
- * Up to 256 events, and fewer if they are large.
+ * Up to 128 events, and fewer if they are large.
  *
  * @generated from message deckhand.v1.ListEventsResponse
  */
