@@ -6,6 +6,7 @@ export DECKHAND_BIN := $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
 VENV := $(CURDIR)/.venv
 PYTEST := $(VENV)/bin/python -m pytest --quiet
 NPM := npm --prefix clients/typescript --silent
+CONSOLE := npm --prefix console --silent
 # A debug executor must fit a container's /dev, as a release does. Only x86-64 has a linker by default that can do this.
 FOLD_CODE := $(if $(filter dev-x86_64,$(PROFILE)-$(shell uname -m)),-C link-args="-Xlinker --icf=all")
 SANDBOX_PACKAGES := bwrap=bubblewrap slirp4netns=slirp4netns newuidmap=uidmap
@@ -15,7 +16,7 @@ override TASK := $(value TASK)
 export TASK MODEL
 
 .PHONY: help run build tools packages setup test test-rust test-python test-typescript lint test-model test-cluster \
-	test-containers test-unprivileged frameworks soak catalog bench images wheel release
+	test-containers test-unprivileged frameworks console soak catalog bench images wheel release
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -61,7 +62,14 @@ frameworks:
 clients/typescript/node_modules/.package-lock.json: clients/typescript/package-lock.json | packages
 	$(NPM) ci
 
-setup: packages $(VENV)/installed $(TARGET)/repls/installed clients/typescript/node_modules/.package-lock.json
+console/node_modules/.package-lock.json: console/package-lock.json | packages
+	$(CONSOLE) ci
+
+console: console/node_modules/.package-lock.json ## Build the console's bundle again, to be committed
+	$(CONSOLE) run build
+
+setup: packages $(VENV)/installed $(TARGET)/repls/installed clients/typescript/node_modules/.package-lock.json \
+	console/node_modules/.package-lock.json
 
 test: test-rust test-python test-typescript ## Every test that needs no cluster and no real model
 
@@ -79,6 +87,7 @@ test-unprivileged: setup tools ## As root, run the tests of workspaces, or TESTS
 
 test-typescript: setup tools
 	$(NPM) test
+	$(CONSOLE) test
 
 lint: setup frameworks ## Formats, linters, type checkers, and the protos against their baseline
 	cargo fmt --all --check
@@ -89,6 +98,7 @@ lint: setup frameworks ## Formats, linters, type checkers, and the protos agains
 	cd clients/python && $(VENV)/bin/mypy
 	cd clients/python && $(VENV)/bin/mypy --python-executable $(TARGET)/verifiers/bin/python src/deckhand_harness
 	$(NPM) run check
+	$(CONSOLE) run check
 
 test-model: setup build ## Against llama.cpp and a LiteLLM proxy: llama-server on PATH, and a model's file in DECKHAND_TEST_GGUF
 	scripts/venv $(TARGET)/proxy tests/model/requirements.txt
@@ -107,11 +117,12 @@ test-containers: setup frameworks tools ## Harbor and verifiers on Docker and Po
 	    -k 'solves or needs_no_exec'
 	$(TARGET)/verifiers/bin/python -m pytest --quiet --numprocesses 2 -m containers clients/python/tests/rollouts
 
-soak: setup tools ## 10,000 random batches by each route, a minute's flood, 200 kills, long outages and 1,000 rollouts
+soak: setup tools ## 10,000 random batches by each route, a minute's flood, 200 kills, long outages, 1,000 hand-overs and 1,000 rollouts
 	DECKHAND_TEST_SOAK_BATCHES=10000 DECKHAND_TEST_FLOOD_SECONDS=60 \
 	    cargo test --locked --profile $(PROFILE) --workspace --test executor -- soak flood
 	DECKHAND_KILLS=200 $(PYTEST) --timeout 3600 tests/runs/test_kills.py
 	$(PYTEST) -m slow tests/service
+	DECKHAND_HAND_OVERS=1000 $(PYTEST) --timeout 3600 --capture no tests/service/test_hand_overs.py
 	DECKHAND_ROLLOUTS=1000 $(PYTEST) --timeout 7200 --capture no clients/python/tests/trials/test_rollouts.py
 
 catalog: $(VENV)/installed ## Renew the catalog of models from the newest LiteLLM, and flag examples that will stop working

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use deckhand_core::settings::Settings;
+use deckhand_core::{event::DEFAULT_TEAM, settings::Settings};
 use deckhand_proto::{
     dial::Credentials,
     flags,
@@ -123,7 +123,17 @@ impl Agent {
     }
 
     pub(crate) fn set_webhooks(&mut self, webhooks: Webhooks) {
-        self.runs.journal.set_receivers(webhooks.receivers());
+        let receivers = webhooks.receivers();
+        let rules = self.runs.access.rules();
+        for team in receivers
+            .iter()
+            .filter_map(|receiver| receiver.team.as_ref())
+        {
+            if team != DEFAULT_TEAM && rules.as_ref().is_none_or(|rules| !rules.has_team(team)) {
+                tracing::warn!("a webhook is for the team {team:?}, which no access file has");
+            }
+        }
+        self.runs.journal.set_receivers(receivers);
         self.webhooks = Some(webhooks);
     }
 

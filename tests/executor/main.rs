@@ -13,6 +13,7 @@ mod emulation;
 mod files;
 mod leaks;
 mod life;
+mod loans;
 mod marks;
 mod reading;
 mod relay;

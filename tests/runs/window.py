@@ -30,6 +30,9 @@ class Window:
     def press(self, keys: str) -> None:
         self._tmux("send-keys", "-l", keys)
 
+    def close(self) -> None:
+        self._tmux("kill-server")
+
     @property
     def lines(self) -> list[str]:
         """With those that have scrolled away. One that ran over the edge is given whole."""

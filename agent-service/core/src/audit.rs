@@ -5,6 +5,8 @@ use crate::{event::Event, outcome::Outcome, run::Run, text::clip};
 
 const MAX_DETAIL_BYTES: usize = 1990;
 
+/// These are recorded when they are done, which is not with an entry of the run.
+pub const TOLD: &str = "told";
 pub const DELETED: &str = "deleted";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -27,7 +29,6 @@ pub fn act(run: &Run, event: &Event) -> Option<Act> {
             (&forked.request.by, "forked", detail)
         }
         Event::Resumed(request) => (&request.by, "resumed", at_step()),
-        Event::Messaged { by, .. } => (by, "told", at_step()),
         Event::Decided {
             approved,
             by,

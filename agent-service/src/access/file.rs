@@ -80,7 +80,8 @@ impl Rules {
         let file: File = toml::from_str(text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
             let line = text[..offset].matches('\n').count() + 1;
-            anyhow!("line {line}: {}", error.message().trim())
+            let quoted = text.lines().nth(line - 1).unwrap_or_default().trim();
+            anyhow!("line {line}, {quoted:.80}: {}", error.message().trim())
         })?;
         ensure!(
             !file.teams.is_empty(),
@@ -108,8 +109,8 @@ impl Rules {
         self.callers.get(name).cloned()
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &String> {
-        self.callers.keys()
+    pub fn has_team(&self, team: &str) -> bool {
+        self.quotas.contains_key(team)
     }
 
     pub fn quota(&self, team: &str) -> Quota {

@@ -4,106 +4,97 @@ use std::{fmt::Debug, num::NonZero};
 
 use deckhand_core::{
     policy::Policy,
-    settings::{Budgets, REPLAY, Settings},
+    settings::{Budgets, ModelSettings, Price, REPLAY, Settings},
 };
 
 use super::Rules;
 use crate::refusal::Refusal;
 
 impl Rules {
-    /// `old` are the settings that the client's were laid over.
-    pub fn limit(
-        &self,
-        team: &str,
-        settings: &mut Settings,
-        old: &Settings,
-    ) -> Result<(), Refusal> {
-        let asks_a_model = settings.model.name != REPLAY;
-        self.limit_budgets(&mut settings.budgets, &old.budgets, asks_a_model)?;
-        if asks_a_model {
-            self.set_price(team, settings, old)?;
+    /// Brings a run's defaults, or the settings that it has, within the limits. A client's are then laid over them.
+    pub fn lower(&self, team: &str, settings: &mut Settings) {
+        let most = self.most(settings);
+        let budgets = &mut settings.budgets;
+        budgets.steps = budgets.steps.min(most.steps);
+        lower(&mut budgets.tokens, most.tokens);
+        lower(&mut budgets.cost, most.cost);
+        lower(&mut budgets.time, most.time);
+        lower(&mut budgets.command_time, most.command_time);
+        if self.limits_cost(team, settings) {
+            settings.model.price = None;
         }
+    }
+
+    /// Refuses what a client has asked for beyond the limits, and adds the operator's policy and price.
+    pub fn enforce(&self, team: &str, settings: &mut Settings) -> Result<(), Refusal> {
+        let most = self.most(settings);
+        let asked = &settings.budgets;
+        check("max-steps", Some(asked.steps), Some(most.steps))?;
+        check("max-total-tokens", asked.tokens, most.tokens)?;
+        check("max-cost", asked.cost, most.cost)?;
+        check("max-time", asked.time, most.time)?;
+        check("max-command-time", asked.command_time, most.command_time)?;
+
+        let listed = self.prices.get(&settings.model.name).copied();
+        if self.limits_cost(team, settings) {
+            check_price(&settings.model, listed)?;
+        }
+        settings.model.price = settings.model.price.or(listed);
         settings.operator_policy = self.policy.clone();
         check_scripts(settings)
     }
 
-    pub fn limits_cost(&self, team: &str) -> bool {
-        self.ceilings.max_cost.is_some() || self.quota(team).monthly_cost.is_some()
+    pub fn limits_cost(&self, team: &str, settings: &Settings) -> bool {
+        let has_limit = self.ceilings.max_cost.is_some() || self.quota(team).monthly_cost.is_some();
+        has_limit && settings.model.name != REPLAY
     }
 
-    fn limit_budgets(
-        &self,
-        new: &mut Budgets,
-        old: &Budgets,
-        has_cost: bool,
-    ) -> Result<(), Refusal> {
-        let most = self.ceilings;
-        let max_steps = most.max_steps.map(NonZero::get);
-        let steps = within("max-steps", Some(new.steps), Some(old.steps), max_steps)?;
-        new.steps = steps.unwrap_or(new.steps);
-        let max_tokens = most.max_total_tokens.map(NonZero::get);
-        new.tokens = within("max-total-tokens", new.tokens, old.tokens, max_tokens)?;
-        let max_cost = most.max_cost.filter(|_| has_cost);
-        new.cost = within("max-cost", new.cost, old.cost, max_cost)?;
-        new.time = within("max-time", new.time, old.time, most.max_time)?;
-        new.command_time = within(
-            "max-command-time",
-            new.command_time,
-            old.command_time,
-            most.max_command_time,
-        )?;
-        Ok(())
-    }
-
-    /// A client that could name the price, or another model than the one that is priced, could spend without end.
-    fn set_price(
-        &self,
-        team: &str,
-        settings: &mut Settings,
-        old: &Settings,
-    ) -> Result<(), Refusal> {
-        let model = &mut settings.model;
-        let listed = self.prices.get(&model.name).copied();
-        if !self.limits_cost(team) {
-            model.price = model.price.or(listed);
-            return Ok(());
+    /// A replay costs nothing, and so has no budget of dollars.
+    fn most(&self, settings: &Settings) -> Budgets {
+        let ceilings = self.ceilings;
+        Budgets {
+            steps: ceilings.max_steps.map_or(u32::MAX, NonZero::get),
+            tokens: ceilings.max_total_tokens.map(NonZero::get),
+            cost: ceilings.max_cost.filter(|_| settings.model.name != REPLAY),
+            time: ceilings.max_time,
+            command_time: ceilings.max_command_time,
         }
-        let is_clients = model.price.is_some() && model.price != old.model.price;
-        if is_clients && model.price != listed {
-            return Err(Refusal::NotAllowed(
-                "the operator limits what is spent, and so sets the prices; leave out --price"
-                    .to_owned(),
-            ));
-        }
-        if let Some(field) = ["model", "models"]
-            .into_iter()
-            .find(|field| model.extra_body.contains_key(*field))
-        {
-            return Err(Refusal::NotAllowed(format!(
-                "the operator limits what is spent, so --extra-body cannot set {field:?}; use --model"
-            )));
-        }
-        model.price = listed;
-        Ok(())
     }
 }
 
-/// A budget that the client has not changed is lowered to the ceiling. One that it asks for is refused above that.
-fn within<T: Copy + PartialOrd + Debug>(
+fn lower<T: Copy + PartialOrd>(budget: &mut Option<T>, ceiling: Option<T>) {
+    if ceiling.is_some_and(|most| budget.is_none_or(|own| own > most)) {
+        *budget = ceiling;
+    }
+}
+
+fn check<T: PartialOrd + Debug>(
     flag: &str,
-    new: Option<T>,
-    old: Option<T>,
+    asked: Option<T>,
     ceiling: Option<T>,
-) -> Result<Option<T>, Refusal> {
-    let Some(most) = ceiling else {
-        return Ok(new);
-    };
-    match new {
-        Some(asked) if asked <= most => Ok(new),
-        Some(asked) if new != old => Err(Refusal::NotAllowed(format!(
+) -> Result<(), Refusal> {
+    match asked.zip(ceiling) {
+        Some((asked, most)) if asked > most => Err(Refusal::NotAllowed(format!(
             "--{flag} {asked:?} is over the operator's ceiling of {most:?}"
         ))),
-        _ => Ok(ceiling),
+        _ => Ok(()),
+    }
+}
+
+/// A client that could name the price, or another model than the one that is priced, could spend without end.
+fn check_price(model: &ModelSettings, listed: Option<Price>) -> Result<(), Refusal> {
+    if model.price.is_some() && model.price != listed {
+        return Err(Refusal::NotAllowed(
+            "the operator limits what is spent, and so sets the prices; leave out --price"
+                .to_owned(),
+        ));
+    }
+    let mut fields = ["model", "models"].into_iter();
+    match fields.find(|field| model.extra_body.contains_key(*field)) {
+        Some(field) => Err(Refusal::NotAllowed(format!(
+            "the operator limits what is spent, so --extra-body cannot set {field:?}; use --model"
+        ))),
+        None => Ok(()),
     }
 }
 

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use deckhand_core::event::DEFAULT_TEAM;
 use deckhand_proto::{auth::Gate, flags};
 use tokio::{sync::watch, task::spawn_blocking, time::sleep};
@@ -80,13 +80,18 @@ struct Source {
     rules: watch::Sender<Arc<Rules>>,
 }
 
-/// The texts of the access file and of the tokens, or why they cannot be read.
-type Texts = Result<(String, Option<String>), String>;
+/// What the two files hold, or why they cannot be read.
+#[derive(Clone, PartialEq)]
+struct Texts {
+    access: Result<String, String>,
+    /// `None` if the tokens are not from a file.
+    tokens: Option<Result<String, String>>,
+}
 
 impl Access {
     pub fn open(path: PathBuf, gate: Gate) -> anyhow::Result<Self> {
         let text = read(&path).map_err(anyhow::Error::msg)?;
-        let rules = parse(&path, &text, &gate)?;
+        let rules = parse(&path, &text)?;
         let rules = watch::Sender::new(Arc::new(rules));
         Ok(Self(Some(Arc::new(Source { path, gate, rules }))))
     }
@@ -152,7 +157,7 @@ impl Access {
             if !is_steady || in_force.as_ref() == Some(&texts) {
                 continue;
             }
-            match source.take_up(&texts) {
+            match source.take_up(texts.clone()) {
                 Ok(()) if in_force.is_none() => {}
                 Ok(()) => tracing::info!("read the access file and the tokens again"),
                 Err(error) => tracing::error!("{error:#}; the last good one stays in force"),
@@ -164,17 +169,24 @@ impl Access {
 
 impl Source {
     fn read_texts(&self) -> Texts {
-        Ok((read(&self.path)?, self.gate.read_file().transpose()?))
+        Texts {
+            access: read(&self.path),
+            tokens: self.gate.read_file(),
+        }
     }
 
     /// A mistake in one file does not keep the other from withdrawing someone's access.
-    fn take_up(&self, texts: &Texts) -> anyhow::Result<()> {
-        let (access, tokens) = texts.as_ref().map_err(|cause| anyhow!("{cause}"))?;
-        let replaced = tokens.as_ref().map(|lines| self.gate.replace(lines));
-        self.rules.send_modify(|_| {});
-        let rules = parse(&self.path, access, &self.gate)?;
+    fn take_up(&self, texts: Texts) -> anyhow::Result<()> {
+        let tokens = texts.tokens.map(|lines| self.replace_tokens(lines));
+        let rules = parse(&self.path, &texts.access.map_err(anyhow::Error::msg)?)?;
         self.rules.send_replace(Arc::new(rules));
-        replaced.unwrap_or(Ok(()))
+        tokens.unwrap_or(Ok(()))
+    }
+
+    fn replace_tokens(&self, lines: Result<String, String>) -> anyhow::Result<()> {
+        self.gate.replace(&lines.map_err(anyhow::Error::msg)?)?;
+        self.rules.send_modify(|_| {});
+        Ok(())
     }
 }
 
@@ -182,13 +194,6 @@ fn read(path: &Path) -> Result<String, String> {
     flags::text_file(&path.to_string_lossy())
 }
 
-fn parse(path: &Path, text: &str, gate: &Gate) -> anyhow::Result<Rules> {
-    let rules = Rules::parse(text)
-        .with_context(|| format!("cannot use the access file {}", path.display()))?;
-    for name in rules.names() {
-        if gate.secrets_of(name).is_empty() {
-            tracing::debug!("the access file names {name:?}, and no token has that name");
-        }
-    }
-    Ok(rules)
+fn parse(path: &Path, text: &str) -> anyhow::Result<Rules> {
+    Rules::parse(text).with_context(|| format!("cannot use the access file {}", path.display()))
 }

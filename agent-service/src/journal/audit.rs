@@ -50,18 +50,18 @@ impl Journal {
     }
 }
 
-/// Part of a commit that leaves the run's journal at `cursor`.
+/// Part of the commit of the acts. Their `place` orders them among the run's others of the same millisecond.
 pub async fn record(
     transaction: &mut AnyConnection,
     run_id: &str,
     team: &str,
-    cursor: u64,
+    place: &str,
     acts: &[Act],
 ) -> sqlx::Result<()> {
     for (index, act) in acts.iter().enumerate() {
         sqlx::query("INSERT INTO audit VALUES ($1, $2, $3, $4, $5, $6, $7)")
             .bind(now_ms() as i64)
-            .bind(format!("{run_id}{cursor:012}{index:06}"))
+            .bind(format!("{run_id}{place}{index:06}"))
             .bind(team)
             .bind(without_nul(&act.by))
             .bind(act.action)
@@ -71,6 +71,11 @@ pub async fn record(
             .await?;
     }
     Ok(())
+}
+
+/// The place of acts that leave the run's journal at this cursor.
+pub fn at(cursor: u64) -> String {
+    format!("{cursor:012}")
 }
 
 fn decode(stored: &AnyRow) -> sqlx::Result<AuditRecord> {

@@ -204,7 +204,14 @@ impl Worker {
         let Records {
             team, acts, cost, ..
         } = &change.records;
-        audit::record(transaction, run_id, team, change.last_cursor, acts).await?;
+        audit::record(
+            transaction,
+            run_id,
+            team,
+            &audit::at(change.last_cursor),
+            acts,
+        )
+        .await?;
         if *cost > 0.0 {
             teams::add_cost(transaction, team, &self.name, *cost).await?;
         }

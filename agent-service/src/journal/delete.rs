@@ -59,7 +59,14 @@ impl Journal {
             action: DELETED,
             detail: String::new(),
         };
-        audit::record(&mut transaction, &row.id, &row.team, row.cursor + 1, &[act]).await?;
+        audit::record(
+            &mut transaction,
+            &row.id,
+            &row.team,
+            &audit::at(row.cursor + 1),
+            &[act],
+        )
+        .await?;
         transaction.commit().await?;
         Ok(true)
     }

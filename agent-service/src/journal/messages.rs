@@ -1,29 +1,51 @@
 //! Messages for runs that are under way. Only a run's holder may add to its entries, so a message waits here, where
 //! any process can put it, until the holder takes it.
 
-use deckhand_core::event::Event;
+use deckhand_core::{
+    audit::{Act, TOLD},
+    event::Event,
+};
 
-use super::{Error, Journal};
+use super::{Error, Journal, Row, audit};
 use crate::database::{Priority, is_conflict};
 
 impl Journal {
     /// False if the run has stopped. A `request_key` that the run has had before adds nothing.
     pub async fn add_message(
         &self,
-        run_id: &str,
+        row: &Row,
         request_key: &str,
-        event: &Event,
+        by: &str,
+        text: &str,
     ) -> Result<bool, Error> {
-        let body = serde_json::to_string(event)
+        let run_id = &row.id;
+        let event = Event::Messaged {
+            text: text.to_owned(),
+            by: by.to_owned(),
+        };
+        let body = serde_json::to_string(&event)
             .map_err(|error| Error::Unavailable(format!("a message cannot be stored: {error}")))?;
+        let act = [Act {
+            by: by.to_owned(),
+            action: TOLD,
+            detail: String::new(),
+        }];
+        let place = format!("{}{request_key}", audit::at(row.cursor));
         let sql = "INSERT INTO messages \
                    SELECT id, (SELECT COUNT(*) + 1 FROM messages WHERE run_id = $1), $2, $3 \
                    FROM runs WHERE id = $1 AND outcome = '' \
                    ON CONFLICT (run_id, request_key) DO NOTHING";
-        let insert = || sqlx::query(sql).bind(run_id).bind(request_key).bind(&body);
+        let add = async || {
+            let mut transaction = self.database.begin().await?;
+            let insert = sqlx::query(sql).bind(run_id).bind(request_key).bind(&body);
+            if insert.execute(&mut *transaction).await?.rows_affected() > 0 {
+                audit::record(&mut transaction, run_id, &row.team, &place, &act).await?;
+            }
+            transaction.commit().await
+        };
         loop {
-            match self.database.execute(Priority::Ordinary, insert).await {
-                Ok(_) => break,
+            match self.database.write(Priority::Ordinary, add).await {
+                Ok(()) => break,
                 // Another message took its number.
                 Err(error) if is_conflict(&error) => {}
                 Err(error) => return Err(error.into()),

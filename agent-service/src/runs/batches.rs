@@ -42,8 +42,8 @@ pub struct OpenBatch<O> {
 impl Runs {
     pub async fn open_batch(&self, open: OpenBatch<impl Overrides>) -> Result<Opening, Error> {
         check_plan(&open.name, &open.task_ids, open.attempts)?;
-        let mut settings = open.overrides.apply(Settings::default())?;
-        self.apply_limits(&open.caller, &mut settings, &Settings::default())?;
+        let team = open.caller.home_team().to_owned();
+        let settings = self.settle(&team, open.overrides, Settings::default())?;
         let model = self.models.check(&settings)?;
         if let Some(cap) = open.max_cost {
             if !(1e-9..=1e9).contains(&cap) {
@@ -66,7 +66,7 @@ impl Runs {
                 model: settings.model.name,
                 attempts: open.attempts,
             },
-            team: open.caller.home_team().to_owned(),
+            team,
             owner: open.caller.name,
             max_cost: open.max_cost,
             opened_ms: now_ms() as i64,

@@ -65,15 +65,13 @@ impl Runs {
         )?;
 
         let needs_workdir = overrides.sets_workdir() || run.session().is_none();
-        let mut settings = overrides.apply(old.clone())?;
-        if settings.terminal.image.is_some() && !self.executors.has_pods() {
-            settings.terminal.sandbox = true;
-        }
+        let team = caller.home_team();
+        let mut settings = self.settle(team, overrides, old.clone())?;
         check_continuity(run, old, &settings)?;
-        let is_cost_limited = self.apply_limits(&caller, &mut settings, old)?;
         // This also reads the model's keys, which the checks for keys below must know.
         let model = self.models.check(&settings)?;
-        if is_cost_limited && !model.has_cost {
+        let rules = self.access.rules();
+        if rules.is_some_and(|rules| rules.limits_cost(team, &settings)) && !model.has_cost {
             return Err(Error::Refused(Refusal::NotAllowed(format!(
                 "the operator limits what is spent, and has given {} no price; choose another model",
                 settings.model.name
@@ -118,19 +116,26 @@ impl Runs {
         Ok(())
     }
 
-    /// Returns whether the operator limits what the run may spend.
-    pub(super) fn apply_limits(
+    /// Lays a caller's settings over `old`, within the operator's limits.
+    pub(super) fn settle(
         &self,
-        caller: &Caller,
-        settings: &mut Settings,
-        old: &Settings,
-    ) -> Result<bool, Error> {
-        let Some(rules) = self.access.rules() else {
-            settings.operator_policy = None;
-            return Ok(false);
-        };
-        rules.limit(caller.home_team(), settings, old)?;
-        Ok(settings.model.name != REPLAY && rules.limits_cost(caller.home_team()))
+        team: &str,
+        overrides: impl Overrides,
+        mut old: Settings,
+    ) -> Result<Settings, Error> {
+        let rules = self.access.rules();
+        old.operator_policy = None;
+        if let Some(rules) = &rules {
+            rules.lower(team, &mut old);
+        }
+        let mut settings = overrides.apply(old)?;
+        if settings.terminal.image.is_some() && !self.executors.has_pods() {
+            settings.terminal.sandbox = true;
+        }
+        if let Some(rules) = &rules {
+            rules.enforce(team, &mut settings)?;
+        }
+        Ok(settings)
     }
 }
 

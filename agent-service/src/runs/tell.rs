@@ -1,6 +1,6 @@
 //! Steering a run that is under way. Its driver, in whichever process, takes the message between two steps.
 
-use deckhand_core::{event::Event, run::Summary};
+use deckhand_core::run::Summary;
 
 use super::{
     Error, Runs,
@@ -37,11 +37,12 @@ impl Runs {
         }
         let row = self.row(&tell.run_id).await?;
         let key = request_key(&tell.by, &tell.request_id);
-        let event = Event::Messaged {
-            text: secrets::redact(&tell.message).into_owned(),
-            by: tell.by,
-        };
-        if !self.journal.add_message(&row.id, &key, &event).await? {
+        let text = secrets::redact(&tell.message);
+        if !self
+            .journal
+            .add_message(&row, &key, &tell.by, &text)
+            .await?
+        {
             return Err(Error::HasStopped(row.id));
         }
         Ok(Told {

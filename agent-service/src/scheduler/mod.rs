@@ -18,7 +18,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use deckhand_core::{
@@ -86,6 +86,8 @@ pub struct Scheduler {
     permits: Arc<Semaphore>,
     /// Queued runs wait for a permit, so a new run may not take one that has just been freed.
     is_contended: AtomicBool,
+    /// By team: when one of its runs last got a permit here.
+    last_turns: Mutex<HashMap<String, Instant>>,
     /// There is reason to poll before it is time.
     news: Notify,
     /// By holder, from before its first write, so that a run is never taken for an orphan.
@@ -156,6 +158,7 @@ impl Scheduler {
             stopping,
             permits: Arc::new(Semaphore::new(max_runs)),
             is_contended: AtomicBool::new(false),
+            last_turns: Mutex::default(),
             news: Notify::new(),
             drives: Mutex::default(),
             failures: Mutex::default(),
@@ -303,6 +306,10 @@ impl Scheduler {
         self.tasks.spawn(async move {
             let written = Box::pin(writer.write(entries)).await;
             let is_ours = written.is_ok() && !is_queued;
+            if is_ours && matches!(admission, Admission::Permit(_)) {
+                let mut last_turns = registration.scheduler.last_turns.lock();
+                last_turns.insert(writer.run().team().to_owned(), Instant::now());
+            }
             let _ = report.send(written.map(|()| writer.summary()));
             if is_ours {
                 let run_id = &writer.claim().run_id;

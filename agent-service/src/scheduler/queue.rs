@@ -1,6 +1,10 @@
-//! Whose turn it is: the oldest run of the team that has the fewest going, among the teams that have room.
+//! Whose turn it is. Among the teams that have room, it is the one that has the fewest runs going, and of several such,
+//! the one that has waited longest since its last turn. A team's own runs go in order.
 
-use std::collections::{HashMap, VecDeque};
+use std::{
+    collections::{HashMap, VecDeque},
+    time::Instant,
+};
 
 use crate::journal::{Going, Orphan};
 
@@ -14,6 +18,7 @@ struct Team {
     going: Going,
     /// The most runs that it may have going.
     quota: Option<u32>,
+    last_turn: Option<Instant>,
 }
 
 pub struct Turn {
@@ -27,6 +32,7 @@ impl Queue {
     pub fn new(
         queued: Vec<Orphan>,
         mut going: HashMap<String, Going>,
+        last_turns: &HashMap<String, Instant>,
         quota_of: impl Fn(&str) -> Option<u32>,
     ) -> Self {
         let mut teams = HashMap::new();
@@ -35,6 +41,7 @@ impl Queue {
                 waiting: VecDeque::new(),
                 going: going.remove(&run.team).unwrap_or_default(),
                 quota: quota_of(&run.team),
+                last_turn: last_turns.get(&run.team).copied(),
             });
             team.waiting.push_back((place, run));
         }
@@ -55,6 +62,7 @@ impl Queue {
         let team = ready.min_by_key(|team| team.rank())?;
         let (_, run) = team.waiting.pop_front()?;
         team.going.runs += 1;
+        team.last_turn = Some(Instant::now());
         let mut slots = 1..=team.quota.unwrap_or(0);
         let slot = slots.find(|slot| team.going.slots.insert(*slot));
         Some(Turn { run, slot })
@@ -70,10 +78,10 @@ impl Queue {
 
 impl Team {
     /// The lowest goes first. `None` if it has no run that could.
-    fn rank(&self) -> Option<(u32, usize)> {
+    fn rank(&self) -> Option<(u32, Option<Instant>, usize)> {
         let (place, _) = self.waiting.front()?;
         let has_room = self.quota.is_none_or(|quota| self.going.runs < quota);
-        has_room.then_some((self.going.runs, *place))
+        has_room.then_some((self.going.runs, self.last_turn, *place))
     }
 }
 
@@ -91,7 +99,9 @@ mod tests {
         let going = going
             .iter()
             .map(|(team, going)| ((*team).to_owned(), going.clone()));
-        let mut queue = Queue::new(queued.collect(), going.collect(), |_| quota);
+        let mut queue = Queue::new(queued.collect(), going.collect(), &HashMap::new(), |_| {
+            quota
+        });
         std::iter::from_fn(|| queue.next_turn())
             .map(|turn| (turn.run.id, turn.slot.unwrap_or(0)))
             .collect()

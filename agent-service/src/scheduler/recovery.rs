@@ -69,7 +69,8 @@ impl Scheduler {
             let result = Box::pin(self.recover(&orphan, permit)).await;
             self.note_recovery(&orphan, result)?;
         }
-        let mut queue = Queue::new(queued, going, |team| self.access.quota(team).runs);
+        let quota_of = |team: &str| self.access.quota(team).runs;
+        let mut queue = Queue::new(queued, going, &self.last_turns.lock(), quota_of);
         Box::pin(self.admit(&mut queue)).await?;
         let is_contended = waiting > 0 || queue.has_turn();
         self.is_contended.store(is_contended, Ordering::Relaxed);

@@ -1,5 +1,6 @@
 //! `deckhand attach`: takes a run's keyboard, and makes this terminal the run's until Ctrl-] hands it back.
 
+mod viewport;
 mod window;
 
 use std::io::{self, IsTerminal};

@@ -1,4 +1,5 @@
-//! The user's terminal, while it stands for a run's.
+//! The user's terminal, while it stands for a run's. Ordinary output is passed on, so that long lines wrap and old
+//! ones scroll. A full-screen program gets a `viewport`.
 
 use std::{io, thread};
 
@@ -7,6 +8,7 @@ use deckhand_proto::v1;
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
 use tokio::sync::mpsc;
 
+use super::viewport::Viewport;
 use crate::text;
 
 const ENTER_ALTERNATE_SCREEN: &str = "\x1b[?1049h";
@@ -23,8 +25,9 @@ const OWN_ROWS: usize = 6;
 /// Gives the terminal back as it was when it is dropped.
 pub struct Window {
     before: Termios,
-    has_drawn: bool,
-    is_alternate: bool,
+    /// The run's columns and rows, once they are known.
+    run_size: Option<(u16, u16)>,
+    viewport: Option<Viewport>,
 }
 
 impl Window {
@@ -38,37 +41,72 @@ impl Window {
         thread::spawn(move || read_keys(&sender));
         let window = Self {
             before,
-            has_drawn: false,
-            is_alternate: false,
+            run_size: None,
+            viewport: None,
         };
         Ok((window, keys))
     }
 
     pub fn draw(&mut self, output: &v1::TerminalOutput) -> anyhow::Result<()> {
-        let mut text = output.text.as_str();
-        if output.starts_over && self.has_drawn {
+        let (rows, columns) = Term::stdout().size();
+        let is_first = self.run_size.is_none();
+        if is_first {
+            greet(output, (columns.into(), rows.into()))?;
+        } else if output.starts_over {
             self.reset()?;
             text::print(CLEAR.as_bytes())?;
         }
-        if let Some(switch) = text
-            .rfind(ENTER_ALTERNATE_SCREEN)
-            .max(text.rfind(LEAVE_ALTERNATE_SCREEN))
-        {
-            self.is_alternate = text[switch..].starts_with(ENTER_ALTERNATE_SCREEN);
+        if output.starts_over {
+            self.run_size = Some((output.columns as u16, output.rows as u16));
         }
-        if !self.has_drawn {
-            self.has_drawn = true;
-            let (rows, columns) = Term::stdout().size();
-            greet(output, (columns.into(), rows.into()))?;
-            if !self.is_alternate {
-                text = last_lines(text, usize::from(rows).saturating_sub(OWN_ROWS));
+        let had_viewport = self.viewport.is_some();
+        let ordinary = self.sort(&output.text);
+        let mut shown = ordinary.as_str();
+        if is_first {
+            shown = last_lines(shown, usize::from(rows).saturating_sub(OWN_ROWS));
+        }
+        let keeps_viewport = had_viewport && self.viewport.is_some() && shown.is_empty();
+        if had_viewport && !keeps_viewport {
+            text::print(format!("{LEAVE_ALTERNATE_SCREEN}{RESET_MODES}").as_bytes())?;
+        }
+        text::print(shown.as_bytes())?;
+        if let Some(viewport) = &self.viewport {
+            if !keeps_viewport {
+                text::print(ENTER_ALTERNATE_SCREEN.as_bytes())?;
             }
+            text::print(&viewport.drawing(columns, rows))?;
         }
-        text::print(text.as_bytes())
+        Ok(())
+    }
+
+    /// Gives the viewport what is meant for the alternate screen, and returns the rest.
+    fn sort(&mut self, mut output: &str) -> String {
+        let (columns, rows) = self.run_size.unwrap_or((1, 1));
+        let mut ordinary = String::new();
+        loop {
+            let switch = match self.viewport {
+                Some(_) => LEAVE_ALTERNATE_SCREEN,
+                None => ENTER_ALTERNATE_SCREEN,
+            };
+            let parts = output.split_once(switch);
+            let before = parts.map_or(output, |(before, _)| before);
+            match &mut self.viewport {
+                Some(viewport) => viewport.feed(before),
+                None => ordinary.push_str(before),
+            }
+            let Some((_, after)) = parts else {
+                return ordinary;
+            };
+            self.viewport = match self.viewport {
+                Some(_) => None,
+                None => Some(Viewport::new(columns, rows)),
+            };
+            output = after;
+        }
     }
 
     fn reset(&mut self) -> anyhow::Result<()> {
-        if std::mem::take(&mut self.is_alternate) {
+        if self.viewport.take().is_some() {
             text::print(LEAVE_ALTERNATE_SCREEN.as_bytes())?;
         }
         text::print(RESET_MODES.as_bytes())
@@ -88,8 +126,9 @@ fn greet(output: &v1::TerminalOutput, own_size: (u32, u32)) -> anyhow::Result<()
     let mut greeting = "You have the keyboard. Ctrl-] hands it back.\r\n".to_owned();
     let v1::TerminalOutput { columns, rows, .. } = output;
     if own_size.0 < *columns || own_size.1 < *rows {
-        greeting +=
-            &format!("The run's terminal is {columns}x{rows}, and this one is smaller.\r\n");
+        greeting += &format!(
+            "The run's terminal is {columns}x{rows}, so a full-screen program may not all show.\r\n"
+        );
     }
     text::print(greeting.as_bytes())
 }

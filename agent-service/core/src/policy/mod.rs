@@ -32,6 +32,9 @@ use crate::{
 /// How much of a matched command a verdict quotes.
 const MAX_QUOTED_BYTES: usize = 200;
 
+/// Begins a verdict of the operator's rules, which nobody can allow for the rest of a run.
+const OPERATORS: &str = "the operator's policy: ";
+
 const ALWAYS: &str = "every batch needs approval";
 
 /// What is done with a batch. The message names the rule, and the command that it matched.
@@ -134,6 +137,9 @@ impl Policy {
         let Verdict::Confirm(message) = verdict else {
             return None;
         };
+        if message.starts_with(OPERATORS) {
+            return None;
+        }
         let names = self.rules.names();
         names
             .filter(|name| message.starts_with(&format!("{name}: ")))
@@ -160,8 +166,7 @@ impl Policy {
         if action == Action::Allow || own.action() > action {
             return own;
         }
-        // No rule of the run's own has this name, so nobody is offered to allow it.
-        verdict(action, format!("the operator's policy: {}", theirs.rule()))
+        verdict(action, format!("{OPERATORS}{}", theirs.rule()))
     }
 
     fn judge_alone<'a>(
