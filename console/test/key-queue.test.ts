@@ -36,6 +36,17 @@ test("after an outage the same call is made again, without the keys that followe
   ]);
 });
 
+test("keys that are over the rate limit are sent again", async () => {
+  const limited = new ConnectError("too many calls", Code.ResourceExhausted);
+  limited.details = [{ type: "google.rpc.ErrorInfo", value: Buffer.from("\n\x0cRATE_LIMITED") }];
+  const { queue, calls } = recorded(limited);
+  await queue.type("a");
+  assert.deepEqual(calls, [
+    [1n, "a"],
+    [1n, "a"],
+  ]);
+});
+
 test("after a refusal nothing more is sent", async () => {
   const { queue, calls } = recorded(new ConnectError("it has ended", Code.FailedPrecondition));
   await assert.rejects(queue.type("a"), /it has ended/);

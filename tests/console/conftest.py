@@ -40,7 +40,7 @@ def browser() -> Iterator[Browser]:
 
 @pytest.fixture
 def visit(browser: Browser) -> Iterator[Callable[..., Page]]:
-    """Opens a link as a new person. The test fails if a page leaves its origin, breaks its policy or throws."""
+    """Opens a link as a new person. The test fails if a page leaves its origin or complains."""
     contexts, complaints = [], []
 
     def on_message(message: ConsoleMessage) -> None:

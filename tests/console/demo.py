@@ -132,8 +132,8 @@ def live(page: Page, demo: Demo) -> None:
 def taken_over(page: Page, demo: Demo) -> None:
     at("/runs/{held}", "rm -rf dist")(page, demo)
     take_over(page)
-    enter(page, "ls --color / ; echo $((6*7))")
-    expect(screen(page)).to_contain_text("usr")
+    enter(page, "ls --color /usr")
+    expect(screen(page)).to_contain_text("share")
 
 
 def signed_out(page: Page, demo: Demo) -> None:

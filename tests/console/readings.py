@@ -67,6 +67,5 @@ def axe_violations(page: Page) -> list[str]:
 
 def sideways_scroll(page: Page) -> int:
     """In pixels, of the page or of its dialog."""
-    return page.evaluate(
-        "Math.max(...[...document.querySelectorAll('html, dialog')].map(box => box.scrollWidth - box.clientWidth))"
-    )
+    boxes = page.locator("html, dialog")
+    return max(boxes.evaluate_all("boxes => boxes.map(box => box.scrollWidth - box.clientWidth)"))

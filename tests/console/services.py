@@ -55,7 +55,7 @@ class Local:
         return self.scratch.run(self.scratch.model(*turns, DONE), *flags, task=task).json["run_id"]
 
     def begin(self, *turns: Turn, flags: tuple[Argument, ...] = (), task: str = "Do the task.") -> str:
-        """Starts `deckhand run` as `self.driver`, and returns the run's id once `self.model` has been called."""
+        """Starts `deckhand run` as `self.driver`, and returns the id once `self.model` is called."""
         self.model = self.scratch.model(*turns, DONE)
         self.driver = self.scratch.start_run(self.model, *flags, task=task)
         until(lambda: self.model.requests, "the model to be called")
@@ -89,7 +89,7 @@ class Replica:
 
 
 class Team:
-    """Two replicas on one database. Runs are started on `back`, so `front` shows runs that it does not drive."""
+    """Two replicas on one database. Runs start on `back`, so `front` shows runs that it does not drive."""
 
     def __init__(self, scratch: Scratch, database: str) -> None:
         self.scratch = scratch

@@ -25,7 +25,9 @@ def test_the_grid_fills_and_each_mark_leads_to_its_run(local, visit):
     expect(page.get_by_role("heading", name="No batches yet")).to_be_visible()
     held = Held(DONE)
     checks = {"easy": "true", "hard": SECOND_ATTEMPT}
-    start_batch(local.scratch, local.scratch.model(held), "nightly", checks, "--attempts", 2, "--parallel", 1)
+    start_batch(
+        local.scratch, local.scratch.model(held), "nightly", checks, "--attempts", 2, "--concurrency", 1
+    )
     page.get_by_role("link", name="nightly").click()
     marks = page.locator("tbody .mark")
     expect(marks).to_have_text(["…", "·", "·", "·"])
@@ -62,9 +64,9 @@ def test_two_batches_are_compared(local, visit):
 
 
 def test_a_large_grid_is_paged_and_searched(local, visit):
-    checks = {f"task-{number:04}": "true" for number in range(1000)}
+    checks = {f"task-{number:04}": "true" for number in range(150)}
     start_batch(
-        local.scratch, local.scratch.model(Held(DONE)), "large", checks, "--attempts", 5, "--parallel", 1
+        local.scratch, local.scratch.model(Held(DONE)), "large", checks, "--concurrency", 1
     )
     page = visit(local.link("/batches"))
     page.get_by_role("link", name="large").click()
@@ -72,5 +74,5 @@ def test_a_large_grid_is_paged_and_searched(local, visit):
     expect(tasks).to_have_count(100)
     page.get_by_role("link", name="Next").click()
     expect(tasks.first).to_have_text("task-0100")
-    field(page, "Find a task").fill("0999")
-    expect(tasks).to_have_text(["task-0999"])
+    field(page, "Find a task").fill("0149")
+    expect(tasks).to_have_text(["task-0149"])

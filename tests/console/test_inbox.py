@@ -49,7 +49,7 @@ def test_a_decision_on_a_batch_that_is_no_longer_pending_is_refused(team, visit)
     until(lambda: (run := team.get(run_id)).steps_used == 2 and run.run_outcome, "the next batch to be held")
 
     button(card, "Approve").click()
-    expect(card.get_by_role("alert")).to_contain_text("step")
+    expect(card.get_by_role("alert")).to_contain_text("not awaiting a decision on that batch")
     assert [command.keystrokes for command in team.get(run_id).pending_commands] == ["rm -rf other\n"]
 
 
@@ -65,7 +65,7 @@ def test_a_spent_budget_is_raised_as_far_as_the_ceiling(team, visit):
     run_id = team.run(typing("true"), max_steps=1)
     page = visit(team.front.link(name="ci"))
     card = need(page, run_id)
-    amount = card.get_by_label("Most steps")
+    amount = card.get_by_label("Max steps")
     expect(amount).to_have_value("2")
     expect(amount).to_have_attribute("max", "40")
     amount.fill("7")
@@ -81,7 +81,7 @@ def test_spent_dollars_are_raised_and_another_run_is_given_up(local, visit):
     page = visit(local.link())
     button(need(page, given_up), "Cancel the run").click()
     expect(need(page, given_up)).to_have_count(0)
-    need(page, raised).get_by_label("Most dollars").fill("50")
+    need(page, raised).get_by_label("Max dollars").fill("50")
     button(need(page, raised), "Raise and resume").click()
     until(lambda: local.show(raised)["run_outcome"] == "completed", "the run to go on")
     assert local.show(given_up)["run_outcome"] == "cancelled"

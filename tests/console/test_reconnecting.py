@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 from scripted_model import DONE
 
-from .readings import screen, status, step, take_over
+from .readings import region, screen, status, step, take_over
 from .turns import Held, typing
 
 BEFORE = typing("echo before-$((6*7))")
@@ -14,12 +14,14 @@ def outlast_a_restart(page, service, held):
     expect(screen(page)).to_contain_text("before-42")
     take_over(page)
     service.process.kill()
-    expect(status(page, "Connection")).to_have_text("Reconnecting…")
-    expect(page.get_by_role("alert")).to_contain_text("The connection to the service was lost.")
-    expect(step(page, 1)).to_be_visible()
-
-    held.release()
-    service.start()
+    try:
+        expect(status(page, "Connection")).to_have_text("Reconnecting…")
+        expect(region(page, "Terminal")).to_contain_text("The connection to the service was lost.")
+        expect(step(page, 1)).to_be_visible()
+    finally:
+        held.release()
+        # Other tests share it.
+        service.start()
     expect(status(page, "State")).to_have_text("Completed")
     expect(status(page, "Connection")).to_have_text("Connected")
     expect(screen(page)).to_contain_text("after-42")

@@ -51,7 +51,7 @@ def test_a_failed_call_to_the_model_is_shown_and_the_run_is_cancelled_and_resume
 
 def test_a_step_has_a_link_and_shows_exactly_what_the_model_saw(local, visit):
     run_id = local.begin(FIRST, SECOND, flags=("--price", "input=3,output=15"))
-    total = local.driver.wait().json["usage"]["cost_usd"]
+    total = local.driver.wait().json["cost_usd"]
     page = visit(local.link(f"/runs/{run_id[:8]}/steps/1"))
     expect(page).to_have_url(f"{local.url}/runs/{run_id}/steps/1")
     detail = region(page, "The step")

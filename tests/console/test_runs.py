@@ -61,7 +61,7 @@ def test_the_form_says_what_is_wrong_and_then_starts_a_run(local, visit):
         "Task": "Make a file.",
         "Model": "nowhere/scripted",
         "Folder": str(local.scratch.work),
-        "Most steps": "9",
+        "Max steps": "9",
         "Labels": "from=console",
         "Check script": "test -f file",
     }

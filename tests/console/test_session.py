@@ -25,7 +25,7 @@ def test_a_link_signs_in_once_and_its_token_is_kept_nowhere(local, visit):
     expect(other.get_by_text("Each link works once.")).to_be_visible()
     field(other, "Token").fill(local.link())
     button(other, "Sign in").click()
-    expect(other.get_by_role("heading", name="Nothing needs you")).to_be_visible()
+    expect(other.get_by_role("heading", name="No runs yet")).to_be_visible()
 
 
 def test_a_token_signs_in_and_signing_out_ends_every_tab(team, visit):

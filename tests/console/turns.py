@@ -4,7 +4,6 @@ import json
 import threading
 from collections.abc import Iterator
 
-from harness import PATIENCE_SECONDS
 from scripted_model import Json, Request, reply
 
 # Whatever in it came alive would mark the page, or ask for a file.
@@ -34,7 +33,7 @@ class Held:
 
     def _chunks(self) -> Iterator[bytes]:
         yield _frame({"role": "assistant", "content": self._parts[0]})
-        self._released.wait(PATIENCE_SECONDS)
+        self._released.wait()
         yield _frame({"content": self._parts[1]}, "stop")
         yield b"data: [DONE]\n\n"
 

@@ -12,6 +12,7 @@ export function Figures({ batch, letter }: { batch: BatchReport; letter?: string
     return null;
   }
   const { passRate, meanScore, usage } = summary;
+  const unscored = summary.notScored > 0 ? `, ${count(summary.notScored)} not scored` : "";
   const tokens = (usage?.promptTokens ?? 0n) + (usage?.completionTokens ?? 0n);
   return (
     <section class="figures" aria-label={letter ? `Figures of ${letter}` : "Figures"}>
@@ -28,7 +29,7 @@ export function Figures({ batch, letter }: { batch: BatchReport; letter?: string
           name="Finished"
           value={`${count(summary.runs - summary.running)} / ${count(summary.runs + summary.notStarted)}`}
         >
-          {`${count(summary.running)} running, ${count(summary.notScored)} not scored`}
+          {`${count(summary.running)} running${unscored}`}
         </Total>
         {meanScore !== undefined && (
           <Total name="Mean score" value={score(meanScore)}>

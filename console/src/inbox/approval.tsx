@@ -9,7 +9,7 @@ import { Loading, Problem } from "../parts/states.js";
 import { useAction } from "../service/action.js";
 import { Decision, Role, type Run } from "../service/api.js";
 import { agent } from "../service/client.js";
-import { explain, sentence } from "../service/errors.js";
+import { explain } from "../service/errors.js";
 import { useLoaded } from "../service/loading.js";
 import { useHasRole } from "../session/caller.js";
 import { InboxContext } from "./inbox.js";
@@ -48,7 +48,7 @@ function WholeApproval({ run }: { run: Run }): JSX.Element {
       <p class="rule">
         <ShieldAlert />
         <span>
-          <Visible text={sentence(run.detail)} />
+          <b>Rule</b> <Visible text={run.detail} />
         </span>
       </p>
       <Commands commands={run.pendingCommands} />

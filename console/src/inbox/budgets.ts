@@ -18,7 +18,7 @@ export interface Budget {
 export const BUDGETS: Budget[] = [
   {
     reason: IncompleteReason.MAX_STEPS,
-    label: "Most steps",
+    label: "Max steps",
     isWhole: true,
     read: (budgets) => budgets?.maxSteps,
     used: (run) => run.stepsUsed,
@@ -27,7 +27,7 @@ export const BUDGETS: Budget[] = [
   },
   {
     reason: IncompleteReason.MAX_COST,
-    label: "Most dollars",
+    label: "Max dollars",
     isWhole: false,
     read: (budgets) => budgets?.maxCost,
     used: (run) => run.usage?.costUsd ?? 0,
@@ -36,7 +36,7 @@ export const BUDGETS: Budget[] = [
   },
   {
     reason: IncompleteReason.MAX_TIME,
-    label: "Most minutes",
+    label: "Max minutes",
     isWhole: false,
     read: (budgets) => (budgets?.maxTimeSeconds === undefined ? undefined : budgets.maxTimeSeconds / 60),
     used: (run) => run.activeSeconds / 60,
@@ -45,7 +45,7 @@ export const BUDGETS: Budget[] = [
   },
   {
     reason: IncompleteReason.MAX_TOTAL_TOKENS,
-    label: "Most tokens",
+    label: "Max tokens",
     isWhole: true,
     read: (budgets) => (budgets?.maxTotalTokens === undefined ? undefined : Number(budgets.maxTotalTokens)),
     used: totalTokens,

@@ -3,7 +3,7 @@
 import { CircleAlert, LoaderCircle, type LucideIcon } from "lucide-preact";
 import type { ComponentChildren, JSX } from "preact";
 
-import { explain, isOutage } from "../service/errors.js";
+import { explain, isTransient } from "../service/errors.js";
 import type { Polled } from "../service/polling.js";
 
 export function Loading({ what }: { what: string }): JSX.Element {
@@ -89,7 +89,7 @@ interface WhenLoadedProps<T> {
 /** In an outage the last value stays, since the bar says that the console is reconnecting. */
 export function WhenLoaded<T>({ polled, what, children }: WhenLoadedProps<T>): JSX.Element {
   const { value, error, refresh } = polled;
-  if (error !== undefined && (value === undefined || !isOutage(error))) {
+  if (error !== undefined && (value === undefined || !isTransient(error))) {
     return <Failure title={`Could not load ${what}`} error={error} retry={refresh} />;
   }
   return value === undefined ? <Loading what={`Loading ${what}`} /> : children(value);

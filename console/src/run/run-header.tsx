@@ -10,6 +10,7 @@ import { CheckBadge, StatusBadge } from "../runs/status.js";
 import { Role, type Run, RunOutcome, RunState } from "../service/api.js";
 import { agent } from "../service/client.js";
 import { useHasRole } from "../session/caller.js";
+import { useActiveSeconds } from "./clock.js";
 import { Confirmation } from "./confirmation.js";
 
 export function RunHeader({ run, onFork }: { run: Run; onFork: () => void }): JSX.Element {
@@ -61,11 +62,12 @@ export function RunHeader({ run, onFork }: { run: Run; onFork: () => void }): JS
 }
 
 function Totals({ run }: { run: Run }): JSX.Element {
+  const seconds = useActiveSeconds(run);
   const cost = run.usage?.costUsd;
   const { maxCost, maxTimeSeconds, maxTotalTokens } = run.budgets ?? {};
   const totals: [name: string, value: string, budget: string | false][] = [
     ["Steps", count(run.stepsUsed), count(run.stepsBudget)],
-    ["Time", duration(run.activeSeconds), maxTimeSeconds !== undefined && duration(maxTimeSeconds)],
+    ["Time", duration(seconds), maxTimeSeconds !== undefined && duration(maxTimeSeconds)],
     ["Tokens", count(totalTokens(run)), maxTotalTokens !== undefined && count(maxTotalTokens)],
     ["Cost", cost === undefined ? "–" : dollars(cost), maxCost !== undefined && dollars(maxCost)],
   ];

@@ -1,7 +1,7 @@
 import { ChevronLeft, ChevronRight } from "lucide-preact";
 import type { JSX } from "preact";
 
-import { count } from "../parts/format.js";
+import { count, percent } from "../parts/format.js";
 import { type Run, RunState } from "../service/api.js";
 
 interface ScrubberProps {
@@ -31,6 +31,7 @@ export function Scrubber({ run, last, step, select, goLive }: ScrubberProps): JS
         min={0}
         max={last}
         value={at}
+        style={{ "--played": percent(last === 0 ? 1 : at / last) }}
         onInput={(event) => select(event.currentTarget.valueAsNumber)}
       />
       <button class="plain" aria-label="Next step" aria-disabled={at === last} onClick={() => select(at + 1)}>

@@ -99,7 +99,7 @@ function RunRow({ run }: { run: Run }): JSX.Element {
           <span>{run.model}</span>
           <span>{run.startedBy}</span>
           {labels.map(([name, value]) => (
-            <bdi key={name} class="label">
+            <bdi key={name} class="label wide">
               {name}={value}
             </bdi>
           ))}

@@ -4,7 +4,7 @@ import type { CallOptions } from "@connectrpc/connect";
 import { useEffect, useState } from "preact/hooks";
 
 import { useLatest } from "../parts/latest.js";
-import { isOutage } from "./errors.js";
+import { isTransient } from "./errors.js";
 import { pause, retryDelay } from "./pause.js";
 
 export interface Loaded<T> {
@@ -32,7 +32,7 @@ export function useLoaded<T>(key: string, load: (options: CallOptions) => Promis
           return;
         }
         setState({ key, error });
-        if (isOutage(error)) {
+        if (isTransient(error)) {
           await pause(retryDelay(failures), signal);
           await attempt(failures + 1);
         }

@@ -4,7 +4,7 @@ import type { CallOptions } from "@connectrpc/connect";
 import { useCallback, useEffect, useRef, useState } from "preact/hooks";
 
 import { useLatest } from "../parts/latest.js";
-import { isOutage } from "./errors.js";
+import { isTransient } from "./errors.js";
 import { retryDelay } from "./pause.js";
 
 const TIMEOUT_MS = 30_000;
@@ -55,7 +55,7 @@ export function usePolled<T>(
           return;
         }
         setState((last) => (last.key === key ? { ...last, error } : { key, error }));
-        delay = isOutage(error) ? retryDelay(failures++) : intervalMs;
+        delay = isTransient(error) ? retryDelay(failures++) : intervalMs;
       }
       const next = document.hidden ? hiddenMs : delay;
       if (next !== undefined) {

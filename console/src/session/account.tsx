@@ -49,7 +49,7 @@ export function AccountDialog({ onClose }: { onClose: () => void }): JSX.Element
     ["Role", RIGHTS[caller.role]],
     ["Spent", caller.maxMonthlyCost !== undefined && <Quota />],
     ["Runs at once", caller.maxRuns !== undefined && `Up to ${count(caller.maxRuns)}; others queue`],
-    ["Most for a run", ceilings.length > 0 && ceilings.join(", ")],
+    ["Ceilings", ceilings.length > 0 && ceilings.join(", ")],
   ];
   return (
     <Dialog title={`Signed in as ${caller.name}`} onClose={onClose}>

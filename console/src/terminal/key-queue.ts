@@ -1,6 +1,6 @@
 /** Sends keys in order and exactly once: one call at a time, with those typed meanwhile joined into the next. */
 
-import { isOutage } from "../service/errors.js";
+import { isTransient } from "../service/errors.js";
 import { pause, retryDelay } from "../service/pause.js";
 
 /** In UTF-8 that is within the 64 KiB of a call. */
@@ -48,7 +48,7 @@ export class KeyQueue {
         await this.#send(this.#sequence, keys);
         return;
       } catch (error) {
-        if (!isOutage(error)) {
+        if (!isTransient(error)) {
           throw error;
         }
         await pause(retryDelay(failures), this.#signal);

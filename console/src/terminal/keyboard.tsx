@@ -2,6 +2,7 @@
 
 import { Keyboard, Undo2 } from "lucide-preact";
 import type { JSX } from "preact";
+import { useRef } from "preact/hooks";
 
 import { useShortcut } from "../parts/shortcut.js";
 import { Problem } from "../parts/states.js";
@@ -9,9 +10,9 @@ import { useStore } from "../parts/store.js";
 import { useAction } from "../service/action.js";
 import { Role, type Run, RunOutcome, RunState } from "../service/api.js";
 import { agent } from "../service/client.js";
-import { useHasRole } from "../session/caller.js";
+import { useCaller, useHasRole } from "../session/caller.js";
 import type { Screen } from "./screen.js";
-import type { TakeOver } from "./take-over.js";
+import type { TakeOver, TakeOverState } from "./take-over.js";
 
 const PAUSED_OUTCOMES = [RunOutcome.AWAITING_CONFIRM, RunOutcome.INCOMPLETE, RunOutcome.CANCELLED];
 const OWN_STATES = {
@@ -42,7 +43,7 @@ export function KeyboardControls({ run, takeOver, goLive }: KeyboardProps): JSX.
   const action = useAction();
 
   const isMine = phase !== "none";
-  const isAnothers = !isMine && run.takenOverBy !== "";
+  const isAnothers = useIsAnothers(run, phase);
   const hasTerminal =
     run.state === RunState.RUNNING || (run.terminalOpen && PAUSED_OUTCOMES.includes(run.runOutcome));
   const mayTake = isApprover && hasTerminal && !isAnothers;
@@ -79,6 +80,18 @@ export function KeyboardControls({ run, takeOver, goLive }: KeyboardProps): JSX.
       <Problem text={action.problem} />
     </div>
   );
+}
+
+/** The run goes on naming this person for a moment after their own take-over has ended. */
+function useIsAnothers({ takenOverBy }: Run, phase: TakeOverState["phase"]): boolean {
+  const { name } = useCaller();
+  const wasMine = useRef(false);
+  if (phase === "held") {
+    wasMine.current = true;
+  } else if (phase === "none" && takenOverBy !== name) {
+    wasMine.current = false;
+  }
+  return phase === "none" && takenOverBy !== "" && !wasMine.current;
 }
 
 export function TypingAids({ screen }: { screen: Screen }): JSX.Element {

@@ -6,7 +6,7 @@ import type { TerminalOutput } from "../service/api.js";
 
 const FONT = 'ui-monospace, SFMono-Regular, Menlo, Consolas, "DejaVu Sans Mono", monospace';
 const LARGEST_FONT_PX = 14;
-/** Below this the terminal scrolls sideways, and is shown at a size that is easy to read. */
+/** Below this the terminal scrolls in its frame, and is shown at a size that is easy to read. */
 const SMALLEST_FONT_PX = 7.5;
 const SCROLLING_FONT_PX = 11;
 const SCROLLBACK_LINES = 5000;
@@ -39,6 +39,8 @@ export class Screen {
     cols: 160,
     rows: 40,
     fontFamily: FONT,
+    // Any less cuts off underscores at small sizes.
+    lineHeight: 1.15,
     theme: THEME,
     minimumContrastRatio: 4.5,
     scrollback: SCROLLBACK_LINES,
@@ -48,6 +50,8 @@ export class Screen {
   });
   #typist?: Typist;
   #backlog = 0;
+  /** It is larger than its frame. */
+  #scrolls = false;
 
   constructor() {
     ignoreRequests(this.#terminal);
@@ -58,6 +62,7 @@ export class Screen {
     });
     this.#terminal.attachCustomKeyEventHandler((event) => this.#isForTheShell(event));
     this.#terminal.onResize(() => this.#fit());
+    this.#terminal.onCursorMove(() => this.#revealCursor());
   }
 
   /** Shows the screen in `parent`, until the returned function is called. */
@@ -144,8 +149,22 @@ export class Screen {
       return;
     }
     const fitting = Math.floor((10 * width) / this.#terminal.cols / characterWidth()) / 10;
-    this.#terminal.options.fontSize =
-      fitting < SMALLEST_FONT_PX ? SCROLLING_FONT_PX : Math.min(fitting, LARGEST_FONT_PX);
+    this.#scrolls = fitting < SMALLEST_FONT_PX;
+    this.#terminal.options.fontSize = this.#scrolls ? SCROLLING_FONT_PX : Math.min(fitting, LARGEST_FONT_PX);
+    this.#revealCursor();
+  }
+
+  /** Sideways only for a typist, since a reader wants the beginnings of the lines. */
+  #revealCursor(): void {
+    const frame = this.#element.parentElement;
+    if (!this.#scrolls || frame === null) {
+      return;
+    }
+    const { cols, rows, buffer } = this.#terminal;
+    frame.scrollTop = (frame.scrollHeight * (buffer.active.cursorY + 2)) / rows - frame.clientHeight;
+    if (this.#typist) {
+      frame.scrollLeft = (frame.scrollWidth * (buffer.active.cursorX + 4)) / cols - frame.clientWidth;
+    }
   }
 }
 
