@@ -20,7 +20,7 @@ from .services import Local
 def take(scratch: Scratch, browser: Browser, output: Path) -> None:
     local = Local(scratch)
     run_id = begin_the_fix(local, *in_a_box(scratch), "--columns", 130, "--rows", 30, delay=0.005)
-    page = browser.new_page(viewport={"width": 1360, "height": 980}, device_scale_factor=1.5)
+    page = browser.new_page(viewport={"width": 1360, "height": 1010}, device_scale_factor=1.5)
     page.goto(local.link(f"/runs/{run_id}"))
     expect(region(page, "Now")).to_contain_text(LAST_WORDS, timeout=60_000)
     expect(region(page, "The step")).to_contain_text("Ran 1 test")

@@ -65,9 +65,7 @@ def test_two_batches_are_compared(local, visit):
 
 def test_a_large_grid_is_paged_and_searched(local, visit):
     checks = {f"task-{number:04}": "true" for number in range(150)}
-    start_batch(
-        local.scratch, local.scratch.model(Held(DONE)), "large", checks, "--concurrency", 1
-    )
+    start_batch(local.scratch, local.scratch.model(Held(DONE)), "large", checks, "--concurrency", 1)
     page = visit(local.link("/batches"))
     page.get_by_role("link", name="large").click()
     tasks = region(page, "Tasks").get_by_role("rowheader")

@@ -16,7 +16,7 @@ def outlast_a_restart(page, service, held):
     service.process.kill()
     try:
         expect(status(page, "Connection")).to_have_text("Reconnecting…")
-        expect(region(page, "Terminal")).to_contain_text("The connection to the service was lost.")
+        expect(region(page, "Terminal")).to_contain_text("the connection to the service was lost.")
         expect(step(page, 1)).to_be_visible()
     finally:
         held.release()

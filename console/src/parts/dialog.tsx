@@ -17,8 +17,9 @@ export function Dialog({ title, onClose, children }: DialogProps): JSX.Element {
     dialog?.showModal();
     return () => dialog?.close();
   }, []);
+  // Its `close` event also comes after it has been removed, by when another may be open.
   return (
-    <dialog ref={element} aria-labelledby={titleId} onClose={onClose}>
+    <dialog ref={element} aria-labelledby={titleId} onClose={() => element.current && onClose()}>
       <div class="dialog-head">
         <h2 id={titleId}>{title}</h2>
         <button class="plain" aria-label="Close" onClick={onClose}>

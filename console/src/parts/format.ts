@@ -12,8 +12,9 @@ export function dollars(amount: number): string {
   if (amount > 0 && amount < 0.0001) {
     return "<$0.0001";
   }
+  const least = amount > 0 && amount < 0.01 ? 4 : 2;
   const most = amount < 1 ? 4 : 2;
-  return `$${amount.toLocaleString("en-US", { minimumFractionDigits: 2, maximumFractionDigits: most })}`;
+  return `$${amount.toLocaleString("en-US", { minimumFractionDigits: least, maximumFractionDigits: most })}`;
 }
 
 export function duration(seconds: number): string {

@@ -1,6 +1,7 @@
 /** A run: its steps, beside its terminal and the step that is shown. With no step in the address, it is live. */
 
 import { Code } from "@connectrpc/connect";
+import { SearchX } from "lucide-preact";
 import type { JSX } from "preact";
 import { useContext, useEffect, useLayoutEffect, useMemo, useState } from "preact/hooks";
 import { Link, useLocation } from "wouter-preact";
@@ -8,7 +9,7 @@ import { Link, useLocation } from "wouter-preact";
 import { InboxContext } from "../inbox/inbox.js";
 import { firstLine } from "../parts/format.js";
 import { useShortcut } from "../parts/shortcut.js";
-import { Failure, Loading, Problem, Warnings } from "../parts/states.js";
+import { Empty, Failure, Loading, Problem, Warnings } from "../parts/states.js";
 import { useStore } from "../parts/store.js";
 import { useTitle } from "../parts/title.js";
 import { Role, type Run } from "../service/api.js";
@@ -42,22 +43,35 @@ export function RunPage({ id, step }: { id: string; step?: number }): JSX.Elemen
   }, [wholeId, id, step, navigate]);
 
   if (error !== undefined) {
-    const title = hasCode(error, Code.NotFound) ? "There is no such run" : "This run cannot be shown";
-    return (
-      <div class="page">
-        <h1 class="unseen">Run</h1>
-        <Failure title={title} error={error}>
-          <Link class="button" href="/runs">
-            See all runs
-          </Link>
-        </Failure>
-      </div>
-    );
+    return <NoRun error={error} />;
   }
   return run?.runId === id ? (
     <RunView follower={follower} run={run} step={step} />
   ) : (
     <Loading what="Loading the run" />
+  );
+}
+
+function NoRun({ error }: { error: unknown }): JSX.Element {
+  const wayOut = (
+    <Link class="button" href="/runs">
+      See all runs
+    </Link>
+  );
+  return (
+    <div class="page">
+      <h1 class="unseen">Run</h1>
+      {hasCode(error, Code.NotFound) ? (
+        <Empty icon={SearchX} title="There is no such run">
+          <p>It may have been deleted, or belong to another team.</p>
+          {wayOut}
+        </Empty>
+      ) : (
+        <Failure title="This run cannot be shown" error={error}>
+          {wayOut}
+        </Failure>
+      )}
+    </div>
   );
 }
 

@@ -8,6 +8,8 @@
  * A take-over that is lost is never begun again unasked: the model may have gone on meanwhile.
  */
 
+import { ConnectError } from "@connectrpc/connect";
+
 import { Store } from "../parts/store.js";
 import { agent } from "../service/client.js";
 import { explain, isOutage } from "../service/errors.js";
@@ -79,8 +81,11 @@ export class TakeOver {
       }
       this.#end(hold, "The take-over has ended: the run has stopped, or an admin has handed it back.");
     } catch (error) {
-      const cause = isOutage(error) ? "The connection to the service was lost." : explain(error);
-      this.#end(hold, `${hold.keys ? "The take-over has ended." : "You could not take over."} ${cause}`);
+      // As the service wrote it, since it may begin with a token's name.
+      const cause = isOutage(error)
+        ? "the connection to the service was lost"
+        : ConnectError.from(error).rawMessage;
+      this.#end(hold, `${hold.keys ? "The take-over has ended" : "You could not take over"}: ${cause}.`);
     }
   }
 

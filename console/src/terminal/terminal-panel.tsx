@@ -30,9 +30,11 @@ export function TerminalPanel({
 }: TerminalPanelProps): JSX.Element {
   const state = useStore(takeOver.state);
   const isTyping = state.phase === "held" && replay === undefined;
+  // Keys that are typed too early are dropped by the terminal, and so are not taken for shortcuts.
+  const hasFocus = isTyping || (state.phase === "waiting" && replay === undefined);
 
   useLayoutEffect(() => {
-    if (!isTyping) {
+    if (!hasFocus) {
       return;
     }
     const handBack = (): void => {
@@ -42,7 +44,7 @@ export function TerminalPanel({
     live.setTypist({ type: (keys) => takeOver.type(keys), handBack });
     // After any other end the focus stays in the terminal, so that keys still being typed are no shortcuts.
     return () => live.setTypist(undefined);
-  }, [isTyping, live, takeOver]);
+  }, [hasFocus, live, takeOver]);
 
   return (
     <section class={isTyping ? "terminal-panel typing" : "terminal-panel"} aria-label="Terminal">
