@@ -45,6 +45,14 @@ def deeds(members, **request):
     return [(record.by.rpartition("-")[2], record.action) for record in records(members, **request)]
 
 
+def test_an_admin_who_ends_anothers_take_over_is_recorded(we):
+    run = run_until("awaiting_confirm", we.runner, "rm -rf first")
+    _, stream = take_over(we.approver, run)
+    we.admin("HandBackRun", run_id=run)
+    list(stream)
+    assert deeds(we)[1:] == [("approver", "took_over"), ("admin", "revoked"), ("approver", "handed_back")]
+
+
 def test_each_action_is_recorded_with_its_token_and_outlives_the_run(shared, we):
     steps = ("rm -rf first", "rm -rf second", BLOCK)
     run = run_until("awaiting_confirm", we.runner, *steps)

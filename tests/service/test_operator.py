@@ -171,13 +171,11 @@ def test_allowing_ones_own_rule_does_not_allow_the_operators_of_the_same_name(bl
     assert contents(folder) == ["mine", "victim"]
 
 
-def test_allowing_a_rule_that_poses_as_the_operators_frees_none_of_its_holds(blue, folder):
+def test_a_rule_that_poses_as_the_operators_is_not_offered_to_be_allowed(blue, folder):
     held = blue.runner.get(run_until("awaiting_confirm", blue.runner, "touch held", workdir=str(folder)))
     settings = {"workdir": str(folder), "policy": rule(held.detail.rpartition(": ")[0], "confirm", "mine")}
-    run = run_until("awaiting_confirm", blue.runner, "touch mine", "touch held", **settings)
-    blue.approver("ResumeRun", run_id=run, decision="DECISION_APPROVE_RULE")
-    assert blue.runner.expect(run, "awaiting_confirm").steps_used == 2
-    assert contents(folder) == ["mine", "victim"]
+    run = run_until("awaiting_confirm", blue.runner, "touch held", **settings)
+    assert blue.runner.get(run).pending_rule == ""
 
 
 def test_a_client_may_be_stricter_than_the_operator(blue, folder):
@@ -204,6 +202,12 @@ def test_a_script_that_the_operators_rules_would_stop_is_refused(blue, folder, s
             way(blue.runner, "true", **{script: "touch held"}, **here)
     run_until("completed", blue.runner, **{script: "touch harmless"}, **here)
     assert contents(folder) == ["harmless", "victim"]
+
+
+@pytest.mark.parametrize("env", [{"PROMPT_COMMAND": "touch held"}, {"PS1": "$(touch held)> "}])
+def test_a_variable_that_the_shell_runs_is_judged_as_a_script(blue, folder, env):
+    with refused("NOT_ALLOWED", *env, "ask first"):
+        start(blue.runner, env=env, workdir=str(folder))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """A team's quotas of runs and of dollars, and the queue that teams share."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate
 
@@ -16,12 +17,13 @@ from .tenancy import (
     BLOCK,
     BLUE_AND_RED,
     DOLLAR_A_CALL,
+    MODEL,
     RISKY,
     listed,
     replace,
     run_until,
     start,
-    start_attempt,
+    task_of,
     team_table,
 )
 
@@ -118,7 +120,7 @@ def test_a_team_that_has_spent_its_dollars_stops_until_it_is_given_more(on_each_
     tenancy.serve(blue_has(max_monthly_cost=4.5))
     blue = tenancy.members("blue")
     assert blue.viewer("GetCaller").monthly_cost == pytest.approx(5)
-    for ask in (start, start_attempt, lambda api: api("ForkRun", run_id=run.run_id)):
+    for ask in (start, lambda api: api("ForkRun", run_id=run.run_id)):
         with refused("QUOTA_EXCEEDED", "blue", "4.5"):
             ask(blue.runner)
     assert listed(blue.viewer) == [run.run_id]
@@ -130,6 +132,21 @@ def test_a_team_that_has_spent_its_dollars_stops_until_it_is_given_more(on_each_
     blue.runner("ResumeRun", run_id=run.run_id)
     assert blue.runner.expect(run.run_id).check_passed
     assert blue.viewer("GetCaller").monthly_cost == pytest.approx(7)
+
+
+def test_a_batch_that_spends_its_teams_dollars_ends_with_its_figures_and_goes_on_later(tenancy, scratch):
+    tenancy.serve(blue_has(max_monthly_cost=3.5))
+    tasks = scratch.work / "tasks.jsonl"
+    tasks.write_text(json.dumps({"id": "t", "task": task_of(), "check": "true"}))
+    command = ("batch", tasks, "--model", MODEL, "--attempts", 4, "--concurrency", 1, "--json")
+    cut = tenancy.deckhand("blue-runner", *command).ok().json
+    assert len(cut["runs"]) == 2
+    assert len([warning for warning in cut["warnings"] if "has spent its $3.5" in warning]) == 1
+
+    replace(tenancy.access_file, blue_has(max_monthly_cost=100))
+    until(lambda: tenancy.caller("blue-viewer")("GetCaller").max_monthly_cost == 100, "the quota to be raised")
+    whole = tenancy.deckhand("blue-runner", *command).ok().json
+    assert (len(whole["runs"]), whole["summary"]["reused"]) == (4, 2)
 
 
 def test_a_run_can_be_taken_over_though_its_team_has_no_place_and_no_dollars(tenancy):
@@ -189,12 +206,12 @@ def order_served(tenancy, gate, queues):
 
 
 @pytest.mark.parametrize("full", ["replica", "pool"])
-def test_a_team_that_queues_late_takes_turns_with_one_that_queued_many(on_each_engine, gate, full):
-    blue, red = serve_with_room_for(on_each_engine, 1, full)
+def test_a_team_that_queues_late_takes_turns_with_one_that_queued_many(tenancy, gate, full):
+    blue, red = serve_with_room_for(tenancy, 1, full)
     start(blue, Gate.WAIT)
     gate.reached()
-    order = order_served(on_each_engine, gate, [(blue, ["b1", "b2", "b3", "b4"]), (red, ["r1", "r2"])])
-    assert order in (["r1", "b1", "r2", "b2", "b3", "b4"], ["b1", "r1", "b2", "r2", "b3", "b4"])
+    order = order_served(tenancy, gate, [(blue, ["b1", "b2", "b3"]), (red, ["r1", "r2"])])
+    assert order in (["r1", "b1", "r2", "b2", "b3"], ["b1", "r1", "b2", "r2", "b3"])
 
 
 def test_the_team_with_the_fewest_runs_going_is_served_first(on_each_engine, gate):

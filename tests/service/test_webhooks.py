@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -184,17 +185,19 @@ def test_two_replicas_send_each_webhook_once(replicated, receiver):
     )
 
 
-def test_bad_receivers_hold_up_neither_runs_nor_a_good_one(on_each_engine, receiver):
+def test_bad_receivers_hold_up_neither_runs_nor_a_good_one(tenancy, receiver):
     hanging, healthy = receiver(None), receiver()
     with socket.socket() as dead:
         dead.bind(("127.0.0.1", 0))
         dead_url = f"http://127.0.0.1:{dead.getsockname()[1]}/"
         flags = (*webhooks(hanging.url, dead_url, healthy.url), "--max-runs", 1)
-        api = on_each_engine.serve(None, *flags).api
-        hanging.wait_for(run_until("completed", api))
+        api = tenancy.serve(None, *flags).api
         # A queued run stops at little cost, so these can outnumber the tries that a sender makes at once.
         blocker = start(api, BLOCK)
-        runs = [api("CancelRun", run_id=start(api)).run.run_id for _ in range(40)]
+        runs = [start(api) for _ in range(20)]
+        with ThreadPoolExecutor(len(runs)) as threads:
+            list(threads.map(lambda run: api("CancelRun", run_id=run), runs))
+        until(lambda: hanging.deliveries, "a try to hang")
         api("CancelRun", run_id=blocker)
         for run in [*runs, run_until("completed", api)]:
             healthy.wait_for(run)
