@@ -9,6 +9,14 @@ from postgres import Postgres
 from .readings import DESKTOP
 from .services import Local, Team
 
+# Chromium would start two more renderers for each window, which doubles what a short test costs.
+FRUGAL = [
+    "--disable-gpu",
+    "--disable-features=InitialWebUI,WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess,"
+    # This flag replaces Playwright's own, which has these.
+    "HttpsUpgrades,MediaRouter,OptimizationHints,PaintHolding,RenderDocument,Translate",
+]
+
 expect.set_options(timeout=PATIENCE_SECONDS * 1000)
 
 
@@ -35,7 +43,7 @@ def browser() -> Iterator[Browser]:
     program = shutil.which("chromium")
     assert program, "these tests need Debian's chromium"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        yield playwright.chromium.launch(executable_path=program, args=FRUGAL)
 
 
 @pytest.fixture

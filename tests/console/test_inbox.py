@@ -45,6 +45,7 @@ def test_a_decision_on_a_batch_that_is_no_longer_pending_is_refused(team, visit)
     card = need(page, run_id)
     expect(card).to_contain_text("rm -rf build")
     page.route("**/ListRuns", lambda route: route.abort())
+    expect(status(page, "Connection")).to_have_text("Reconnecting…")
     team.back.call("ResumeRun", "oncall", run_id=run_id, decision="DECISION_DENY")
     until(lambda: (run := team.get(run_id)).steps_used == 2 and run.run_outcome, "the next batch to be held")
 

@@ -1,12 +1,14 @@
 """A person takes the keyboard, and gives it back."""
 
 import hashlib
+from itertools import count
 
+from deckhand.v1.agent_pb2 import FollowRunResponse, TypeKeysRequest
 from harness import until
 from playwright.sync_api import expect
 from scripted_model import DONE
 
-from .readings import PHONE, button, enter, field, region, screen, status, step, take_over
+from .readings import PHONE, button, enter, field, need, region, screen, status, step, take_over
 from .turns import RISKY, Held, typing
 
 PASSWORD = "correct-horse-battery"
@@ -89,6 +91,31 @@ def test_the_page_never_answers_a_terminals_queries_or_reports_its_focus(local, 
     enter(page, "the-end")
     expect(screen(page)).to_contain_text("the-end")
     assert typed and not any(b"\x1b[" in call or b"\x1b]" in call or b"\x1bP" in call for call in typed)
+
+
+def test_the_page_ignores_queries_and_links_even_if_a_service_sends_them(team, visit):
+    def send_unfiltered(route):
+        escapes = "\x1b[?1004h\x1b[c\x1b[>c\x1b[6n\x1b[?25$p\x1b]11;?\a\x1bP$qm\x1b\\"
+        text = f"{escapes}\x1b]8;;http://127.0.0.1:1/\aa-link\x1b]8;;\a sent-{next(rounds)}."
+        message = FollowRunResponse(run=run, terminal={"starts_over": True, "text": text}).SerializeToString()
+        body = b"\0" + len(message).to_bytes(4, "big") + message
+        route.fulfill(content_type="application/grpc-web+proto", body=body)
+
+    run = team.get(team.run(RISKY))
+    rounds = count()
+    page = visit(team.front.link())
+    # Each stream ends at once, so the page asks again and again.
+    page.route("**/FollowRun", send_unfiltered)
+    need(page, run.run_id).get_by_role("link").click()
+    with page.expect_request("**/TypeKeys") as first_keys:
+        take_over(page)
+        later = next(rounds) + 2
+        page.wait_for_function(
+            f"() => document.querySelector('.xterm-rows').textContent.match(/sent-(\\d+)/)?.[1] >= {later}"
+        )
+        page.keyboard.press("x")
+    assert TypeKeysRequest.FromString(first_keys.value.post_data_buffer[5:]).keys == "x"
+    assert page.locator(".xterm-rows [class*=xterm-underline]").count() == 0
 
 
 def test_a_phone_has_buttons_for_the_keys_that_it_lacks(local, visit):
