@@ -19,8 +19,8 @@ from .services import Local
 
 def take(scratch: Scratch, browser: Browser, output: Path) -> None:
     local = Local(scratch)
-    run_id = begin_the_fix(local, *in_a_box(scratch), "--columns", 130, "--rows", 30, delay=0.005)
-    page = browser.new_page(viewport={"width": 1360, "height": 1010}, device_scale_factor=1.5)
+    run_id = begin_the_fix(local, *in_a_box(scratch), "--columns", 130, "--rows", 32, delay=0.005)
+    page = browser.new_context(viewport={"width": 1360, "height": 1040}, device_scale_factor=1.5).new_page()
     page.goto(local.link(f"/runs/{run_id}"))
     expect(region(page, "Now")).to_contain_text(LAST_WORDS, timeout=60_000)
     expect(region(page, "The step")).to_contain_text("Ran 1 test")
