@@ -163,3 +163,36 @@ async fn half_a_password_is_not_left_for_the_caller() {
     reclaim(&mut terminal).await;
     terminal.run("\n").await.shows(&["got <>"]);
 }
+
+#[tokio::test]
+async fn whatever_key_a_person_leaves_with_their_line_is_dropped_and_the_terminal_works() {
+    let mut terminal = Terminal::start().await;
+    let (escape, ctrl_d, ctrl_r, ctrl_s, ctrl_v) = ("\x1b", "\x04", "\x12", "\x13", "\x16");
+    let back_and_ctrl_u = "\x01\x15";
+    for last in [escape, ctrl_d, ctrl_r, ctrl_s, ctrl_v, back_and_ctrl_u] {
+        let loan_id = format!("{last:?}");
+        lend(&mut terminal, &loan_id, 0).await;
+        let half = format!("touch $(touch expanded) ran {last}");
+        press(&terminal, &loan_id, 1, &half).await.unwrap();
+        reclaim(&mut terminal).await;
+        terminal.run("echo $((6 * 7))\n").await.shows(&["42\n"]);
+        let is_there = |name| terminal.path(name).exists();
+        assert!(!is_there("ran") && !is_there("expanded"), "{loan_id}");
+    }
+}
+
+#[tokio::test]
+async fn tmux_keeps_no_record_of_a_persons_keys() {
+    let mut terminal = Terminal::start().await;
+    terminal.run("read -s word\n").await;
+    lend(&mut terminal, "a", 1).await;
+    press(&terminal, "a", 1, "hunter2\r").await.unwrap();
+    reclaim(&mut terminal).await;
+    let socket = &terminal.session.tmux_socket;
+    let log = std::process::Command::new("tmux")
+        .args(["-S", socket, "show-messages", ";", "list-buffers"])
+        .output()
+        .unwrap();
+    assert!(log.status.success());
+    assert!(!String::from_utf8_lossy(&log.stdout).contains("hunter2"));
+}

@@ -123,6 +123,7 @@ def test_a_run_that_awaits_approval_awaits_it_again_after_a_take_over(team):
     api.expect(run_id)
     assert team.ledger() == ["person", "model"]
     assert "before your last batch was decided on" in told(team)
+    assert "what it printed at that time" in told(team)
 
 
 def test_what_a_person_changes_in_a_stopped_sandbox_is_in_its_diff(team):
@@ -183,6 +184,9 @@ def test_a_cancel_ends_a_take_over(team):
     thinking.release()
     api("ResumeRun", run_id=run_id)
     api.expect(run_id)
+    assert "A person took over" in told(team)
+    actions = [record.action for record in api("ListAuditRecords", run_id=run_id).records]
+    assert actions == ["resumed", "cancelled", "handed_back", "took_over", "started"]
 
 
 def test_a_take_over_outlives_the_runs_driver_and_ends_with_the_persons_replica(team):
@@ -198,7 +202,7 @@ def test_a_take_over_outlives_the_runs_driver_and_ends_with_the_persons_replica(
     person = Person(persons.api, run_id).await_keyboard()
 
     driver.process.kill()
-    until(lambda: "took the run over" in heir.process.stderr, "the run to get another driver")
+    until(lambda: "adopted the run" in heir.process.stderr, "the run to get another driver")
     person.type(note("person") + "\r")
     await_ledger(team, "person")
     assert heir.api.get(run_id).taken_over_by == "ci"

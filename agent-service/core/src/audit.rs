@@ -7,6 +7,7 @@ const MAX_DETAIL_BYTES: usize = 1990;
 
 /// These are recorded when they are done, which is not with an entry of the run.
 pub const TOLD: &str = "told";
+pub const REVOKED: &str = "revoked";
 pub const DELETED: &str = "deleted";
 
 #[derive(Clone, Debug, PartialEq)]

@@ -98,16 +98,24 @@ fn check_price(model: &ModelSettings, listed: Option<Price>) -> Result<(), Refus
     }
 }
 
+/// The shell runs what these variables hold.
+const SHELL_HOOKS: [&str; 6] = ["PROMPT_COMMAND", "PS0", "PS1", "PS2", "PS4", "BASH_ENV"];
+
 /// Nobody is asked before a script runs, so one that the operator's rules would hold cannot be given.
 fn check_scripts(settings: &Settings) -> Result<(), Refusal> {
     let policy = Policy::of(settings).map_err(|error| error.to_string())?;
     let terminal = &settings.terminal;
-    for (flag, script) in [("--setup", &terminal.setup), ("--check", &terminal.check)] {
+    let scripts = [
+        ("--setup", terminal.setup.as_ref()),
+        ("--check", terminal.check.as_ref()),
+    ];
+    let hooks = SHELL_HOOKS.map(|name| (name, terminal.env.get(name)));
+    for (source, script) in scripts.into_iter().chain(hooks) {
         if let Some(script) = script
             && let Some(rule) = policy.objection_to(script)
         {
             return Err(Refusal::NotAllowed(format!(
-                "the operator's policy does not let {flag} run unasked: {rule}"
+                "the operator's policy does not let {source} run unasked: {rule}"
             )));
         }
     }

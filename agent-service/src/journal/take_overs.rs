@@ -1,8 +1,12 @@
 //! Who wants a run's keyboard. A run has room for one request, which any process can make and which ends with that
 //! process. The run's driver, in whichever process, lends the keyboard for as long as the request stands.
 
-use super::{Error, Journal};
+use deckhand_core::audit::{Act, REVOKED};
+
+use super::{Error, Journal, Row, audit};
 use crate::database::{Priority, is_conflict, without_nul};
+
+const DELETE: &str = "DELETE FROM take_overs WHERE run_id = $1 AND id = $2";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TakeOver {
@@ -70,9 +74,32 @@ impl Journal {
     }
 
     pub async fn end_take_over(&self, run_id: &str, id: &str) -> Result<(), Error> {
-        let sql = "DELETE FROM take_overs WHERE run_id = $1 AND id = $2";
-        let delete = || sqlx::query(sql).bind(run_id).bind(id);
+        let delete = || sqlx::query(DELETE).bind(run_id).bind(id);
         self.database.execute(Priority::Essential, delete).await?;
         Ok(())
+    }
+
+    /// Ends another's take-over, and records who did.
+    pub async fn revoke_take_over(
+        &self,
+        row: &Row,
+        standing: &TakeOver,
+        by: &str,
+    ) -> Result<(), Error> {
+        let act = [Act {
+            by: by.to_owned(),
+            action: REVOKED,
+            detail: format!("the take-over of {}", standing.by),
+        }];
+        let place = format!("{}{}", audit::at(row.cursor), standing.id);
+        let revoke = async || {
+            let mut transaction = self.database.begin().await?;
+            let delete = sqlx::query(DELETE).bind(&row.id).bind(&standing.id);
+            if delete.execute(&mut *transaction).await?.rows_affected() > 0 {
+                audit::record(&mut transaction, &row.id, &row.team, &place, &act).await?;
+            }
+            transaction.commit().await
+        };
+        Ok(self.database.write(Priority::Essential, revoke).await?)
     }
 }

@@ -3,7 +3,7 @@
 //! 1. Check the request as a start would.
 //! 2. Find the attempt's earlier runs. Their request keys are the attempt's own, and that with a rising number.
 //! 3. Take the newest that was asked for the same, and let `reuse` say whether it stands, goes on or is replaced.
-//! 4. Do that, unless it would cost more than the batch has left, and record the run as the attempt's result.
+//! 4. Do that, unless the batch or its team has no money left, and record the run as the attempt's result.
 
 use deckhand_core::{
     batch::{
@@ -56,7 +56,7 @@ pub enum Action {
 pub struct Attempted {
     pub action: Action,
     pub run: Option<Summary>,
-    /// About an earlier run that is kept.
+    /// About an earlier run that is kept, or the team's quota.
     pub warnings: Vec<String>,
     /// Names the real folder that the run works in, unless it has files of its own.
     pub folder: Option<String>,
@@ -96,12 +96,22 @@ impl Runs {
         let earlier = self.decisive_run(runs, &wanted).await?;
         let plan = earlier.as_ref().map(|earlier| &earlier.plan);
         let is_retry = plan == Some(&Plan::Retry);
-        let action = self.action(plan, &opening, &asked.slot).await?;
+        let mut action = self.action(plan, &opening, &asked.slot).await?;
+        let mut warnings = Vec::new();
+        if action != Action::Reused
+            && let Some(SharedBudget { cap, .. }) = self.spent_quota(&opening.team).await?
+        {
+            action = Action::Capped;
+            warnings.push(format!(
+                "the team {} has spent its ${cap} for this month, so some attempts are left undone",
+                opening.team
+            ));
+        }
         let content = content(&wanted);
 
         let is_kept = matches!(action, Action::Reused | Action::Resumed);
         let kept = earlier.as_ref().filter(|_| is_kept);
-        let warnings = kept.map(|kept| kept.warnings.clone()).unwrap_or_default();
+        warnings.extend(kept.into_iter().flat_map(|kept| kept.warnings.clone()));
         let acts = !asked.is_dry_run && !matches!(action, Action::Reused | Action::Capped);
         let folder = real_folder(&request.settings.terminal);
         let request = RunRequest {

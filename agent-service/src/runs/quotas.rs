@@ -1,5 +1,7 @@
 //! What a team is allowed, and turning away one more run that it has no room or no money for.
 
+use deckhand_core::run::SharedBudget;
+
 use super::{Error, Runs, within_limit};
 use crate::access::{Caller, Ceilings, Quota};
 
@@ -24,14 +26,20 @@ impl Runs {
         })
     }
 
+    /// The team's dollars for this month, if none are left.
+    pub(super) async fn spent_quota(&self, team: &str) -> Result<Option<SharedBudget>, Error> {
+        let Some(cap) = self.access.quota(team).monthly_cost else {
+            return Ok(None);
+        };
+        let spent = self.journal.team_cost(team).await?;
+        Ok((spent >= cap).then_some(SharedBudget { spent, cap }))
+    }
+
     /// Each team has a queue of its own, so that none can fill another's.
     pub(super) async fn check_room(&self, team: &str) -> Result<(), Error> {
-        if let Some(quota) = self.access.quota(team).monthly_cost {
-            let spent = self.journal.team_cost(team).await?;
-            if spent >= quota {
-                let team = team.to_owned();
-                return Err(Error::QuotaSpent { team, spent, quota });
-            }
+        if let Some(SharedBudget { spent, cap: quota }) = self.spent_quota(team).await? {
+            let team = team.to_owned();
+            return Err(Error::QuotaSpent { team, spent, quota });
         }
         let Some(limit) = self.scheduler.queue_limit(team) else {
             return Ok(());

@@ -225,6 +225,11 @@ impl Runs {
         };
         let standing = self.journal.take_over(run_id).await?;
         if let Some(standing) = standing.filter(is_named) {
+            if standing.by != caller.name {
+                let row = self.row(run_id).await?;
+                let revoking = self.journal.revoke_take_over(&row, &standing, &caller.name);
+                Box::pin(revoking).await?;
+            }
             self.end_request(run_id, &standing.id).await?;
             let waiting = Box::pin(self.await_end(run_id, &standing.id));
             if let Ok(waited) = timeout(HAND_BACK_WAIT, waiting).await {

@@ -64,7 +64,7 @@ pub type RunWriter = driver::RunWriter<Journal>;
 pub enum Mode {
     /// For one user. A run ends with the process that drives it.
     Local,
-    /// One of any number of replicas, which queue runs for each other and take over those of one that dies.
+    /// One of any number of replicas, which queue runs for each other and adopt those of one that dies.
     Shared { max_queued: usize },
 }
 
@@ -252,7 +252,7 @@ impl Scheduler {
         writer: RunWriter,
         by: &str,
     ) -> Result<Summary, Error> {
-        let entries = writer.stamp([writer.run().cancel(by)]);
+        let entries = writer.stamp(writer.run().cancel(by));
         let by = by.to_owned();
         self.take(writer, entries, Admission::Cancelled { by })
             .await

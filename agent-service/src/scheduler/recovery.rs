@@ -167,7 +167,7 @@ impl Scheduler {
         };
         self.take(writer, Vec::new(), admission).await?;
         if !orphan.is_queued {
-            tracing::info!(run_id = row.id, "took the run over");
+            tracing::info!(run_id = row.id, "adopted the run");
         }
         Ok(())
     }

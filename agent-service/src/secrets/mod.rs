@@ -4,12 +4,16 @@
 
 mod credential;
 mod entry;
+mod live;
 
 use std::{borrow::Cow, cmp::Reverse, collections::BTreeSet, env, ops::Range, sync::LazyLock};
 
 use parking_lot::RwLock;
 
-pub use self::entry::{redact_entry, restore_keystrokes};
+pub use self::{
+    entry::{redact_entry, restore_keystrokes},
+    live::LiveRedactor,
+};
 
 pub const STAND_IN: &str = "[redacted]";
 

@@ -7,7 +7,10 @@ use std::io::{self, IsTerminal};
 
 use anyhow::{Context, ensure};
 use deckhand_proto::{listen, v1};
-use tokio::sync::mpsc;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::mpsc,
+};
 use tonic::Streaming;
 
 use self::window::Window;
@@ -27,7 +30,8 @@ pub async fn run(connection: &Connection, run_id: &str) -> anyhow::Result<i32> {
         io::stdin().is_terminal() && io::stdout().is_terminal(),
         "`attach` needs a terminal; to only look, use `deckhand watch --terminal`"
     );
-    let signal = listen::shutdown_signal()?;
+    let shutdown = listen::shutdown_signal()?;
+    let mut hang_up = signal(SignalKind::hangup())?;
     let request = v1::TakeOverRunRequest {
         run_id: run_id.to_owned(),
     };
@@ -41,8 +45,11 @@ pub async fn run(connection: &Connection, run_id: &str) -> anyhow::Result<i32> {
     let id = first.take_over_id.clone();
 
     let session = Box::pin(serve(connection, run_id, first, &mut standings));
-    let ended = signal.run_until_cancelled(session).await;
-    let was_ended_by_another = ended.transpose()?.unwrap_or(false);
+    let ended = tokio::select! {
+        ended = session => ended,
+        () = shutdown.cancelled() => Ok(false),
+        _ = hang_up.recv() => Ok(false),
+    };
     let request = v1::HandBackRunRequest {
         run_id: run_id.to_owned(),
         take_over_id: id,
@@ -51,8 +58,9 @@ pub async fn run(connection: &Connection, run_id: &str) -> anyhow::Result<i32> {
         .call(request, async |mut client, request| {
             client.hand_back_run(request).await
         })
-        .await?;
-    let run = handed_back.run.unwrap_or_default();
+        .await;
+    let was_ended_by_another = ended?;
+    let run = handed_back?.run.unwrap_or_default();
     let ending = if was_ended_by_another {
         "The take-over was ended from elsewhere"
     } else {

@@ -30,6 +30,8 @@ pub async fn print(
         .and_then(|batch| batch.summary)
         .unwrap_or_default();
     let plan = Plan::of(answered);
+    let later = plan.warnings.iter().filter(|new| !warnings.contains(new));
+    warnings.extend(Vec::from_iter(later.cloned()));
     warnings.extend(response.warnings);
     warnings.extend(cap_warning(batch, answered, &summary));
     for warning in &warnings {
@@ -77,6 +79,9 @@ pub async fn print(
 
 fn cap_warning(batch: &Batch, answered: &[Answered], summary: &v1::BatchSummary) -> Option<String> {
     let cap = batch.args.max_batch_cost?;
+    if summary.spent_usd < cap {
+        return None;
+    }
     let is_cut_off = |Answered { answer, .. }: &&Answered| {
         let mut reasons = answer.run.iter().map(v1::Run::incomplete_reason);
         answer.action() == v1::AttemptAction::Capped

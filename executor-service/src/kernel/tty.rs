@@ -8,7 +8,7 @@ use std::{
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     fs::{Mode, OFlags},
-    termios::{InputModes, LocalModes, OutputModes, SpecialCodeIndex, tcgetattr},
+    termios::{Action, InputModes, LocalModes, OutputModes, SpecialCodeIndex, tcflow, tcgetattr},
 };
 use tokio::io::{Interest, unix::AsyncFd};
 
@@ -77,12 +77,22 @@ impl Tty {
     /// How many bytes a program could read now. If that is unknown, as after a hang-up, it is 1, so that
     /// nothing is proved by it.
     pub fn unread_bytes(&self) -> u64 {
-        // The kernel hands input to the tty from a worker thread. `poll` waits for that, and FIONREAD
-        // does not.
+        self.take_in_input();
+        rustix::io::ioctl_fionread(&self.fd).unwrap_or(1)
+    }
+
+    /// Undoes a Ctrl-S. After a hang-up there is nothing to undo.
+    pub fn restart_output(&self) {
+        self.take_in_input();
+        // The kernel restarts only what `tcflow` itself has stopped.
+        let _ = tcflow(&self.fd, Action::OOff).and_then(|()| tcflow(&self.fd, Action::OOn));
+    }
+
+    /// The kernel hands input to the tty from a worker thread. `poll` waits for that.
+    fn take_in_input(&self) {
         let mut descriptors = [PollFd::new(&self.fd, PollFlags::IN)];
         let zero_timeout = Timespec::default();
         let _ = poll(&mut descriptors, Some(&zero_timeout));
-        rustix::io::ioctl_fionread(&self.fd).unwrap_or(1)
     }
 
     /// If they cannot be read, as after a hang-up, these are the modes of a new tty.

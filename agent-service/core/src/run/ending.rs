@@ -68,11 +68,12 @@ impl Run {
         ending.is_some_and(|ending| ending.must_interrupt)
     }
 
-    pub fn cancel(&self, by: &str) -> Event {
-        match self.session() {
+    pub fn cancel(&self, by: &str) -> Vec<Event> {
+        let cancel = match self.session() {
             Some(_) => Event::CancelRequested { by: by.to_owned() },
             None => self.stopped(Stop::cancelled(by)),
-        }
+        };
+        self.cut_take_over().into_iter().chain([cancel]).collect()
     }
 
     /// Whether a batch may have been partly typed, so that an interrupt must read what it printed.
@@ -130,7 +131,8 @@ impl Run {
     pub fn abandoned(&self, cause: &str) -> Vec<Event> {
         let Some(ending) = self.phase.ending().filter(|_| self.is_being_cancelled()) else {
             let lost = || Incomplete::ConnectionLost.because(cause);
-            return vec![self.stopped(self.earlier_stop().cloned().unwrap_or_else(lost))];
+            let stopped = self.stopped(self.earlier_stop().cloned().unwrap_or_else(lost));
+            return self.cut_take_over().into_iter().chain([stopped]).collect();
         };
         let mut events = Vec::new();
         if ending.must_interrupt {
@@ -150,7 +152,7 @@ impl Run {
             .phase
             .ending()
             .is_some_and(|ending| !ending.must_checkpoint && !ending.must_check);
-        let mut events = vec![self.cancel(by)];
+        let mut events = self.cancel(by);
         if is_collecting {
             events.extend(self.uncollected("the run was cancelled while it was being copied"));
         }

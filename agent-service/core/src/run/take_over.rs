@@ -138,6 +138,16 @@ impl Run {
         Event::HandedBack(event)
     }
 
+    /// Ends a take-over, if there is one, without asking its terminal what was typed.
+    pub(super) fn cut_take_over(&self) -> Option<Event> {
+        let reclaimed = if self.phase.take_over()?.is_lent {
+            Reclaimed::Typed(None)
+        } else {
+            Reclaimed::Untouched
+        };
+        Some(self.reclaimed(reclaimed))
+    }
+
     /// The note of a take-over that the model has not been told of.
     pub(super) fn take_over_note(&self) -> Option<Event> {
         Some(Event::Noted(Note {

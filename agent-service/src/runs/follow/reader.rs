@@ -15,8 +15,9 @@ use crate::{
     journal::Row,
     model::Draft,
     overview,
-    runs::{Error, NumberedEntry, Runs, history::SCREEN_BYTES, watch::redact},
+    runs::{Error, NumberedEntry, Runs, history::SCREEN_BYTES},
     scheduler::read_draft,
+    secrets::LiveRedactor,
     terminal::{self, Frame, Terminals},
 };
 
@@ -54,6 +55,7 @@ struct Live {
     session_id: String,
     frames: BoxStream<'static, Result<Frame, terminal::Error>>,
     filter: Filter,
+    redactor: LiveRedactor,
 }
 
 struct Relay {
@@ -170,6 +172,7 @@ impl<E> Reader<E> {
             session_id: session.id.clone(),
             frames: frames.try_flatten().boxed(),
             filter: Filter::default(),
+            redactor: LiveRedactor::default(),
         })
     }
 
@@ -199,7 +202,7 @@ impl<E> Reader<E> {
             return String::new();
         };
         self.is_screen_stale = true;
-        live.filter.pass(&redact(frame).data)
+        live.redactor.pass(&live.filter.pass(&frame.data))
     }
 
     /// An empty one, unless the run awaits a reply.

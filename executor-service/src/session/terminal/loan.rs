@@ -11,15 +11,17 @@ use std::{
 
 use super::Terminal;
 use crate::{
-    session::{
-        Error, Lend, Lent, Press,
-        typist::{LINE_ENDS, Typist},
-    },
+    session::{Error, Lend, Lent, Press, typist::Typist},
     tmux::commands,
 };
 
 const TIME_TO_FINISH_TYPING: Duration = Duration::from_secs(2);
 
+/// The keys after which a line is surely empty. Ctrl-D and Ctrl-U can leave text in it.
+const LINE_ENDS: [char; 3] = ['\n', '\r', '\x03'];
+
+/// Ends a search, or a key sequence such as a lone Escape, that would give the next key another meaning.
+const CTRL_G: char = '\x07';
 /// A line editor erases only what is before its cursor, so this first moves that to the end.
 const CTRL_E: char = '\x05';
 
@@ -111,7 +113,10 @@ impl Terminal {
         if !was_open || !has_typed {
             return Ok(has_typed);
         }
-        if loan.has_open_line {
+        let has_open_line = loan.has_open_line;
+        self.pane.link.round_trip().await?;
+        self.pane.tty.restart_output();
+        if has_open_line {
             self.erase_line().await?;
         }
         self.typist = Typist::default();
@@ -132,7 +137,7 @@ impl Terminal {
         if modes.canonical {
             self.write(&modes.kill.to_string()).await
         } else if probe.has_line_editor(&self.pane) && !self.pane.link.emulator.is_full_screen() {
-            self.write(&format!("{CTRL_E}{}", modes.kill)).await
+            self.write(&format!("{CTRL_G}{CTRL_E}{}", modes.kill)).await
         } else {
             Ok(())
         }

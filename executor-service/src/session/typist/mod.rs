@@ -57,7 +57,7 @@ const CTRL_G: char = '\x07';
 const CTRL_D: u8 = 0x04;
 
 /// After these the input line is empty: newline, return, C-c, C-d and C-u.
-pub const LINE_ENDS: [char; 5] = ['\n', '\r', '\x03', '\x04', '\x15'];
+const LINE_ENDS: [char; 5] = ['\n', '\r', '\x03', '\x04', '\x15'];
 
 enum Input {
     Text {

@@ -485,7 +485,7 @@ class _AttemptActionEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._
     ATTEMPT_ACTION_REPLACED: _AttemptAction.ValueType  # 4
     """A new run was started in place of an earlier one."""
     ATTEMPT_ACTION_CAPPED: _AttemptAction.ValueType  # 5
-    """Nothing was started or resumed, since the batch's cost cap is spent."""
+    """Nothing was started or resumed, since the batch's cost cap is spent, or the team's dollars for the month."""
 
 class AttemptAction(_AttemptAction, metaclass=_AttemptActionEnumTypeWrapper):
     """How an attempt got its run."""
@@ -501,7 +501,7 @@ ATTEMPT_ACTION_RESUMED: AttemptAction.ValueType  # 3
 ATTEMPT_ACTION_REPLACED: AttemptAction.ValueType  # 4
 """A new run was started in place of an earlier one."""
 ATTEMPT_ACTION_CAPPED: AttemptAction.ValueType  # 5
-"""Nothing was started or resumed, since the batch's cost cap is spent."""
+"""Nothing was started or resumed, since the batch's cost cap is spent, or the team's dollars for the month."""
 global___AttemptAction = AttemptAction
 
 class _BatchFormat:
@@ -3461,7 +3461,7 @@ class StartAttemptResponse(google.protobuf.message.Message):
 
     @property
     def warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """About an earlier run that is kept, such as that another endpoint made it."""
+        """About an earlier run that is kept, such as that another endpoint made it, or about the team's quota."""
 
     def __init__(
         self,
@@ -4138,7 +4138,7 @@ class AuditRecord(google.protobuf.message.Message):
     by: builtins.str
     """The name of their token."""
     action: builtins.str
-    """started, forked, resumed, told, approved, denied, took_over, handed_back, cancelled, applied or deleted."""
+    """started, forked, resumed, told, approved, denied, took_over, handed_back, revoked, cancelled, applied or deleted."""
     run_id: builtins.str
     """The run."""
     team: builtins.str

@@ -3532,7 +3532,7 @@ export type StartAttemptResponse = Message<"deckhand.v1.StartAttemptResponse"> &
   reason: string;
 
   /**
-   * About an earlier run that is kept, such as that another endpoint made it.
+   * About an earlier run that is kept, such as that another endpoint made it, or about the team's quota.
    *
    * @generated from field: repeated string warnings = 4;
    */
@@ -4396,7 +4396,7 @@ export type AuditRecord = Message<"deckhand.v1.AuditRecord"> & {
   by: string;
 
   /**
-   * started, forked, resumed, told, approved, denied, took_over, handed_back, cancelled, applied or deleted.
+   * started, forked, resumed, told, approved, denied, took_over, handed_back, revoked, cancelled, applied or deleted.
    *
    * @generated from field: string action = 3;
    */
@@ -5145,7 +5145,7 @@ export enum AttemptAction {
   REPLACED = 4,
 
   /**
-   * Nothing was started or resumed, since the batch's cost cap is spent.
+   * Nothing was started or resumed, since the batch's cost cap is spent, or the team's dollars for the month.
    *
    * @generated from enum value: ATTEMPT_ACTION_CAPPED = 5;
    */
