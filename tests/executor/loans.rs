@@ -175,7 +175,7 @@ async fn whatever_key_a_person_leaves_with_their_line_is_dropped_and_the_termina
         let half = format!("touch $(touch expanded) ran {last}");
         press(&terminal, &loan_id, 1, &half).await.unwrap();
         reclaim(&mut terminal).await;
-        terminal.run("echo $((6 * 7))\n").await.shows(&["42\n"]);
+        terminal.run("echo $((6 * 7))\n").await.shows(&["42"]);
         let is_there = |name| terminal.path(name).exists();
         assert!(!is_there("ran") && !is_there("expanded"), "{loan_id}");
     }

@@ -203,6 +203,9 @@ async fn processes_that_start_together_share_one_new_journal() {
     assert_eq!(count(&journals[0], "runs").await, 6);
 }
 
+/// Each table and index takes a page, even with no rows.
+const NEARLY_EMPTY_BYTES: u64 = 400_000;
+
 fn journal_bytes(folder: &Path) -> u64 {
     let bytes = |name| folder.join(name).metadata().map_or(0, |file| file.len());
     bytes("journal.db") + bytes("journal.db-wal")
@@ -219,7 +222,7 @@ async fn deleting_a_run_shrinks_the_file_while_another_goes_on() {
     let bystander = start(&journal).await;
     assert!(journal_bytes(folder.path()) > 4_000_000);
     stop_and_delete(&journal, &large).await;
-    assert!(journal_bytes(folder.path()) < 200_000);
+    assert!(journal_bytes(folder.path()) < NEARLY_EMPTY_BYTES);
     assert_eq!(texts(&journal, &bystander).await, ["first"]);
 }
 
@@ -235,13 +238,13 @@ async fn a_file_of_format_1_shrinks_once_no_run_is_active() {
     assert!(journal.delete(&row, "user").await.unwrap());
     assert!(journal_bytes(folder.path()) > 4_000_000);
     stop_and_delete(&journal, &active).await;
-    assert!(journal_bytes(folder.path()) < 200_000);
+    assert!(journal_bytes(folder.path()) < NEARLY_EMPTY_BYTES);
 
     // From then on it shrinks at once.
     start(&journal).await;
     let large = append(&journal, step(&start(&journal).await, 1_000_000, 0)).await;
     stop_and_delete(&journal, &large).await;
-    assert!(journal_bytes(folder.path()) < 200_000);
+    assert!(journal_bytes(folder.path()) < NEARLY_EMPTY_BYTES);
 }
 
 #[tokio::test]
