@@ -19,7 +19,7 @@ import aiohttp
 from deckhand.v1 import agent_pb2 as pb
 
 # As in console/src: step/step-detail.tsx, inbox/inbox.ts and app.tsx.
-STEP_SECONDS = 0.75
+STEP_SECONDS = 1
 INBOX_SECONDS = 5
 INBOX_PAGE_SIZE = 100
 CALLER_SECONDS = 15

@@ -231,11 +231,16 @@ impl Journal {
         Ok(entries)
     }
 
-    /// How many of the entries up to `cursor` are replies. An entry's kind follows its two times, so none is parsed.
-    pub async fn replies_until(&self, run_id: &str, cursor: u64) -> Result<u32, Error> {
-        let sql = r#"SELECT COUNT(*) FROM events WHERE run_id = $1 AND seq <= $2
+    /// How many of the row's entries after `cursor` are replies. An entry's kind follows its two times, so none is parsed.
+    pub async fn replies_after(&self, row: &Row, cursor: u64) -> Result<u32, Error> {
+        let sql = r#"SELECT COUNT(*) FROM events WHERE run_id = $1 AND seq > $2 AND seq <= $3
                      AND substr(body, 1, 80) LIKE '%"event":{"replied":%'"#;
-        let select = || sqlx::query_scalar(sql).bind(run_id).bind(cursor as i64);
+        let select = || {
+            sqlx::query_scalar(sql)
+                .bind(&row.id)
+                .bind(cursor as i64)
+                .bind(row.cursor as i64)
+        };
         let count: i64 = self.database.read(|pool| select().fetch_one(pool)).await?;
         Ok(count as u32)
     }

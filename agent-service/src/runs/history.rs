@@ -9,8 +9,8 @@ use crate::journal::Row;
 
 const MAX_ENTRIES: u64 = 128;
 
-/// So much output draws a screen, and plenty to scroll back through.
-pub(super) const SCREEN_BYTES: usize = 256 << 10;
+/// So much output draws a screen and about 800 lines before it. A browser takes a millisecond for each KiB.
+pub(super) const SCREEN_BYTES: usize = 64 << 10;
 
 /// A run that prints little is not read further back than this for its screen.
 const MAX_SCREEN_ENTRIES: u64 = 512;
@@ -34,7 +34,7 @@ impl Runs {
         let last = last.min(row.cursor);
         let mut cursor = after.min(last);
         let end = last.min(cursor + MAX_ENTRIES);
-        let mut step = self.journal.replies_until(&row.id, cursor).await?;
+        let mut step = self.step_at(&row, cursor).await?;
         let mut numbered = Vec::new();
         for entry in self.journal.entries(&row.id, cursor, end).await? {
             cursor += 1;

@@ -160,18 +160,12 @@ impl Runs {
     }
 
     /// The replies up to `cursor`. They are counted back from the end, so a watch costs what is new.
-    async fn step_at(&self, row: &Row, mut cursor: u64) -> Result<u32, Error> {
+    pub(super) async fn step_at(&self, row: &Row, cursor: u64) -> Result<u32, Error> {
         if cursor == 0 {
             return Ok(0);
         }
-        let mut step = overview::decode(row)?.steps;
-        while cursor < row.cursor {
-            for entry in self.page(row, cursor).await? {
-                cursor += 1;
-                step = step.saturating_sub(u32::from(is_reply(&entry)));
-            }
-        }
-        Ok(step)
+        let later = self.journal.replies_after(row, cursor).await?;
+        Ok(overview::decode(row)?.steps.saturating_sub(later))
     }
 
     /// The run and its entries, once it has a terminal or has stopped.

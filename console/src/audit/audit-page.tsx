@@ -20,6 +20,7 @@ const TONES: Partial<Record<string, Tone>> = {
   denied: "bad",
   deleted: "bad",
   cancelled: "warn",
+  revoked: "warn",
   took_over: "info",
   handed_back: "info",
 };

@@ -139,18 +139,23 @@ export class Follower {
     if (reply && reply.step < this.timeline.steps.length) {
       reply = undefined;
     }
+    const hasJustCaughtUp = hasCaughtUp && !this.#gathered.hasCaughtUp;
     this.#gather({ run, reply, hasCaughtUp, error: undefined });
+    if (hasJustCaughtUp) {
+      this.#show();
+    }
   }
 
   #gather(change: Partial<Followed>): void {
     this.#gathered = { ...this.#gathered, ...change };
-    this.#showTimer ??= window.setTimeout(
-      () => {
-        this.#showTimer = undefined;
-        this.#shownAt = performance.now();
-        this.state.set(this.#gathered);
-      },
-      Math.max(0, this.#shownAt + SHOW_INTERVAL_MS - performance.now()),
-    );
+    const wait = Math.max(0, this.#shownAt + SHOW_INTERVAL_MS - performance.now());
+    this.#showTimer ??= window.setTimeout(() => this.#show(), wait);
+  }
+
+  #show(): void {
+    clearTimeout(this.#showTimer);
+    this.#showTimer = undefined;
+    this.#shownAt = performance.now();
+    this.state.set(this.#gathered);
   }
 }

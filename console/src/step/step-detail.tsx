@@ -18,7 +18,7 @@ import { Changes } from "./changes.js";
 import { StepEvents } from "./step-events.js";
 
 /** Nobody reads faster, and a fast run must not cost a call for each step. */
-const LIVE_INTERVAL_MS = 750;
+const LIVE_INTERVAL_MS = 1000;
 const SCRUBBING_INTERVAL_MS = 120;
 
 interface StepDetailProps {

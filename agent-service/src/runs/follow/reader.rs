@@ -23,7 +23,10 @@ use crate::{
 
 /// Followers hear no more often than this, unless a person is typing.
 const TICK: Duration = Duration::from_millis(125);
-const TICK_WHEN_STOPPED: Duration = Duration::from_millis(400);
+/// A crowd hears less often, so that it costs the run no more than a few would.
+const TICK_PER_FOLLOWER: Duration = Duration::from_millis(10);
+/// Also the tick of a run that has stopped.
+const LONGEST_TICK: Duration = Duration::from_millis(500);
 
 /// Until an executor that did not answer is tried again.
 const REDIAL_PAUSE: Duration = Duration::from_secs(2);
@@ -112,9 +115,10 @@ impl<E> Reader<E> {
             has_news | update_draft(&mut feed.draft, &mut self.draft, draft)
         });
         let pause = if row.is_stopped {
-            TICK_WHEN_STOPPED
+            LONGEST_TICK
         } else {
-            TICK
+            let followers = self.feed.receiver_count() as u32;
+            (TICK_PER_FOLLOWER * followers).clamp(TICK, LONGEST_TICK)
         };
         self.take_output_until(Instant::now() + pause).await;
         Ok(())

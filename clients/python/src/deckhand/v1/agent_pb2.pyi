@@ -2514,7 +2514,7 @@ class ReplayTerminalResponse(google.protobuf.message.Message):
     TERMINAL_FIELD_NUMBER: builtins.int
     @property
     def terminal(self) -> global___TerminalOutput:
-        """It starts over, and has about the last 256 KiB of output."""
+        """It starts over, and has about the last 64 KiB of output."""
 
     def __init__(
         self,

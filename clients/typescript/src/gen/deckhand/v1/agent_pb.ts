@@ -2377,7 +2377,7 @@ export const ReplayTerminalRequestSchema: GenMessage<ReplayTerminalRequest> = /*
  */
 export type ReplayTerminalResponse = Message<"deckhand.v1.ReplayTerminalResponse"> & {
   /**
-   * It starts over, and has about the last 256 KiB of output.
+   * It starts over, and has about the last 64 KiB of output.
    *
    * @generated from field: deckhand.v1.TerminalOutput terminal = 1;
    */
