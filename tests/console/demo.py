@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Callable
 
 from harness import BIN, Argument, Scratch
+from invoice import FILES, FIX, TASK, TEST
 from playwright.sync_api import Page, expect
 from scripted_model import DONE, Turn
 
@@ -12,28 +13,6 @@ from .readings import button, enter, region, screen, step, take_over
 from .services import Local
 from .turns import Held, typing
 
-TASK = "The invoice tests fail by a cent. Find out why and fix it."
-FILES = {
-    "invoice.py": """\
-from decimal import Decimal
-
-
-def total(price, tax):
-    return (Decimal(price) * (1 + Decimal(tax))).quantize(Decimal("0.01"))
-""",
-    "test_invoice.py": """\
-import unittest
-
-from invoice import total
-
-
-class Totals(unittest.TestCase):
-    def test_half_a_cent(self):
-        self.assertEqual(str(total("2.50", "0.05")), "2.63")
-""",
-}
-TEST = "python3 -B -m unittest"
-FIX = """sed -i 's/import Decimal/import ROUND_HALF_UP, Decimal/; s/"0.01")/&, ROUND_HALF_UP/' invoice.py"""
 SCRIPT = [
     typing("ls", analysis="Nothing has been run yet.", plan="See what is here."),
     typing(TEST, analysis="There is one module and its tests.", plan="Run the tests to see which fails."),

@@ -23,7 +23,7 @@ def take(scratch: Scratch, browser: Browser, output: Path) -> None:
     page = browser.new_context(viewport={"width": 1360, "height": 1040}, device_scale_factor=1.5).new_page()
     page.goto(local.link(f"/runs/{run_id}"))
     expect(region(page, "Now")).to_contain_text(LAST_WORDS, timeout=60_000)
-    expect(region(page, "The step")).to_contain_text("Ran 1 test")
+    expect(region(page, "The step")).to_contain_text("Ran 2 tests")
     page.screenshot(path=output)
 
 

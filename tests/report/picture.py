@@ -1,4 +1,4 @@
-"""Makes the README's picture: the report of a real run, in a sandbox, whose replies are scripted.
+"""Makes the manual's picture: the report of a real run, in a sandbox, whose replies are scripted.
 
     PYTHONPATH=tests/support .venv/bin/python tests/report/picture.py docs/images/report.png
 
@@ -12,36 +12,9 @@ import sys
 from pathlib import Path
 
 from harness import BIN, Scratch
+from invoice import FILES, FIX, TASK, TEST
 from playwright.sync_api import Browser, sync_playwright
 from scripted_model import Json
-
-TASK = "The invoice tests fail by a cent. Find out why and fix it."
-
-FILES = {
-    "invoice.py": """\
-from decimal import Decimal
-
-
-def total(price, tax):
-    return (Decimal(price) * (1 + Decimal(tax))).quantize(Decimal("0.01"))
-""",
-    "test_invoice.py": """\
-import unittest
-
-from invoice import total
-
-
-class Totals(unittest.TestCase):
-    def test_tax(self):
-        self.assertEqual(str(total("10.00", "0.20")), "12.00")
-
-    def test_half_a_cent(self):
-        self.assertEqual(str(total("2.50", "0.05")), "2.63")
-""",
-}
-
-TEST = "python3 -B -m unittest"
-FIX = """sed -i 's/import Decimal/import ROUND_HALF_UP, Decimal/; s/"0.01")/&, ROUND_HALF_UP/' invoice.py"""
 
 
 def turn(analysis: str, plan: str, *lines: str) -> Json:

@@ -98,3 +98,15 @@ def test_it_needs_a_terminal_and_a_run_that_has_one(scratch, window):
     window.start("attach", "last")
     assert window.wait() == 2
     assert "has ended" in window.text
+
+
+def test_a_closed_terminal_hands_back_a_run_that_has_no_other_process(scratch, window):
+    model = scratch.model(reply(("rm -r build\n", 30)), DONE)
+    scratch.run(model).expect("awaiting_confirm")
+    attach(window)
+    window.press("echo $((6*7))\r")
+    window.await_text("42")
+    window.close()
+    until(lambda: scratch.deckhand("show", "last", "--json").json["run_outcome"], "the run to stop again")
+    scratch.deckhand("deny", "last", "--json").expect("completed")
+    assert "A person took over" in str(model.requests[-1].body["messages"])

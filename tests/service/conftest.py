@@ -7,7 +7,7 @@ from postgres import Postgres
 
 from .scripts import Gate
 from .team import Team
-from .tenancy import ENGINES, Tenancy
+from .tenancy import ALL_TEAMS, ENGINES, Members, Tenancy, installed
 
 
 @pytest.fixture
@@ -49,6 +49,19 @@ def replicated(scratch: Scratch, postgres: Postgres) -> Iterator[Tenancy]:
 @pytest.fixture(params=ENGINES)
 def on_each_engine(request: pytest.FixtureRequest) -> Tenancy:
     return request.getfixturevalue("tenancy" if request.param == "sqlite" else "replicated")
+
+
+@pytest.fixture(scope="module", params=ENGINES)
+def shared(request: pytest.FixtureRequest, postgres: Postgres) -> Iterator[Tenancy]:
+    """With many teams, for all of a module's tests."""
+    with installed(postgres if request.param == "postgres" else None) as services:
+        services.serve(ALL_TEAMS)
+        yield services
+
+
+@pytest.fixture
+def we(shared: Tenancy) -> Members:
+    return shared.new_team()
 
 
 @pytest.fixture

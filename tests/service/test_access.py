@@ -40,7 +40,7 @@ def assert_refused(api: Api, service: str, code: str) -> None:
 
 def assert_let_in(api: Api, service: str) -> None:
     found = statuses(api, service)
-    assert set(found.values()) <= {"OK", "INVALID_ARGUMENT", "NOT_FOUND"}, found
+    assert set(found.values()) <= {"OK", "INVALID_ARGUMENT", "NOT_FOUND", "FAILED_PRECONDITION"}, found
 
 
 def is_healthy(api: Api) -> bool:

@@ -2,18 +2,14 @@
 
 from datetime import datetime
 
-import pytest
 from harness import until
 from scripted_model import DONE
 
 from .api import refused
 from .tenancy import (
-    ALL_TEAMS,
     BLOCK,
-    ENGINES,
     MODEL,
     RISKY,
-    installed,
     run_until,
     start,
     start_attempt,
@@ -21,18 +17,6 @@ from .tenancy import (
     task_of,
     team_table,
 )
-
-
-@pytest.fixture(scope="module", params=ENGINES)
-def shared(request, postgres):
-    with installed(postgres if request.param == "postgres" else None) as tenancy:
-        tenancy.serve(ALL_TEAMS)
-        yield tenancy
-
-
-@pytest.fixture
-def we(shared):
-    return shared.new_team()
 
 
 def records(members, **request):

@@ -1,7 +1,7 @@
 """Two people and a model fight for one keyboard, through two replicas, and no keys are mixed.
 
-Everyone types into one `cat`, a key at a time for the people. Each line is one writer's letter, a number and a run of
-that letter, so a foreign key in it shows. Each hand-over's lines must also stand together.
+Everyone types into one `cat`, a key at a time for the people. Each line is one writer's letter, a number
+and a run of that letter, so a foreign key in it shows. Each hand-over's lines must also stand together.
 """
 
 import itertools

@@ -204,10 +204,10 @@ def test_a_script_that_the_operators_rules_would_stop_is_refused(blue, folder, s
     assert contents(folder) == ["harmless", "victim"]
 
 
-@pytest.mark.parametrize("env", [{"PROMPT_COMMAND": "touch held"}, {"PS1": "$(touch held)> "}])
+@pytest.mark.parametrize("env", ["PROMPT_COMMAND=touch held", "PS1=$(touch held)> "])
 def test_a_variable_that_the_shell_runs_is_judged_as_a_script(blue, folder, env):
-    with refused("NOT_ALLOWED", *env, "ask first"):
-        start(blue.runner, env=env, workdir=str(folder))
+    with refused("NOT_ALLOWED", env.partition("=")[0], "ask first"):
+        start(blue.runner, env=[env], workdir=str(folder))
 
 
 @pytest.mark.parametrize(

@@ -144,7 +144,9 @@ def test_a_batch_that_spends_its_teams_dollars_ends_with_its_figures_and_goes_on
     assert len([warning for warning in cut["warnings"] if "has spent its $3.5" in warning]) == 1
 
     replace(tenancy.access_file, blue_has(max_monthly_cost=100))
-    until(lambda: tenancy.caller("blue-viewer")("GetCaller").max_monthly_cost == 100, "the quota to be raised")
+    until(
+        lambda: tenancy.caller("blue-viewer")("GetCaller").max_monthly_cost == 100, "the quota to be raised"
+    )
     whole = tenancy.deckhand("blue-runner", *command).ok().json
     assert (len(whole["runs"]), whole["summary"]["reused"]) == (4, 2)
 

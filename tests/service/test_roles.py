@@ -397,10 +397,17 @@ def test_the_table_has_every_call():
 def test_a_call_is_for_the_owners_team_from_one_role_up(guarded, row):
     rank = ROLES.index(row.least_role)
     too_low, high_enough = ROLES[:rank], ROLES[rank:]
+    # An earlier test's take-over may still be ending.
+    earlier_runs = {record.run_id for record in guarded.owner("ListAuditRecords").records}
     things = guarded.things_for(row)
     request = row.request(things)
     unknown = with_unknown_ids(request, things)
-    before = things.states(), guarded.owner("ListAuditRecords")
+
+    def traces():
+        records = guarded.owner("ListAuditRecords").records
+        return things.states(), [record for record in records if record.run_id not in earlier_runs]
+
+    before = traces()
 
     for name in ["qa", *(f"{team}-{role}" for team in ("blue", "red") for role in too_low)]:
         for asked in (request, unknown):
@@ -417,7 +424,7 @@ def test_a_call_is_for_the_owners_team_from_one_role_up(guarded, row):
         if unknown != request:
             assert with_unknown_ids(got, things) == list(outcome(outsider, row.method, unknown))
 
-    assert (things.states(), guarded.owner("ListAuditRecords")) == before
+    assert traces() == before
     for role in high_enough:
         guarded.assert_works(row, f"blue-{role}")
 

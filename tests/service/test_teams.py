@@ -9,14 +9,11 @@ from harness import until
 
 from .api import refused
 from .tenancy import (
-    ALL_TEAMS,
     BLOCK,
     BLUE_AND_RED,
-    ENGINES,
     MODEL,
     archive_of,
     failure_of,
-    installed,
     listed,
     replace,
     run_until,
@@ -30,18 +27,6 @@ from .tenancy import (
 )
 
 SETTINGS = {"model": MODEL}
-
-
-@pytest.fixture(scope="module", params=ENGINES)
-def shared(request, postgres):
-    with installed(postgres if request.param == "postgres" else None) as tenancy:
-        tenancy.serve(ALL_TEAMS)
-        yield tenancy
-
-
-@pytest.fixture
-def we(shared):
-    return shared.new_team()
 
 
 @pytest.fixture

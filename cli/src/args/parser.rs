@@ -70,7 +70,8 @@ const BRIEF_FLAGS: [(&str, &[&str]); 11] = [
 ];
 
 /// The commands that `-h` leaves to `--help`.
-const RARE_COMMANDS: [&str; 7] = [
+const RARE_COMMANDS: [&str; 8] = [
+    "attach",
     "replay",
     "delete",
     "audit",
