@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    mem,
     sync::Arc,
     time::Duration,
 };
@@ -55,6 +56,8 @@ struct Member {
     place: Place,
     client: ExecutorClient,
     capacity: Result<v1::GetCapacityResponse, Status>,
+    /// The places given out since it was last asked, which its answer may not count yet.
+    reserved: u32,
 }
 
 impl Pool {
@@ -107,11 +110,20 @@ impl Member {
         matches!(&self.capacity, Err(status) if status.code() == Code::Unauthenticated)
     }
 
+    /// Its next answer will count them, and so replace them.
+    fn count_reserved_as_open(&mut self) {
+        let reserved = mem::take(&mut self.reserved);
+        if let Ok(capacity) = &mut self.capacity {
+            capacity.open_sessions += reserved;
+        }
+    }
+
     /// The share of its sessions that is in use, if it has room for another.
     fn load(&self) -> Option<f64> {
         let capacity = self.capacity.as_ref().ok()?;
-        let has_room = !capacity.draining && capacity.open_sessions < capacity.max_sessions;
-        has_room.then(|| f64::from(capacity.open_sessions) / f64::from(capacity.max_sessions))
+        let taken = capacity.open_sessions + self.reserved;
+        let has_room = !capacity.draining && taken < capacity.max_sessions;
+        has_room.then(|| f64::from(taken) / f64::from(capacity.max_sessions))
     }
 }
 
@@ -128,10 +140,19 @@ impl Shared {
         let Some((_, member)) = least_loaded else {
             return Ok(None);
         };
-        if let Ok(capacity) = &mut member.capacity {
-            capacity.open_sessions += 1;
-        }
+        member.reserved += 1;
         Ok(Some(member.place.clone()))
+    }
+
+    /// Takes a survey's answers, and keeps the places that were given out while it went on.
+    fn update(&self, answers: impl Iterator<Item = Member>) {
+        let mut members = self.members.lock();
+        let earlier = mem::take(&mut *members);
+        for mut member in answers {
+            let address = member.place.address.clone();
+            member.reserved = earlier.get(&address).map_or(0, |earlier| earlier.reserved);
+            members.insert(address, member);
+        }
     }
 
     async fn keep_surveying(self: Arc<Self>, addresses: Vec<Address>, credentials: Credentials) {
@@ -149,11 +170,7 @@ impl Shared {
             }
             let places = found.into_iter().flatten();
             let members = join_all(places.map(|place| self.survey(place, &credentials))).await;
-            *self.members.lock() = members
-                .into_iter()
-                .flatten()
-                .map(|member| (member.place.address.clone(), member))
-                .collect();
+            self.update(members.into_iter().flatten());
             self.surveyed.notify_waiters();
             tokio::time::sleep(SHORTEST_SURVEY_INTERVAL).await;
             let _ = timeout(SURVEY_INTERVAL, self.wanted.notified()).await;
@@ -161,7 +178,10 @@ impl Shared {
     }
 
     async fn survey(&self, place: Place, credentials: &Credentials) -> Option<Member> {
-        let known = self.members.lock().get(&place.address).cloned();
+        let known = self.members.lock().get_mut(&place.address).map(|member| {
+            member.count_reserved_as_open();
+            member.clone()
+        });
         let mut client = match &known {
             Some(member) => member.client.clone(),
             None => connect(&place, credentials)
@@ -193,6 +213,7 @@ impl Shared {
             place,
             client,
             capacity,
+            reserved: 0,
         })
     }
 }
@@ -221,4 +242,36 @@ async fn look_up(address: &Address) -> Vec<Place> {
             pod: None,
         })
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::iter::once;
+
+    use super::*;
+
+    fn idle_member_with_one_place() -> Member {
+        let place = Place {
+            address: "unix:never-dialled.sock".to_owned(),
+            ..Place::default()
+        };
+        Member {
+            client: connect(&place, &Credentials::default()).unwrap(),
+            place,
+            capacity: Ok(v1::GetCapacityResponse {
+                max_sessions: 1,
+                ..Default::default()
+            }),
+            reserved: 0,
+        }
+    }
+
+    #[tokio::test]
+    async fn a_place_that_is_given_out_during_a_survey_is_not_given_again() {
+        let pool = Shared::default();
+        pool.update(once(idle_member_with_one_place()));
+        assert!(pool.reserve().unwrap().is_some());
+        pool.update(once(idle_member_with_one_place()));
+        assert!(pool.reserve().unwrap().is_none());
+    }
 }
