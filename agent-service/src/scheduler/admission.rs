@@ -28,10 +28,11 @@ impl Scheduler {
         }
         let mut with_slots = Vec::new();
         for team in teams {
-            with_slots.push(self.journal.with_slots(team).await?);
+            let runs = self.journal.with_slots(team).await?;
+            self.take_queued_with_slots(&runs).await?;
+            with_slots.push((team.clone(), runs));
         }
-        self.take_queued_with_slots(&with_slots).await?;
-        let mut queue = self.read_queue(teams, &with_slots, room).await?;
+        let mut queue = self.read_queue(&with_slots, room).await?;
         // Those that other replicas get first count too, so no team runs out before its queue does.
         let mut settled = 0;
         while queue.has_turn()
@@ -57,11 +58,8 @@ impl Scheduler {
     }
 
     /// Such a run has had its turn, and the replica that was taking it has failed.
-    async fn take_queued_with_slots(
-        self: &Arc<Self>,
-        with_slots: &[Vec<Active>],
-    ) -> Result<(), Error> {
-        for run in with_slots.iter().flatten().filter(|run| run.is_queued()) {
+    async fn take_queued_with_slots(self: &Arc<Self>, with_slots: &[Active]) -> Result<(), Error> {
+        for run in with_slots.iter().filter(|run| run.is_queued()) {
             if let Some(permit) = self.try_permit() {
                 self.recover(run, Some(permit)).await?;
             }
@@ -69,17 +67,16 @@ impl Scheduler {
         Ok(())
     }
 
-    /// `with_slots` has a list for each of the `teams`.
+    /// Each team comes with its runs that have slots.
     async fn read_queue(
         &self,
-        teams: &[String],
-        with_slots: &[Vec<Active>],
+        teams: &[(String, Vec<Active>)],
         room: usize,
     ) -> Result<Queue, Error> {
         // One more tells whether any is left. Those that this replica cannot read must not hide the rest.
         let depth = room + 1 + self.failures.lock().len();
         let mut queue = Queue::default();
-        for (team, with_slots) in teams.iter().zip(with_slots) {
+        for (team, with_slots) in teams {
             let quota = self.access.quota(team).runs;
             let mut going = Going {
                 runs: with_slots.len() as u32,
