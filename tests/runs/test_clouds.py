@@ -165,12 +165,13 @@ def test_azure_takes_each_form_of_its_address(scratch, name, suffix, version, pa
 def test_an_azure_deployment_is_priced_by_the_model_that_answers(scratch, deployment):
     turn = CHAT.answer(DONE)
     turn["body"]["model"] = "gpt-5.2-2025-12-11"
-    _, ended = run(scratch, f"azure/{deployment}", [turn], "--max-steps", 1, env={"AZURE_API_KEY": "the-key"})
+    budgets = ("--max-steps", 1, "--max-cost", 1)
+    _, ended = run(scratch, f"azure/{deployment}", [turn], *budgets, env={"AZURE_API_KEY": "the-key"})
     assert ended.json["cost_usd"] == pytest.approx((400 * 1.75 + 600 * 0.175 + 50 * 14) / 1e6)
 
 
 @contextmanager
-def token_server(context=None):
+def token_server(context=None, access_token="the-token"):
     """Gives its URL, and the forms that it is sent."""
     forms = []
 
@@ -178,7 +179,7 @@ def token_server(context=None):
         def do_POST(self):
             forms.append(parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode()))
             token = {
-                "access_token": "the-token",
+                "access_token": access_token,
                 "token_type": "Bearer",
                 "expires_in": 3600,
                 "ext_expires_in": 3600,
@@ -197,12 +198,25 @@ def token_server(context=None):
         server.shutdown()
 
 
+def service_principal(url, authority):
+    env = {"AZURE_TENANT_ID": "tenant", "AZURE_CLIENT_ID": "client", "AZURE_CLIENT_SECRET": SECRET}
+    return env | {"AZURE_AUTHORITY_HOST": url, "SSL_CERT_FILE": str(authority.ca)}
+
+
+def test_no_part_of_a_long_token_that_an_error_quotes_is_shown(scratch):
+    token = "eyJ0eXAiOiJKV1Qi" * 100
+    refusal = {"status": 401, "body": {"error": {"message": f"The token {token} has the wrong audience."}}}
+    authority = Authority(scratch.home)
+    with token_server(authority.serving(), token) as (url, _):
+        _, ended = run(scratch, "azure/ours", [refusal], env=service_principal(url, authority))
+    detail = ended.expect("failed", "key_refused")["detail"]
+    assert "The token [redacted] has the wrong audience." in detail
+
+
 def test_an_azure_service_principal_gets_one_token_for_all_its_calls(scratch):
     authority = Authority(scratch.home)
     with token_server(authority.serving()) as (url, forms):
-        env = {"AZURE_TENANT_ID": "tenant", "AZURE_CLIENT_ID": "client", "AZURE_CLIENT_SECRET": SECRET}
-        env |= {"AZURE_AUTHORITY_HOST": url, "SSL_CERT_FILE": str(authority.ca)}
-        model, ended = run(scratch, "azure/ours", [DONE], env=env)
+        model, ended = run(scratch, "azure/ours", [DONE], env=service_principal(url, authority))
     ended.expect("completed")
     (form,) = forms
     assert (form["client_secret"], form["scope"]) == (

@@ -82,6 +82,13 @@ def test_a_refusal_stops_the_run_in_the_providers_words(scratch, protocol, refus
     assert len(model.requests) == 1 and scratch.read("never") is None
 
 
+def test_a_history_that_gemini_rejects_is_not_sent_again(scratch):
+    model = scratch.model(finishing(GEMINI, "MISSING_THOUGHT_SIGNATURE"))
+    result = scratch.run(model, name=GEMINI.model).expect("failed", "bad_request")
+    assert "MISSING_THOUGHT_SIGNATURE" in result["detail"]
+    assert len(model.requests) == 1 and scratch.read("never") is None
+
+
 def test_a_filtered_reply_is_not_told_to_write_less(scratch):
     model = scratch.model(finishing(GEMINI, "RECITATION", finishMessage="Too like a source."))
     detail = scratch.run(model, name=GEMINI.model).expect("failed", "unusable_replies")["detail"]

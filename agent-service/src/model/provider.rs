@@ -138,9 +138,10 @@ impl Provider {
         })
     }
 
-    /// Whether its answers may say what they cost. Only a call shows if a gateway's do.
+    /// Whether its answers may show what they cost. Only a call tells if a gateway's do, or which model is behind a
+    /// deployment on Azure.
     pub fn may_report_cost(&self) -> bool {
-        self.reports_cost || self.is_gateway
+        self.reports_cost || self.is_gateway || self.cloud == Some(Cloud::Azure)
     }
 
     /// The vendor whose public host `url` is at.

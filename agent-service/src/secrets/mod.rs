@@ -6,16 +6,29 @@ mod credential;
 mod entry;
 mod live;
 
-use std::{borrow::Cow, cmp::Reverse, collections::BTreeSet, env, ops::Range, sync::LazyLock};
+use std::{
+    borrow::Cow,
+    cmp::Reverse,
+    collections::{BTreeSet, VecDeque},
+    env,
+    ops::Range,
+    sync::LazyLock,
+};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 pub use self::{
     entry::{redact_entry, restore_keystrokes},
     live::LiveRedactor,
 };
 
-pub const STAND_IN: &str = "[redacted]";
+const STAND_IN: &str = "[redacted]";
+
+/// A cloud's token lasts about an hour, so older ones have expired, and would only slow every search.
+const MAX_TOKENS: usize = 12;
+
+/// Those of the keys that a cloud has issued, oldest first.
+static TOKENS: Mutex<VecDeque<String>> = Mutex::new(VecDeque::new());
 
 static KNOWN: LazyLock<RwLock<BTreeSet<String>>> = LazyLock::new(|| {
     let holds_key = |name: &str| {
@@ -57,6 +70,21 @@ pub fn header_from_variable(header: &str, name: &str) -> Option<String> {
 fn remember(key: &str) {
     if !credential::is_placeholder(key) {
         KNOWN.write().insert(key.to_owned());
+    }
+}
+
+/// Hides a token that a cloud has issued, until several newer ones have come.
+pub fn remember_token(token: &str) {
+    let mut tokens = TOKENS.lock();
+    if KNOWN.read().contains(token) || credential::is_placeholder(token) {
+        return;
+    }
+    KNOWN.write().insert(token.to_owned());
+    tokens.push_back(token.to_owned());
+    if tokens.len() > MAX_TOKENS
+        && let Some(expired) = tokens.pop_front()
+    {
+        KNOWN.write().remove(&expired);
     }
 }
 

@@ -76,6 +76,9 @@ impl Clouds {
         let mut proven = self.proven.lock();
         match found {
             Ok(Some(credential)) => {
+                if let Credential::Token(token) = &credential {
+                    secrets::remember_token(token);
+                }
                 if !proven.contains(&cloud) {
                     proven.push(cloud);
                 }

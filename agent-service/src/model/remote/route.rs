@@ -101,10 +101,7 @@ impl Route {
         let variables = &plan.target.model.provider.key_variables;
         let key = match (&plan.target.key, &self.credential, variables.first()) {
             (Some(key), ..) => format!("the key is from {}", key.variable),
-            (None, Some(Credential::Token(token)), _) => {
-                fault.message = fault.message.replace(token, secrets::STAND_IN);
-                "with the cloud's credentials".to_owned()
-            }
+            (None, Some(Credential::Token(_)), _) => "with the cloud's credentials".to_owned(),
             (None, Some(Credential::Aws(signer)), _) => {
                 format!("signed with the AWS key {}", signer.key_id())
             }
