@@ -91,22 +91,16 @@ pub struct Target {
     pub model: ModelName,
     /// `None` for a cloud's own, which follows from its region.
     pub url: Option<Url>,
+    /// The vendor whose public host the calls go to, if they go to one.
+    pub public_host: Option<&'static Provider>,
     pub key: Option<Key>,
     pub headers: Vec<(String, String)>,
 }
 
 impl Target {
-    /// The vendor whose public host the calls go to, if they go to one.
-    pub fn public_host(&self) -> Option<&'static Provider> {
-        match &self.url {
-            Some(url) => Provider::serving(url),
-            None => Some(self.model.provider),
-        }
-    }
-
     /// Whose models, prices and habits are to be expected there.
     pub fn vendor(&self) -> &'static Provider {
-        self.public_host().unwrap_or(self.model.provider)
+        self.public_host.unwrap_or(self.model.provider)
     }
 }
 
@@ -250,9 +244,14 @@ impl Endpoints {
         for (name, value) in &settings.headers {
             headers.push((name.clone(), self.header_value(name, value)?));
         }
+        let public_host = match &url {
+            Some(url) => Provider::serving(url),
+            None => Some(model.provider),
+        };
         Ok(Target {
             model,
             url,
+            public_host,
             key,
             headers,
         })

@@ -144,7 +144,7 @@ impl Models {
             // Vendors refuse what is too long, and a public gateway's counts differ from one upstream to the next.
             let vendor = plan.target.vendor();
             let is_public_gateway = vendor.is_gateway && !vendor.is_self_hosted;
-            may_truncate = plan.target.public_host().is_none() && !is_public_gateway;
+            may_truncate = plan.target.public_host.is_none() && !is_public_gateway;
             backend = Box::new(self.remote(plan, model)?);
         }
         Ok(Model {
@@ -178,7 +178,7 @@ impl Models {
             let cause = http::root_cause(error);
             Refusal::Invalid(format!("cannot make an HTTP client: {cause}"))
         })?;
-        let is_own_host = is_secure && target.public_host() == Some(target.model.provider);
+        let is_own_host = is_secure && target.public_host == Some(target.model.provider);
         let clouds = if is_own_host {
             &self.own_hosts
         } else {

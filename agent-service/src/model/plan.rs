@@ -104,7 +104,7 @@ impl Plan {
         // Another host may lack Responses, so it is sent there only when the user asks for reasoning.
         let reasons = match effort {
             Some(effort) => effort != Effort::OFF,
-            None => self.facts.thinks_by_default && self.target.public_host().is_some(),
+            None => self.facts.thinks_by_default && self.target.public_host.is_some(),
         };
         let needs_responses = match self.facts.protocol {
             Some(Needs::Responses) => true,
@@ -126,7 +126,7 @@ impl Plan {
         let is_claude = self.target.model.name.to_lowercase().contains("claude");
         let is_openais = self
             .target
-            .public_host()
+            .public_host
             .is_some_and(|host| host.name == "openai");
         let vendor = self.target.vendor();
         // A trainer needs each prompt to begin with the last one and its reply.
@@ -213,7 +213,7 @@ impl Plan {
     /// Another host may serve the name for as long as it likes.
     fn warn_if_shut_down(&mut self, model: &ModelSettings) {
         if let Some(day) = &self.facts.shutdown
-            && self.target.public_host().is_some()
+            && self.target.public_host.is_some()
             && *day <= rfc3339(now_ms())
         {
             let name = &model.name;

@@ -84,9 +84,7 @@ async fn region(clouds: &Clouds, plan: &Plan) -> String {
     let mut labels = host
         .split('.')
         .skip_while(|label| !label.starts_with("bedrock-"));
-    let of_host = labels
-        .nth(1)
-        .filter(|_| plan.target.public_host().is_some());
+    let of_host = labels.nth(1).filter(|_| plan.target.public_host.is_some());
     let arn = plan.target.model.name.strip_prefix("arn:");
     let of_arn = arn.and_then(|arn| arn.split(':').nth(2));
     if let Some(region) = of_host.or(of_arn).or(plan.target.model.region.as_deref()) {

@@ -32,7 +32,7 @@ impl Function {
 
 /// Only the vendor's own server is sure to take the field. Without it, caching is still on.
 pub fn prompt_cache_key<'a>(query: &Query<'a>) -> Option<&'a str> {
-    let host = query.plan.target.public_host()?;
+    let host = query.plan.target.public_host?;
     let conversation = query.request.conversation?;
     host.takes_cache_key.then_some(conversation.cache_key)
 }
