@@ -199,7 +199,7 @@ impl<'a> Batch<'a> {
             if self.is_capped.get() {
                 answered.answer.set_action(AttemptAction::Capped);
             } else {
-                answered.answer = answered.attempt.start(self, planned).await?;
+                answered.answer = Box::pin(answered.attempt.start(self, planned)).await?;
             }
         }
         if answered.answer.action() == AttemptAction::Capped {

@@ -1,6 +1,7 @@
 //! What a session's machine is, in a few facts. No program is run to learn them.
 
 use std::{
+    collections::BTreeSet,
     env,
     ffi::OsString,
     fs::OpenOptions,
@@ -41,8 +42,10 @@ impl Machine {
 
     fn look_around(home: &Home, folder: PathBuf) -> Self {
         let path = shells_path(home).ok().or(home.variable("PATH").cloned());
-        let folders: Vec<PathBuf> = env::split_paths(&path.unwrap_or_default())
-            .filter(|folder| folder.is_absolute() && folder.is_dir())
+        // A path often has a folder twice, as `/bin` and `/usr/bin`.
+        let folders: BTreeSet<PathBuf> = env::split_paths(&path.unwrap_or_default())
+            .filter(|folder| folder.is_absolute())
+            .filter_map(|folder| folder.canonicalize().ok())
             .collect();
         let present = |names: &[&str]| {
             let is_present =

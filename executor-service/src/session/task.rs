@@ -7,8 +7,10 @@
 
 use std::{
     io,
+    num::NonZero,
     path::Path,
-    sync::{Arc, OnceLock},
+    sync::{Arc, LazyLock, OnceLock},
+    thread,
 };
 
 use tokio::{
@@ -28,8 +30,14 @@ use super::{
 };
 use crate::{Options, output::Recording, programs::Programs, tmux::Server};
 
+/// A start spends much of its time waiting for one process or another, so it takes several to fill a core.
+const STARTS_PER_CORE: usize = 8;
+
 /// Limits how many tmux servers start at once. A crowd would take the processors from the open sessions.
-static START_PERMITS: Semaphore = Semaphore::const_new(4);
+static START_PERMITS: LazyLock<Semaphore> = LazyLock::new(|| {
+    let cores = thread::available_parallelism().map_or(1, NonZero::get);
+    Semaphore::new(cores * STARTS_PER_CORE)
+});
 
 /// The other end of a [`Session`](super::Session).
 pub struct SessionTask {
@@ -70,7 +78,7 @@ impl SessionTask {
                 self.opened.send_replace(Some(Err(error.into())));
             }
         }
-        self.close(started, options.reap).await;
+        Box::pin(self.close(started, options.reap)).await;
     }
 
     async fn serve(&mut self, started: &mut Started, prober: Prober) -> io::Result<()> {
@@ -86,9 +94,8 @@ impl SessionTask {
         let pane = Pane::open(home, self.spec.clone(), server.pid, self.recording.clone()).await?;
         drop(permit);
 
-        let terminal =
-            Terminal::start(pane, home.clone(), prober, self.spec.folds_heredocs).await?;
-        let terminal = started.terminal.insert(terminal);
+        let starting = Terminal::start(pane, home.clone(), prober, self.spec.folds_heredocs);
+        let terminal = started.terminal.insert(Box::pin(starting).await?);
         if self.spec.has_checkpoints {
             let home = home.clone();
             let spec = self.spec.clone();
