@@ -7,10 +7,8 @@
 
 use std::{
     io,
-    num::NonZero,
     path::Path,
-    sync::{Arc, LazyLock, OnceLock},
-    thread,
+    sync::{Arc, OnceLock},
 };
 
 use tokio::{
@@ -30,14 +28,9 @@ use super::{
 };
 use crate::{Options, output::Recording, programs::Programs, tmux::Server};
 
-/// A start spends much of its time waiting for one process or another, so it takes several to fill a core.
-const STARTS_PER_CORE: usize = 8;
-
 /// Limits how many tmux servers start at once. A crowd would take the processors from the open sessions.
-static START_PERMITS: LazyLock<Semaphore> = LazyLock::new(|| {
-    let cores = thread::available_parallelism().map_or(1, NonZero::get);
-    Semaphore::new(cores * STARTS_PER_CORE)
-});
+/// More permits open a batch slightly sooner, but stall the others' steps: `make bench FIGURES=crowd` shows it.
+static START_PERMITS: Semaphore = Semaphore::const_new(4);
 
 /// The other end of a [`Session`](super::Session).
 pub struct SessionTask {
